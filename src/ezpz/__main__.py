@@ -1,0 +1,3 @@
+from ezpz.cli import main
+
+main()

@@ -1,0 +1,28 @@
+"""The `ezpz` command. Typer is slow to import, so a launch goes around it."""
+
+import sys
+
+from ezpz.errors import EzpzError
+
+
+def main(argv: list[str] | None = None) -> None:
+    args = sys.argv[1:] if argv is None else argv
+    try:
+        if args[:1] == ["launch"]:
+            from ezpz.launch import run
+
+            sys.exit(run(args[1:]))
+        from ezpz.cli.app import run_app
+
+        run_app(args)
+    except EzpzError as error:
+        print(f"ezpz: {error}", file=sys.stderr)
+        sys.exit(1)
+
+
+def launch_main() -> None:
+    main(["launch", *sys.argv[1:]])
+
+
+def test_main() -> None:
+    main(["test", *sys.argv[1:]])

@@ -1,0 +1,1 @@
+"""The job and this rank's place in it. No torch."""

@@ -1,0 +1,23 @@
+"""A rank's one-way line to the agent that started it. Without an agent it does nothing."""
+
+import contextlib
+import os
+
+VARIABLE = "EZPZ_AGENT_PIPE"
+
+
+def agent_pipe() -> int | None:
+    descriptor, _, inode = os.environ.get(VARIABLE, "").partition(":")
+    # A wrapper may have closed the descriptor, and its number may now be another file's.
+    with contextlib.suppress(OSError, ValueError):
+        if os.fstat(int(descriptor)).st_ino == int(inode):
+            return int(descriptor)
+    return None
+
+
+def tell_agent(word: str, text: str = "") -> None:
+    """`arrived` at the rendezvous, `joined` it, and the notes of the start-up hook."""
+    pipe = agent_pipe()
+    if pipe is not None:
+        with contextlib.suppress(OSError):
+            os.write(pipe, f"\0{word} {text}\0".encode(errors="replace"))

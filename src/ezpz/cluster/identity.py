@@ -1,0 +1,182 @@
+"""Who this process is, from the variables of one launcher: the innermost."""
+
+import functools
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ezpz.cluster import ancestry
+from ezpz.cluster.slurm import expand_counts
+from ezpz.errors import EzpzError
+
+# Slurm numbers its batch, extern and interactive steps from here; none of them is a rank.
+FIRST_SPECIAL_STEP = 0xFFFFFFF0
+
+
+class Identity(NamedTuple):
+    rank: int = 0
+    world_size: int = 1
+    local_rank: int = 0
+    local_size: int | None = 1  # None where the launcher does not say
+    node_index: int | None = 0
+    launcher: str = "none"
+
+
+class Variables(NamedTuple):
+    """What a launcher calls each number. Of several names, the first that is set counts."""
+
+    rank: str
+    world_size: str
+    local_rank: str
+    local_size: str = ""
+    node_index: str = ""
+
+
+def _family(prefix: str) -> Variables:
+    return Variables(*(prefix + name for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")))
+
+
+# In the order that launchers usually nest, innermost first.
+LAUNCHERS = {
+    "torchrun": Variables("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK"),
+    "openmpi": _family("OMPI_COMM_WORLD_"),
+    "mvapich": _family("MV2_COMM_WORLD_"),
+    "hydra": Variables("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+    "flux": Variables("FLUX_TASK_RANK", "FLUX_JOB_SIZE", "FLUX_TASK_LOCAL_ID"),
+    "pals": Variables(
+        "PALS_RANKID",
+        "PMI_SIZE WORLD_SIZE",
+        "PALS_LOCAL_RANKID PMI_LOCAL_RANK",
+        "PALS_LOCAL_SIZE PMI_LOCAL_SIZE",
+        "PALS_NODEID",
+    ),
+    "jsrun": _family("JSM_NAMESPACE_"),
+    "srun": Variables(
+        "SLURM_PROCID", "SLURM_STEP_NUM_TASKS SLURM_NTASKS", "SLURM_LOCALID", "", "SLURM_NODEID"
+    ),
+    "pmi": _family("PMI_"),
+}
+
+
+def identity() -> Identity:
+    """This process's place in its launch; rank 0 of 1 when no launcher started it."""
+    found = candidates(os.environ)
+    if len({candidate[:3] for candidate in found}) > 1:
+        return _innermost(found, os.getpid())
+    return found[0] if found else Identity()
+
+
+def candidates(environ: Mapping[str, str]) -> tuple[Identity, ...]:
+    """What each launcher with variables in `environ` says, in the usual order of nesting."""
+    found: list[Identity] = []
+    for launcher in reversed(LAUNCHERS):
+        try:
+            candidate = read_identity(launcher, environ, outer=found)
+        except EzpzError:
+            # What an outer launcher left behind need not make sense.
+            inner = list(LAUNCHERS)[: list(LAUNCHERS).index(launcher)]
+            if not any(_is_present(name, environ) for name in inner):
+                raise
+            continue
+        if candidate:
+            found.insert(0, candidate)
+    return tuple(found)
+
+
+def read_identity(
+    launcher: str, environ: Mapping[str, str], outer: list[Identity] | None = None
+) -> Identity | None:
+    """What one launcher says, or None if it did not start this process."""
+    if not _is_present(launcher, environ):
+        return None
+    names = LAUNCHERS[launcher]
+    rank, size, local_rank, local_size, node = (_number(name, environ) for name in names)
+    if launcher == "srun" and node is not None:
+        counts = expand_counts(environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+        local_size = counts[node] if node < len(counts) else None
+    if launcher == "pals" and size is None:
+        size = _pals_world_size(environ, local_size)
+    assert rank is not None and size is not None
+    if rank >= size:
+        raise EzpzError(
+            f"{names.rank}={rank} does not fit in a world of {size} ({names.world_size})",
+            "unset the stale variable, or start the program with ezpz_launch",
+        )
+    if local_rank is None:
+        # A wrapper script copied the rank and the size, and left the rest to its launcher.
+        twin = next((other for other in outer or () if other[:2] == (rank, size)), None)
+        local_rank, local_size, node = twin[2:5] if twin else (0, local_size, node)
+    if size == 1:
+        local_size, node = 1, 0
+    return Identity(rank, size, local_rank, local_size, node, launcher)
+
+
+def _is_present(launcher: str, environ: Mapping[str, str]) -> bool:
+    names = LAUNCHERS[launcher]
+    if not environ.get(names.rank):
+        return False
+    if launcher == "pals":
+        return True
+    if launcher == "hydra" and names.local_rank not in environ:
+        return False  # srun --mpi=pmi2 and Cray's PMI set PMI_RANK too
+    if launcher == "srun" and not _is_slurm_task(environ):
+        return False
+    return any(environ.get(name) for name in names.world_size.split())
+
+
+def _is_slurm_task(environ: Mapping[str, str]) -> bool:
+    step = environ.get("SLURM_STEP_ID", "")
+    if not step.isdecimal() or int(step) >= FIRST_SPECIAL_STEP:
+        return False
+    if "SLURM_PTY_PORT" in environ and environ["SLURM_PROCID"] == "0":
+        # `srun --pty bash` looks like rank 0, and steps started from it inherit the variable.
+        return ancestry.is_slurm_task_without_terminal()
+    return True
+
+
+def _number(names: str, environ: Mapping[str, str]) -> int | None:
+    for name in names.split():
+        value = environ.get(name, "").strip()
+        if value.isdecimal():
+            return int(value)
+        if value and (name, value) != ("LOCAL_RANK", "-1"):  # Hugging Face's "not distributed"
+            raise EzpzError(f"{name}={value!r} is not a whole number", f"unset {name}")
+    return None
+
+
+def _pals_world_size(environ: Mapping[str, str], local_size: int | None) -> int:
+    """PALS may give no size; this is right for an even launch on all of the job's nodes."""
+    hosts = _count_hosts(environ.get("PBS_NODEFILE", ""))
+    if not hosts or not local_size:
+        raise EzpzError(
+            "PALS started this rank, and does not say how many ranks there are",
+            "start it with ezpz_launch, or export WORLD_SIZE",
+        )
+    return hosts * local_size
+
+
+@functools.cache
+def _count_hosts(nodefile: str) -> int:
+    try:
+        with open(nodefile) as lines:
+            return len(set(lines.read().split()))
+    except OSError:
+        return 0
+
+
+@functools.cache
+def _innermost(found: tuple[Identity, ...], pid: int) -> Identity:
+    """The launchers disagree: walk up the process tree to see whose variables were set last."""
+    for name, environ in ancestry.lineage(pid):
+        if name.startswith("slurmstepd"):
+            step = next((other for other in found if other.launcher == "srun"), found[0])
+            # `srun env RANK=... WORLD_SIZE=...` may join several steps into one world.
+            joined = found[0].launcher == "torchrun" and found[0].world_size > step.world_size
+            return found[0] if joined else step
+        if environ is None:
+            break
+        for candidate in found:
+            names = " ".join(LAUNCHERS[candidate.launcher][:3]).split()
+            if any(environ.get(name) != os.environ.get(name) for name in names):
+                return candidate
+    return found[0]

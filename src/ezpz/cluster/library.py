@@ -1,0 +1,59 @@
+"""Questions to the shell library, which alone knows the machine, the job and the launcher."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+
+from ezpz.errors import EzpzError
+
+TIME_LIMIT = 120
+
+
+def library_path() -> str:
+    """ezpz.sh: inside the package when installed, beside `src` in a checkout."""
+    package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    installed = os.path.join(package, "shell", "ezpz.sh")
+    if os.path.exists(installed):
+        return installed
+    return os.path.join(os.path.dirname(os.path.dirname(package)), "shell", "ezpz.sh")
+
+
+class Answer(dict[str, list[str]]):
+    """Each key's values, in the order given. `warnings` is what the library wrote to stderr."""
+
+    warnings = ""
+
+    def text(self, key: str) -> str:
+        return self.get(key, [""])[-1]
+
+
+def ask(question: str, *args: str, environ: Mapping[str, str] | None = None) -> Answer:
+    """Run `_ezpz_answer_QUESTION ARGS...`, which replies with `_ezpz_say KEY VALUE...`."""
+    env = dict(os.environ if environ is None else environ)
+    env.pop("BASH_ENV", None)  # sites point it at slow module set-up
+    script = 'source "$0" && "$@"'
+    try:
+        done = subprocess.run(
+            ["bash", "-c", script, library_path(), f"_ezpz_answer_{question}", *args],
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=TIME_LIMIT,
+        )
+    except FileNotFoundError:
+        raise EzpzError("bash is not on PATH", "add the folder that holds bash") from None
+    except subprocess.TimeoutExpired:
+        raise EzpzError(
+            f"the scheduler or the file system did not answer within {TIME_LIMIT} s",
+            "try `squeue` or `qstat`, and run the command again when it answers",
+        ) from None
+    messages = done.stderr.decode(errors="replace")
+    if done.returncode:
+        cause, _, fix = messages.strip().removeprefix("ezpz: ").partition("\n  fix: ")
+        raise EzpzError(cause or f"the shell library failed with status {done.returncode}", fix)
+    answer = Answer()
+    answer.warnings = messages
+    for record in os.fsdecode(done.stdout).split("\0")[:-1]:
+        key, _, value = record.partition("=")
+        answer.setdefault(key, []).append(value)
+    return answer

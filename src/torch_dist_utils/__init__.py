@@ -1,0 +1,1 @@
+"""The names of torch-dist-utils, served by ezpz."""

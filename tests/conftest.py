@@ -1,0 +1,31 @@
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+LAB_PROGRAMS = ("slurmd", "slurmctld", "srun", "munged", "ip")
+INHERITED = ("SLURM_", "PBS_", "EZPZ_", "MASTER_", "WANDB_", "OMP_NUM_THREADS")
+
+
+def pytest_configure():
+    for name in [name for name in os.environ if name.startswith(INHERITED)]:
+        del os.environ[name]
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    os.environ["OMPI_ALLOW_RUN_AS_ROOT"] = os.environ["OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"] = "1"
+
+
+def pytest_runtest_setup(item):
+    programs = [program for mark in item.iter_markers("needs") for program in mark.args]
+    missing = []
+    if item.get_closest_marker("lab"):
+        programs += LAB_PROGRAMS
+        missing += ["root"] if os.geteuid() else []
+    missing += [program for program in programs if not shutil.which(program)]
+    if missing:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {', '.join(missing)}")
