@@ -1,0 +1,180 @@
+"""Collectives on Python objects. They return their result, and `src` and `dst` are global ranks.
+
+As in torch, a rank outside `group` takes no part. A process that is alone needs no set-up.
+"""
+
+import pickle
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from ezpz.distributed.devices import INDEXED, get_device
+from ezpz.distributed.ranks import get_world_size
+from ezpz.errors import EzpzError
+
+T = TypeVar("T")
+Group = dist.ProcessGroup | None
+
+OPERATIONS = {"SUM": "SUM", "AVG": "SUM", "MEAN": "SUM", "MIN": "MIN", "MAX": "MAX"}
+OPERATIONS |= {"PROD": "PRODUCT", "PRODUCT": "PRODUCT"}
+
+
+class PeerFailed(RuntimeError):
+    """Raised on a rank only because another rank failed."""
+
+
+class Failure(NamedTuple):
+    """Sent in place of a value, so that the others raise instead of waiting."""
+
+    rank: int
+    text: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        return cls(dist.get_rank(), f"{type(error).__name__}: {error}")
+
+    def error(self) -> PeerFailed:
+        return PeerFailed(f"rank {self.rank} failed: {self.text}")
+
+
+def group_size(group: Group, root: int | None = None) -> int:
+    """0 for a rank outside the group. Checks that `root` is inside."""
+    if dist.is_initialized():
+        size = max(dist.get_world_size(group), 0)
+    elif (size := get_world_size()) > 1:
+        raise EzpzError("the ranks have not met yet", "call ezpz.setup_torch() first, on all ranks")
+    if root is not None and size:
+        members = range(size) if group is None else dist.get_process_group_ranks(group)
+        if root not in members:
+            raise ValueError(f"rank {root!r} is not in the group, whose global ranks are {members}")
+    return size
+
+
+def carrier(group: Group, device: torch.device) -> torch.device:
+    """`device`, if the group's backend takes tensors from there; else a device that it takes."""
+    kinds = [entry.partition(":")[0] for entry in dist.get_backend_config(group).split(",")]
+    if device.type in kinds and device.type != "mps":
+        return device
+    return torch.device("cpu") if "cpu" in kinds else get_device()
+
+
+def barrier(group: Group = None, implementation: str | None = None) -> None:
+    """Wait for every rank of the group. `implementation` is ignored."""
+    if group_size(group) > 1:
+        # torch's own barrier has to guess the device.
+        device = carrier(group, torch.device("cpu"))
+        dist.barrier(group, device_ids=[device.index] if device.type in INDEXED else None)
+
+
+def broadcast(obj: T, root: int = 0) -> T:
+    """The object of rank `root`, on every rank."""
+    result: T = broadcast_object(obj, root)
+    return result
+
+
+def all_reduce(obj: Any, op: Any = None, implementation: str | None = None) -> Any:
+    """The sum of every rank's number, or the result of `op`: "min", "max", "mean" or "prod".
+
+    `op` may be torch's or mpi4py's. Arrays are reduced by element. `implementation` is ignored.
+    """
+    name = _operation_name(op)
+    size = group_size(None)
+    given = obj.detach().cpu() if isinstance(obj, torch.Tensor) else obj
+    # One type on the wire, because one rank may hold the int 0 where another holds a float.
+    total = torch.as_tensor(given, dtype=torch.float64).clone(memory_format=torch.contiguous_format)
+    if size > 1:
+        total = total.to(carrier(None, total.device))
+        dist.all_reduce(total, getattr(dist.ReduceOp, OPERATIONS[name]))
+    total = total.cpu() / size if name in ("AVG", "MEAN") else total.cpu()
+    exact = bool(((total == total.round()) & (total.abs() <= 2**53)).all())
+    if exact and name not in ("AVG", "MEAN") and not torch.as_tensor(given).is_floating_point():
+        total = total.long()
+    if total.ndim and isinstance(obj, torch.Tensor):
+        return total.to(obj.device, obj.dtype if obj.is_floating_point() else None)
+    return total.numpy() if total.ndim and hasattr(obj, "shape") else total.tolist()
+
+
+def all_gather_object(obj: T, group: Group = None) -> list[T]:
+    """Every rank's object, in rank order, on every rank."""
+    if (size := group_size(group)) <= 1:
+        return [obj] * size
+    parcels: list[Any] = [None] * size
+    parcel, error = _pack(obj)
+    dist.all_gather_object(parcels, parcel, group)
+    return _unpack(parcels, error)
+
+
+def gather_object(obj: T, dst: int = 0, group: Group = None) -> list[T] | None:
+    """Every rank's object, in rank order, on `dst`; None elsewhere."""
+    if (size := group_size(group, dst)) <= 1:
+        return [obj] if size else None
+    parcels: list[Any] | None = [None] * size if dist.get_rank() == dst else None
+    parcel, error = _pack(obj)
+    dist.gather_object(parcel, parcels, dst, group)
+    # Only `dst` can see that a rank failed to pack.
+    failure = next((each for each in parcels or () if isinstance(each, Failure)), None)
+    if failure := broadcast_object(failure, dst, group):
+        raise error or failure.error()
+    return parcels and _unpack(parcels, None)
+
+
+def broadcast_object(obj: Any = None, src: int = 0, group: Group = None) -> Any:
+    """The object of rank `src`, on every rank."""
+    if group_size(group, src) <= 1:
+        return obj
+    sends = dist.get_rank() == src
+    parcel, error = _pack(obj if sends else None)
+    parcels = [parcel]
+    dist.broadcast_object_list(parcels, src, group)
+    return obj if sends and not error else _unpack(parcels, error)[0]
+
+
+def scatter_objects(objs: Sequence[Any] | None = None, src: int = 0, group: Group = None) -> Any:
+    """This rank's element of the list that `src` gives, which has one for each rank."""
+    if not (size := group_size(group, src)):
+        return None
+    parcels: list[Any] | None = None
+    error: Exception | None = None
+    if size == 1 or dist.get_rank() == src:
+        if objs is None or not hasattr(objs, "__len__") or len(objs) != size:
+            error = ValueError(f"rank {src} must give scatter_objects a list of {size} objects")
+            parcels = [error] * size
+        elif size == 1:
+            return next(iter(objs))
+        else:
+            packed = [_pack(obj) for obj in objs]
+            error = next((problem for _, problem in packed if problem), None)
+            parcels = [Failure.of(error) if error else parcel for parcel, _ in packed]
+    received: list[Any] = [error]
+    if size > 1:
+        dist.scatter_object_list(received, parcels, src, group)
+    if isinstance(received[0], ValueError):
+        raise received[0]
+    return _unpack(received, error)[0]
+
+
+def _pack(obj: object) -> tuple[bytes | Failure, Exception | None]:
+    try:
+        return pickle.dumps(obj), None
+    except Exception as error:
+        return Failure.of(error), error
+
+
+def _unpack(parcels: list[Any], own_error: Exception | None) -> list[Any]:
+    for parcel in parcels:
+        if isinstance(parcel, Failure):
+            raise own_error or parcel.error()
+    return [pickle.loads(parcel) for parcel in parcels]
+
+
+def _operation_name(op: Any) -> str:
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi and isinstance(op, mpi.Op):
+        op = next((name for name in OPERATIONS if getattr(mpi, name, None) == op), op)
+    name = "SUM" if op is None else str(getattr(op, "name", op)).upper()
+    if name not in OPERATIONS:
+        raise ValueError(f"op={op!r} is unknown\n  fix: choose from sum, mean, min, max, prod")
+    return name

@@ -1,0 +1,135 @@
+"""Which device this rank computes on, and which backend suits it."""
+
+import os
+import random
+
+import torch
+import torch.distributed as dist
+
+from ezpz.distributed.ranks import get_local_rank, get_world_size
+from ezpz.errors import EzpzError
+
+DEVICE_TYPES = ("xpu", "cuda", "mps", "cpu")  # best first
+INDEXED = ("xpu", "cuda")
+
+Device = torch.device | str | int | None
+
+_chosen_index: int | None = None
+
+
+def get_torch_device_type(device_type: str | None = None) -> str:
+    """The argument, else $TORCH_DEVICE, else the first available of xpu, cuda, mps and cpu."""
+    if device_type is not None:
+        return _parse(device_type, "device_type").type
+    if forced := _forced_device():
+        return forced.type
+    for kind in INDEXED:
+        if torch.get_device_module(kind).is_available():
+            return kind
+    # No backend carries mps tensors between ranks.
+    return "mps" if torch.backends.mps.is_available() and get_world_size() == 1 else "cpu"
+
+
+def get_torch_device(
+    *, device_type: str | None = None, as_torch_device: bool | None = None
+) -> str | torch.device:
+    """The device without an index, such as "cuda"; $TORCH_DEVICE as it stands, if that is set."""
+    forced = _forced_device() if device_type is None else None
+    name = str(forced or get_torch_device_type(device_type))
+    return torch.device(name) if as_torch_device else name
+
+
+def get_device() -> torch.device:
+    """This rank's own device, with its index: `cuda:1`, or `cpu`."""
+    kind = get_torch_device_type()
+    if kind not in INDEXED:
+        return torch.device(kind)
+    forced = _forced_device()
+    index = forced.index if forced and _chosen_index is None else _chosen_index
+    count = torch.get_device_module(kind).device_count()
+    if (index or 0) >= count:
+        raise EzpzError(
+            f"this rank is to use {kind}:{index or 0}, and sees {count} {kind} devices",
+            "check TORCH_DEVICE and device_id, and ask the scheduler for GPUs",
+        )
+    # Where the launcher masks each rank's GPUs, they are renumbered from 0.
+    return torch.device(kind, get_local_rank() % count if index is None else index)
+
+
+def select_device(device_id: Device = None) -> None:
+    global _chosen_index
+    if device_id is not None:
+        _chosen_index = device_id if isinstance(device_id, int) else torch.device(device_id).index
+    device = get_device()
+    if device.type in INDEXED:
+        torch.get_device_module(device).set_device(device)
+
+
+def get_torch_backend() -> str:
+    """$TORCH_BACKEND, else the backend for the chosen device: nccl, xccl (or ccl), or gloo."""
+    if forced := os.environ.get("TORCH_BACKEND"):
+        return forced
+    kind = get_torch_device_type()
+    if kind == "xpu":
+        return "xccl" if getattr(dist, "is_xccl_available", bool)() else "ccl"
+    return "nccl" if kind == "cuda" else "gloo"
+
+
+def synchronize(device: Device = None) -> None:
+    """Wait for the work queued on the device. This is no barrier."""
+    device = resolve(device)
+    if device.type in INDEXED:
+        torch.get_device_module(device).synchronize(device)
+    elif device.type == "mps":
+        torch.mps.synchronize()
+
+
+def get_memory_metrics(
+    device: Device = None, *, reset_peak: bool = True, prefix: str = ""
+) -> dict[str, float]:
+    """Allocated and reserved memory with their peaks, in GiB; empty on cpu and mps."""
+    device = resolve(device)
+    if device.type not in INDEXED:
+        return {}
+    module = torch.get_device_module(device)
+    sizes = {
+        "mem_alloc": module.memory_allocated(device),
+        "mem_peak_alloc": module.max_memory_allocated(device),
+        "mem_reserved": module.memory_reserved(device),
+        "mem_peak_reserved": module.max_memory_reserved(device),
+    }
+    if reset_peak:
+        module.reset_peak_memory_stats(device)
+    return {prefix + name: size / 2**30 for name, size in sizes.items()}
+
+
+def seed_everything(seed: int) -> None:
+    """Seed Python, numpy, and torch on every device."""
+    import numpy
+
+    random.seed(seed)
+    numpy.random.seed(seed % 2**32)
+    torch.manual_seed(seed % 2**64)
+
+
+def resolve(device: Device) -> torch.device:
+    if device is None:
+        return get_device()
+    if isinstance(device, int):
+        return torch.device(get_torch_device_type(), device)
+    return torch.device(device)
+
+
+def _forced_device() -> torch.device | None:
+    text = os.environ.get("TORCH_DEVICE", "").strip()
+    return _parse(text, "TORCH_DEVICE") if text else None
+
+
+def _parse(text: str, origin: str) -> torch.device:
+    kind, colon, index = str(text).lower().partition(":")
+    if kind not in DEVICE_TYPES or (colon and not index.isdecimal()):
+        raise ValueError(
+            f"{origin}={text} is no device\n"
+            f"  fix: choose from {', '.join(DEVICE_TYPES)}, with an optional :INDEX"
+        )
+    return torch.device(kind, int(index)) if colon else torch.device(kind)

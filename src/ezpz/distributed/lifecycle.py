@@ -1,0 +1,261 @@
+"""The one life cycle of the process groups, behind `setup_torch` and `init_distributed`."""
+
+import atexit
+import contextlib
+import importlib
+import os
+import socket
+import sys
+from collections.abc import Callable
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+from ezpz.cluster.agent_link import tell_agent
+from ezpz.cluster.identity import Identity, candidates
+from ezpz.distributed import devices, master
+from ezpz.distributed.collectives import all_gather_object, barrier
+from ezpz.distributed.logs import get_logger, is_switched_on
+from ezpz.distributed.ranks import place
+from ezpz.distributed.rendezvous import Node, group_by_node, meet, node_name
+from ezpz.errors import EzpzError
+
+FRAMEWORKS = ("ddp", "deepspeed")
+DEFAULT_TIMEOUT = 3600
+
+# By default group, because a program may destroy that and make another without telling us.
+_local_groups: dict[dist.ProcessGroup | None, dist.ProcessGroup] = {}
+_callbacks: list[Callable[[], object]] = []
+
+
+def setup_torch(
+    port: int | str | None = None,
+    seed: int | None = None,
+    timeout: int | str | None = None,
+    verbose: bool = False,
+    *,
+    tensor_parallel_size: int = 1,
+    pipeline_parallel_size: int = 1,
+    context_parallel_size: int = 1,
+    tensor_parallel_backend: str | None = None,
+    pipeline_parallel_backend: str | None = None,
+    context_parallel_backend: str | None = None,
+    data_parallel_backend: str | None = None,
+    device_id: devices.Device = None,
+    backend: str | None = None,
+) -> int:
+    """Select this rank's device, join the other ranks, and return the rank.
+
+    `timeout` is in seconds. `backend`, or a first argument, of "DDP" or "deepspeed" is accepted
+    for older programs and changes nothing.
+    """
+    if str(port).lower() in FRAMEWORKS:
+        port = None
+    if backend is not None and backend.lower() not in FRAMEWORKS:
+        raise ValueError(
+            f"backend={backend!r} is neither 'DDP' nor 'deepspeed'\n"
+            "  fix: leave it out; TORCH_BACKEND chooses torch's backend"
+        )
+    _start(port, as_timeout(timeout), device_id, cpu_too=False)
+    sizes = (tensor_parallel_size, pipeline_parallel_size, context_parallel_size)
+    if sizes != (1, 1, 1):
+        from ezpz.distributed.parallel import initialize_tensor_parallel
+
+        initialize_tensor_parallel(
+            *sizes,
+            tensor_parallel_backend,
+            pipeline_parallel_backend,
+            context_parallel_backend,
+            data_parallel_backend,
+            timeout,
+        )
+    me = place()
+    if seed is not None:
+        devices.seed_everything(int(seed) * (me.rank + 1) * (me.local_rank + 1))
+    if verbose:
+        from ezpz.distributed.machine import print_dist_setup
+
+        print_dist_setup()
+    return me.rank
+
+
+def setup(
+    framework: str = "pytorch",
+    backend: str = "DDP",
+    port: int | str | None = None,
+    seed: int | None = None,
+    precision: str | None = None,
+    ngpus: int | None = None,
+) -> int:
+    """An older spelling of `setup_torch`. `precision` and `ngpus` are ignored."""
+    if framework.lower() not in ("pytorch", "torch", "pt", "p"):
+        raise ValueError(f"framework={framework!r} is not supported: ezpz sets up PyTorch only")
+    return setup_torch(port, seed, backend=backend)
+
+
+def init_distributed() -> None:
+    """Like `setup_torch`, but the group takes CPU tensors as well as the accelerator's."""
+    _start(None, as_timeout(None), None, cpu_too=True)
+
+
+def cleanup() -> None:
+    """Destroy the process groups. Safe twice, or without set-up; it also runs at exit."""
+    try:
+        _run_callbacks()
+    finally:
+        _local_groups.clear()
+        if dist.is_initialized():
+            dist.destroy_process_group()
+
+
+cleanup_distributed = cleanup
+
+
+def before_cleanup(callback: Callable[[], object]) -> None:
+    """Have the next `cleanup()` call this while the groups still exist, the latest first."""
+    _callbacks.append(callback)
+
+
+def get_local_group() -> dist.ProcessGroup | None:
+    """The group of this node's ranks; None without a default group.
+
+    If the program made the default group itself, all ranks must make the first call together.
+    """
+    if not dist.is_initialized():
+        return None
+    if dist.group.WORLD not in _local_groups:
+        _adopt()
+    return _local_groups[dist.group.WORLD]
+
+
+def as_timeout(seconds: timedelta | float | str | None) -> timedelta:
+    if isinstance(seconds, timedelta):
+        return seconds
+    origin = "TORCH_DDP_TIMEOUT" if seconds is None else "timeout"
+    given = os.environ.get(origin) or DEFAULT_TIMEOUT if seconds is None else seconds
+    with contextlib.suppress(ValueError, OverflowError):
+        if float(given) > 0:
+            return timedelta(seconds=float(given))
+    raise ValueError(f"{origin}={given!r} is no time limit\n  fix: give seconds, such as 3600")
+
+
+def _start(
+    port: int | str | None, timeout: timedelta, device_id: devices.Device, cpu_too: bool
+) -> None:
+    if dist.group.WORLD in _local_groups:
+        if device_id is not None:
+            devices.select_device(device_id)
+    else:
+        tell_agent("arrived")
+        me = place()
+        backend = None if dist.is_initialized() else _prepare_backend(me, cpu_too)
+        if backend in (None, "mpi"):
+            if me.launcher != "none" or device_id is not None:  # else the program has chosen
+                devices.select_device(device_id)
+            if backend:
+                dist.init_process_group(backend, timeout=timeout)
+            _adopt()
+        else:
+            _create(me, backend, port, timeout, device_id)
+        tell_agent("joined")
+    atexit.unregister(_cleanup_at_exit)
+    atexit.register(_cleanup_at_exit, os.getpid())
+
+
+def _create(
+    me: Identity,
+    backend: str | None,
+    port: int | str | None,
+    timeout: timedelta,
+    device_id: devices.Device,
+) -> None:
+    _advise(me)
+    store, node = meet(me, port, timeout)
+    _export(me, node)
+    devices.select_device(device_id)  # XPU hangs if the group comes first
+    dist.init_process_group(
+        backend, store=store, rank=me.rank, world_size=me.world_size, timeout=timeout
+    )
+    local = dist.group.WORLD
+    if len(node.ranks) < me.world_size:
+        local = dist.new_group(node.ranks, timeout, use_local_synchronization=True)
+    assert local is not None
+    _local_groups[dist.group.WORLD] = local
+    barrier()  # rank 0 holds the store, so it must not end while others still connect
+
+
+def _adopt() -> None:
+    """Learn the layout of a default group that somebody else made."""
+    me = place()
+    names, hosts = zip(*all_gather_object((node_name(me), socket.gethostname())), strict=True)
+    nodes = group_by_node(names)
+    os.environ.setdefault("MASTER_ADDR", hosts[0] if len(nodes) > 1 else master.LOOPBACK)
+    os.environ.setdefault("MASTER_PORT", str(all_gather_object(master.master_port(me, None))[0]))
+    _export(me, nodes[node_name(me)])
+    local = dist.group.WORLD
+    if len(nodes) > 1:
+        local, _ = dist.new_subgroups_by_enumeration([node.ranks for node in nodes.values()])
+    assert local is not None
+    _local_groups[dist.group.WORLD] = local
+
+
+def _export(me: Identity, node: Node) -> None:
+    # Without a local size the launcher said little, and a local rank of 0 may be only a default.
+    trusted = me.local_size is not None or me.local_rank or "LOCAL_RANK" in os.environ
+    os.environ.update(
+        RANK=str(me.rank),
+        WORLD_SIZE=str(me.world_size),
+        LOCAL_RANK=str(me.local_rank if trusted else node.ranks.index(me.rank)),
+        LOCAL_WORLD_SIZE=str(len(node.ranks)),
+        GROUP_RANK=str(node.number if me.node_index is None else me.node_index),
+    )
+
+
+def _prepare_backend(me: Identity, cpu_too: bool) -> str:
+    # A rank forked by --preload or torchrun is no MPI process.
+    outer = [other[:2] for other in candidates(os.environ) if other.launcher != "torchrun"]
+    if is_switched_on("EZPZ_MPI_FIRST") and me[:2] in outer:
+        with contextlib.suppress(ImportError):
+            importlib.import_module("mpi4py.MPI")
+            for setting in os.environ.get("EZPZ_MPI_ENV", "").split():
+                os.environ.setdefault(*setting.partition("=")[::2])
+    backend, kind = devices.get_torch_backend(), devices.get_device().type
+    if backend == "ccl":
+        with contextlib.suppress(ImportError):
+            importlib.import_module("oneccl_bindings_for_pytorch")  # registers the backend
+    if ":" not in backend and not dist.is_backend_available(backend):
+        raise EzpzError(
+            f"torch {torch.__version__} has no {backend} backend",
+            "set TORCH_BACKEND to one that it has, such as gloo, or load the site's PyTorch",
+        )
+    if cpu_too and kind in devices.INDEXED and not os.environ.get("TORCH_BACKEND"):
+        return f"cpu:gloo,{kind}:{backend}"
+    return backend
+
+
+def _advise(me: Identity) -> None:
+    sizes = (os.environ.get(name, "") for name in ("SLURM_NTASKS", "SLURM_JOB_NUM_NODES", "NHOSTS"))
+    if me.launcher == "none" and any(size not in ("", "1") for size in sizes):
+        get_logger(__name__).warning(
+            "this job has room for more ranks, but no launcher started this process, so it runs "
+            "alone; to use the whole job: ezpz_launch python ..."
+        )
+    if me.world_size > 1 and torch.backends.mps.is_available() and not os.getenv("TORCH_DEVICE"):
+        get_logger(__name__).warning("several ranks cannot share mps, so they use the CPU")
+
+
+def _run_callbacks() -> None:
+    with contextlib.ExitStack() as stack:  # runs them all, even if one raises
+        for callback in _callbacks:
+            stack.callback(callback)
+        _callbacks.clear()
+
+
+def _cleanup_at_exit(owner: int) -> None:
+    if os.getpid() != owner:
+        return
+    if hasattr(sys, "last_value") and devices.get_torch_backend() != "gloo":
+        _run_callbacks()  # after an exception, NCCL's shutdown would wait for the other ranks
+    else:
+        cleanup()

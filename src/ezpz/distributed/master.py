@@ -1,0 +1,146 @@
+"""Where ranks meet, when their launcher does not say. Each must work out the same answer alone."""
+
+import contextlib
+import os
+import re
+import socket
+import zlib
+
+from ezpz.cluster import ancestry
+from ezpz.cluster.identity import Identity
+from ezpz.cluster.job import job_key
+from ezpz.cluster.slurm import first_host
+from ezpz.errors import EzpzError
+
+LOOPBACK = "127.0.0.1"
+PORTS = range(20000, 29000)  # below torchrun's ports, and those of outgoing connections
+SET_ADDRESS = "export MASTER_ADDR as rank 0's host on every rank, or start with ezpz_launch"
+
+# What a launcher gives to all ranks of one launch, and to no other launch.
+LAUNCH_NAMES = {
+    "openmpi": ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"),
+    "pals": ("PALS_APID",),
+    "flux": ("FLUX_JOB_ID",),
+    "jsrun": ("PMIX_NAMESPACE",),
+}
+
+
+def master_address(me: Identity) -> str:
+    preset = os.environ.get("MASTER_ADDR", "").strip()
+    if me.local_size == me.world_size:
+        return preset or LOOPBACK
+    if preset and me.launcher == "torchrun":  # several of its "nodes" may share a host
+        return preset
+    host = preset or _first_host_of_launch(me.launcher)
+    if not host:
+        raise EzpzError(
+            f"MASTER_ADDR is not set, and rank {me.rank} cannot tell rank 0's host", SET_ADDRESS
+        )
+    if not preset:
+        host = host.removesuffix(suffix := os.environ.get("EZPZ_MASTER_SUFFIX", "")) + suffix
+    if me.local_rank == 0:
+        _check_address(host, me, guessed=not preset)
+    return host
+
+
+def master_port(me: Identity, port: int | str | None) -> int:
+    origin, given = (
+        ("MASTER_PORT", os.getenv("MASTER_PORT") or None) if port is None else ("port", port)
+    )
+    if given is None:
+        return _port_of_launch(me.launcher)
+    if not (str(given).strip().isdecimal() and 0 < int(given) < 65536):
+        raise ValueError(f"{origin}={given!r} is no port\n  fix: give a number from 1024 to 65535")
+    return int(given)
+
+
+def resolve(host: str) -> str:
+    """The host's IPv4 address, or nothing."""
+    try:
+        return socket.gethostbyname(host)
+    except (OSError, UnicodeError):
+        return ""
+
+
+def is_loopback(address: str) -> bool:
+    return address.startswith("127.")
+
+
+def interface_towards(address: str) -> str | None:
+    """The network interface by which this node reaches `address`. Nothing is sent."""
+    import fcntl
+
+    get_address = 0x8915  # Linux's SIOCGIFADDR
+    with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.connect((address, PORTS[0]))
+        own = socket.inet_aton(probe.getsockname()[0])
+        for _, name in socket.if_nameindex():
+            with contextlib.suppress(OSError):
+                if fcntl.ioctl(probe, get_address, name.encode().ljust(40, b"\0"))[20:24] == own:
+                    return name
+    return None
+
+
+def _first_host_of_launch(launcher: str) -> str:
+    # Hydra starts its proxies as one step; Open MPI's step leaves out the node that it runs on.
+    if launcher in ("srun", "hydra", "pmi") and (step := os.environ.get("SLURM_STEP_NODELIST")):
+        return first_host(step)
+    key = job_key(os.environ)
+    hostfile = os.getenv("HOSTFILE", "") if os.getenv("EZPZ_JOB_KEY", key) == key else ""
+    listed = next(iter(read_hostfile(hostfile)), "")
+    if not listed and (job := os.environ.get("SLURM_JOB_NODELIST")):
+        return first_host(job)
+    return listed or next(iter(read_hostfile(os.getenv("PBS_NODEFILE", ""))), "")
+
+
+def read_hostfile(path: str | os.PathLike[str]) -> list[str]:
+    """The distinct hosts, in order; none if the file cannot be read."""
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return list(dict.fromkeys(re.findall(r"(?m)^[ \t]*([^\s:#]+)", file.read())))
+    except OSError:
+        return []
+
+
+def _check_address(host: str, me: Identity, guessed: bool) -> None:
+    """Each node's first rank can tell whether its node should be the one that is named."""
+    address = resolve(host)
+    if me.rank and me.local_size and is_loopback(address):
+        raise EzpzError(
+            f"MASTER_ADDR would be {host}, which on {socket.gethostname()} is the loopback address "
+            f"{address}, but rank 0 is on another node",
+            SET_ADDRESS,
+        )
+    if guessed and address and _is_own(address) != (me.rank == 0):
+        raise EzpzError(
+            f"MASTER_ADDR is not set, and rank 0 is not on the first host, {host}", SET_ADDRESS
+        )
+
+
+def _is_own(address: str) -> bool:
+    with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.connect((address, PORTS[0]))
+        return is_loopback(address) or bool(probe.getsockname()[0] == address)
+    return False
+
+
+def _port_of_launch(launcher: str) -> int:
+    names = LAUNCH_NAMES.get(launcher, ("SLURM_JOB_ID", "PBS_JOBID"))
+    launch = " ".join(os.environ.get(name, "") for name in names)
+    step = os.environ.get("SLURM_STEP_ID", "") if launcher in ("srun", "pmi") else ""
+    if launcher == "hydra":
+        launch = _hydra_control_port() or launch
+    elif launcher == "none":
+        launch = str(os.getpid())
+    return PORTS[(zlib.crc32(launch.encode()) + int(step or 0)) % len(PORTS)]
+
+
+def _hydra_control_port() -> str:
+    """Hydra names a launch in no variable, but its proxies are all told mpiexec's address."""
+    pid = os.getpid()
+    while pid > 1 and (stat := ancestry._stat(pid)):
+        pid = int(stat[1][1])
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", errors="replace") as file:
+            if found := re.search(r"\0--(?:control|upstream)-port\0([^\0]+)", file.read()):
+                return found[1]
+    return ""

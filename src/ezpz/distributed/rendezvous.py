@@ -1,0 +1,129 @@
+"""Meeting the other ranks, and learning which share this node, in work linear in their number."""
+
+import itertools
+import os
+import socket
+import threading
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import NamedTuple
+
+import torch.distributed as dist
+
+from ezpz.cluster.agent_link import agent_pipe
+from ezpz.cluster.identity import Identity
+from ezpz.distributed import master
+from ezpz.distributed.logs import get_logger
+from ezpz.errors import EzpzError
+
+SILENT_SECONDS = 60
+
+_meetings = itertools.count()
+# A store outlives cleanup(): else a quick rank could join again at one that is about to close.
+_stores: dict[tuple[str, int], dist.Store] = {}
+
+
+class Node(NamedTuple):
+    number: int
+    ranks: list[int]
+
+
+def node_name(me: Identity) -> str:
+    return socket.gethostname() if me.node_index is None else f"#{me.node_index}"
+
+
+def group_by_node(names: Iterable[str]) -> dict[str, Node]:
+    """From each rank's node name, in rank order."""
+    nodes: dict[str, Node] = {}
+    for rank, name in enumerate(names):
+        nodes.setdefault(name, Node(len(nodes), [])).ranks.append(rank)
+    return nodes
+
+
+def meet(me: Identity, port: int | str | None, timeout: timedelta) -> tuple[dist.Store, Node]:
+    """Export the master's address and port, and wait there for every rank."""
+    address, number = master.master_address(me), master.master_port(me, port)
+    if str(number) != os.environ.get("MASTER_PORT", "").strip():
+        os.environ.pop("TORCHELASTIC_USE_AGENT_STORE", None)  # torchrun listens on its own port
+    os.environ.update(MASTER_ADDR=address, MASTER_PORT=str(number))
+    if me.world_size == 1:
+        return dist.HashStore(), Node(0, [0])
+
+    reminder = threading.Timer(SILENT_SECONDS, _say_waiting, (me, address, number, timeout))
+    if me.local_rank == 0 and agent_pipe() is None:  # a supervisor knows more, and says it
+        reminder.start()
+    try:
+        # A restart, or a set-up after cleanup(), must not read the keys of the one before.
+        prefix = f"ezpz/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_meetings)}"
+        store = dist.PrefixStore(prefix, _connect(address, number, me.rank, timeout))
+        node = _find_node(store, me)
+    finally:
+        reminder.cancel()
+    if len(node.ranks) < me.world_size:
+        _avoid_loopback(store, me, node, address)
+    return store, node
+
+
+def _connect(address: str, port: int, rank: int, timeout: timedelta) -> dist.Store:
+    if (address, port) not in _stores:
+        serves = rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
+        try:
+            _stores[address, port] = dist.TCPStore(
+                address,
+                port,
+                is_master=serves,
+                timeout=timeout,
+                multi_tenant=True,  # RPC opens a store on the same port
+                use_libuv=os.environ.get("USE_LIBUV", "1") == "1",
+            )
+        except RuntimeError as error:
+            if "address already in use" not in str(error).lower():
+                raise
+            raise EzpzError(
+                f"port {port} on {socket.gethostname()} is taken (EADDRINUSE)",
+                "choose another with MASTER_PORT, or setup_torch(port=...) if the program names it",
+            ) from error
+    _stores[address, port].set_timeout(timeout)
+    return _stores[address, port]
+
+
+def _find_node(store: dist.Store, me: Identity) -> Node:
+    store.set(f"rank/{me.rank}", node_name(me))
+    if me.rank == 0:
+        for name, node in group_by_node(_roll_call(store, me.world_size)).items():
+            store.set(f"node/{name}", " ".join(map(str, [node.number, *node.ranks])))
+    number, *ranks = map(int, store.get(f"node/{node_name(me)}").split())
+    return Node(number, ranks)
+
+
+def _roll_call(store: dist.Store, size: int) -> list[str]:
+    keys = [f"rank/{rank}" for rank in range(size)]
+    try:
+        return [name.decode() for name in store.multi_get(keys)]
+    except RuntimeError as error:
+        absent = [str(rank) for rank, key in enumerate(keys) if not store.check([key])]
+        raise dist.DistStoreError(
+            f"timed out at the rendezvous: {len(absent)} of {size} ranks did not come "
+            f"({', '.join(absent[:10])}{', ...' * (len(absent) > 10)})\n"
+            "  fix: see that every rank reaches setup_torch(), or raise TORCH_DDP_TIMEOUT"
+        ) from error
+
+
+def _avoid_loopback(store: dist.Store, me: Identity, node: Node, master_host: str) -> None:
+    """Gloo and RPC advertise the address of this node's name, which many hosts files make 127.*."""
+    if (node.number, node.ranks[0]) == (1, me.rank):
+        store.set("master", master.resolve(master_host))  # as it is seen from another node
+    own = master.resolve(socket.gethostname())
+    if own and not master.is_loopback(own):
+        return
+    address = store.get("master").decode()
+    if address and (interface := master.interface_towards(address)):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        os.environ.setdefault("TP_SOCKET_IFNAME", interface)
+
+
+def _say_waiting(me: Identity, address: str, port: int, timeout: timedelta) -> None:
+    get_logger(__name__, rank_zero_only=False).warning(
+        f"still waiting for all {me.world_size} ranks to meet at MASTER_ADDR={address}, "
+        f"MASTER_PORT={port}; giving up after {timeout.total_seconds():g} s"
+    )

@@ -1,0 +1,119 @@
+"""Stopping every rank at the same step, while there is still time to save."""
+
+import os
+import signal
+import threading
+import time
+from types import FrameType
+from typing import Any
+
+WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
+
+_warned = False
+_vote: "_Vote | None" = None
+
+
+def time_left() -> float | None:
+    """Seconds until the job's time limit; None if it has none, or the end is not known."""
+    for name in ("EZPZ_JOB_END", "SLURM_JOB_END_TIME"):
+        end = os.environ.get(name, "")
+        if end.replace(".", "", 1).isdecimal() and float(end):
+            return max(float(end) - time.time(), 0.0)
+    return None
+
+
+def should_stop(margin: float = 60.0) -> bool:
+    """Whether to save and stop now. Every rank must call it once a step, and all get one answer.
+
+    It turns true, and stays so, after any rank got USR1, USR2 or TERM, or once going on would leave
+    less than `margin` seconds of the job. From the first call on, those signals no longer end
+    the process; the program's own handlers still run.
+    """
+    global _vote
+    _listen()
+    if _vote is None or not _vote.is_current():
+        _vote = _Vote()
+    return _vote.cast(margin)
+
+
+class _Vote:
+    """An all-reduce that is started in one call and read in the next, so that nobody waits."""
+
+    def __init__(self) -> None:
+        import torch
+        import torch.distributed as dist
+
+        from ezpz.distributed.collectives import carrier, group_size
+        from ezpz.distributed.lifecycle import before_cleanup
+
+        self.dist, self.world, self.alone = dist, dist.group.WORLD, group_size(None) == 1
+        device = torch.device("cpu") if self.alone else carrier(None, torch.device("cpu"))
+        # On a stream of its own, reading the result does not wait for the step's kernels.
+        self.module = torch.get_device_module(device)
+        self.stream = self.module.Stream()
+        with self.module.stream(self.stream):
+            self.flag = torch.zeros(1, dtype=torch.int32, device=device)
+        self.pending: Any = None
+        self.stop = False
+        self.last_call = time.monotonic()
+        before_cleanup(_end_vote)
+
+    def is_current(self) -> bool:
+        return self.world is self.dist.group.WORLD
+
+    def cast(self, margin: float) -> bool:
+        now, left = time.monotonic(), time_left()
+        step, self.last_call = now - self.last_call, now
+        # A wish that is first made in the next call is heard in the one after it.
+        wish = _warned or (left is not None and left < margin + 2 * step)
+        if self.alone or self.stop:
+            self.stop = self.stop or wish
+            return self.stop
+        with self.module.stream(self.stream):
+            if self.pending is not None:
+                self.pending.wait()
+                self.stop = bool(self.flag.item())
+            if not self.stop:
+                if wish:
+                    self.flag.fill_(1)
+                self.pending = self.dist.all_reduce(self.flag, self.dist.ReduceOp.MAX, None, True)
+        return self.stop
+
+
+class _Listener:
+    def __init__(self, previous: Any) -> None:
+        self.previous = previous
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        global _warned
+        _warned = True
+        if callable(self.previous):
+            self.previous(number, frame)
+
+
+def _listen() -> None:
+    """Runs at every call, because the program may have set a handler since the last."""
+    for number in WARNINGS:
+        handler = signal.getsignal(number)  # None for one that was set from C
+        if handler is not None and not isinstance(handler, _Listener) and _is_main_thread():
+            signal.signal(number, _Listener(handler))
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _end_vote() -> None:
+    """With no more votes, TERM must end the process again."""
+    global _vote
+    _vote = None
+    _release_term()
+
+
+def _release_term() -> None:
+    handler = signal.getsignal(signal.SIGTERM)
+    if isinstance(handler, _Listener) and _is_main_thread():
+        signal.signal(signal.SIGTERM, handler.previous)
+
+
+os.register_at_fork(after_in_child=_release_term)  # pools end their workers with TERM

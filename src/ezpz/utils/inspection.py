@@ -1,0 +1,56 @@
+"""Looking into tensors and models."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+from ezpz.distributed.logs import get_logger
+from ezpz.extras import require
+
+
+def grab_tensor(x: Any, force: bool = False) -> Any:
+    """A tensor, or a list of numbers or tensors, as a numpy array. Scalars and None pass through.
+
+    `force` detaches a tensor and copies it to the host.
+    """
+    import numpy
+
+    if x is None or isinstance(x, numbers.Number | numpy.generic | numpy.ndarray):
+        return x
+    if isinstance(x, list | tuple):
+        kinds = numbers.Number | numpy.number | numpy.bool_ | numpy.ndarray | list | tuple
+        for item in x:
+            if not (isinstance(item, kinds) or hasattr(item, "numpy")):
+                raise ValueError(f"cannot make an array of a list that holds {type(item).__name__}")
+        return numpy.array([grab_tensor(item, force) for item in x])
+    if not hasattr(x, "numpy"):
+        raise TypeError(f"cannot make an array of {type(x).__name__}")
+    if not hasattr(x, "detach"):
+        return x.numpy()
+    if str(getattr(x, "dtype", "")).startswith(("torch.bfloat16", "torch.float8")):
+        x = x.float()  # numpy has no such types
+    return x.numpy(force=True) if force else x.numpy()
+
+
+def get_max_memory_allocated(device: Any) -> float:
+    """The peak of allocated memory on the device, in bytes; 0.0 on cpu and mps."""
+    import torch
+
+    from ezpz.distributed import devices
+
+    device = devices.resolve(device)
+    if device.type not in devices.INDEXED:
+        return 0.0
+    return float(torch.get_device_module(device).max_memory_allocated(device))
+
+
+def model_summary(
+    model: Any, verbose: bool = False, depth: int = 1, input_size: Sequence[Any] | None = None
+) -> Any:
+    """torchinfo's `ModelStatistics`, printed if `verbose`; a warning and None without torchinfo."""
+    try:
+        torchinfo = require("torchinfo", "summary")
+    except ModuleNotFoundError as error:
+        get_logger(__name__).warning("no model summary: %s", error)
+        return None
+    return torchinfo.summary(model, input_size=input_size, depth=depth, verbose=int(verbose))
