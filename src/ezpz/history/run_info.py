@@ -1,0 +1,65 @@
+"""The description of a run, without its secrets."""
+
+import contextlib
+import dataclasses
+import os
+import platform
+import socket
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from ezpz import __version__
+from ezpz.cluster.job import current_job
+from ezpz.cluster.secrets import HIDDEN, redact, show_command
+from ezpz.errors import EzpzError
+
+
+def describe_program(config: Any) -> dict[str, Any]:
+    facts = {
+        "command": show_command(sys.orig_argv[:1] + sys.argv),
+        "directory": os.getcwd(),
+        "host": socket.gethostname(),
+        "python": platform.python_version(),
+        "torch": getattr(sys.modules.get("torch"), "__version__", None),
+        "ezpz": __version__,
+        "launch": os.environ.get("EZPZ_RUN_DIR"),
+        "attempt": os.environ.get("EZPZ_ATTEMPT"),
+        "config": None if config is None else _public("", config),
+    }
+    return {name: fact for name, fact in facts.items() if fact is not None}
+
+
+def describe_job() -> dict[str, Any]:
+    with contextlib.suppress(EzpzError, OSError):
+        job = current_job()
+        facts = {
+            "machine": job.machine,
+            "job": f"{job.scheduler} {job.id}" if job.id else "",
+            "nodes": job.num_hosts,
+            "gpus_per_node": job.gpus_per_host,
+            "gpu_type": job.gpu_type if job.gpus_per_host else "",
+        }
+        return {name: fact for name, fact in facts.items() if fact}
+    return {}
+
+
+def _public(name: str, value: Any, depth: int = 0) -> Any:
+    """A dict, a dataclass or a namespace as JSON's types."""
+    if dataclasses.is_dataclass(value):
+        value = {
+            field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)
+        }
+    elif not depth and not isinstance(value, Mapping):
+        value = getattr(value, "__dict__", value)
+    if value is None or isinstance(value, bool):
+        return value
+    if depth < 10 and isinstance(value, Mapping):
+        return {str(key): _public(str(key), item, depth + 1) for key, item in value.items()}
+    if HIDDEN in show_command([f"--{name}", "x"]):
+        return HIDDEN
+    if depth < 10 and isinstance(value, list | tuple):
+        return [_public(name, item, depth + 1) for item in value]
+    if isinstance(value, int | float) and abs(value) < float("inf"):
+        return value
+    return redact(str(value))

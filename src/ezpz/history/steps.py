@@ -1,0 +1,83 @@
+"""Which updates of different ranks belong together.
+
+Counting all calls would go wrong at the first `if rank == 0: history.update(...)`. So each rank
+counts on separate tracks, one for each line that calls `update` and each set of related metrics.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from ezpz.history.values import is_counter, is_step, numbers_in
+
+Names = tuple[str, ...]
+# The lap, which grows when the step goes back; the step; and how often it has been repeated.
+Position = tuple[int, int, int]
+NO_STEP = -1
+# The site of updates that give `step=`: these match wherever they come from.
+ANYWHERE = ""
+
+
+class Update(NamedTuple):
+    """One call of `History.update`."""
+
+    timestamp: float
+    site: str
+    step: int | None
+    metrics: dict[str, Any]
+
+
+class Record(NamedTuple):
+    """The numbers of an update, and their place."""
+
+    site: str
+    names: Names
+    position: Position
+    values: list[float]
+
+
+def subjects(names: Iterable[str]) -> set[str]:
+    return {name for name in names if not is_counter(name)}
+
+
+class Tracks:
+    """Numbers the tracks: updates from one site that have a metric in common share one."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[tuple[str, str], int] = {}
+        self._by_layout: dict[tuple[str, Names], int] = {}
+
+    def find(self, site: str, names: Names) -> int:
+        track = self._by_layout.get((site, names))
+        if track is None:
+            keys = [(site, name) for name in subjects(names) or [""]]
+            known = (self._by_name[key] for key in keys if key in self._by_name)
+            track = self._by_layout[site, names] = min(known, default=len(self._by_layout))
+            for key in keys:
+                self._by_name.setdefault(key, track)
+        return track
+
+
+class Clock:
+    """Places the updates of one History on one rank."""
+
+    def __init__(self) -> None:
+        self._tracks = Tracks()
+        self._layouts: dict[tuple[str, Names], tuple[int, str]] = {}
+        self._last: dict[int, Position] = {}
+
+    def place(self, update: Update) -> Record:
+        numbers = numbers_in(update.metrics)
+        site, names = update.site, tuple(numbers)
+        layout = self._layouts.get((site, names))
+        if layout is None:
+            step_name = min(filter(is_step, names), default="")
+            layout = self._layouts[site, names] = self._tracks.find(site, names), step_name
+        track, step_name = layout
+        step = numbers.get(step_name) if update.step is None and step_name else update.step
+        lap, before, repeat = self._last.get(track, (0, NO_STEP, 0))
+        if step is None or step == before or step % 1 != 0:
+            position = (lap, before, repeat + 1)
+        else:
+            position = (lap + (step < before), int(step), 0)
+        self._last[track] = position
+        return Record(site, names, position, list(numbers.values()))
