@@ -1,0 +1,153 @@
+"""Loaders that keep ranks in step."""
+
+import io
+import pickle
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from typing import Any, NamedTuple, cast
+
+import torch
+import torch.distributed as dist
+
+from ezpz.data.workers import prepare_for_workers
+from ezpz.distributed.collectives import Failure, Group, broadcast_object, carrier, group_size
+from ezpz.distributed.devices import get_device
+from ezpz.distributed.tensors import broadcast_tensors
+
+__all__ = ["Step", "TPBroadcastDataLoader", "equal_steps"]
+
+_END = object()
+_CPU = torch.device("cpu")
+
+
+class Step(NamedTuple):
+    batch: Any
+    samples: int  # the real ones in `batch`: 0 if it is padding
+    weight: float  # the ranks' mean of `weight * batch_mean` is the mean over all real samples
+
+
+def equal_steps(loader: Iterable[Any], drop: bool = False, group: Group = None) -> Iterator[Step]:
+    """The batches of `loader`, in as many steps on every rank, for one small all-reduce a step.
+
+    A rank that runs out repeats its last batch with weight 0 until all have run out. With `drop`,
+    all stop when the first runs out.
+    """
+    prepare_for_workers()
+    ranks = group_size(group)
+    batches, last = iter(loader), _END
+    while True:
+        batch = next(batches, _END)
+        samples = 0 if batch is _END else _count_samples(batch)
+        counts = torch.tensor([samples, batch is _END, batch is _END and last is _END])
+        if ranks > 1:
+            counts = counts.to(carrier(group, _CPU))
+            dist.all_reduce(counts, group=group)
+        total, finished, without_any = counts.tolist()
+        if finished == ranks or (drop and finished):
+            return
+        if without_any:
+            batch = _borrow(batch, group)
+        last = last if batch is _END else batch
+        yield Step(last, samples, samples * ranks / max(total, 1))
+
+
+def _count_samples(batch: Any) -> int:
+    """The length of the batch's first tensor, or of its first list of plain values."""
+    if isinstance(batch, Mapping):
+        batch = tuple(batch.values())
+    if isinstance(batch, tuple | list) and batch:
+        parts = (part for part in batch if _is_batched(part))
+        return next(map(_count_samples, parts), len(batch))
+    return len(batch) if _is_batched(batch) else 1
+
+
+def _is_batched(value: Any) -> bool:
+    return isinstance(value, Mapping | tuple | list) or getattr(value, "ndim", 0) > 0
+
+
+def _borrow(batch: Any, group: Group) -> Any:
+    """`batch`; or, on a rank with no data at all, another rank's, to pad with."""
+    offer = -1 if batch is _END else dist.get_rank()
+    lender = torch.tensor(offer, device=carrier(group, _CPU))
+    dist.all_reduce(lender, dist.ReduceOp.MAX, group)
+    if int(lender) == offer:
+        _send(_pack(batch), offer, group)
+        return batch
+    borrowed = _receive(int(lender), group)
+    return borrowed if batch is _END else batch
+
+
+class TPBroadcastDataLoader:
+    """Only the first rank of `tp_group` reads `dl`, and every member yields its batches."""
+
+    def __init__(self, dl: Iterable[Any], tp_group: Group) -> None:
+        prepare_for_workers()
+        self.dl = dl
+        self.tp_group = tp_group
+
+    def __len__(self) -> int:
+        return len(cast(Sized, self.dl))
+
+    def __iter__(self) -> Iterator[Any]:
+        group = self.tp_group
+        if group_size(group) <= 1:
+            return iter(self.dl)
+        leader = 0 if group is None else dist.get_global_rank(group, 0)
+        return self._lead(leader) if dist.get_rank() == leader else self._follow(leader)
+
+    def _lead(self, leader: int) -> Iterator[Any]:
+        for batch, packed in self._read(leader):
+            _send(packed, leader, self.tp_group)
+            yield batch
+        _send(_pack(StopIteration()), leader, self.tp_group)
+
+    def _read(self, leader: int) -> Iterator[Any]:
+        try:
+            for batch in self.dl:
+                yield batch, _pack(batch)
+        except Exception as error:
+            _send(_pack(Failure.of(error)), leader, self.tp_group)
+            raise
+
+    def _follow(self, leader: int) -> Iterator[Any]:
+        while not isinstance(batch := _receive(leader, self.tp_group), StopIteration):
+            if isinstance(batch, Failure):
+                raise batch.error()
+            yield batch
+
+
+def _pack(batch: Any) -> tuple[bytes, list[torch.Tensor]]:
+    """The batch's tensors, however they are nested, and a pickle of all that is around them."""
+    tensors: list[torch.Tensor] = []
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, value: Any) -> int | None:
+            if type(value) is not torch.Tensor or value.layout != torch.strided:
+                return None
+            tensors.append(value.detach())
+            return len(tensors) - 1
+
+    skeleton = io.BytesIO()
+    Pickler(skeleton).dump(batch)
+    return skeleton.getvalue(), tensors
+
+
+def _send(packed: tuple[bytes, list[torch.Tensor]], src: int, group: Group) -> None:
+    skeleton, tensors = packed
+    layouts = [(tuple(tensor.shape), tensor.dtype, tensor.is_cpu) for tensor in tensors]
+    broadcast_object((skeleton, layouts), src, group)
+    broadcast_tensors(tensors, src, group)
+
+
+def _receive(src: int, group: Group) -> Any:
+    skeleton, layouts = broadcast_object(None, src, group)
+    tensors = [
+        torch.empty(shape, dtype=dtype, device=_CPU if is_cpu else get_device())
+        for shape, dtype, is_cpu in layouts
+    ]
+    broadcast_tensors(tensors, src, group)
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, index: int) -> torch.Tensor:
+            return tensors[index]
+
+    return Unpickler(io.BytesIO(skeleton)).load()

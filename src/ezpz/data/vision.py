@@ -1,0 +1,109 @@
+"""Images: noise for benchmarks, and MNIST without torchvision."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+from ezpz import tp
+from ezpz.data import mnist
+from ezpz.data.workers import prepare_for_workers
+from ezpz.distributed.collectives import broadcast_object
+from ezpz.distributed.devices import get_torch_device_type
+from ezpz.distributed.wrapping import DTYPES
+from ezpz.errors import EzpzError
+
+MNIST_MEAN, MNIST_STD = 0.1307, 0.3081
+
+
+class FakeImageDataset(Dataset[tuple[torch.Tensor, torch.Tensor]]):
+    """A million images of noise, `size` pixels a side. Item `i` has the label `i % 1000`."""
+
+    def __init__(self, size: int, dtype: torch.dtype | str | None = None) -> None:
+        self.size = size
+        name = str(dtype or "float32").lower().removeprefix("torch.")
+        self.dtype = DTYPES.get(name) or getattr(torch, name, None)
+        if not isinstance(self.dtype, torch.dtype) or not self.dtype.is_floating_point:
+            raise ValueError(f"dtype={dtype!r} is no floating-point type of torch, such as float32")
+        prepare_for_workers()
+
+    def __len__(self) -> int:
+        return 1_000_000
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
+        index = range(len(self))[index]
+        noise = torch.Generator().manual_seed(index)  # so a tensor-parallel group sees one image
+        image = torch.randn(3, self.size, self.size, dtype=self.dtype, generator=noise)
+        return image, torch.tensor(index % 1000)
+
+
+class _Digits(Dataset[tuple[torch.Tensor, int]]):
+    def __init__(self, images: Any, labels: Any) -> None:
+        self.data = torch.from_numpy(images)
+        self.targets = torch.from_numpy(labels).long()
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+        return (self.data[index][None] / 255 - MNIST_MEAN) / MNIST_STD, int(self.targets[index])
+
+
+def get_mnist(
+    train_batch_size: int = 128,
+    test_batch_size: int = 128,
+    num_replicas: int | None = None,
+    rank: int | None = None,
+    outdir: str | os.PathLike[str] | None = None,
+    num_workers: int = 1,
+    download: bool = True,
+    pin_memory: bool = True,
+) -> dict[str, dict[str, Any]]:
+    """`["train" | "test"]["data" | "loader" | "sampler"]`, from `<outdir>/data/mnist`.
+
+    Every rank must call it: rank 0 downloads and reads the files, and sends them to the rest.
+    """
+    arrays = _mnist_from_rank_0(
+        Path(outdir or ".").expanduser().absolute() / "data/mnist", download
+    )
+    num_replicas = num_replicas or tp.get_data_parallel_world_size()
+    rank = tp.get_data_parallel_rank() % num_replicas if rank is None else rank
+    prepare_for_workers()
+
+    def split(data: _Digits, batch_size: int, shuffle: bool) -> dict[str, Any]:
+        sampler: DistributedSampler[Any] | None = None
+        if num_replicas > 1 or tp.tensor_parallel_is_initialized():  # a group needs one order
+            sampler = DistributedSampler(data, num_replicas, rank, shuffle)
+        loader = DataLoader(
+            data,
+            batch_size,
+            shuffle=shuffle and sampler is None,
+            sampler=sampler,
+            num_workers=num_workers,
+            pin_memory=pin_memory and get_torch_device_type() in ("cuda", "xpu"),
+        )
+        return {"data": data, "loader": loader, "dataloader": loader, "sampler": sampler}
+
+    train = split(_Digits(*arrays[:2]), train_batch_size, shuffle=True)
+    test = split(_Digits(*arrays[2:]), test_batch_size, shuffle=False)
+    return {"train": train, "test": test, "training": train, "testing": test}
+
+
+def _mnist_from_rank_0(folder: Path, download: bool) -> Any:
+    if not dist.is_initialized():
+        return mnist.read_arrays(folder, download)
+    arrays, failure = None, None
+    if dist.get_rank() == 0:
+        try:
+            arrays = mnist.read_arrays(folder, download)
+        except EzpzError as error:
+            failure = (error.cause, error.fix)
+        except OSError as error:
+            failure = (f"cannot keep MNIST in {folder}: {error}", "choose another outdir")
+    arrays, failure = broadcast_object((arrays, failure))
+    if failure:
+        raise EzpzError(*failure)
+    return arrays
