@@ -17,7 +17,7 @@ def main(argv: list[str] | None = None) -> None:
         run_app(args)
     except EzpzError as error:
         print(f"ezpz: {error}", file=sys.stderr)
-        sys.exit(1)
+        sys.exit(error.status)
 
 
 def launch_main() -> None:

@@ -16,23 +16,27 @@ def environ_of(pid: int | str) -> dict[str, str] | None:
 
 def lineage(pid: int) -> Iterator[tuple[str, dict[str, str] | None]]:
     """The name and environment of a process, then of its parent, and so on."""
-    while pid > 0 and (stat := _stat(pid)):
+    while pid > 0 and (stat := process_stat(pid)):
         name, fields = stat
         yield name, environ_of(pid)
         pid = int(fields[1])
 
 
 def is_slurm_task_without_terminal() -> bool:
-    stat = _stat(os.getpid())
+    stat = process_stat(os.getpid())
     if not stat or stat[1][4] != "0":
         return False
     return any(name.startswith("slurmstepd") for name, _ in lineage(os.getpid()))
 
 
-def _stat(pid: int) -> tuple[str, list[str]] | None:
+def process_stat(pid: int) -> tuple[str, list[str]] | None:
+    """A process's name, then its state, parent, group, session, terminal and so on."""
     try:
         with open(f"/proc/{pid}/stat", errors="replace") as file:
             name, _, fields = file.read().partition("(")[2].rpartition(")")
     except OSError:
         return None
     return name, fields.split()
+
+
+_stat = process_stat

@@ -12,6 +12,7 @@ class Job(NamedTuple):
     scheduler: str  # slurm, pbs or none
     id: str  # empty outside a job
     machine: str  # the table entry's name; empty on a machine that is not in the table
+    machine_title: str
     num_hosts: int
     gpus_per_host: int
     gpu_type: str
@@ -38,6 +39,7 @@ def current_job() -> Job:
         scheduler=exports.get("EZPZ_JOB_SCHEDULER", "none"),
         id=exports.get("EZPZ_JOB_ID", ""),
         machine=exports.get("EZPZ_JOB_MACHINE", ""),
+        machine_title=exports.get("EZPZ_JOB_MACHINE_TITLE", ""),
         num_hosts=int(exports.get("NHOSTS") or 1),
         gpus_per_host=int(exports.get("NGPU_PER_HOST") or 0),
         gpu_type=exports.get("GPU_TYPE", ""),

@@ -1,0 +1,109 @@
+"""One rank's process, as its agent sees it."""
+
+import os
+import signal
+import sys
+
+from ezpz.cluster import agent_link
+from ezpz.launch.agent.placement import Seat
+from ezpz.launch.protocol import STDERR, STDOUT
+from ezpz.launch.sweep import send
+
+HOOK_FOLDER = os.path.join(os.path.dirname(__file__), "hook")
+NOTES = b"n"
+KEPT_BYTES = 65536
+
+
+class Rank:
+    def __init__(self, number: int, pid: int, pipes: dict[int, bytes], stdin: int | None) -> None:
+        self.number = number
+        self.pid = pid
+        self.pipes = pipes  # the open ones, each with what it carries
+        self.stdin = stdin
+        self.python_pid = 0  # not `pid` when a script wraps the program
+        self.stderr_tail = b""
+        self.traceback = ""
+        self.dump = b""
+        self.status: int | None = None  # negative for a signal
+        self.reported = False
+        self.stopped = False
+        self.kill_at = float("inf")
+        self.dump_due = float("inf")
+        self._note: bytes | None = None
+
+    def descriptors(self) -> list[int]:
+        return [*self.pipes, *([] if self.stdin is None else [self.stdin])]
+
+    def read_notes(self, data: bytes) -> list[tuple[str, str]]:
+        """Notes lie between NULs. What lies outside them is faulthandler's dump of the stack."""
+        notes = []
+        for index, piece in enumerate(data.split(b"\0")):
+            if index and self._note is not None:
+                word, _, text = self._note.decode(errors="replace").partition(" ")
+                notes.append((word, text))
+            if index:
+                self._note = b"" if self._note is None else None
+            if self._note is None:
+                self.dump = (self.dump + piece)[:KEPT_BYTES]
+            else:
+                self._note = (self._note + piece)[:KEPT_BYTES]
+        return notes
+
+    def pass_on(self, number: int) -> None:
+        """Signal the program but not its loader workers, which it needs while it saves."""
+        reached = bool(self.python_pid) and send(self.python_pid, number)
+        if self.python_pid == self.pid or self.status is not None:
+            return
+        if number in (signal.SIGUSR1, signal.SIGUSR2):
+            if not reached:
+                send(self.pid, number)
+        else:
+            send(self.pid if reached else -self.pid, number)
+
+
+def fork_rank(seat: Seat, stdin_rank: int) -> Rank | None:
+    """Returns None in the new process, which by then has the rank's streams and variables."""
+    number = seat.identity.rank
+    out, err, notes = os.pipe(), os.pipe(), os.pipe()
+    # Launchers bring input to rank 0 only; another rank's comes through the control file.
+    stdin = os.pipe() if number == stdin_rank != 0 else None
+    pid = os.fork()
+    if pid:
+        for read, write in (out, err, notes):
+            os.close(write)
+            os.set_blocking(read, False)
+        if stdin:
+            os.close(stdin[0])
+            os.set_blocking(stdin[1], False)
+        pipes = {out[0]: STDOUT, err[0]: STDERR, notes[0]: NOTES}
+        return Rank(number, pid, pipes, stdin[1] if stdin else None)
+
+    os.setsid()
+    if stdin or number != stdin_rank:
+        source = stdin[0] if stdin else os.open(os.devnull, os.O_RDONLY)
+        os.dup2(source, 0)
+        os.close(stdin[1] if stdin else source)
+    os.dup2(out[1], 1)
+    os.dup2(err[1], 2)
+    for descriptor in (*out, *err, notes[0]):
+        os.close(descriptor)
+    os.set_inheritable(notes[1], True)
+    os.environ.update(seat.env)
+    os.environ[agent_link.VARIABLE] = f"{notes[1]}:{os.fstat(notes[1]).st_ino}"
+    if seat.cpus:
+        os.sched_setaffinity(0, seat.cpus)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    return None
+
+
+def execute(command: list[str]) -> None:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)  # Python and background shells ignore these
+    os.environ["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [HOOK_FOLDER, os.environ.get("PYTHONPATH")])
+    )
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        print(f"cannot run {command[0]}: {error.strerror}", file=sys.stderr, flush=True)
+        os._exit(127 if isinstance(error, FileNotFoundError) else 126)

@@ -1,0 +1,98 @@
+"""An agent's first steps: find its ranks, start them, and hand them to the watch."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+
+from ezpz.errors import EzpzError
+from ezpz.launch.agent import placement
+from ezpz.launch.agent.channel import Channel
+from ezpz.launch.agent.rank import Rank, execute, fork_rank
+from ezpz.launch.agent.watch import SIGNALS, Watch
+from ezpz.launch.protocol import SET_PREFIX, Orders
+from ezpz.launch.python_command import read_python_command
+from ezpz.launch.sweep import AGENT_ID, ENTRY, Guard
+
+DOORBELLS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
+
+
+def main(role: str, pieces: list[str]) -> None:
+    """`role` is agent, or preload once the agent has restarted in the ranks' own interpreter."""
+    # A doorbell that rings before the watch begins is kept for it.
+    signal.pthread_sigmask(signal.SIG_BLOCK, DOORBELLS)
+    orders = Orders.decode(pieces)
+    channel = Channel(orders.launcher)
+    seats: list[placement.Seat] = []
+    try:
+        if role == "agent":
+            _adopt_environment(orders)
+        seats = placement.find_seats(orders)
+        if role == "agent":
+            _greet(channel, seats)
+            if orders.preload:
+                _restart_for_preload(orders, pieces, seats[0])
+        port_holder = None
+        if seats[0].identity.rank == 0:
+            from ezpz.launch.agent import rendezvous
+
+            port_holder = rendezvous.prepare(orders)
+    except EzpzError as error:
+        kind = getattr(error, "kind", "error")
+        first = seats[0].identity.rank if seats else 0
+        channel.event(first, "failed", kind=kind, cause=error.cause, hint=error.fix, status=1)
+        for seat in seats:
+            channel.event(seat.identity.rank, "ended", status=1, stopped=True)
+        return
+
+    become_rank: Callable[[], None] = lambda: execute(orders.command)  # noqa: E731
+    if role == "preload":
+        from ezpz.launch.agent import preload
+
+        become_rank = preload.prepare(orders, channel, seats[0].identity.rank) or become_rank
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+    guard = Guard(os.environ[AGENT_ID], grace=0)
+    ranks: list[Rank] = []
+    for seat in seats:
+        rank = fork_rank(seat, orders.stdin_rank)
+        if rank is None:
+            if port_holder:
+                port_holder.close()
+            for descriptor in (guard.pipe, *(fd for other in ranks for fd in other.descriptors())):
+                os.close(descriptor)
+            return become_rank()
+        guard.watch(rank.pid)
+        ranks.append(rank)
+    status = Watch(orders, channel, ranks).run()
+    guard.release()
+    # Slurm records a step's status. The other launchers would answer one by killing every rank.
+    os._exit(status if orders.launcher == "srun" else 0)
+
+
+def _adopt_environment(orders: Orders) -> None:
+    os.environ.update(orders.env)
+    os.environ[AGENT_ID] = os.urandom(8).hex()
+    os.environ.setdefault("PYTHONUNBUFFERED", "1")
+    if "HOSTNAME" in os.environ:
+        os.environ["HOSTNAME"] = os.uname().nodename
+    if not os.path.isdir(os.environ.get("TMPDIR", "/")):
+        del os.environ["TMPDIR"]  # the launch host's own
+    for name in [name for name in os.environ if name.startswith(SET_PREFIX)]:
+        os.environ[name.removeprefix(SET_PREFIX)] = os.environ.pop(name)
+
+
+def _greet(channel: Channel, seats: list[placement.Seat]) -> None:
+    step = f"{os.environ.get('SLURM_JOB_ID')}.{os.environ.get('SLURM_STEP_ID')}"
+    host = os.environ.get("SLURMD_NODENAME") if channel.launcher == "srun" else None
+    host = host or os.uname().nodename
+    channel.event(seats[0].identity.rank, "started", host=host, ranks=len(seats), step=step)
+
+
+def _restart_for_preload(orders: Orders, pieces: list[str], seat: placement.Seat) -> None:
+    """Libraries read their thread count and search path once, so those must be set first."""
+    command = read_python_command(orders.command)
+    assert command
+    os.environ["OMP_NUM_THREADS"] = seat.env["OMP_NUM_THREADS"]
+    flags = command.interpreter[1:]
+    os.execv(sys.executable, [sys.executable, *flags, ENTRY, "preload", *pieces])

@@ -1,0 +1,206 @@
+"""One run of the launcher: relay its output, gather evidence, and end it when it has failed."""
+
+import re
+import select
+import signal
+import time
+
+from ezpz.cluster.slurm import expand_counts
+from ezpz.launch.control import Control
+from ezpz.launch.evidence import Evidence
+from ezpz.launch.launcher_process import LAUNCHER_GRACE, LauncherProcess
+from ezpz.launch.options import DEFAULT_SAVING_GRACE
+from ezpz.launch.plan import Plan
+from ezpz.launch.protocol import Event, Frame, Orders
+from ezpz.launch.session import Session, seconds_setting
+from ezpz.launch.stdin import MOST_REDIRECTED, Input
+from ezpz.launch.sweep import send
+from ezpz.launch.verdict import Ending, Verdict, decide
+from ezpz.launch.watchman import Watchman
+
+TICK = 0.1
+NEVER = float("inf")
+# A rank that lost its connection can be heard from before the rank that it lost.
+SETTLE = 2.0
+MISSED_HEARTBEATS = 3
+_CANCELLED = re.compile(r"CANCELLED AT (?!.*NODE FAILURE)|Force Terminated|has been revoked")
+_NOISE = re.compile(r"Forwarding signal \d+ to job|^srun: error: \S+: tasks? \S+ Exited with exit")
+
+
+class Attempt:
+    def __init__(self, session: Session, plan: Plan, orders: Orders) -> None:
+        self.session = session
+        self.orders = orders
+        self.output = session.output
+        self.evidence = Evidence(plan.hosts, expand_counts(plan.counts))
+        self.control = Control(orders.control_file, plan.launcher)
+        self.watchman = Watchman(session, self.evidence, self.control)
+        self.node_timeout = seconds_setting("EZPZ_NODE_TIMEOUT", 60)
+        self.input = Input(orders.stdin_rank, self.control)
+        argv = [*plan.line, *plan.forward_flags, *plan.agent, "agent", *orders.encode()]
+        self.launcher = LauncherProcess(argv, plan.env, self.input.for_launcher, orders.grace)
+        self.began = time.monotonic()
+        # Seconds spent listening. It stands still while we are suspended or our reader is slow,
+        # so that nobody is blamed for a silence that was ours.
+        self.now = 0.0
+        self.last_output = self.last_start = 0.0
+        self.heard: dict[int, float] = {}  # when, by each agent's first rank
+        self.agent_sizes: dict[int, int] = {}
+        self.ending = Ending()
+        self.suffering_since = self.stopping_since = self.give_up_at = NEVER
+        self.stacks_asked = False
+
+    def run(self) -> Verdict:
+        try:
+            next_review = 0.0
+            while not self.launcher.at_end and self.now < self.give_up_at:
+                self._listen()
+                if self.now >= next_review:
+                    next_review = self.now + TICK / 2
+                    self._review()
+            self._finish()
+        finally:
+            self.input.close()
+            self.control.close()
+            self.launcher.close()
+        return self._verdict()
+
+    def _verdict(self) -> Verdict:
+        return decide(self.evidence, self.ending._replace(signal=self.session.ending_signal))
+
+    def _listen(self) -> None:
+        before = time.monotonic()
+        poll = select.poll()
+        poll.register(self.launcher, select.POLLIN)
+        poll.register(self.session.signals, select.POLLIN)
+        # select, because macOS cannot poll a terminal.
+        if self.input.is_ours_to_read() and select.select([0], [], [], 0)[0]:
+            self.input.pump()
+            if self.input.overflowed:
+                self.session.warn(f"--stdin-rank takes {MOST_REDIRECTED:,} bytes; no more is read")
+        poll.poll(TICK * 1000)
+        for item in self.launcher.read():
+            if isinstance(item, Frame):
+                self.last_output = self.now
+                self.output.add(item, self.now)
+            elif isinstance(item, str):
+                self._on_launcher_line(item)
+            else:
+                self._on_event(*item)
+        for number in self.session.take_signals():
+            self._on_signal(number)
+        self.now += min(time.monotonic() - before, 2 * TICK)
+
+    def _on_launcher_line(self, line: str) -> None:
+        self.evidence.launcher_said.append(line)
+        if _CANCELLED.search(line):
+            self.ending = self.ending._replace(cancelled=True)
+        if not _NOISE.search(line):
+            self.output.say(line)
+
+    def _on_event(self, rank: int, event: Event) -> None:
+        name = event["event"]
+        self.evidence.add(rank, event, time.monotonic() - self.began)
+        if name == "started":
+            self.agent_sizes[rank] = event["ranks"]
+            self.control.step, self.last_start = event["step"], self.now
+            self.control.unannounced |= self.stopping_since != NEVER  # it missed the first ring
+        elif name == "warning":
+            self.session.warn(event["text"])
+        elif name == "deaf":
+            self.control.failed = True
+        if rank in self.agent_sizes:
+            self.heard[rank] = self.now
+
+    def _on_signal(self, number: int) -> None:
+        if number in (signal.SIGUSR1, signal.SIGUSR2):
+            self.control.post("signal", signal=number)
+        elif number == signal.SIGINT and self.stopping_since != NEVER:
+            self._stop(signal.SIGINT, grace=0)
+        elif number == signal.SIGINT:
+            self._stop(signal.SIGINT, self.orders.grace)
+        elif self.stopping_since == NEVER:
+            grace = self.session.options.grace
+            self._stop(signal.SIGTERM, DEFAULT_SAVING_GRACE if grace is None else grace)
+
+    def _review(self) -> None:
+        self.output.show_unfinished(self.now)
+        if self.output.closed and not self.session.ending_signal:
+            self.session.ending_signal = signal.SIGPIPE
+            self._stop(signal.SIGTERM, self.orders.grace)
+        self.watchman.review(self.now, self.now - self.last_output, self.stopping_since != NEVER)
+        if self.stopping_since == NEVER:
+            self._look_for_failure()
+        else:
+            self._see_the_stop_through()
+        # The doorbell would kill an agent that is still starting.
+        settled = len(self.evidence.reported_hosts) == self.evidence.world_size
+        if self.control.unannounced and self.heard and (settled or self.now > self.last_start + 2):
+            self.control.ring(self.launcher.pid)
+        if self.launcher.status() is not None:  # something that it started may hold the pipe
+            self.give_up_at = min(self.give_up_at, self.now + 1)
+
+    def _look_for_failure(self) -> None:
+        evidence, idle_limit = self.evidence, self.session.options.timeout
+        if evidence.kinds:
+            self.suffering_since = min(self.suffering_since, self.now)
+        evidence.vanished = self._silent_ranks(self.node_timeout)
+        if evidence.kinds & {"error", "port"} or evidence.vanished:
+            self._fail()
+        elif self.stacks_asked:
+            if not self.watchman.collecting:
+                self._fail()
+        elif "timeout" in evidence.kinds or self.now > self.suffering_since + SETTLE:
+            self._ask_for_stacks()
+        elif idle_limit and self.now - self.last_output > idle_limit:
+            self.ending = self.ending._replace(idle_limit=idle_limit)
+            self._ask_for_stacks()
+
+    def _ask_for_stacks(self) -> None:
+        self.stacks_asked = True
+        self.watchman.collect(self.now)
+
+    def _fail(self) -> None:
+        self._stop(signal.SIGTERM, self.orders.grace)
+        self.session.record(self._verdict(), final=False)  # in case we are killed too
+
+    def _stop(self, number: int, grace: float) -> None:
+        if self.stopping_since == NEVER:
+            self.stopping_since = self.now
+            self.ending = self.ending._replace(seconds=time.monotonic() - self.began)
+        self.control.post("stop", signal=number, grace=grace)
+        self.give_up_at = min(self.give_up_at, self.now + grace + LAUNCHER_GRACE)
+
+    def _see_the_stop_through(self) -> None:
+        evidence = self.evidence
+        if self.control.failed or not self.heard:
+            # The agents cannot be told; the launcher has ways of its own.
+            self.control.failed = False
+            send(self.launcher.pid, signal.SIGTERM)
+        evidence.vanished = self._silent_ranks(0)
+        if len(evidence.ended) + len(evidence.vanished) >= len(evidence.reported_hosts):
+            if evidence.vanished or len(evidence.reported_hosts) < evidence.world_size:
+                self.give_up_at = min(self.give_up_at, max(self.now, self.last_start + 2) + 1)
+
+    def _silent_ranks(self, seconds: float) -> list[int]:
+        since = self.now - max(seconds, MISSED_HEARTBEATS * self.orders.heartbeat)
+        return [
+            rank
+            for first, heard in self.heard.items()
+            if heard < since
+            for rank in range(first, first + self.agent_sizes[first])
+            if rank not in self.evidence.ended
+        ]
+
+    def _finish(self) -> None:
+        self.output.show_unfinished()
+        deadline = time.monotonic() + LAUNCHER_GRACE
+        while self.launcher.at_end and self.launcher.status() is None:
+            if time.monotonic() > deadline:
+                break
+            time.sleep(0.002)
+        self.session.take_signals()
+        self.ending = self.ending._replace(
+            seconds=self.ending.seconds or time.monotonic() - self.began,
+            launcher_status=self.launcher.status() or 0,
+        )

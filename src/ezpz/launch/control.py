@@ -1,0 +1,58 @@
+"""Commands to the agents: written to a file in the run folder, and announced by a signal.
+
+The launcher carries the signal, so no agent polls the shared file system and no port is opened.
+"""
+
+import contextlib
+import json
+import signal
+import subprocess
+
+from ezpz.launch.sweep import send
+
+
+class Control:
+    def __init__(self, path: str, launcher: str) -> None:
+        self.path = path
+        self.launcher = launcher
+        self.step = ""  # Slurm's JOB.STEP, which the agents report
+        self.unannounced = False
+        self.failed = False
+        self._ringing: subprocess.Popen[bytes] | None = None
+        self._append("")  # NFS would go on denying a file that an agent once missed
+
+    def post(self, do: str, **fields: object) -> None:
+        self._append(json.dumps({"do": do, **fields}) + "\n")
+        self.unannounced = True
+
+    def ring(self, launcher_pid: int) -> None:
+        if self._ringing and self._ringing.poll() is None:
+            return
+        self.unannounced = False
+        if self.launcher != "srun":
+            send(launcher_pid, signal.SIGUSR1)
+            return
+        # Slurm signals every process of a step, the ranks too, so it must be one that they ignore.
+        try:
+            self._ringing = subprocess.Popen(
+                ["scancel", f"--signal={signal.SIGWINCH:d}", self.step],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        except OSError:
+            self.failed = True
+
+    def close(self) -> None:
+        if self._ringing:
+            with contextlib.suppress(OSError):
+                self._ringing.kill()
+            self._ringing.wait()
+
+    def _append(self, text: str) -> None:
+        try:
+            with open(self.path, "a") as file:
+                file.write(text)
+        except OSError:
+            self.failed = True

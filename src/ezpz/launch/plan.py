@@ -1,0 +1,209 @@
+"""What a launch will be: the shell library's launcher line, checked, and the ranks' variables."""
+
+import os
+import shutil
+import sys
+from typing import NamedTuple
+
+from ezpz.cluster.library import Answer, ask
+from ezpz.cluster.secrets import show_command
+from ezpz.cluster.slurm import expand_counts
+from ezpz.errors import EzpzError
+from ezpz.launch import cpus
+from ezpz.launch.options import Options
+from ezpz.launch.protocol import SET_PREFIX
+from ezpz.launch.python_command import read_python_command
+from ezpz.launch.sweep import ENTRY, isolated_entry
+
+RUN_COMMAND = "EZPZ_RUN_COMMAND"
+# With these the launcher would write the agents' reports where the supervisor cannot read them.
+DIVERTING_FLAGS = {
+    "srun": ("-o", "--output", "-e", "--error", "--pty"),
+    "openmpi": ("--output-filename", "-output-filename", "--xml", "-xml", "--xterm"),
+    "hydra": ("-errfile-pattern", "--errfile-pattern", "-errfile"),
+}
+
+
+class NoSuchCommand(EzpzError):
+    status = 127
+
+
+class Plan(NamedTuple):
+    command: list[str]
+    launcher: str
+    line: list[str]
+    forward_flags: list[str]  # they name the variables to carry to other nodes
+    agent: list[str]
+    counts: str
+    job_hosts: list[str]  # the launch takes the first ones
+    per_node: bool
+    preload: list[str]
+    bind: str
+    master: str
+    env: dict[str, str]  # the launcher's
+    end: str  # of the job, in epoch seconds; empty without a limit
+    warnings: list[str]
+
+    @property
+    def hosts(self) -> list[str]:
+        return self.job_hosts[: len(expand_counts(self.counts))]
+
+    @property
+    def world_size(self) -> int:
+        return sum(expand_counts(self.counts))
+
+    def preset(self, name: str) -> str:
+        """What the user gave for a variable, with -x or in the environment."""
+        return self.env.get(SET_PREFIX + name, self.env.get(name, ""))
+
+    def summary(self) -> str:
+        ranks, nodes = self.world_size, len(self.hosts)
+        return f"{ranks} rank{'s' * (ranks > 1)} on {nodes} node{'s' * (nodes > 1)}"
+
+    def shown(self) -> str:
+        return show_command([*self.line, *self.command])
+
+
+def make_plan(options: Options, hostfile: str = "", counts: str = "") -> Plan:
+    """`hostfile` and `counts` repeat an earlier plan's shape on other hosts."""
+    env = _base_environment(options)
+    obstacle = _preload_obstacle(options, env) if options.preload else ""
+    wishes = {
+        "ranks": options.ranks,
+        "per_host": options.ranks_per_node,
+        "nodes": options.nodes,
+        "spares": options.spare_nodes,
+        "counts": counts,
+        "kind": options.launcher,
+        "bind": options.cpu_bind,
+        "per_node": int(bool(options.preload) and not obstacle),
+    }
+    answer = ask(
+        "plan",
+        hostfile or options.hostfile,
+        *(f"{key}={value}" for key, value in wishes.items() if value),
+        *(f"flag={flag}" for flag in options.launcher_flags),
+        environ=env
+        | {"TORCH_DEVICE": options.env.get("TORCH_DEVICE", env.get("TORCH_DEVICE", ""))},
+    )
+    for name in answer.get("stale", ()):
+        env.pop(name, None)
+    env.update(dict(entry.split("=", 1) for entry in answer["export"]))
+    obstacle = obstacle or _site_obstacle(answer, env)
+    if obstacle and answer.text("per_node"):
+        plan = make_plan(options._replace(preload=()), hostfile, counts)
+    else:
+        plan = _from_answer(options, answer, env, preload=not obstacle)
+    if options.preload and obstacle:
+        plan.warnings.append(f"not preloading, because {obstacle}")
+    return plan
+
+
+def _from_answer(options: Options, answer: Answer, env: dict[str, str], preload: bool) -> Plan:
+    launcher = answer.text("kind")
+    with open(env["EZPZ_JOB_HOSTS"]) as file:
+        job_hosts = file.read().split()
+    wrapper = answer.get("wrapper", [])
+    plan = Plan(
+        command=wrapper + options.command if wrapper else _find_program(options.command, env),
+        launcher=launcher,
+        line=answer.get("line", []),
+        forward_flags=answer.get("forward", []),
+        agent=isolated_entry(sys.executable, ENTRY),
+        counts=answer.text("counts"),
+        job_hosts=job_hosts,
+        per_node=launcher == "local" or bool(answer.text("per_node")),
+        preload=list(options.preload) if preload else [],
+        bind=answer.text("bind"),
+        master=answer.text("master"),
+        env=env,
+        end=answer.text("end"),
+        warnings=[line.removeprefix("ezpz: warning: ") for line in answer.warnings.splitlines()],
+    )
+    _check(plan, options)
+    return plan
+
+
+def _check(plan: Plan, options: Options) -> None:
+    cpus.read_binding(plan.bind)
+    port = plan.preset("MASTER_PORT")
+    if port and not (port.isdecimal() and len(port) < 6 and 0 < int(port) < 65536):
+        raise EzpzError(f"MASTER_PORT={port!r} is not a port", "unset it, and ezpz chooses one")
+    address = plan.preset("MASTER_ADDR")
+    if len(plan.hosts) > 1 and (address in ("localhost", "::1") or address.startswith("127.")):
+        raise EzpzError(
+            f"MASTER_ADDR={address} is loopback, and the launch spans {len(plan.hosts)} nodes",
+            "unset MASTER_ADDR, and ezpz uses rank 0's host",
+        )
+    if options.stdin_rank >= plan.world_size:
+        raise EzpzError(
+            f"--stdin-rank {options.stdin_rank} is not one of the {plan.world_size} ranks",
+            f"choose from 0 to {plan.world_size - 1}",
+        )
+    for flag in options.launcher_flags:
+        if flag.partition("=")[0] in DIVERTING_FLAGS.get(plan.launcher, ()):
+            raise EzpzError(
+                f"{flag} would hide the ranks' output and failures from ezpz",
+                "redirect the output of ezpz launch itself, or use --log-ranks",
+            )
+    if plan.launcher == "local" and options.launcher_flags:
+        plan.warnings.append(f"the local launcher ignores {show_command(options.launcher_flags)}")
+
+
+def _base_environment(options: Options) -> dict[str, str]:
+    env = dict(os.environ)
+    if env.pop("EZPZ_RUN_DIR", None):  # inside a rank, the rendezvous is the outer launch's
+        for name in ("MASTER_ADDR", "MASTER_PORT", "EZPZ_AGENT_PIPE"):
+            env.pop(name, None)
+    # `venv/bin/ezpz launch python ...` means that venv's Python, if none is active.
+    folder, search = os.path.dirname(sys.executable), env.get("PATH", os.defpath)
+    is_active = env.get("VIRTUAL_ENV") or env.get("CONDA_PREFIX") or folder in search.split(":")
+    if sys.prefix != sys.base_prefix and not is_active:
+        env["PATH"] = f"{folder}:{search}"
+    env[RUN_COMMAND] = show_command(options.command)[:1000]
+    return env | {SET_PREFIX + name: value for name, value in options.env.items()}
+
+
+def _which(program: str, env: dict[str, str]) -> str | None:
+    return shutil.which(program, path=env.get(SET_PREFIX + "PATH", env.get("PATH")))
+
+
+def _find_program(command: list[str], env: dict[str, str]) -> list[str]:
+    program = command[0]
+    if _which(program, env):
+        return command
+    if program in ("python", "python3"):
+        return [sys.executable, *command[1:]]
+    if program.endswith(".py"):
+        fix = f"start it with an interpreter: python {program}"
+    elif os.path.isfile(program):
+        fix = f"make it executable, and name it with its folder: ./{os.path.basename(program)}"
+    else:
+        fix = "check its spelling, and that its module or venv is loaded"
+    raise NoSuchCommand(f"cannot run {program!r}: there is no such command", fix)
+
+
+def _preload_obstacle(options: Options, env: dict[str, str]) -> str:
+    program = _which(options.command[0], env) or sys.executable
+    if not os.path.basename(program).startswith("python"):
+        return f"{options.command[0]} is not a Python interpreter"
+    ours = (
+        os.path.samefile(path(program), path(sys.executable)) for path in (str, os.path.dirname)
+    )
+    if not all(ours):
+        return f"{program} is not the interpreter that runs ezpz, {sys.executable}"
+    if not read_python_command(options.command):
+        return "the command is not `python script.py`, `python -m MODULE` or `python -c CODE`"
+    if not sys.platform.startswith("linux"):
+        return "forking after an import is safe only on Linux"
+    if options.env.get("TORCH_BACKEND", env.get("TORCH_BACKEND", "")).lower() == "mpi":
+        return "the mpi backend needs one MPI task for each rank"
+    return ""
+
+
+def _site_obstacle(answer: Answer, env: dict[str, str]) -> str:
+    if env.get("EZPZ_MPI_FIRST"):
+        return "this machine's backend needs one MPI task for each rank"
+    if "wrapper" in answer:
+        return "this machine runs the command inside a wrapper"
+    return answer.text("obstacle")

@@ -1,0 +1,67 @@
+"""Whether to go on after a failed attempt, and on which hosts."""
+
+from typing import NamedTuple
+
+from ezpz.launch.options import Options
+from ezpz.launch.verdict import Verdict
+
+FIRST_PAUSE, LONGEST_PAUSE = 5, 60
+
+
+class Next(NamedTuple):
+    go_on: bool
+    why: str = ""
+    pause: float = 0
+    swapped: bool = False
+
+
+class Retries:
+    def __init__(self, options: Options, hosts: list[str], job_hosts: list[str]) -> None:
+        self.options = options
+        self.hosts = list(hosts)
+        self.spares = job_hosts[len(hosts) :] if options.auto_retry else []
+        self._order = {host: index for index, host in enumerate(job_hosts)}
+        self._swaps_left = options.max_failover_retries
+        if self._swaps_left is None:
+            self._swaps_left = len(self.spares)
+        self._reruns = 0
+        self._swapped_for = ""
+
+    def after(self, verdict: Verdict) -> Next:
+        if verdict.kind in ("success", "stopped"):
+            return Next(False)
+        why = ""
+        if self.options.auto_retry:
+            if verdict.signature and verdict.signature == self._swapped_for:
+                return Next(
+                    False, "not retrying: the same error followed the program to other nodes"
+                )
+            why = self._why_not_swap(verdict)
+            if not why:
+                return self._swap(verdict)
+        if self._reruns >= self.options.retries:
+            return Next(False, why and f"not swapping a node: {why}")
+        pause = min(FIRST_PAUSE * 2 ** min(self._reruns, 10), LONGEST_PAUSE)
+        self._reruns += 1
+        return Next(True, f"retry {self._reruns} of {self.options.retries} in {pause} s", pause)
+
+    def _find(self, host: str) -> str | None:
+        """A node may call itself by a shorter name than the job's list does."""
+        short = [name for name in self.hosts if name.partition(".")[0] == host.partition(".")[0]]
+        return host if host in self.hosts else short[0] if len(short) == 1 else None
+
+    def _why_not_swap(self, verdict: Verdict) -> str:
+        if not verdict.certain or not self._find(verdict.host):
+            return "the verdict does not name one host"
+        if not self.spares:
+            return "there is no spare left"
+        return "" if self._swaps_left else "--max-failover-retries is used up"
+
+    def _swap(self, verdict: Verdict) -> Next:
+        bad, spare = self._find(verdict.host), self.spares.pop(0)
+        # In the job's order, which is the only one that srun follows.
+        kept = [host for host in self.hosts if host != bad]
+        self.hosts = sorted([*kept, spare], key=self._order.__getitem__)
+        self._swaps_left = (self._swaps_left or 1) - 1
+        self._swapped_for = verdict.signature
+        return Next(True, f"swapping {bad} for the spare {spare}", 1, swapped=True)
