@@ -15,9 +15,21 @@ for _ezpz_file in "$_EZPZ_DIR"/lib/*.sh; do
   source "$_ezpz_file" || return
 done
 unset _ezpz_file
+# bash 3.2 cannot change case without a process, so each name is spelt out. `read` fails at the end.
+IFS= read -r -d '' _EZPZ_AWK_HOSTS <"$_EZPZ_DIR/lib/hosts.awk" || :
+IFS= read -r -d '' _EZPZ_AWK_JOB <"$_EZPZ_DIR/lib/job.awk" || :
+IFS= read -r -d '' _EZPZ_AWK_MACHINE <"$_EZPZ_DIR/lib/machine.awk" || :
+IFS= read -r -d '' _EZPZ_AWK_PBS <"$_EZPZ_DIR/lib/pbs.awk" || :
+IFS= read -r -d '' _EZPZ_AWK_SLURM <"$_EZPZ_DIR/lib/slurm.awk" || :
+IFS= read -r -d '' _EZPZ_AWK_TABLE <"$_EZPZ_DIR/lib/table.awk" || :
+IFS= read -r -d '' _EZPZ_AWK_TEXT <"$_EZPZ_DIR/lib/text.awk" || :
+IFS= read -r -d '' _EZPZ_AWK_YAML <"$_EZPZ_DIR/lib/yaml.awk" || :
+IFS= read -r -d '' _EZPZ_BUILTIN_TABLE <"$_EZPZ_DIR/machines.yaml" || :
 # <<< loader
 
 # Usage: ezpz_setup_env [VENV [HOSTFILE]]    Sets up Python, then the job.
 ezpz_setup_env() {
-  ezpz_setup_python "${1-}" && ezpz_setup_job "${2-}"
+  local _EZPZ_DONE=:
+  # A bad host file should fail before a venv is built, and after ssh the job names the machine.
+  _ezpz_job_detect "${2-}" && ezpz_setup_python "${1-}" && ezpz_setup_job "${2-}"
 }

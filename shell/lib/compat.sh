@@ -1,0 +1,60 @@
+# shellcheck shell=bash
+# Getters and wrappers that existing scripts call. A getter prints its value and changes nothing.
+
+# Usage: log_message LEVEL TEXT...    LEVEL is DEBUG, INFO, WARN, ERROR or FATAL.
+log_message() {
+  local IFS=' ' level="${1:-INFO}" threshold='' REPLY=''
+  _ezpz_level_number "${EZPZ_LOG_LEVEL:-${LOG_LEVEL-}}"
+  threshold=$REPLY
+  _ezpz_level_number "$level"
+  ((REPLY < threshold)) || printf '[%s] %s: %s\n' "$(ezpz_get_tstamp)" "$level" "${*:2}" >&2
+}
+
+_ezpz_level_number() {
+  case $1 in
+    [Dd][Ee]*) REPLY=0 ;;
+    [Ww][Aa]*) REPLY=2 ;;
+    [Ee][Rr]*) REPLY=3 ;;
+    [Ff][Aa]* | [Cc][Rr]*) REPLY=4 ;;
+    *) REPLY=1 ;;
+  esac
+}
+
+# Usage: _ezpz_print_export NAME [HOSTFILE]
+_ezpz_print_export() (
+  _ezpz_job_detect "${2-}" && _ezpz_variable "$1" && printf '%s\n' "$REPLY"
+)
+
+ezpz_get_num_hosts() { _ezpz_print_export NHOSTS "${1-}"; }
+ezpz_get_num_gpus_per_host() { _ezpz_print_export NGPU_PER_HOST; }
+ezpz_get_num_gpus_total() { _ezpz_print_export NGPUS; }
+ezpz_get_tstamp() { command date +%Y-%m-%d-%H%M%S; }
+ezpz_print_hosts() (_ezpz_job_detect "${1-}" && command cat "$EZPZ_JOB_HOSTS")
+
+ezpz_get_scheduler_type() {
+  local scheduler=''
+  scheduler=$(_ezpz_print_export EZPZ_JOB_SCHEDULER) && printf '%s\n' "${scheduler/none/unknown}"
+}
+
+ezpz_get_pbs_nodefile_from_hostname() (
+  HOSTFILE='' EZPZ_SCHEDULER=pbs
+  _ezpz_job_detect || return
+  [[ -n $EZPZ_JOB_ID ]] ||
+    _ezpz_error "none of your PBS jobs runs on $_EZPZ_HOST" "see where they run: qstat -n1 -u \$USER" || return
+  printf '%s\n' "$PBS_NODEFILE"
+)
+
+# Usage: ezpz_setup [VENV]    The job, the modules and a venv that exists; with none, ezpz_setup_env.
+ezpz_setup() {
+  if [[ -z ${1-} ]]; then
+    ezpz_setup_env
+  else
+    ezpz_load_modules && ezpz_activate_venv "$1" && ezpz_setup_job
+  fi
+}
+
+ezpz_load_modules_aurora() { EZPZ_MACHINE=aurora ezpz_load_modules; }
+ezpz_load_modules_sunspot() { EZPZ_MACHINE=sunspot ezpz_load_modules; }
+ezpz_load_modules_polaris() { EZPZ_MACHINE=polaris ezpz_load_modules; }
+ezpz_setup_xpu() { ezpz_load_modules; }
+ezpz_setup_conda() { ezpz_load_modules; }

@@ -1,0 +1,47 @@
+# Works out what the job holds, and which of its hosts a host file chooses. The scheduler's account
+# of the job, if there is one, comes on stdin. Prints, one a line: the number of hosts, their slots,
+# their CPUs, the fewest GPUs on one, the most, 1 if this host is one of the job's, and the hosts.
+#
+#   ezpz_scheduler                slurm, pbs, or empty outside a job
+#   ezpz_hostfile, ezpz_origin    the user's host file, and where its name came from
+
+BEGIN {
+  MAX_CODED = 100000  # the kernel refuses to pass on a variable of 128 KiB
+  forget_hosts()
+  if (ENVIRON["ezpz_scheduler"] == "slurm") slurm_job()
+  if (ENVIRON["ezpz_scheduler"] == "pbs") pbs_job()
+  for (h = 1; h <= count; h++) job_place[node_label(host[h])] = h
+  if (ENVIRON["ezpz_hostfile"] != "") choose_hosts()
+  for (h = 1; h <= count; h++) {
+    if (gpus[h] == "") continue
+    if (fewest == "" || gpus[h] < fewest) fewest = gpus[h]
+    if (most == "" || gpus[h] > most) most = gpus[h]
+  }
+  here = node_label(ENVIRON["ezpz_host"]) in job_place
+  print count "\n" coded(slots) "\n" coded(cpus) "\n" fewest "\n" most "\n" here
+  for (h = 1; h <= count; h++) print host[h]
+}
+
+function choose_hosts(    first, i, label, was, held, parts) {
+  first = host[1]
+  for (i = 1; i <= count; i++) held[i] = slots[i] ":" cpus[i] ":" gpus[i]
+  forget_hosts()
+  read_hostfile(ENVIRON["ezpz_hostfile"], ENVIRON["ezpz_origin"])
+  if (repeated && !lines_are_cores) counted = 1
+  for (i = 1; i <= count; i++) {
+    label = node_label(host[i])
+    was = label in job_place ? job_place[label] : 0
+    if (!was && first != "" && label !~ /^[0-9.]+$|:|^localhost$/)
+      bad(host[i] " is not in this job, whose first host is " first,
+          "name only the job's hosts, or leave the host file out (unset HOSTFILE)")
+    split(held[was], parts, ":")
+    slots[i] = counted ? lines[i] : parts[1] + 0
+    cpus[i] = parts[2] + 0
+    gpus[i] = parts[3] == "" ? "" : parts[3] + 0
+  }
+}
+
+function coded(counts,    text) {
+  if (length(text = compress_counts(counts, count)) <= MAX_CODED) return text
+  bad("the counts differ too often from one host to the next", "put hosts with equal counts together")
+}
