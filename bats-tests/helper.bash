@@ -1,4 +1,5 @@
 # shellcheck shell=bash
+# shellcheck disable=SC2154 # bats sets status and output
 # `load helper` gives each test a home, a project folder with a space in its name, and `shell`.
 
 ROOT=$(cd "$BATS_TEST_DIRNAME/.." && pwd)
@@ -45,14 +46,12 @@ table() {
 }
 
 # Usage: succeeded [TEXT]..., failed [TEXT]...    The status, and texts that the output must hold.
-# shellcheck disable=SC2154  # bats sets status and output
 succeeded() { expect $((status == 0)) "$@"; }
 failed() { expect $((status != 0 && status != 124)) "$@"; }
 
 # Usage: last_line_is TEXT    The script succeeded, and printed exactly this last.
 last_line_is() {
-  succeeded
-  [[ ${output##*$'\n'} == "$1" ]] || expect 0 "$1"
+  [[ $status == 0 && ${output##*$'\n'} == "$1" ]] || expect 0 "$1"
 }
 
 expect() {

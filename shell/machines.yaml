@@ -18,6 +18,8 @@ machines:
     gpus_per_node: 12
     tiles_per_gpu: 2
     modules: [frameworks]
+    setup: # PBS's own folder makes a path too long for Python's sockets
+      - '[[ ${TMPDIR-} != /var/tmp/pbs.* ]] || export TMPDIR=/tmp'
     env:
       CCL_PROCESS_LAUNCHER: pmix
       CCL_ATL_TRANSPORT: mpi

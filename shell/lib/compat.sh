@@ -37,7 +37,7 @@ ezpz_get_scheduler_type() {
 }
 
 ezpz_get_pbs_nodefile_from_hostname() (
-  HOSTFILE='' EZPZ_SCHEDULER=pbs
+  export HOSTFILE='' EZPZ_SCHEDULER=pbs
   _ezpz_job_detect || return
   [[ -n $EZPZ_JOB_ID ]] ||
     _ezpz_error "none of your PBS jobs runs on $_EZPZ_HOST" "see where they run: qstat -n1 -u \$USER" || return

@@ -1,4 +1,5 @@
 # shellcheck shell=bash
+# shellcheck disable=SC2153 # scheduler.sh sets _EZPZ_SCHEDULER
 # What this job holds, as exported variables. Outside a job: the host file's hosts, or this host.
 
 # Usage: ezpz_setup_job [HOSTFILE]    Exports NHOSTS, NGPUS, HOSTFILE, DIST_LAUNCH and their kin.
@@ -34,6 +35,8 @@ _ezpz_job_detect() {
   export WORKING_DIR="$REPLY"
   [[ $_EZPZ_SCHEDULER != pbs || -z $_EZPZ_JOB ]] || export PBS_O_WORKDIR="${PBS_O_WORKDIR:-$PWD}"
 
+  _ezpz_machine_get master_suffix
+  if [[ -n $REPLY && -n $_EZPZ_JOB ]]; then export EZPZ_MASTER_SUFFIX="$REPLY"; else unset EZPZ_MASTER_SUFFIX; fi
   _ezpz_machine_get mpi_first
   if [[ $REPLY == true && -n $_EZPZ_JOB ]]; then
     _ezpz_machine_variables mpi_env
@@ -64,7 +67,6 @@ _ezpz_choose_hostfile() {
   _ezpz_check_file "$hostfile" "the host file '$hostfile' (from $origin)" \
     'name a file with one host a line, or leave it out (unset HOSTFILE)' || return
   [[ $hostfile == /* ]] || hostfile=$PWD/$hostfile
-  [[ ! $hostfile -ef $nodefile ]] || hostfile=''
 }
 
 # Sets `nodefile` to the PBS job's node file, if this host has it.
@@ -79,7 +81,8 @@ _ezpz_find_nodefile() {
 
 # Sets REPLY to what job.awk prints.
 _ezpz_read_job() {
-  local account='' doubt='' gpufile=''
+  local account='' doubt='' gpufile='' hostfile="$hostfile"
+  [[ ! $hostfile -ef $nodefile ]] || hostfile=''
   # A batch script's variables describe its job; a step's, or those left by another job, do not.
   [[ -z ${SLURM_STEP_ID-} && -z $parent_job && -n ${SLURM_TASKS_PER_NODE-}${SLURM_HET_SIZE-} ]] || doubt=1
   if [[ $_EZPZ_SCHEDULER == pbs || -n $doubt${SLURM_GPUS-}${SLURM_GPUS_PER_TASK-} || -z ${SLURMD_NODENAME-} ]]; then
@@ -159,14 +162,14 @@ _ezpz_warn_of_shape() {
     _ezpz_warn "this job is heterogeneous ($groups), and ezpz uses component 0 only; put the training nodes first"
 }
 
-# The exports, for Python. The process ends with this call, so nothing in it can go stale.
+# Usage: _ezpz_answer_job [HOSTFILE]    The exports, for Python.
 _ezpz_answer_job() {
   local REPLY='' name=''
-  _EZPZ_DONE=${_EZPZ_DONE:-:}
+  _EZPZ_DONE=${_EZPZ_DONE:-:} # this process answers one question, so nothing in it goes stale
   ! _ezpz_is_rank || _EZPZ_IN_RANK=1
-  _ezpz_job_detect || return
+  _ezpz_job_detect "${1-}" || return
   for name in NHOSTS NGPU_PER_HOST NGPUS HOSTFILE WORKING_DIR GPU_TYPE SLURM_JOB_ID PBS_{JOBID,NODEFILE,O_WORKDIR} \
-    EZPZ_JOB_{KEY,SCHEDULER,ID,MACHINE,MACHINE_TITLE,HOSTS,SLOTS,CPUS} EZPZ_MPI_{FIRST,ENV} \
+    EZPZ_JOB_{KEY,SCHEDULER,ID,MACHINE,MACHINE_TITLE,HOSTS,SLOTS,CPUS} EZPZ_MPI_{FIRST,ENV} EZPZ_MASTER_SUFFIX \
     _EZPZ_{OWN_NGPU,OWN_NODEFILE,GIVEN_HOSTFILE,CHILD_JOB}; do
     ! _ezpz_variable "$name" || _ezpz_say export "$name=$REPLY"
   done

@@ -3,6 +3,7 @@
 #
 #   ezpz_builtin  the built-in table's text      ezpz_files  further tables, one a line
 #   ezpz_host     this host's name               ezpz_force  an entry's name, or * for every entry
+#   ezpz_nodefile PBS's node file                ezpz_name_only  set to go by ezpz_host alone
 
 BEGIN {
   declare_keys()
@@ -31,11 +32,12 @@ function named(wanted,    i, known) {
 }
 
 function look_around(    name, words) {
-  for (name in ENVIRON) variable[name] = ENVIRON[name]
-  if (variable["SLURM_CLUSTER_NAME"] == "") variable["SLURM_CLUSTER_NAME"] = slurm_setting("clustername")
   short_name = full_name = tolower(ENVIRON["ezpz_host"])
   sub(/\..*/, "", short_name)
+  if (ENVIRON["ezpz_name_only"] != "") return
   if (full_name == short_name) full_name = ""
+  for (name in ENVIRON) variable[name] = ENVIRON[name]
+  if (variable["SLURM_CLUSTER_NAME"] == "") variable["SLURM_CLUSTER_NAME"] = slurm_setting("clustername")
   if (ENVIRON["ezpz_nodefile"] != "" && (getline name < ENVIRON["ezpz_nodefile"]) > 0)
     if (split(name, words, " ") && words[1] ~ /\./) job_name = tolower(words[1])
 }

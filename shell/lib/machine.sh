@@ -27,7 +27,7 @@ _ezpz_read_tables() {
   _ezpz_find_host
   _ezpz_awk "$_EZPZ_AWK_YAML"$'\n'"$_EZPZ_AWK_TABLE"$'\n'"$_EZPZ_AWK_MACHINE" \
     ezpz_builtin="$_EZPZ_BUILTIN_TABLE" ezpz_files="$1" ezpz_force="$2" \
-    ezpz_host="$_EZPZ_HOST" ezpz_nodefile="$nodefile"
+    ezpz_host="$_EZPZ_HOST" ezpz_nodefile="$nodefile" ezpz_name_only="${ezpz_name_only-}"
 }
 
 # Sets _EZPZ_MACHINE to the name of the entry in force, or to nothing.
@@ -92,6 +92,15 @@ _ezpz_machine_variables() {
 ezpz_get_machine_name() {
   _ezpz_machine_load || return
   printf '%s\n' "${_EZPZ_MACHINE:-$_EZPZ_HOST}" | command tr '[:upper:]' '[:lower:]'
+}
+
+# Usage: _ezpz_answer_machine_of_host HOST    Goes by the name alone, which may be another host's.
+_ezpz_answer_machine_of_host() {
+  local REPLY=''
+  _EZPZ_HOST=$1
+  EZPZ_MACHINE='' ezpz_name_only=1 _ezpz_machine_load || return
+  _ezpz_machine_get display_name
+  _ezpz_say title "${REPLY:-$_EZPZ_MACHINE}"
 }
 
 # Usage: _ezpz_answer_machines ENTRY [FILE]    ENTRY is a name, * for all, or empty for this machine.

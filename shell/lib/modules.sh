@@ -5,16 +5,13 @@
 # Usage: ezpz_load_modules    Loads what the machine's entry names. A second call changes nothing.
 ezpz_load_modules() {
   local REPLY='' reply _EZPZ_DONE="${_EZPZ_DONE:-:}" _ezpz_defaults _ezpz_recipe='' _ezpz_path="$PATH"
-  _ezpz_job_find 2>/dev/null || : # which of several jobs this is does not matter here
-  _ezpz_machine_load || return
+  _ezpz_choose_defaults || return
   [[ -n $_EZPZ_MACHINE ]] || return 0
-  _ezpz_choose_defaults
   _ezpz_machine_get setup
   _ezpz_recipe=$REPLY
   [[ $_ezpz_recipe != "${_EZPZ_SET_UP-}" ]] || _ezpz_recipe=''
   _ezpz_relaxed _ezpz_load_entry_modules || return
-  # shellcheck disable=SC2163  # the elements are assignments
-  ((${#_ezpz_defaults[@]} == 0)) || export "${_ezpz_defaults[@]}"
+  _ezpz_export_defaults
   [[ -z $_ezpz_recipe ]] || _ezpz_relaxed _ezpz_run_setup || return
   # Modules prepend to PATH, which must not hide the Python of an active venv.
   if [[ -n ${VIRTUAL_ENV-} && $PATH != "$_ezpz_path" && :$_ezpz_path: == *":$VIRTUAL_ENV/bin:"* ]]; then
@@ -25,13 +22,23 @@ ezpz_load_modules() {
   _EZPZ_NOTED=$REPLY
 }
 
+# The entry's variables alone, for somebody who brings their own Python.
+_ezpz_load_variables() {
+  local REPLY='' reply _ezpz_defaults
+  _ezpz_choose_defaults && _ezpz_export_defaults
+}
+
+_ezpz_export_defaults() { ((${#_ezpz_defaults[@]} == 0)) || export "${_ezpz_defaults[@]}"; }
+
 # Sets the array _ezpz_defaults to the entry's NAME=VALUE pairs that the user has not set.
 _ezpz_choose_defaults() {
   local _ezpz_pair=''
+  _ezpz_job_find 2>/dev/null || : # which of several jobs this is does not matter here
+  _ezpz_machine_load || return
   _ezpz_machine_variables env
   _ezpz_machine_get proxy
   if [[ -n $REPLY && -z ${http_proxy+1}${https_proxy+1}${HTTP_PROXY+1}${HTTPS_PROXY+1} ]] && _ezpz_on_compute_node; then
-    reply+=({http_proxy,https_proxy,ftp_proxy,HTTP_PROXY,HTTPS_PROXY}="$REPLY")
+    reply+=({http_proxy,https_proxy,ftp_proxy,HTTP_PROXY,HTTPS_PROXY}"=$REPLY")
     _ezpz_machine_get no_proxy
     [[ -z $REPLY ]] || reply+=("no_proxy=$REPLY")
   fi
