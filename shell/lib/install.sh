@@ -1,0 +1,70 @@
+# shellcheck shell=bash
+# Starting the installer in install/, which does whatever changes a venv.
+
+# Usage: ezpz_install PACKAGE...    As `pip install`, but the base's torch is never covered.
+ezpz_install() {
+  if [[ $# -eq 0 ]]; then
+    _ezpz_error 'ezpz_install needs a package' 'for example: ezpz_install transformers'
+    return
+  fi
+  _ezpz_prepare_python '' && _ezpz_installer "$VENV_DIR" "$PYTHON_EXEC" add "$@" && ezpz_setup_python
+}
+
+# Usage: _ezpz_request_is REQUEST RECORDED    No request at all is content with anything.
+_ezpz_request_is() {
+  local REPLY
+  _ezpz_request_name "$1"
+  [[ -z $1 || $REPLY == "$2" ]]
+}
+
+# Usage: _ezpz_request_name REQUEST    Sets REPLY to REQUEST less the secrets that a URL may hold.
+_ezpz_request_name() {
+  REPLY=${1%%\?*}
+  local after="${REPLY#*://}"
+  if [[ $REPLY == *://* && ${after%%/*} == *@* ]]; then
+    local authority="${after%%/*}"
+    REPLY=${REPLY%%://*}://${authority##*@}${after#"$authority"}
+  fi
+}
+
+# Usage: _ezpz_source_is RECORDED    A download replaces only what an earlier download installed.
+_ezpz_source_is() {
+  if [[ -z ${EZPZ_SOURCE-} && -z ${_EZPZ_DIR-} && $1 == sha256:* ]]; then
+    [[ $1 == "sha256:${_EZPZ_WHEEL_SHA256-}" ]]
+  else
+    _ezpz_request_is "${EZPZ_SOURCE-}" "$1"
+  fi
+}
+
+# Usage: _ezpz_installer VENV BASE_PYTHON (setup CONTEXT | add PACKAGE...)
+# A subshell, so that its trap and exports are its own. Addresses may hold passwords, and so
+# travel in the environment.
+_ezpz_installer() (
+  local python installer="${_EZPZ_DIR-}/lib/install" found=''
+  for python in "$2" "$1/bin/python"; do
+    if "$python" -I -S -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then
+      found=1 && break
+    fi
+  done
+  if [[ -z $found ]]; then
+    _ezpz_error "ezpz needs Python 3.10 or later; the python3 on PATH is ${2:-missing}${2:+, which is not}" \
+      "load a newer Python first ('module avail python' lists a site's), or activate a conda environment"
+    return
+  fi
+  if [[ -z ${_EZPZ_DIR-} ]]; then
+    installer=$(command mktemp -d "${TMPDIR:-/tmp}/ezpz.XXXXXX") || installer=''
+    trap 'command rm -rf "$installer"' EXIT
+    if [[ -z $installer ]] || ! _ezpz_unpack_installer "$installer"; then
+      _ezpz_error "cannot write to ${TMPDIR:-/tmp}" 'free some space there, or set TMPDIR to another folder'
+      return
+    fi
+    export _EZPZ_WHEEL_URL _EZPZ_WHEEL_SHA256
+  fi
+  _ezpz_machine_get torch && export _EZPZ_SITE_TORCH="$REPLY"
+  _ezpz_machine_get torch_index && export _EZPZ_SITE_TORCH_INDEX="$REPLY"
+  _ezpz_gpu_type && export _EZPZ_GPU_TYPE="$REPLY"
+  _ezpz_request_name "${EZPZ_SOURCE-}" && export _EZPZ_SOURCE_NAME="$REPLY"
+  _ezpz_request_name "${EZPZ_TORCH-}" && export _EZPZ_TORCH_NAME="$REPLY"
+  export _EZPZ_DIR EZPZ_SOURCE EZPZ_TORCH
+  "$python" -B -I "$installer" "$@"
+)

@@ -1,0 +1,129 @@
+"""What a Python would import, and from where, found without importing any of it."""
+
+import contextlib
+import json
+import os
+import pkgutil
+import re
+import subprocess
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+
+from messages import Failure
+
+TIME_LIMIT = 120
+QUESTION = """
+import sys
+if sys.path[0] == "":
+    del sys.path[0]
+import importlib.util, json, os, platform, site, sysconfig
+specs = {name: importlib.util.find_spec(name) for name in ("torch", "ezpz", "pip")}
+print("\\n" + json.dumps(dict(
+    executable=sys.executable, version=platform.python_version(), prefix=sys.prefix,
+    is_venv=sys.prefix != sys.base_prefix, path=sys.path,
+    site=os.path.realpath(sysconfig.get_path("purelib")),
+    user_site=os.path.realpath(site.getusersitepackages()),
+    origins={name: spec.origin for name, spec in specs.items() if spec and spec.origin},
+)))
+"""
+
+
+def normalise(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def distributions(folder: str) -> dict[str, metadata.Distribution]:
+    found = {}
+    for dist in metadata.distributions(path=[folder]):
+        with contextlib.suppress(UnicodeError):  # one broken package must not stop the set-up
+            text = dist.read_text("METADATA") or dist.read_text("PKG-INFO") or ""
+            name = re.search(r"^Name: *(\S+)", text, re.MULTILINE)
+            if name and "\nVersion:" in text:
+                found[normalise(name[1])] = dist
+    return found
+
+
+def python_path() -> list[str]:
+    return [os.path.realpath(part) for part in os.environ.get("PYTHONPATH", "").split(":") if part]
+
+
+@dataclass
+class Python:
+    executable: str
+    version: str
+    prefix: str
+    is_venv: bool
+    path: list[str]
+    site: str
+    user_site: str
+    origins: dict[str, str]
+
+    @cached_property
+    def folders(self) -> dict[str, dict[str, metadata.Distribution]]:
+        """The distributions in each folder of sys.path, in that order, and with links followed."""
+        real = map(os.path.realpath, self.path)  # Red Hat's venvs list lib, and lib64 -> lib
+        return {folder: distributions(folder) for folder in real if os.path.isdir(folder)}
+
+    @property
+    def own(self) -> dict[str, metadata.Distribution]:
+        return self.folders.get(self.site, {})
+
+    @property
+    def visible(self) -> dict[str, metadata.Distribution]:
+        return {n: dist for found in reversed(self.folders.values()) for n, dist in found.items()}
+
+    def home_of(self, package: str) -> str:
+        """The folder from which a package is imported; empty if there is none."""
+        origin = self.origins.get(package, "").removesuffix("/__init__.py")
+        return origin and os.path.realpath(os.path.dirname(origin))
+
+    @property
+    def inherits_torch(self) -> bool:
+        return self.home_of("torch") not in ("", self.site)
+
+    @property
+    def torch_version(self) -> str:
+        home = self.home_of("torch")
+        if dist := self.folders.get(home, {}).get("torch"):
+            return dist.version
+        for name in ("version.py", "__init__.py"):  # a build tree has no metadata
+            file = Path(home, "torch", name)
+            text = file.read_text(errors="replace") if home and file.is_file() else ""
+            if found := re.search(r"""^__version__ *= *['"](.+?)['"]""", text, re.MULTILINE):
+                return found[1]
+        return ""
+
+    def hidden_by(self, folder: str, others: list[str]) -> list[str]:
+        """What `folder` hides in those of `others` that come after it, equal versions aside."""
+        order = list(self.folders)
+        names = {module.name for module in pkgutil.iter_modules([folder])}
+        hidden = []
+        for other in order[order.index(folder) + 1 :]:
+            modules = pkgutil.iter_modules([other] if other in others else [])
+            for name in sorted(names.intersection(module.name for module in modules)):
+                dists = [self.folders[place].get(normalise(name)) for place in (folder, other)]
+                winner, loser = (f"{name} {dist.version}" if dist else name for dist in dists)
+                if winner != loser or not any(dists):
+                    hidden.append(f"{winner} hides {loser} in {other}")
+        return hidden
+
+
+def inspect(python: str | Path) -> Python | None:
+    """None if it does not run."""
+    try:
+        done = subprocess.run(
+            [python, "-c", QUESTION],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=TIME_LIMIT,
+        )
+        return Python(**json.loads(done.stdout.rstrip().rpartition(b"\n")[2]))
+    except subprocess.TimeoutExpired:
+        raise Failure(
+            f"{python} did not start within {TIME_LIMIT} s",
+            "check that its file system answers, and run the command again",
+        ) from None
+    except (OSError, ValueError, TypeError):
+        return None

@@ -1,0 +1,238 @@
+"""Bringing a venv, absent, half made, outdated or the user's own, to where it works."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import marker
+import messages
+import origin
+import packages
+import shadows
+import stand_ins
+from interpreter import Python, inspect
+from lock import locked
+from messages import Failure
+from tools import Tools
+
+
+def set_up(venv: Path, base_python: str, context: str) -> None:
+    before = marker.read(venv)
+    with locked(venv):
+        known = marker.read(venv)
+        fresh = known != before and known.get("context") == context
+        if fresh and not origin.replaces(known["source"]) and not _wants_another_torch(known):
+            return  # another task of the array did it while we waited
+        if known.get("state") == "building":
+            messages.info("venv", f"clearing what an interrupted set-up left in {venv}")
+            _clear(venv)
+            known = {}
+        base = inspect(base_python) if base_python else None
+        with Tools(venv, [base.prefix] if base else []) as tools:
+            if (venv / "pyvenv.cfg").is_file() or known.get("owner") == "ezpz":
+                _review(tools, base, known, context)
+            elif venv.exists() and (not venv.is_dir() or any(venv.iterdir())):
+                raise Failure(
+                    f"{venv} is there already, and is not a venv",
+                    "name a new or empty folder: ezpz_setup_env /path/to/venv",
+                )
+            else:
+                _build(tools, base, origin.requirement(tools), context)
+
+
+def add_packages(venv: Path, arguments: list[str]) -> None:
+    with locked(venv), Tools(venv, [marker.read(venv).get("base", str(venv))]) as tools:
+        before = _inspect_venv(venv)
+        had = {name: dist.version for name, dist in before.visible.items()}
+        what = shlex.join(arguments)
+        if before.inherits_torch:
+            what += f" beside the base's torch {before.torch_version}"
+        tools.install(before, what, packages.user_arguments(tools, arguments))
+        after = _inspect_venv(venv)
+        new = {name: dist.version for name, dist in after.own.items()}
+        added = [f"{name} {new[name]}" for name in sorted(new) if new[name] != had.get(name)]
+        messages.info("install", ", ".join(added) or "no new packages or versions")
+        for name in sorted(had.keys() & new.keys() - before.own.keys()):
+            messages.warn(f"the venv now has {name} {new[name]}, and the base has {had[name]}")
+        if before.inherits_torch and "torch" in new and "torch" not in before.own:
+            tools.uninstall(after, "torch")
+            raise Failure(
+                f"torch {new['torch']} covered the base's, and was taken out again",
+                "for a torch of your own, make a venv on a Python that has none, with EZPZ_TORCH",
+            )
+
+
+def _inspect_venv(venv: Path) -> Python:
+    env = inspect(venv / "bin" / "python")
+    if env is None:
+        raise Failure(
+            f"the Python of {venv} does not run",
+            "load the modules that it was made with, or name a new folder: ezpz_setup_env VENV",
+        )
+    return env
+
+
+def _wants_another_torch(known: dict[str, str]) -> bool:
+    return os.environ["_EZPZ_TORCH_NAME"] not in ("", known.get("torch_request"))
+
+
+def _build(tools: Tools, base: Python | None, requirement: str, context: str) -> None:
+    venv = tools.venv
+    if base is None or tuple(map(int, base.version.split(".")[:2])) < (3, 10):
+        raise Failure(f"there is no Python 3.10 or later to make {venv} from", "load one first")
+    messages.info("venv", f"making {venv} on {base.executable}")
+    with _undone_on_failure(venv):
+        marker.write(venv, owner="ezpz", state="building")
+        tools.create(base)
+        (venv / ".gitignore").write_text("*\n")
+        if base.is_venv:
+            # "System site packages" are those of the Python under a venv, not the venv's own.
+            line = f"import site; site.addsitedir({base.site!a})\n"
+            Path(_inspect_venv(venv).site, "ezpz-base.pth").write_text(line)
+        known = {"owner": "ezpz", "base": base.prefix, "source": origin.name()}
+        _complete(tools, known, requirement, context)
+
+
+@contextlib.contextmanager
+def _undone_on_failure(venv: Path) -> Iterator[None]:
+    existed = venv.exists()
+    venv.mkdir(exist_ok=True)
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(OSError):
+            _clear(venv)
+            if not existed:
+                venv.rmdir()
+        raise
+
+
+def _clear(venv: Path) -> None:
+    """The marker goes last, so that whatever is left is still known to be ours."""
+    for entry in sorted(venv.iterdir(), key=lambda entry: entry.name == marker.NAME):
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.rmtree(entry)
+        elif not entry.name.endswith(".ezpz-lock"):
+            entry.unlink()
+
+
+def _review(tools: Tools, base: Python | None, known: dict[str, str], context: str) -> None:
+    venv = tools.venv
+    env = inspect(venv / "bin" / "python")
+    notes = []
+    if known.get("owner") == "ezpz":
+        if reason := _reason_to_rebuild(venv, env, base, known):
+            return _rebuild(tools, base, reason, context)
+        if base and base.prefix != known["base"] and (base.home_of("torch") or known["torch"]):
+            notes.append(f"{venv} stands on {known['base']}, but {base.prefix} is what is loaded")
+    env = env or _inspect_venv(venv)
+    stand_ins.remove(Path(env.site))
+    shadows.refuse_old_ezpz(env)
+    if env.inherits_torch and known.get("torch", "") not in ("", env.torch_version):
+        messages.warn(
+            f"the base's torch changed from {known['torch']} to {env.torch_version}; install "
+            "again any package that was compiled against it"
+        )
+    whole = origin.NAME in env.own and "ezpz" in env.origins and (venv / "bin/ezpz-env").exists()
+    requirement = ""
+    if not whole or origin.replaces(known.get("source", "")):
+        requirement, known = origin.requirement(tools), known | {"source": origin.name()}
+    _complete(tools, known, requirement, context, notes)
+
+
+def _reason_to_rebuild(
+    venv: Path, env: Python | None, base: Python | None, known: dict[str, str]
+) -> str:
+    """Only a venv that can no longer work is made again: jobs may be running from any other."""
+    old = known["base"]
+    gone = not os.path.isdir(old)
+    torch, loaded = (python.home_of("torch") if python else "" for python in (env, base))
+    aside = shlex.join(["mv", str(venv), f"{venv}.old"])
+    fix = f"load the modules that it was made with; or, to start afresh: {aside}"
+    if known["torch"] and not torch and not loaded:
+        raise Failure(f"{venv} was made on a base with torch {known['torch']}, now not found", fix)
+    another_torch = known["torch"] and loaded not in ("", torch)
+    if not gone and base and base.prefix != old and (env is None or another_torch):
+        raise Failure(f"{venv} was made on {old}, but {base.prefix} is what is loaded", fix)
+    if gone or env is None or not os.path.isdir(env.site) or not env.is_venv:
+        return f"its base Python, {old}, has gone or changed"
+    script = 'source "$0/bin/activate" && test "$VIRTUAL_ENV" -ef "$0"'
+    quiet = {"PATH": os.environ["PATH"]}
+    if subprocess.run(["bash", "-c", script, venv], env=quiet, capture_output=True).returncode:
+        return "it was moved, copied or damaged"
+    return ""
+
+
+def _rebuild(tools: Tools, base: Python | None, reason: str, context: str) -> None:
+    venv = tools.venv
+    requirement = origin.requirement(tools)  # first, as this very library may lie in the venv
+    kept = venv.with_name(f"{venv.name}.old-{time.strftime('%Y-%m-%d-%H%M%S')}")
+    messages.warn(f"making {venv} again, since {reason}")
+    venv.rename(kept)
+    try:
+        _build(tools, base, requirement, context)
+    except BaseException:
+        kept.rename(venv)
+        raise
+    messages.warn(f"the old venv is now {kept}; ezpz_install the packages that you had added")
+
+
+def _complete(
+    tools: Tools, known: dict[str, str], ezpz: str, context: str, notes: list[str] | None = None
+) -> None:
+    """Install what is missing, and `ezpz` unless that is empty; then record the result."""
+    venv = tools.venv
+    env = _inspect_venv(venv)
+    shadows.refuse_old_ezpz(env)
+    if ezpz:
+        messages.info("install", "ezpz and what it needs")
+        packages.install_ezpz(tools, env, ezpz)
+        env = _inspect_venv(venv)
+    if not env.home_of("torch") or (_wants_another_torch(known) and not env.inherits_torch):
+        packages.install_torch(tools, env)
+        env = _inspect_venv(venv)
+    if origin.NAME not in env.own or not env.home_of("torch"):
+        raise Failure(
+            f"the install ended well, but {venv} lacks ezpz or torch",
+            "look for `target`, `prefix` or `root` in `pip config list`, and check EZPZ_TORCH",
+        )
+    needs = packages.requirements_of_ezpz(env)
+    if ezpz or any(packages.name_in(text) not in env.visible for text in needs):
+        tools.install(env, "what ezpz needs", needs)
+        env = _inspect_venv(venv)
+    _record(venv, env, known, context, notes or [])
+    if ezpz:
+        library = shlex.quote(os.path.join(env.site, "ezpz", "bin", "utils.sh"))
+        line = f"source {library} && ezpz_setup_env {shlex.quote(str(venv))}"
+        messages.info("offline", f"job scripts need no network if they start with\n  {line}")
+
+
+def _record(venv: Path, env: Python, known: dict[str, str], context: str, notes: list[str]) -> None:
+    torch = f"torch {env.torch_version}".strip()
+    if env.inherits_torch:
+        torch += f" from {env.home_of('torch')}"
+        if os.environ.get("EZPZ_TORCH"):
+            messages.warn(f"EZPZ_TORCH is not used, as the base has {torch}")
+    release = stand_ins.VERSION.match(env.torch_version)
+    if release and tuple(map(int, release["release"].split("."))) < (2, 5):
+        notes = [*notes, f"ezpz's Python functions need torch 2.5 or later, and this is {torch}"]
+    marker.write(
+        venv,
+        owner=known.get("owner", "user"),
+        state="ready",
+        path=str(venv),
+        base=known.get("base", env.prefix),
+        torch=env.torch_version if env.inherits_torch else "",
+        torch_request=os.environ["_EZPZ_TORCH_NAME"] or known.get("torch_request", ""),
+        source=known.get("source", ""),
+        context=context,
+        need=[env.origins["torch"], env.origins["ezpz"]],
+        watch=[env.user_site, *(p for p in env.path if env.folders.get(os.path.realpath(p)))],
+        summary=f"Python {env.version}, {torch}",
+        warning=notes + shadows.warnings(env),
+    )

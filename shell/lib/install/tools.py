@@ -1,0 +1,186 @@
+"""Running uv, virtualenv, venv and pip, and getting round what cluster file systems do to them."""
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import messages
+import network
+import pip_settings
+import stand_ins
+from interpreter import Python
+from messages import Failure
+
+NO_LOCKS = re.compile(
+    r"(?:os error|errno) (?:37|38|95|524)\b|function not implemented|no locks available", re.I
+)
+NO_SPACE = re.compile(r"(?:os error|errno) (?:28|122)\b|no space left|quota exceeded", re.I)
+REMINDER = 60
+LINES_SHOWN = 15
+IMPATIENT = {
+    "UV_HTTP_RETRIES": "0",
+    "UV_HTTP_TIMEOUT": str(network.PATIENCE),
+    "UV_HTTP_CONNECT_TIMEOUT": str(network.PATIENCE),
+    "PIP_RETRIES": "0",
+    "PIP_TIMEOUT": str(network.PATIENCE),
+    "PIP_DEFAULT_TIMEOUT": str(network.PATIENCE),
+}
+# Without it, `pip` in the active venv would be the base's, and would install there.
+PIP_SCRIPT = '#!/bin/sh\nexec "${0%/*}/python" -m pip "$@"\n'
+
+
+class ToolFailure(Failure):
+    """A program failed, and its output is in the cause."""
+
+
+def uninstall_command(env: Python, package: str, uv: bool = True) -> list[str]:
+    if uv and shutil.which("uv"):
+        return ["uv", "pip", "uninstall", "--python", env.executable, package]
+    return [env.executable, "-m", "pip", "uninstall", "-y", package]
+
+
+def _device(path: Path) -> int:
+    return next(place for place in (path, *path.parents) if os.path.exists(place)).stat().st_dev
+
+
+class Tools(contextlib.ExitStack):
+    """The programs that work on one venv. Leaving it removes its temporary folders."""
+
+    def __init__(self, venv: Path, prefixes: list[str]) -> None:
+        super().__init__()
+        self.venv = venv
+        self.programs = [name for name in ("uv", "virtualenv") if shutil.which(name)]
+        self.settings = pip_settings.read([*prefixes, str(venv)])
+        self.variables = {"PIP_NO_INPUT": "1", "PIP_USER": "0", "GIT_TERMINAL_PROMPT": "0"}
+        self.variables |= {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "NO_COLOR": "1"}
+        cache = os.environ.get("UV_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+        if _device(Path(cache).expanduser().absolute()) != _device(venv):
+            self.variables["UV_LINK_MODE"] = os.environ.get("UV_LINK_MODE") or "copy"
+
+    def scratch(self, parent: Path | None = None) -> Path:
+        return Path(self.enter_context(tempfile.TemporaryDirectory(prefix=".ezpz-", dir=parent)))
+
+    def create(self, base: Python) -> None:
+        def attempt() -> None:
+            if "uv" in self.programs:
+                command = ["uv", "venv", "--allow-existing", "--python", base.executable]
+            elif self.programs:
+                command = ["virtualenv", "--no-periodic-update", "--python", base.executable]
+                command += ["--no-seed"] * ("pip" in base.origins)
+            else:
+                command = [base.executable, "-m", "venv", "--without-pip"]
+            self._run([*command, "--system-site-packages", str(self.venv)], "making the venv")
+
+        self._persist(attempt)
+        pip = self.venv / "bin" / "pip"
+        if not pip.exists():
+            for script in (pip, pip.with_name("pip3")):
+                script.write_text(PIP_SCRIPT)
+                script.chmod((self.venv / "bin").stat().st_mode & 0o777)
+
+    def install(self, env: Python, what: str, arguments: list[str], index: str = "") -> None:
+        """`pip install ARGUMENTS`, leaving the base's packages be. `index` replaces the user's."""
+        settings = dict(self.settings)
+        if index:
+            settings |= {"index-url": index, "extra-index-url": index}
+        if "--no-index" in arguments:
+            arguments = [word for word in arguments if word != "--no-index"]
+            settings["no-index"] = "1"
+        self._persist(lambda: self._install(env, f"installing {what}", arguments, settings))
+
+    def uninstall(self, env: Python, package: str) -> None:
+        command = uninstall_command(env, package, uv="uv" in self.programs)
+        self._run(command, f"removing {package}")
+
+    def _install(
+        self, env: Python, task: str, arguments: list[str], settings: dict[str, str]
+    ) -> None:
+        torch = ""
+        if env.inherits_torch and "--no-deps" not in arguments:
+            torch = stand_ins.torch_version(env, settings.get("constraint", "").split())
+            arguments = [*arguments, *([] if "torch" in env.own else [f"torch=={torch}"])]
+        if "uv" in self.programs:
+            folder, variables = Path(env.site), pip_settings.for_uv(settings)
+            command = ["uv", "pip", "install", "--python", env.executable, "--compile-bytecode"]
+            command += pip_settings.uv_flags(settings)
+        else:
+            if "pip" not in env.origins:
+                self._run([env.executable, "-m", "ensurepip"], "adding pip (uv needs none)")
+            folder, command = self.scratch(), [env.executable, "-m", "pip", "install", "--compile"]
+            variables = {f"PIP_{n.upper().replace('-', '_')}": v for n, v in settings.items()}
+            variables["PYTHONPATH"] = f"{folder}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
+        index = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
+        index = index or settings.get("index-url", pip_settings.PYPI)
+        command += arguments
+        with stand_ins.placed(folder, env, torch):
+            if "no-index" in settings or network.answers(index, settings.get("proxy", "")):
+                self._run(command, task, variables)
+            else:
+                self._run_offline(command, task, variables, index)
+
+    def _run_offline(
+        self, command: list[str], task: str, variables: dict[str, str], index: str
+    ) -> None:
+        """The cache, a folder of wheels or an index that only the tool knows may still do."""
+        for extra in [*[{"UV_OFFLINE": "1"}] * ("uv" in self.programs), IMPATIENT]:
+            try:
+                return self._run(command, task, variables | extra)
+            except ToolFailure as failure:
+                cause = failure.args[0]
+        raise ToolFailure(f"no network: {index} does not answer, and {cause}", network.FIX)
+
+    def _persist(self, attempt: Callable[[], None]) -> None:
+        """Where locks or space are lacking, try caches beside the venv, then the next program."""
+        while True:
+            try:
+                return attempt()
+            except ToolFailure as failure:
+                full, lockless = (p.search(failure.args[0]) for p in (NO_SPACE, NO_LOCKS))
+                if (full or lockless) and "UV_CACHE_DIR" not in self.variables:
+                    lack = "space" if full else "file locks"
+                    messages.warn(f"no {lack}; trying with a cache in {self.venv.parent}")
+                    cache = str(self.scratch(self.venv.parent))
+                    names = ("UV_CACHE_DIR", "PIP_CACHE_DIR", "VIRTUALENV_APP_DATA", "TMPDIR")
+                    self.variables |= dict.fromkeys(names, cache)
+                elif full:
+                    cause, fix = messages.no_space(self.venv.parent).args
+                    raise Failure(f"{cause}: {failure.args[0]}", fix) from None
+                elif lockless and self.programs:
+                    messages.warn(f"{self.programs[0]} cannot lock files; using venv and pip")
+                    self.programs = []
+                else:
+                    raise
+
+    def _run(self, command: list[str], task: str, variables: dict[str, str] | None = None) -> None:
+        with subprocess.Popen(
+            command,
+            env={**os.environ, **(variables or {}), **self.variables},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+        ) as process:
+            try:
+                output = self._wait(process, task)
+            finally:
+                process.kill()
+        if process.returncode:
+            tail = "".join(f"\n    {line}" for line in output.strip().splitlines()[-LINES_SHOWN:])
+            raise ToolFailure(
+                f"{task} failed:{tail}",
+                "put right what those lines name (`pip config list` shows where packages come "
+                "from), and run the command again",
+            )
+
+    @staticmethod
+    def _wait(process: "subprocess.Popen[str]", task: str) -> str:
+        while True:
+            try:
+                return process.communicate(timeout=REMINDER)[0]
+            except subprocess.TimeoutExpired:
+                messages.info("wait", f"still {task}")

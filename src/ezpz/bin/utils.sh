@@ -1,0 +1,10 @@
+# shellcheck shell=bash
+# The shell library, at the path that job scripts source from site-packages.
+
+if [[ -n ${BASH_VERSION-} ]]; then _ezpz_file=${BASH_SOURCE[0]}; else _ezpz_file=$0; fi
+[[ $_ezpz_file == */* ]] || _ezpz_file=./$_ezpz_file
+_ezpz_file=${_ezpz_file%/*}/..
+# In a checkout, the library lies beside src/.
+[[ -d $_ezpz_file/shell ]] || _ezpz_file=$_ezpz_file/../..
+# shellcheck source=/dev/null
+source "$_ezpz_file/shell/ezpz.sh"
