@@ -19,10 +19,9 @@ import ezpz
 PREFIX = "ezpz-step-"
 
 
-def complete_steps(folder: Path) -> list[int]:
-    """`.metadata` appears last and in one piece, so a save that was cut short has none."""
-    marks = folder.glob(f"{PREFIX}{'[0-9]' * 9}/.metadata")
-    return sorted(int(mark.parent.name.removeprefix(PREFIX)) for mark in marks)
+def saves_in(folder: Path) -> dict[int, Path]:
+    paths = folder.glob(PREFIX + "[0-9]" * 9)
+    return {int(path.name.removeprefix(PREFIX)): path for path in paths}
 
 
 def path_of(folder: Path, step: int) -> Path:
@@ -37,13 +36,15 @@ def state_of(model: nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, An
 def save(model: nn.Module, optimizer: torch.optim.Optimizer, folder: Path, step: int) -> None:
     state_dict_saver.save(state_of(model, optimizer), checkpoint_id=path_of(folder, step))
     if ezpz.get_rank() == 0:  # only now may the older ones go
-        for older in complete_steps(folder)[:-1]:
-            shutil.rmtree(path_of(folder, older))
+        for older, path in saves_in(folder).items():
+            if older < step:
+                shutil.rmtree(path, ignore_errors=True)
 
 
 def resume(model: nn.Module, optimizer: torch.optim.Optimizer, folder: Path) -> int:
-    # One rank decides: nodes may see a shared folder at different moments.
-    step: int = ezpz.broadcast(max(complete_steps(folder), default=0))
+    # `.metadata` appears last and in one piece, so a save that was cut short has none.
+    complete = [step for step, path in saves_in(folder).items() if (path / ".metadata").exists()]
+    step = ezpz.broadcast(max(complete, default=0))  # nodes may see the folder differently
     if step:
         state = state_of(model, optimizer)
         state_dict_loader.load(state, checkpoint_id=path_of(folder, step))

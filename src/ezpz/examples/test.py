@@ -70,7 +70,8 @@ def main() -> None:
         torch.randn(CLASSES, FEATURES, generator=torch.Generator().manual_seed(0)).to(device) / 4
     )
     mlp = make_mlp(args.layer_sizes).to(device)
-    model = ezpz.wrap_model(mlp, use_fsdp=False)
+    everyone = ezpz.init_device_mesh_safe(device.type, [ezpz.get_world_size()])
+    model = ezpz.wrap_model(mlp, use_fsdp=False, device_mesh=everyone)
     optimizer = torch.optim.Adam(model.parameters())
     dtype = DTYPES[args.dtype]
     scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
