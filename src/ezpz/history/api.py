@@ -17,7 +17,7 @@ from ezpz.history.run_info import describe_job, describe_program
 from ezpz.history.steps import ANYWHERE, Update
 from ezpz.history.table import Series, steps_to_drop
 from ezpz.history.values import flatten, plain_metrics, printable
-from ezpz.history.warn import tell, warn
+from ezpz.history.warn import tell
 from ezpz.utils import setup_wandb, summarize_dict
 from ezpz.utils.tracking import live_wandb_run
 
@@ -37,8 +37,10 @@ class Values(dict[str, list[Any]]):
     """Each key's values. Programs print this, so it prints short."""
 
     def __repr__(self) -> str:
-        counts = ", ".join(f"{key!r}: <{len(values)} values>" for key, values in self.items())
-        return f"{{{counts}}}"
+        names = {key: f"{key} ({len(values)} values)" for key, values in self.items()}
+        shown = [text for key, text in names.items() if key.rpartition("/")[0] not in self]
+        statistics = ", with their statistics" * (len(shown) < len(self))
+        return f"<{', '.join(shown)}{statistics}>"
 
 
 class History:
@@ -61,13 +63,15 @@ class History:
     ) -> None:
         self.history: dict[str, list[Any]] = {key: [] for key in keys or ()}
         self._config = config
+        self._updated = False
         self._report_enabled, self._report_dir = report_enabled, _path(report_dir)
         self._output = Output(
             _path(outdir) or self._report_dir, project_name, _path(jsonl_path), jsonl_overwrite
         )
         self._output.info.update(describe_program(config))
         self._background = background(os.getpid())
-        self._background.look_for_group()
+        self._link = self._background.link
+        self._link.look_for_group()
         self._wandb: sinks.Wandb | None = None
         self._add_sinks(_backends(backends), project_name, tracker)
         shared = distributed_history and not is_switched_on(*LOCAL_SWITCHES)
@@ -83,12 +87,12 @@ class History:
             chosen["to the tracker"] = sinks.Tracker(tracker)
         if "csv" in (backends or ()):
             chosen["the CSV file"] = sinks.Csv()
-        if "tensorboard" in (backends or ()) and self._background.rank == 0:
+        if "tensorboard" in (backends or ()) and self._link.rank == 0:
             chosen["to TensorBoard"] = sinks.TensorBoard()
         if backends != {"none"}:
             self._wandb = chosen["to W&B"] = sinks.Wandb()
             wanted = "wandb" in backends if backends else project is not None
-            if wanted and self._background.rank == 0 and not live_wandb_run():
+            if wanted and self._link.rank == 0 and not live_wandb_run():
                 with self._output.guard("to W&B"):
                     setup_wandb(project_name=project, config=self._config)
         self._output.sinks.update({what: sinks.Settled(sink) for what, sink in chosen.items()})
@@ -109,8 +113,11 @@ class History:
         step = None if step is None else int(step)
         for name, value in values.items():
             self.history.setdefault(name, []).append(value)
-        self._background.look_for_group()
-        recorder, first = self._recorder, self._background.rank == 0
+        self._link.look_for_group()
+        if not self._updated:
+            self._updated = True
+            self._background.close_first()
+        recorder, first = self._recorder, self._link.rank == 0
         recorder.finalized = False
         if first or recorder.shared:
             site = _site() if step is None else ANYWHERE
@@ -140,19 +147,19 @@ class History:
         warmup = warmup or 0
         if warmup < 0:
             raise ValueError(f"warmup={warmup} is neither a count of steps nor a fraction of them")
-        self._background.look_for_group()
+        self._link.look_for_group()
         self._recorder.finalized = True
-        if self._background.rank != 0:
-            own = self.history.items()
-            return Values({key: each[steps_to_drop(warmup, len(each)) :] for key, each in own})
+        if self._link.rank != 0:
+            items = self.history.items()
+            return Values({key: each[steps_to_drop(warmup, len(each)) :] for key, each in items})
 
         output = self._output
         with self._background.lock:
-            output.aim(_path(outdir), run_name)
-        gaps = self._background.settle() if self._recorder.shared else self._background.flush()
+            output.aim(_path(outdir), run_name, dataset_fname)
+        gaps = self._background.finish(self._recorder)
         notes = [f"The statistics are incomplete: {'; '.join(gaps)}."] if gaps else []
-        for note in notes:
-            warn(note)
+        if gaps:
+            tell(f"the statistics are incomplete: {'; '.join(gaps)}")
         with self._background.lock:
             table = output.table
             first_row = table.first_row(warmup)
@@ -184,7 +191,7 @@ class History:
     ) -> None:
         output, pictures = self._output, {}
         hosts = {0: output.info["host"], **self._background.hosts()}
-        facts = {"ranks": self._background.world_size, **describe_job()}
+        facts = {"ranks": self._link.world_size, **describe_job()}
         with self._background.lock:
             folder = output.place(outdir)
             output.info.update(facts, seconds=round(output.table.seconds(), 1))

@@ -1,33 +1,21 @@
-"""The background work of rank 0: find each record's History, and know when no more will come."""
+"""The background work of rank 0: take the ranks' messages, and find each record's History."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from ezpz.history import messages
-from ezpz.history.mailbox import Inbox
+from ezpz.history.mailbox import Link
+from ezpz.history.peers import Peers
 from ezpz.history.recorder import Recorder
 from ezpz.history.steps import ANYWHERE, subjects
 from ezpz.history.warn import warn
 
-# Seconds without a word after which a rank counts as dead, and without an update after which it
-# counts as done.
-SILENCE = 5.0
-PATIENCE = 10.0
-# How long records wait for rank 0 to reach the line that they come from, and how many may.
+# Seconds that records wait for rank 0 to reach the line that they come from, and how many may.
 PARKING = 5.0
 MAX_PARKED = 1_000_000
 
 Source = tuple[str, str]  # a History's name and a site
-
-
-@dataclass(slots=True)
-class Peer:
-    host: str = ""
-    state: str = ""
-    heard: float = 0.0
-    updated: float = 0.0
-    waits: int = 0  # how many messages in a row said so
 
 
 @dataclass
@@ -37,47 +25,40 @@ class Parked:
 
 
 class Collector:
-    def __init__(self, world_size: int, recorders: Mapping[str, Recorder]) -> None:
-        self.world_size = world_size
-        self.peers = {rank: Peer() for rank in range(1, world_size)}
-        self.inbox: Inbox | None = None
-        self.hurried = False  # some rank has more than fits in a message
+    def __init__(self, link: Link, recorders: Mapping[str, Recorder]) -> None:
+        self.peers = Peers()
+        self._link = link
         self._recorders = recorders
         self._routes: dict[Source, Source] = {}
         self._users: dict[Source, set[int]] = {}
         self._parked: dict[Source, Parked] = {}
         self._parked_count = 0
 
-    def collect(self, everything: bool = False) -> None:
-        """Merge what has come, and write what is ready."""
-        recorders = list(self._recorders.values())
+    def collect(self, finish: Collection[Recorder]) -> bool:
+        """Merge what has come, and write what is ready. Returns whether much more may wait."""
+        recorders, now = list(self._recorders.values()), time.monotonic()
         for recorder in recorders:
-            recorder.merge_own(self.world_size)
-        now = time.monotonic()
-        try:
-            self._receive(now)
-        finally:
-            for source, parked in list(self._parked.items()):
-                self._unpark(source, everything or now > parked.since + PARKING)
-            for recorder in recorders:
-                recorder.write(everything)
+            recorder.merge_own(self._link.world_size)
+        if self._link.store:
+            self.peers.expect(self._link.world_size, now)
+        taken = self._link.take()
+        for rank, data in taken:
+            self._receive(rank, data, now)
+        for source, parked in list(self._parked.items()):
+            self._unpark(source, overdue=bool(finish) or now > parked.since + PARKING)
+        for recorder in recorders:
+            recorder.write(final=recorder in finish)
+        return any(len(data) > messages.BATCH_BYTES / 10 for _, data in taken)
 
-    def _receive(self, now: float) -> None:
-        self.hurried = False
-        for rank, data in self.inbox.take() if self.inbox else ():
-            try:
-                state, host, blocks = messages.decode(data)
-            except ValueError:
-                warn("the job's store held a message that is not ezpz's, which is ignored")
-                continue
-            self.hurried |= len(data) > messages.BATCH_BYTES / 10
-            peer = self.peers[rank]
-            peer.host, peer.state, peer.heard = host, state, now
-            peer.waits = peer.waits + 1 if state == messages.WAITING else 0
-            if state == messages.UPDATING:
-                peer.updated = now
-            for block in blocks:
-                self._deliver(rank, block, now)
+    def _receive(self, rank: int, data: bytes, now: float) -> None:
+        try:
+            message = messages.decode(data)
+        except ValueError:
+            warn("the job's store held a message that is not ezpz's, which is ignored")
+            return
+        self.peers[rank].hear(message, now)
+        for block in message.blocks:
+            self._deliver(rank, block, now)
 
     def _deliver(self, rank: int, block: messages.Block, now: float) -> None:
         source = block.history, block.site
@@ -90,7 +71,7 @@ class Collector:
             self._parked.setdefault(source, Parked(now)).blocks.append((rank, block))
             self._parked_count += len(block.records)
         else:
-            warn(f"rank 0 has no History like that of {block.history}, whose records are dropped")
+            warn("other ranks have a History that rank 0 has not, whose records are dropped")
 
     def _unpark(self, source: Source, overdue: bool) -> None:
         recorder = self._recorders.get(source[0])
@@ -121,23 +102,6 @@ class Collector:
         }
         return max(shared, key=shared.__getitem__, default=None)
 
-    def begin_waiting(self) -> None:
-        """A rank that waited a moment ago may have gone on since: it must say so afresh."""
-        for peer in self.peers.values():
-            peer.waits = 0
-
-    def unsettled(self, since: float, slack: float) -> tuple[list[int], list[int]]:
-        """The ranks that may have more to send, and those that seem to be dead."""
-        now = time.monotonic()
-        working, silent = [], []
-        for rank, peer in self.peers.items():
-            if peer.state == messages.ENDED or peer.waits >= 2:
-                continue
-            if now > max(peer.heard, since) + SILENCE + slack:
-                silent.append(rank)
-            elif now < max(peer.updated, since) + PATIENCE + slack or peer.heard < now - SILENCE:
-                working.append(rank)
-        return working, silent
-
     def strays(self) -> list[str]:
+        """The Histories of other ranks that have no match here."""
         return sorted({history for history, _ in self._parked})

@@ -1,12 +1,17 @@
 """The log file: one JSON object a line. docs/history.md describes the format."""
 
+import functools
+import itertools
 import json
 import math
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from ezpz.errors import EzpzError
 from ezpz.history.merge import STATISTICS, Row
+from ezpz.history.steps import Names
 from ezpz.history.table import Table
 from ezpz.history.warn import warn
 
@@ -14,35 +19,49 @@ VERSION = 1
 NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 MAX_LINE = 64 * 2**20
 
-_strict = json.JSONEncoder(allow_nan=False, separators=(",", ":"), check_circular=False).encode
+_dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def encode(run: str, row: Row) -> str:
-    line = {
-        "version": VERSION,
-        "run": run,
-        "row": row.number,
-        "timestamp": row.timestamp,
-        "rank": 0,
-        "step": row.step,
-        "metrics": row.metrics,
-        "aggregated": row.aggregated(),
-    }
+    """Most of an update's cost is here, so the names are encoded once, into a template."""
+    values = (*row.metrics.values(), *itertools.chain(*row.statistics.values()))
     try:
-        return _strict(line) + "\n"
-    except ValueError:
-        return _strict(json.loads(json.dumps(line), parse_constant=str)) + "\n"
+        plain = math.isfinite(sum(values)) and bool not in map(type, row.metrics.values())
+    except (TypeError, OverflowError):
+        plain = False
+    step = "null" if row.step is None else row.step
+    template = _template(run, tuple(row.metrics), tuple(row.statistics))
+    return template % (row.number, row.timestamp, step, *(values if plain else map(_json, values)))
+
+
+@functools.lru_cache(maxsize=256)
+def _template(run: str, metrics: Names, statistics: Names) -> str:
+    def fields(names: Iterable[str]) -> str:
+        return ",".join(f"{_dumps(name).replace('%', '%%')}:%s" for name in names)
+
+    aggregated = (f"{name}/{what}" for name in statistics for what in STATISTICS)
+    return (
+        f'{{"version":{VERSION},"run":"{run}","row":%d,"timestamp":%.6f,"rank":0,"step":%s,'
+        f'"metrics":{{{fields(metrics)}}},"aggregated":{{{fields(aggregated)}}}}}\n'
+    )
+
+
+def _json(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_json, value))}]"
+    text = _dumps(value)
+    return f'"{text}"' if text in NOT_FINITE else text
 
 
 def load(path: Path) -> list[Table]:
     """The runs in a file, without any line that was cut."""
-    tables: dict[str, Table] = {}
+    tables: dict[str, Table] = defaultdict(Table)
     damaged = []
     with open(path, encoding="utf-8-sig", errors="replace") as file:
         for number, text in enumerate(iter(lambda: file.readline(MAX_LINE), "")):
             try:
                 run, row = _decode(path, number, json.loads(text))
-                tables.setdefault(run, Table()).write([row])
+                tables[run].write([row])
             except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
                 if text.strip() and text.endswith("\n"):
                     damaged.append(number + 1)

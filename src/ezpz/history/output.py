@@ -32,6 +32,7 @@ class Output:
         }
         self.log = sinks.Jsonl(self.info["run"], log, overwrite)
         self.sinks: dict[str, sinks.Sink] = {"the log": self.log}
+        self._label = "run"
         self._outdir = outdir
         self._log_path = log
         self._folder: Path | None = None
@@ -68,9 +69,9 @@ class Output:
         text = json.dumps({"name": self.name, **self.info}, indent=2)
         (folder / INFO).write_text(text + "\n")
 
-    def aim(self, outdir: Path | None, name: str | None) -> None:
+    def aim(self, outdir: Path | None, name: str | None, label: str | None) -> None:
         """What `finalize` asks for: if nothing has been written yet, it goes straight there."""
-        self.name = name or self.name
+        self.name, self._label = name or self.name, label or self._label
         if not self._folder:
             self._outdir = outdir or self._outdir
 
@@ -102,5 +103,5 @@ class Output:
                 for name in (*FILES[:2], REPORT, "plots/mplot", "plots/tplot")
                 if wanted / name != self._log_path
             )
-            self._claimed[wanted] = claim(wanted, "run", taken_by, sibling=not outdir)
+            self._claimed[wanted] = claim(wanted, self._label, taken_by, sibling=not outdir)
         return self._claimed[wanted]

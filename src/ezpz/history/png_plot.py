@@ -23,13 +23,13 @@ def draw(name: str, runs: Mapping[str, Series], path: Path, subtitle: str = "") 
     # Names are text, not TeX; and a font that lacks a letter is no reason to fill the log.
     with rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        figure = Figure(figsize=(7.2, 3.8), layout="constrained")
+        figure = Figure(figsize=(7.2, 3.9), constrained_layout={"w_pad": 0.15, "h_pad": 0.12})
         axes = figure.add_subplot()
         legend = _draw_runs(axes, runs)
         _dress(axes)
         axes.set_xlabel(curves.axis_name(runs.values()), color=INK)
-        axes.set_title(_short(name, 44), loc="left", fontweight="bold")
-        axes.set_title(_short(subtitle, 36), loc="right", fontsize=9, color=INK)
+        axes.set_title(_short(name, 44), loc="left", fontweight="bold", pad=10)
+        axes.set_title(_short(subtitle, 36), loc="right", fontsize=9, color=INK, pad=10)
         axes.legend(*zip(*legend, strict=True), fontsize=9, edgecolor="none", loc="best")
         figure.savefig(path, dpi=130)
 

@@ -36,9 +36,9 @@ class Recorder:
         for site, names in layouts if self.shared else ():
             self.sites.setdefault(site, set()).update(subjects(names))
 
-    def write(self, everything: bool) -> None:
-        rows = self.merger.take(everything)
+    def write(self, final: bool) -> None:
+        rows = self.merger.take(final)
         if not self.shared:
             for row in rows:
                 row.statistics = {}
-        self.output.write(rows, everything)
+        self.output.write(rows, final)

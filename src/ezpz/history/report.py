@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -11,9 +11,14 @@ import numpy as np
 
 from ezpz.history.curves import coverage
 from ezpz.history.table import Series
-from ezpz.history.values import is_timing, plain_metrics, printable
+from ezpz.history.values import is_timing, printable
 
 Cells = list[list[str]]
+
+SUMMARY_KEY = (
+    "*last* and *mean* are of the mean across ranks. *min* and *max* are of any rank at any step.\n"
+    "*spread* is the standard deviation across ranks, averaged over the steps."
+)
 
 
 def summary(run: Iterable[Series]) -> Cells:
@@ -80,12 +85,6 @@ def write(
     path.write_text("\n\n".join(parts) + "\n", "utf-8")
 
 
-SUMMARY_KEY = (
-    "*last* and *mean* are of the mean across ranks. *min* and *max* are of any rank at any step.\n"
-    "*spread* is the standard deviation across ranks, averaged over the steps."
-)
-
-
 def _number(value: float) -> str:
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
 
@@ -95,7 +94,7 @@ def _escaped(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|#&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
 
 
-def _padded(cells: Cells, clean: Any, left: int = 1) -> Cells:
+def _padded(cells: Cells, clean: Callable[[str], str], left: int = 1) -> Cells:
     cells = [[clean(cell) for cell in line] for line in cells]
     widths = [min(max(3, *map(len, column)), 60) for column in zip(*cells, strict=True)]
     return [
@@ -111,5 +110,12 @@ def _table(cells: Cells, left: int = 1) -> str:
 
 
 def _facts(facts: Mapping[str, Any]) -> str:
-    lines = [[name, str(fact)] for name, fact in plain_metrics(facts).items()]
-    return _table([["name", "value"], *lines], left=2)
+    return _table([["name", "value"], *_leaves(facts)], left=2)
+
+
+def _leaves(facts: Mapping[str, Any], prefix: str = "") -> Iterable[list[str]]:
+    for name, fact in facts.items():
+        if isinstance(fact, dict):
+            yield from _leaves(fact, f"{prefix}{name}.")
+        else:
+            yield [prefix + name, str(fact)]

@@ -73,7 +73,8 @@ class Settled:
         now = time.monotonic()
         for row in rows:
             due, earlier = self._held.get(row.number, (now + LATE, row))
-            self._held[row.number] = due, replace(row, metrics=row.metrics or earlier.metrics)
+            kept = row if row.metrics else replace(row, metrics=earlier.metrics)
+            self._held[row.number] = due, kept
         ready = []
         for due, row in self._held.values():
             if not (final or row.complete or due <= now):

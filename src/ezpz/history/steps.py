@@ -13,6 +13,7 @@ Names = tuple[str, ...]
 # The lap, which grows when the step goes back; the step; and how often it has been repeated.
 Position = tuple[int, int, int]
 NO_STEP = -1
+MAX_STEP = 2**53
 # The site of updates that give `step=`: these match wherever they come from.
 ANYWHERE = ""
 
@@ -75,7 +76,7 @@ class Clock:
         track, step_name = layout
         step = numbers.get(step_name) if update.step is None and step_name else update.step
         lap, before, repeat = self._last.get(track, (0, NO_STEP, 0))
-        if step is None or step == before or step % 1 != 0:
+        if step is None or step == before or step % 1 != 0 or abs(step) > MAX_STEP:
             position = (lap, before, repeat + 1)
         else:
             position = (lap + (step < before), int(step), 0)

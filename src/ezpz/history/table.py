@@ -50,7 +50,7 @@ class Table:
             for name, statistics in (row.statistics or _alone(row)).items():
                 if name not in self._statistics:
                     self._statistics[name] = array("d")
-                self._statistics[name].extend(place + statistics)
+                self._statistics[name].fromlist([*place, *statistics])
         if rows:
             self._first_time = min(self._first_time, rows[0].timestamp)
             self._last_time = max(self._last_time, rows[-1].timestamp)
