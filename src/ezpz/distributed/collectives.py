@@ -46,11 +46,15 @@ def group_size(group: Group, root: int | None = None) -> int:
         size = max(dist.get_world_size(group), 0)
     elif (size := get_world_size()) > 1:
         raise EzpzError("the ranks have not met yet", "call ezpz.setup_torch() first, on all ranks")
-    if root is not None and size:
-        members = range(size) if group is None else dist.get_process_group_ranks(group)
-        if root not in members:
-            raise ValueError(f"rank {root!r} is not in the group, whose global ranks are {members}")
+    if root is not None and size and root not in (ranks := members(group)):
+        raise ValueError(f"rank {root!r} is not in the group, whose global ranks are {ranks}")
     return size
+
+
+def members(group: Group) -> Sequence[int]:
+    if group is None:
+        return range(group_size(None))
+    return dist.get_process_group_ranks(group)
 
 
 def carrier(group: Group, device: torch.device) -> torch.device:

@@ -15,10 +15,11 @@ import torch.distributed as dist
 from ezpz.cluster.agent_link import tell_agent
 from ezpz.cluster.identity import Identity, candidates
 from ezpz.distributed import devices, master
-from ezpz.distributed.collectives import all_gather_object, barrier
+from ezpz.distributed.collectives import all_gather_object, barrier, broadcast
 from ezpz.distributed.logs import get_logger, is_switched_on
 from ezpz.distributed.ranks import place
 from ezpz.distributed.rendezvous import Node, group_by_node, meet, node_name
+from ezpz.distributed.workers import prepare_for_workers
 from ezpz.errors import EzpzError
 
 FRAMEWORKS = ("ddp", "deepspeed")
@@ -147,11 +148,12 @@ def _start(
         if device_id is not None:
             devices.select_device(device_id)
     else:
+        prepare_for_workers()
         tell_agent("arrived")
         me = place()
         backend = None if dist.is_initialized() else _prepare_backend(me, cpu_too)
         if backend in (None, "mpi"):
-            if me.launcher != "none" or device_id is not None:  # else the program has chosen
+            if me.local_size or device_id is not None:  # else only the program can know
                 devices.select_device(device_id)
             if backend:
                 dist.init_process_group(backend, timeout=timeout)
@@ -191,7 +193,7 @@ def _adopt() -> None:
     names, hosts = zip(*all_gather_object((node_name(me), socket.gethostname())), strict=True)
     nodes = group_by_node(names)
     os.environ.setdefault("MASTER_ADDR", hosts[0] if len(nodes) > 1 else master.LOOPBACK)
-    os.environ.setdefault("MASTER_PORT", str(all_gather_object(master.master_port(me, None))[0]))
+    os.environ.setdefault("MASTER_PORT", str(broadcast(master.master_port(me, None))))
     _export(me, nodes[node_name(me)])
     local = dist.group.WORLD
     if len(nodes) > 1:
@@ -202,7 +204,7 @@ def _adopt() -> None:
 
 def _export(me: Identity, node: Node) -> None:
     # Without a local size the launcher said little, and a local rank of 0 may be only a default.
-    trusted = me.local_size is not None or me.local_rank or "LOCAL_RANK" in os.environ
+    trusted = me.local_size is not None or me.local_rank > 0
     os.environ.update(
         RANK=str(me.rank),
         WORLD_SIZE=str(me.world_size),

@@ -17,7 +17,7 @@ Hostfile = str | os.PathLike[str] | None
 def get_machine(hostname: str | None = None) -> str:
     """The machine's name, such as "Aurora"; the host name where the table knows none."""
     if hostname is None:
-        return getattr(current_job(), "machine_title", "") or ranks.get_hostname()
+        return current_job().machine_title or ranks.get_hostname()
     return ask("machine_of_host", hostname).text("title") or hostname
 
 

@@ -26,6 +26,17 @@ LAUNCH_NAMES = {
 
 
 def master_address(me: Identity) -> str:
+    try:
+        return _find_address(me)
+    except EzpzError:
+        if me.launcher == "hydra":
+            # Hydra lets the other ranks wait on, unless the rank that ends has greeted it.
+            with contextlib.suppress(OSError, KeyError, ValueError):
+                os.write(int(os.environ["PMI_FD"]), b"cmd=init pmi_version=1 pmi_subversion=1\n")
+        raise
+
+
+def _find_address(me: Identity) -> str:
     preset = os.environ.get("MASTER_ADDR", "").strip()
     if me.local_size == me.world_size:
         return preset or LOOPBACK
@@ -138,7 +149,7 @@ def _port_of_launch(launcher: str) -> int:
 def _hydra_control_port() -> str:
     """Hydra names a launch in no variable, but its proxies are all told mpiexec's address."""
     pid = os.getpid()
-    while pid > 1 and (stat := ancestry._stat(pid)):
+    while pid > 1 and (stat := ancestry.process_stat(pid)):
         pid = int(stat[1][1])
         with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", errors="replace") as file:
             if found := re.search(r"\0--(?:control|upstream)-port\0([^\0]+)", file.read()):

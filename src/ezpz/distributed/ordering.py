@@ -2,12 +2,12 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ParamSpec, TextIO, TypeVar
 
 import torch.distributed as dist
 
-from ezpz.distributed.collectives import Failure, Group, broadcast_object, group_size
+from ezpz.distributed.collectives import Failure, Group, broadcast_object, group_size, members
 from ezpz.distributed.lifecycle import get_local_group
 from ezpz.distributed.ranks import get_local_rank, get_rank, place
 
@@ -24,7 +24,7 @@ def do_in_order(group: Group = None) -> Iterator[None]:
     if group_size(group) <= 1:
         yield
         return
-    ranks = dist.get_process_group_ranks(group or dist.group.WORLD)  # type: ignore[arg-type]
+    ranks = members(group)
     turn = dist.get_rank(group)
     _await_turns(ranks[:turn], group)
     try:
@@ -71,7 +71,7 @@ def printl0(
         print(*args, sep=sep, end=end, file=file, flush=flush)
 
 
-def _await_turns(ranks: list[int], group: Group) -> None:
+def _await_turns(ranks: Sequence[int], group: Group) -> None:
     for rank in ranks:
         if failure := broadcast_object(None, rank, group):
             raise failure.error()

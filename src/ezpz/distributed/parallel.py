@@ -2,7 +2,7 @@
 
 import math
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -79,7 +79,7 @@ def initialize_tensor_parallel(
         context_parallel_backend,
         tensor_parallel_backend,
     )
-    groups = {}
+    groups: dict[str, Any] = {}
     for axis, (name, backend) in enumerate(zip(DIMENSIONS, backends, strict=True)):
         lines = ranks.movedim(axis, -1).reshape(-1, ranks.size(axis)).tolist()
         if len(lines) == 1 and backend is None:

@@ -4,11 +4,13 @@ import itertools
 import os
 import socket
 import threading
+import time
 from collections.abc import Iterable
 from datetime import timedelta
 from typing import NamedTuple
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import HashStore, PrefixStore, Store, TCPStore
 
 from ezpz.cluster.agent_link import agent_pipe
 from ezpz.cluster.identity import Identity
@@ -17,10 +19,11 @@ from ezpz.distributed.logs import get_logger
 from ezpz.errors import EzpzError
 
 SILENT_SECONDS = 60
+NAME_SERVER_SECONDS = 10  # one that thousands of ranks ask at once may drop a question
 
 _meetings = itertools.count()
 # A store outlives cleanup(): else a quick rank could join again at one that is about to close.
-_stores: dict[tuple[str, int], dist.Store] = {}
+_stores: dict[tuple[str, int], Store] = {}
 
 
 class Node(NamedTuple):
@@ -40,14 +43,14 @@ def group_by_node(names: Iterable[str]) -> dict[str, Node]:
     return nodes
 
 
-def meet(me: Identity, port: int | str | None, timeout: timedelta) -> tuple[dist.Store, Node]:
+def meet(me: Identity, port: int | str | None, timeout: timedelta) -> tuple[Store, Node]:
     """Export the master's address and port, and wait there for every rank."""
     address, number = master.master_address(me), master.master_port(me, port)
     if str(number) != os.environ.get("MASTER_PORT", "").strip():
         os.environ.pop("TORCHELASTIC_USE_AGENT_STORE", None)  # torchrun listens on its own port
     os.environ.update(MASTER_ADDR=address, MASTER_PORT=str(number))
     if me.world_size == 1:
-        return dist.HashStore(), Node(0, [0])
+        return HashStore(), Node(0, [0])
 
     reminder = threading.Timer(SILENT_SECONDS, _say_waiting, (me, address, number, timeout))
     if me.local_rank == 0 and agent_pipe() is None:  # a supervisor knows more, and says it
@@ -55,7 +58,7 @@ def meet(me: Identity, port: int | str | None, timeout: timedelta) -> tuple[dist
     try:
         # A restart, or a set-up after cleanup(), must not read the keys of the one before.
         prefix = f"ezpz/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_meetings)}"
-        store = dist.PrefixStore(prefix, _connect(address, number, me.rank, timeout))
+        store = PrefixStore(prefix, _connect(address, number, me, timeout))
         node = _find_node(store, me)
     finally:
         reminder.cancel()
@@ -64,11 +67,13 @@ def meet(me: Identity, port: int | str | None, timeout: timedelta) -> tuple[dist
     return store, node
 
 
-def _connect(address: str, port: int, rank: int, timeout: timedelta) -> dist.Store:
+def _connect(address: str, port: int, me: Identity, timeout: timedelta) -> Store:
     if (address, port) not in _stores:
-        serves = rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
+        serves = me.rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
+        if not serves:
+            _await_listener(address, port, me.world_size, timeout.total_seconds())
         try:
-            _stores[address, port] = dist.TCPStore(
+            _stores[address, port] = TCPStore(
                 address,
                 port,
                 is_master=serves,
@@ -80,14 +85,34 @@ def _connect(address: str, port: int, rank: int, timeout: timedelta) -> dist.Sto
             if "address already in use" not in str(error).lower():
                 raise
             raise EzpzError(
-                f"port {port} on {socket.gethostname()} is taken (EADDRINUSE)",
+                f"port {port} on {socket.gethostname()} is taken (EADDRINUSE for the TCPStore)",
                 "choose another with MASTER_PORT, or setup_torch(port=...) if the program names it",
             ) from error
     _stores[address, port].set_timeout(timeout)
     return _stores[address, port]
 
 
-def _find_node(store: dist.Store, me: Identity) -> Node:
+def _await_listener(address: str, port: int, world_size: int, limit: float) -> None:
+    """A client of torch's that comes a moment before rank 0 would sleep for up to a second."""
+    start = time.monotonic()
+    while True:
+        try:
+            return socket.create_connection((address, port), min(limit, 10)).close()
+        except OSError as error:
+            waited = time.monotonic() - start
+            if isinstance(error, socket.gaierror) and waited > min(limit, NAME_SERVER_SECONDS):
+                raise EzpzError(
+                    f"MASTER_ADDR={address} is unknown on {socket.gethostname()}",
+                    master.SET_ADDRESS,
+                ) from error
+            if waited > limit:
+                raise dist.DistNetworkError(
+                    f"timed out at the rendezvous: rank 0 did not answer at {address}:{port}"
+                ) from error
+        time.sleep(min(max(0.01, waited / 50, world_size / 5000), 1))
+
+
+def _find_node(store: Store, me: Identity) -> Node:
     store.set(f"rank/{me.rank}", node_name(me))
     if me.rank == 0:
         for name, node in group_by_node(_roll_call(store, me.world_size)).items():
@@ -96,7 +121,7 @@ def _find_node(store: dist.Store, me: Identity) -> Node:
     return Node(number, ranks)
 
 
-def _roll_call(store: dist.Store, size: int) -> list[str]:
+def _roll_call(store: Store, size: int) -> list[str]:
     keys = [f"rank/{rank}" for rank in range(size)]
     try:
         return [name.decode() for name in store.multi_get(keys)]
@@ -109,7 +134,7 @@ def _roll_call(store: dist.Store, size: int) -> list[str]:
         ) from error
 
 
-def _avoid_loopback(store: dist.Store, me: Identity, node: Node, master_host: str) -> None:
+def _avoid_loopback(store: Store, me: Identity, node: Node, master_host: str) -> None:
     """Gloo and RPC advertise the address of this node's name, which many hosts files make 127.*."""
     if (node.number, node.ranks[0]) == (1, me.rank):
         store.set("master", master.resolve(master_host))  # as it is seen from another node

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import torch
 import torch.distributed as dist
 
-from ezpz.distributed.collectives import Group, all_gather_object, carrier, group_size
+from ezpz.distributed.collectives import Group, all_gather_object, carrier, group_size, members
 
 BUCKET_BYTES = 16 * 2**20
 
@@ -25,7 +25,7 @@ def all_gather_into_new(tensor: torch.Tensor, group: Group = None) -> list[torch
     gathered = [torch.empty(each[0], dtype=each[1], device=device) for each in layouts if each]
     gathered[dist.get_rank(group)].copy_(tensor.detach())
     # One broadcast for each rank: an all-gather would pad every tensor to the largest.
-    sources = dist.get_process_group_ranks(group or dist.group.WORLD)  # type: ignore[arg-type]
+    sources = members(group)
     transfers = [
         dist.broadcast(_as_bytes(each), source, group, async_op=True)
         for source, each in zip(sources, gathered, strict=True)
@@ -36,7 +36,6 @@ def all_gather_into_new(tensor: torch.Tensor, group: Group = None) -> list[torch
     return [each.to(tensor.device) for each in gathered]
 
 
-@torch.no_grad()
 def broadcast_tensors(tensors: Iterable[torch.Tensor], src: int = 0, group: Group = None) -> None:
     """Overwrite the tensors with those of rank `src`. Small ones travel together."""
     if group_size(group, src) <= 1:
@@ -44,7 +43,7 @@ def broadcast_tensors(tensors: Iterable[torch.Tensor], src: int = 0, group: Grou
     tensors = [tensors] if isinstance(tensors, torch.Tensor) else list(tensors)
     _check_alike(tensors, group)
     sends = dist.get_rank() == src
-    for bucket in _buckets(tensors):
+    for bucket in _buckets([tensor.detach() for tensor in tensors]):
         first = bucket[0]
         device = carrier(group, first.device)
         if len(bucket) == 1 and _is_plain(first) and first.device == device:
@@ -56,7 +55,8 @@ def broadcast_tensors(tensors: Iterable[torch.Tensor], src: int = 0, group: Grou
             flat = torch.empty(sum(map(torch.numel, bucket)), dtype=first.dtype, device=device)
             dist.broadcast(_as_bytes(flat), src, group)
             pieces = torch._utils._unflatten_dense_tensors(flat.to(first.device), bucket)
-            torch._foreach_copy_(bucket, pieces)
+            for tensor, piece in zip(bucket, pieces, strict=True):
+                tensor.copy_(piece)
 
 
 def _check_alike(tensors: list[torch.Tensor], group: Group) -> None:
@@ -101,4 +101,4 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 
 
 def _as_bytes(contiguous: torch.Tensor) -> torch.Tensor:
-    return contiguous.detach().as_strided([contiguous.numel()], [1]).view(torch.uint8)
+    return contiguous.as_strided([contiguous.numel()], [1]).view(torch.uint8)

@@ -115,29 +115,44 @@ def _is_sharded(tensor: torch.Tensor) -> bool:
 
 
 def _blocks(model: nn.Module) -> Iterator[nn.Module]:
-    """The members of the outermost lists of layers, which FSDP2 then gathers one at a time."""
-    uses = Counter(each for _, each in model.named_parameters(remove_duplicate=False))
-
-    def search(parent: nn.Module) -> Iterator[nn.Module]:
-        for child in parent.children():
-            runs = type(child).forward is not nn.Module.forward
-            if not (isinstance(parent, LISTS) and runs) or _is_stack(child):
-                yield from search(child)
-                continue
-            own = Counter(each for _, each in child.named_parameters(remove_duplicate=False))
-            # Weights that are tied to some outside the block stay with the root.
-            if own and all(uses[each] == count for each, count in own.items()):
-                yield child
-
-    return search(model)
+    """What FSDP2 gathers one at a time. Weights that are tied across blocks stay with the root."""
+    uses = _parameter_uses(model)
+    for block in _layers(model):
+        own = _parameter_uses(block)
+        if own and all(uses[parameter] == count for parameter, count in own.items()):
+            yield block
 
 
-def _is_stack(module: nn.Module) -> bool:
-    """A list of blocks, such as the body in Sequential(embedding, body, head), is no block."""
+def _parameter_uses(module: nn.Module) -> Counter[nn.Parameter]:
+    return Counter(each for _, each in module.named_parameters(remove_duplicate=False))
+
+
+def _layers(parent: nn.Module) -> Iterator[nn.Module]:
+    """The members of the outermost lists, and repeated attributes such as block1 and block2."""
+    children = list(parent.children())
+    for child, following in zip(children, [*children[1:], None], strict=False):
+        repeated = sum(type(other) is type(child) for other in children) > 1
+        if isinstance(parent, LISTS):
+            is_layer = repeated or not _holds_stack(child)
+        else:
+            is_layer = repeated and _has_parts(child) and not _holds_stack(child)
+        # FSDP2 hooks into forward(), and loses the hook if the output is changed in place.
+        if type(child).forward is nn.Module.forward or not is_layer:
+            yield from _layers(child)
+        elif not getattr(following, "inplace", False):
+            yield child
+
+
+def _holds_stack(module: nn.Module) -> bool:
+    """Whether there is a list of equal blocks inside, as in Sequential(embedding, body, head)."""
     return any(
         isinstance(each, LISTS)
         and len(each) > 1
         and len({type(member) for member in each.children()}) == 1
-        and all(next(member.children(), None) is not None for member in each.children())
+        and all(map(_has_parts, each.children()))
         for each in module.modules()
     )
+
+
+def _has_parts(module: nn.Module) -> bool:
+    return next(module.children(), None) is not None

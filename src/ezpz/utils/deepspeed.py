@@ -160,9 +160,8 @@ def get_deepspeed_config_json(
         "zero_optimization": get_deepspeed_zero_config_json(zero) if stage else None,
     }
     names = inspect.signature(write_generic_deepspeed_config).parameters
-    config = write_generic_deepspeed_config(
-        **{name: defaults.get(name) if given[name] is None else given[name] for name in names}
-    )
+    chosen: Section = {n: defaults.get(n) if given[n] is None else given[n] for n in names}
+    config = write_generic_deepspeed_config(**chosen)
     if save_config:
         _save(
             config, Path(output_file or Path(output_dir or "ds_configs", "deepspeed_config.json"))

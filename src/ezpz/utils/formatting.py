@@ -1,6 +1,5 @@
 """Values as text."""
 
-import math
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, TextIO
@@ -10,6 +9,10 @@ from ezpz.extras import require
 
 def format_pair(k: str, v: Any, precision: int = 6) -> str:
     """`k=v`, with fixed decimals for a float. A container gives one line for each leaf."""
+    if isinstance(v, float):
+        return f"{k}={v:.{precision}f}"
+    if isinstance(v, int):
+        return f"{k}={v}"
     if isinstance(v, Mapping):
         return "\n".join(format_pair(f"{k}.{key}", each, precision) for key, each in v.items())
     if isinstance(v, set | frozenset):
@@ -18,7 +21,7 @@ def format_pair(k: str, v: Any, precision: int = 6) -> str:
         return "\n".join(format_pair(f"{k}[{i}]", each, precision) for i, each in enumerate(v))
     if getattr(v, "ndim", None) == 0:  # a numpy scalar, or a tensor of no dimension
         v = v.item()
-    return f"{k}={v:.{precision}f}" if isinstance(v, float) and math.isfinite(v) else f"{k}={v}"
+    return format_pair(k, v, precision) if isinstance(v, float) else f"{k}={v}"
 
 
 def summarize_dict(

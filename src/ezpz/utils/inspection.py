@@ -18,7 +18,7 @@ def grab_tensor(x: Any, force: bool = False) -> Any:
     if x is None or isinstance(x, numbers.Number | numpy.generic | numpy.ndarray):
         return x
     if isinstance(x, list | tuple):
-        kinds = numbers.Number | numpy.number | numpy.bool_ | numpy.ndarray | list | tuple
+        kinds = (numbers.Number, numpy.bool_, numpy.ndarray, list, tuple)
         for item in x:
             if not (isinstance(item, kinds) or hasattr(item, "numpy")):
                 raise ValueError(f"cannot make an array of a list that holds {type(item).__name__}")
