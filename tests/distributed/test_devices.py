@@ -1,0 +1,118 @@
+"""Accelerators are mocked here: these tests show the choices, not that a GPU accepts them."""
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import ezpz
+from ezpz.distributed import devices, lifecycle
+from ezpz.errors import EzpzError
+
+FOURTH_TASK = {"SLURM_STEP_ID": "0", "SLURM_NTASKS": "4", "SLURM_PROCID": "3", "SLURM_LOCALID": "3"}
+
+
+@pytest.fixture
+def fit(monkeypatch, environ):
+    """fit(cuda=4) gives this machine devices, and returns the list of calls made to them."""
+    calls = []
+    monkeypatch.setattr(devices, "_chosen_index", None)
+
+    def fit(mps=False, **counts):
+        monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+        for kind in ("cuda", "xpu"):
+            module, count = getattr(torch, kind), counts.get(kind, 0)
+            monkeypatch.setattr(module, "is_available", lambda count=count: count > 0)
+            monkeypatch.setattr(module, "device_count", lambda count=count: count)
+            for name in ("set_device", "synchronize", "reset_peak_memory_stats"):
+                monkeypatch.setattr(
+                    module, name, lambda on, name=name: calls.append(f"{name} {on}")
+                )
+        return calls
+
+    return fit
+
+
+@pytest.mark.parametrize(
+    ("hardware", "forced", "expected"),
+    [
+        ({}, "", "cpu cpu cpu gloo"),
+        ({"cuda": 4}, "", "cuda cuda cuda:3 nccl"),
+        ({"cuda": 4}, "cpu", "cpu cpu cpu gloo"),
+        ({"cuda": 4}, "cuda:1", "cuda cuda:1 cuda:1 nccl"),
+        ({"cuda": 4, "xpu": 12}, "", "xpu xpu xpu:3 xccl"),
+        ({"mps": True}, "", "cpu cpu cpu gloo"),
+        ({"mps": True}, "mps", "mps mps mps gloo"),
+    ],
+)
+def test_device_and_backend_of_local_rank_3(hardware, forced, expected, fit, environ, monkeypatch):
+    fit(**hardware)
+    monkeypatch.setattr(dist, "is_xccl_available", lambda: True, raising=False)
+    environ.update(FOURTH_TASK, TORCH_DEVICE=forced)
+    kind, name, indexed, backend = expected.split()
+    assert (ezpz.get_torch_device_type(), ezpz.get_torch_backend()) == (kind, backend)
+    assert ezpz.get_torch_device() == ezpz.dist.get_device() == name
+    assert ezpz.get_torch_device(as_torch_device=True) == torch.device(name)
+    assert ezpz.get_device() == torch.device(indexed)
+    assert ezpz.get_torch_device(device_type="cpu") == "cpu"
+
+
+def test_fallbacks_and_overrides(fit, environ, monkeypatch):
+    fit(mps=True)
+    assert ezpz.get_torch_device() == "mps"
+    fit(xpu=1)
+    monkeypatch.delattr(dist, "is_xccl_available", raising=False)
+    assert ezpz.get_torch_backend() == "ccl"
+    environ.update(TORCH_BACKEND="mpi", TORCH_DEVICE="cuda")
+    assert ezpz.get_torch_backend() == "mpi"
+    with pytest.raises(EzpzError, match="sees 0 cuda devices"):
+        ezpz.setup_torch()
+    with pytest.raises(ValueError, match="device_type=tpu"):
+        ezpz.get_torch_device_type("tpu")
+
+
+@pytest.mark.parametrize("mask", ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"])
+def test_c14_a_rank_that_sees_one_masked_gpu_takes_that_one(mask, fit, environ):
+    calls = fit(cuda=1)
+    environ.update(FOURTH_TASK | {mask: "3"})
+    devices.select_device()
+    assert calls == ["set_device cuda:0"]
+    assert (ezpz.get_local_rank(), environ[mask]) == (3, "3")
+
+
+@pytest.mark.parametrize(
+    ("start", "device", "backend"),
+    [
+        (lambda: ezpz.setup_torch(), 0, "nccl"),
+        (lambda: ezpz.setup_torch(device_id=1), 1, "nccl"),
+        (lambda: ezpz.init_distributed(), 0, "cpu:gloo,cuda:nccl"),
+    ],
+)
+def test_the_device_is_selected_before_the_group_is_made(start, device, backend, fit, monkeypatch):
+    calls, real = fit(cuda=2), dist.init_process_group
+
+    def init_process_group(backend, **options):
+        calls.append(backend)
+        with monkeypatch.context() as patch:
+            patch.setattr(torch.cuda, "is_available", lambda: False)
+            real("gloo", **options)
+
+    monkeypatch.setattr(lifecycle.dist, "is_backend_available", lambda name: True)
+    monkeypatch.setattr(lifecycle.dist, "init_process_group", init_process_group)
+    start()
+    ezpz.synchronize()
+    assert calls == [f"set_device cuda:{device}", backend, f"synchronize cuda:{device}"]
+
+
+@pytest.mark.parametrize("kind", ["cuda", "xpu"])
+def test_memory_figures(kind, fit, monkeypatch):
+    calls = fit(**{kind: 1})
+    sizes = ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")
+    for gib, name in enumerate(sizes, 1):
+        monkeypatch.setattr(getattr(torch, kind), name, lambda device, gib=gib: gib * 2**30)
+    expected = {"mem_alloc": 1, "mem_peak_alloc": 2, "mem_reserved": 3, "mem_peak_reserved": 4}
+    assert ezpz.get_memory_metrics(reset_peak=False) == expected and not calls
+    assert list(ezpz.get_memory_metrics(0, prefix="a/")) == [f"a/{name}" for name in expected]
+    assert calls == [f"reset_peak_memory_stats {kind}:0"]
+    assert ezpz.get_max_memory_allocated(torch.device(kind)) == 2.0 * 2**30
+    for device in ("cpu", "mps"):
+        assert (ezpz.get_memory_metrics(device), ezpz.get_max_memory_allocated(device)) == ({}, 0.0)
