@@ -2,9 +2,11 @@
 
 import collections
 import dataclasses
+import gc
 import os
 import pickle
 import resource
+import weakref
 from pathlib import Path
 from unittest import mock
 
@@ -120,6 +122,15 @@ def check_a_broadcast_loader_can_be_left_and_started_again():
     loader = TPBroadcastDataLoader([rank, 7], ezpz.tp.get_tensor_parallel_group())
     leader = rank - rank % 2
     assert (len(loader), next(iter(loader)), list(loader)) == (2, leader, [leader, 7])
+
+
+def check_broadcast_batches_are_freed_without_the_garbage_collector():
+    gc.disable()
+    batches = (torch.ones(3) for _ in range(5))
+    loader = TPBroadcastDataLoader(batches, ezpz.tp.get_tensor_parallel_group())
+    seen = [weakref.ref(batch) for batch in loader]
+    assert [batch() for batch in seen] == [None] * 5
+    gc.enable()
 
 
 def check_the_leaders_error_reaches_its_group():

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, cast
 import torch
 import torch.distributed as dist
 
-from ezpz.data.workers import prepare_for_workers
 from ezpz.distributed.collectives import Failure, Group, broadcast_object, carrier, group_size
 from ezpz.distributed.devices import get_device
 from ezpz.distributed.tensors import broadcast_tensors
+from ezpz.distributed.workers import prepare_for_workers
 
 __all__ = ["Step", "TPBroadcastDataLoader", "equal_steps"]
 
@@ -42,7 +42,7 @@ def equal_steps(loader: Iterable[Any], drop: bool = False, group: Group = None) 
             counts = counts.to(carrier(group, _CPU))
             dist.all_reduce(counts, group=group)
         total, finished, without_any = counts.tolist()
-        if finished == ranks or (drop and finished):
+        if finished >= ranks or (drop and finished):
             return
         if without_any:
             batch = _borrow(batch, group)
@@ -115,20 +115,31 @@ class TPBroadcastDataLoader:
             yield batch
 
 
+class _Pickler(pickle.Pickler):
+    """Sets tensors aside, and leaves their positions in the pickle."""
+
+    tensors: list[torch.Tensor]
+
+    def persistent_id(self, value: Any) -> int | None:
+        if type(value) is not torch.Tensor or value.layout != torch.strided:
+            return None
+        self.tensors.append(value.detach())
+        return len(self.tensors) - 1
+
+
+class _Unpickler(pickle.Unpickler):
+    tensors: list[torch.Tensor]
+
+    def persistent_load(self, index: int) -> torch.Tensor:
+        return self.tensors[index]
+
+
 def _pack(batch: Any) -> tuple[bytes, list[torch.Tensor]]:
-    """The batch's tensors, however they are nested, and a pickle of all that is around them."""
-    tensors: list[torch.Tensor] = []
-
-    class Pickler(pickle.Pickler):
-        def persistent_id(self, value: Any) -> int | None:
-            if type(value) is not torch.Tensor or value.layout != torch.strided:
-                return None
-            tensors.append(value.detach())
-            return len(tensors) - 1
-
-    skeleton = io.BytesIO()
-    Pickler(skeleton).dump(batch)
-    return skeleton.getvalue(), tensors
+    """A pickle of all that is around the batch's tensors, however they are nested, and those."""
+    pickler = _Pickler(skeleton := io.BytesIO())
+    pickler.tensors = []
+    pickler.dump(batch)
+    return skeleton.getvalue(), pickler.tensors
 
 
 def _send(packed: tuple[bytes, list[torch.Tensor]], src: int, group: Group) -> None:
@@ -140,14 +151,10 @@ def _send(packed: tuple[bytes, list[torch.Tensor]], src: int, group: Group) -> N
 
 def _receive(src: int, group: Group) -> Any:
     skeleton, layouts = broadcast_object(None, src, group)
-    tensors = [
+    unpickler = _Unpickler(io.BytesIO(skeleton))
+    unpickler.tensors = [
         torch.empty(shape, dtype=dtype, device=_CPU if is_cpu else get_device())
         for shape, dtype, is_cpu in layouts
     ]
-    broadcast_tensors(tensors, src, group)
-
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, index: int) -> torch.Tensor:
-            return tensors[index]
-
-    return Unpickler(io.BytesIO(skeleton)).load()
+    broadcast_tensors(unpickler.tensors, src, group)
+    return unpickler.load()

@@ -15,7 +15,7 @@ from torch.utils.data._utils import worker as torch_worker
 from ezpz import tp
 from ezpz.data import sources
 from ezpz.data.arguments import HfDataTrainingArguments
-from ezpz.data.workers import prepare_for_workers
+from ezpz.distributed.workers import prepare_for_workers
 from ezpz.extras import require
 
 logger = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from ezpz.data import sources
-from ezpz.data.workers import prepare_for_workers
+from ezpz.distributed.workers import prepare_for_workers
 
 
 class LlamaDataLoader:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ezpz.data.workers import prepare_for_workers
+from ezpz.distributed.workers import prepare_for_workers
 
 
 class ConstantLengthDataset(torch.utils.data.IterableDataset[torch.Tensor]):

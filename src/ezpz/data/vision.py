@@ -10,9 +10,9 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from ezpz import tp
 from ezpz.data import mnist
-from ezpz.data.workers import prepare_for_workers
 from ezpz.distributed.collectives import broadcast_object
 from ezpz.distributed.devices import get_torch_device_type
+from ezpz.distributed.workers import prepare_for_workers
 from ezpz.distributed.wrapping import DTYPES
 from ezpz.errors import EzpzError
 

@@ -38,7 +38,7 @@ def main() -> None:
     if rank != 0:
         ezpz.barrier()
     blocks = get_hf_datasets(data_args, None, args.model, do_train=True)["train"]
-    pretrained = transformers.AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32)
+    pretrained = transformers.AutoModelForCausalLM.from_pretrained(args.model).float()
     if rank == 0:
         ezpz.barrier()
     logger.info("%d blocks of text on %d ranks", len(blocks), ezpz.get_world_size())
