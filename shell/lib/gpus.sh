@@ -37,17 +37,19 @@ _ezpz_gpu_type() {
 }
 
 # Usage: _ezpz_apply_mask MASK    Lowers `count` to the number of devices that MASK names.
-# Like the runtimes, it stops at the first entry that is no device: -1, NoDevFiles, a repeat.
+# Like the runtimes, it stops at the first entry that is no device: -1, NoDevFiles, one too high.
 _ezpz_apply_mask() {
   local rest="${1// /}," entry='' named=0 before=,
-  while entry=${rest%%,*} && [[ $before != *",$entry,"* ]]; do
+  while entry=${rest%%,*} rest=${rest#*,}; do
     case $entry in
       all) return ;;
+      [0-9]*.[0-9]*) entry=${entry%%.*} ;; # tiles of one composite card are one device
+      [0-9] | [1-9][0-9]) [[ -n $_EZPZ_JOB_GPUS ]] || ((seen == 0 || entry < seen)) || break ;;
       [0-9]* | +[0-9]* | GPU-?*) ;;
       MIG-?*) count='' ;; # slices outnumber their cards
       *) break ;;
     esac
-    named=$((named + 1)) before+=$entry, rest=${rest#*,}
+    [[ $before == *",$entry,"* ]] || named=$((named + 1)) before+=$entry,
   done
   [[ -n $count ]] && ((count <= named)) || count=$named
 }

@@ -38,10 +38,16 @@ function read_nodelist(text,    items, n, i, item) {
   if (item != "" || !count) bad_ranges()
 }
 
+# BusyBox reads 010 as octal.
+function decimal(digits) {
+  sub(/^0+/, "", digits)
+  return digits + 0
+}
+
 function bad_ranges() { bad("cannot read it", "write ranges like gpu[01-04,07]") }
 
 # Adds each name that `prefix` and the brackets in `text` make; the rightmost varies fastest.
-function add_ranges(prefix, text, weight,    ranges, n, i, ends, number) {
+function add_ranges(prefix, text, weight,    ranges, n, i, ends, last, number) {
   if (!match(text, /\[[^]]*\]/)) {
     if (text ~ /[][]/) bad_ranges()
     if (++expanded > MAX_LINES) bad("more than " MAX_LINES " names", "name fewer")
@@ -53,9 +59,9 @@ function add_ranges(prefix, text, weight,    ranges, n, i, ends, number) {
   if (!n || length(prefix) > 253) bad_ranges()
   for (i = 1; i <= n; i++) {
     if (split(ranges[i], ends, "-") == 1) ends[2] = ends[1]
-    if (ranges[i] !~ /^[0-9]+(-[0-9]+)?$/ || ends[1] + 0 > ends[2] + 0) bad_ranges()
+    if (ranges[i] !~ /^[0-9]+(-[0-9]+)?$/ || decimal(ends[1]) > (last = decimal(ends[2]))) bad_ranges()
     if (length(ends[1]) > 15 || length(ends[2]) > 15) bad_ranges()
-    for (number = ends[1] + 0; number <= ends[2] + 0; number++)
+    for (number = decimal(ends[1]); number <= last; number++)
       add_ranges(prefix sprintf("%0" length(ends[1]) ".0f", number), text, weight)
   }
 }

@@ -22,20 +22,33 @@ BEGIN {
   for (h = 1; h <= count; h++) print host[h]
 }
 
-function choose_hosts(    first, i, label, was, held, parts) {
-  first = host[1]
-  for (i = 1; i <= count; i++) held[i] = slots[i] ":" cpus[i] ":" gpus[i]
+function choose_hosts(    job_count, job_host, held, parts, i, label, was, wanted, asks_for_slots) {
+  for (job_count = i = count; i; i--) {
+    job_host[i] = host[i]
+    held[i] = slots[i] ":" cpus[i] ":" gpus[i]
+  }
   forget_hosts()
   read_hostfile(ENVIRON["ezpz_hostfile"], ENVIRON["ezpz_origin"])
-  if (repeated && !lines_are_cores) counted = 1
-  for (i = 1; i <= count; i++) {
-    label = node_label(host[i])
-    was = label in job_place ? job_place[label] : 0
-    if (!was && first != "" && label !~ /^[0-9.]+$|:|^localhost$/)
-      bad(host[i] " is not in this job, whose first host is " first,
+  asks_for_slots = counted || (repeated && !lines_are_cores)
+  for (i = 1; job_count && i <= count; i++) {
+    if ((label = node_label(host[i])) == "localhost") label = node_label(ENVIRON["ezpz_host"])
+    if (label in job_place) wanted[was[i] = job_place[label]] += lines[i]
+    else if (label !~ /^[0-9.]+$|:/ || ENVIRON["ezpz_scheduler"] == "slurm")
+      bad(host[i] " is not in this job, whose first host is " job_host[1],
           "name only the job's hosts, or leave the host file out (unset HOSTFILE)")
-    split(held[was], parts, ":")
-    slots[i] = counted ? lines[i] : parts[1] + 0
+  }
+  # Slurm knows its nodes by its own names, and numbers ranks in its own order.
+  if (job_count && ENVIRON["ezpz_scheduler"] == "slurm") {
+    forget_hosts()
+    for (i = 1; i <= job_count; i++) {
+      if (!(i in wanted)) continue
+      add_host(job_host[i], wanted[i])
+      was[count] = i
+    }
+  }
+  for (i = 1; i <= count; i++) {
+    split(held[was[i]], parts, ":")
+    slots[i] = asks_for_slots ? lines[i] : parts[1] + 0
     cpus[i] = parts[2] + 0
     gpus[i] = parts[3] == "" ? "" : parts[3] + 0
   }

@@ -1,8 +1,9 @@
 # Reads the tables, recognises the machine, and prints its entry as KEY, ORIGIN and VALUE with
-# tabs between; a line end within a value is \036. The first line has the key `name`.
+# tabs between; a line end within a value is \036. The first line has the key `name`, and the reason
+# for the match as its origin. A list starts with a line whose key is KEY[].
 #
 #   ezpz_builtin  the built-in table's text      ezpz_files  further tables, one a line
-#   ezpz_host     this host's name               ezpz_force  an entry's name, or * for every entry
+#   ezpz_host     this host's name               ezpz_entry  an entry's name, or * for every entry
 #   ezpz_nodefile PBS's node file                ezpz_name_only  set to go by ezpz_host alone
 
 BEGIN {
@@ -11,10 +12,12 @@ BEGIN {
   file_count = split(ENVIRON["ezpz_files"], files, "\n")
   for (f = 1; f <= file_count; f++) if (files[f] != "") read_table_file(files[f])
 
-  if (ENVIRON["ezpz_force"] == "*") {
+  if (ENVIRON["ezpz_entry"] == "*") {
     for (m = 1; m <= machines; m++) print_entry(machine_names[m], "")
-  } else if (ENVIRON["ezpz_force"] != "") {
-    print_entry(named(ENVIRON["ezpz_force"]), "EZPZ_MACHINE is set")
+  } else if (ENVIRON["ezpz_entry"] != "") {
+    print_entry(named(ENVIRON["ezpz_entry"], ""), "")
+  } else if (ENVIRON["EZPZ_MACHINE"] != "") {
+    print_entry(named(ENVIRON["EZPZ_MACHINE"], " (from EZPZ_MACHINE)"), "EZPZ_MACHINE is set")
   } else {
     look_around()
     for (m = 1; m <= machines; m++) try_machine(machine_names[m])
@@ -22,13 +25,13 @@ BEGIN {
   }
 }
 
-function named(wanted,    i, known) {
+function named(wanted, from,    i, known) {
   if (wanted in key_count) return wanted
   for (i = 1; i <= machines; i++) {
     if (tolower(machine_names[i]) == tolower(wanted)) return machine_names[i]
     known = known " " machine_names[i]
   }
-  fail("no machine is called " shown(wanted) " (from EZPZ_MACHINE)", "unset it, or choose from:" known)
+  fail("no machine is called " shown(wanted) from, "choose from:" known)
 }
 
 function look_around(    name, words) {
@@ -96,6 +99,7 @@ function print_entry(name, reason,    optional, k, key, shown_key, i, text) {
     shown_key = key = key_at[name, k]
     if (optional && (name, "optional." key) in size) continue
     if (optional) sub(/^optional\./, "", shown_key)
+    if (type_of[rule_for(key)] ~ /list|words/) print shown_key "[]\t\t"
     for (i = 1; i <= size[name, key]; i++) {
       text = value[name, key, i]
       gsub(/\n/, "\036", text)

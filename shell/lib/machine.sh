@@ -7,7 +7,7 @@ _EZPZ_ENTRY=
 # Sets REPLY to the tables that follow the built-in one, one a line.
 _ezpz_table_files() {
   local file files=''
-  for file in /etc/ezpz/machines.yaml "${XDG_CONFIG_HOME:-${HOME-}/.config}/ezpz/machines.yaml"; do
+  for file in "${_EZPZ_ROOT-}/etc/ezpz/machines.yaml" "${XDG_CONFIG_HOME:-${HOME-}/.config}/ezpz/machines.yaml"; do
     [[ -e $file ]] || continue
     _ezpz_check_file "$file" "the machine table '$file'" "make it readable, or remove it" || return
     files+=$file$'\n'
@@ -26,7 +26,7 @@ _ezpz_read_tables() {
   [[ ! -f ${PBS_NODEFILE-} ]] || nodefile=$PBS_NODEFILE
   _ezpz_find_host
   _ezpz_awk "$_EZPZ_AWK_YAML"$'\n'"$_EZPZ_AWK_TABLE"$'\n'"$_EZPZ_AWK_MACHINE" \
-    ezpz_builtin="$_EZPZ_BUILTIN_TABLE" ezpz_files="$1" ezpz_force="$2" \
+    ezpz_builtin="$_EZPZ_BUILTIN_TABLE" ezpz_files="$1" ezpz_entry="$2" EZPZ_MACHINE="${EZPZ_MACHINE-}" \
     ezpz_host="$_EZPZ_HOST" ezpz_nodefile="$nodefile" ezpz_name_only="${ezpz_name_only-}"
 }
 
@@ -35,7 +35,7 @@ _ezpz_machine_load() {
   local REPLY
   _ezpz_done machine && return
   _EZPZ_MACHINE='' _EZPZ_ENTRY=''
-  _ezpz_table_files && _ezpz_read_tables "$REPLY" "${EZPZ_MACHINE-}" || return
+  _ezpz_table_files && _ezpz_read_tables "$REPLY" '' || return
   _EZPZ_ENTRY=$'\n'$REPLY$'\n'
   _ezpz_machine_get name
   _EZPZ_MACHINE=$REPLY
@@ -113,7 +113,15 @@ _ezpz_answer_machines() {
     _ezpz_table_files || return
   fi
   _ezpz_say files "$REPLY"
-  _ezpz_read_tables "$REPLY" "${1:-${EZPZ_MACHINE-}}" || return
+  _ezpz_read_tables "$REPLY" "$1" || return
   _ezpz_say records "$REPLY"
+  _ezpz_say host "$_EZPZ_HOST"
+}
+
+# What a new entry can be drafted from.
+_ezpz_answer_draft() {
+  local REPLY=''
+  _ezpz_answer_job && _ezpz_awk 'BEGIN { print slurm_setting("clustername") }' || return
+  _ezpz_say cluster "${SLURM_CLUSTER_NAME:-$REPLY}"
   _ezpz_say host "$_EZPZ_HOST"
 }

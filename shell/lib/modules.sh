@@ -134,16 +134,18 @@ _ezpz_find_loaded() {
 
 # Usage: _ezpz_load_module NAME    `module load` can return 0 and load nothing.
 _ezpz_load_module() {
-  local _ezpz_before="${LOADEDMODULES-}"
   _ezpz_use_module_paths
   module load "$1" >&2 || return
   _ezpz_find_loaded "$1" && return
-  # An alias loads under another name. Old versions answer yes to every question.
-  if module is-loaded ezpz-no-such-module; then
-    [[ ${LOADEDMODULES-} != "$_ezpz_before" ]]
-  else
-    module is-loaded "$1"
-  fi >/dev/null 2>&1
+  # An alias loads under another name, so look for its file.
+  local shown='' rest="${_LMFILES_:+$_LMFILES_:}"
+  shown=$(module show "$1" 2>&1)
+  while [[ -n $rest ]]; do
+    [[ $shown != *"${rest%%:*}:"* ]] || return 0
+    rest=${rest#*:}
+  done
+  # Old versions return 0 for a command that they do not know.
+  { module is-loaded "$1" && ! module is-loaded ezpz-no-such-module; } >/dev/null 2>&1
 }
 
 _ezpz_use_module_paths() {
