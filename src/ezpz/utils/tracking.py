@@ -64,6 +64,6 @@ def _has_credentials() -> bool:
     server = urlsplit(os.environ.get("WANDB_BASE_URL", "")).netloc
     with contextlib.suppress(OSError, ValueError, netrc.NetrcParseError):
         hosts = netrc.netrc(os.path.expanduser(os.environ.get("NETRC", "~/.netrc"))).hosts
-        # `wandb login --host` keeps a private server's address in W&B's own settings.
+        # Without WANDB_BASE_URL, any of W&B's servers may be the one that the user logged in to.
         return server in hosts if server else any("wandb" in host for host in hosts)
     return False
