@@ -3,6 +3,7 @@
 
 # Usage: ezpz_install PACKAGE...    As `pip install`, but the base's torch is never covered.
 ezpz_install() {
+  local _EZPZ_DONE="${_EZPZ_DONE:-:}"
   if [[ $# -eq 0 ]]; then
     _ezpz_error 'ezpz_install needs a package' 'for example: ezpz_install transformers'
     return
@@ -40,21 +41,22 @@ _ezpz_source_is() {
 # A subshell, so that its trap and exports are its own. Addresses may hold passwords, and so
 # travel in the environment.
 _ezpz_installer() (
-  local python installer="${_EZPZ_DIR-}/lib/install" found=''
+  local python found=''
+  _ezpz_folder=${_EZPZ_DIR-}/lib/install # not local: the trap runs after locals have gone
   for python in "$2" "$1/bin/python"; do
     if "$python" -I -S -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then
       found=1 && break
     fi
   done
   if [[ -z $found ]]; then
-    _ezpz_error "ezpz needs Python 3.10 or later; the python3 on PATH is ${2:-missing}${2:+, which is not}" \
+    _ezpz_error "Python 3.10 or later is needed, and the python3 on PATH is ${2:+older, or does not run: }${2:-missing}" \
       "load a newer Python first ('module avail python' lists a site's), or activate a conda environment"
     return
   fi
   if [[ -z ${_EZPZ_DIR-} ]]; then
-    installer=$(command mktemp -d "${TMPDIR:-/tmp}/ezpz.XXXXXX") || installer=''
-    trap 'command rm -rf "$installer"' EXIT
-    if [[ -z $installer ]] || ! _ezpz_unpack_installer "$installer"; then
+    _ezpz_folder=$(command mktemp -d "${TMPDIR:-/tmp}/ezpz.XXXXXX") || _ezpz_folder=''
+    trap 'command rm -rf "$_ezpz_folder"' EXIT
+    if [[ -z $_ezpz_folder ]] || ! _ezpz_unpack_installer "$_ezpz_folder"; then
       _ezpz_error "cannot write to ${TMPDIR:-/tmp}" 'free some space there, or set TMPDIR to another folder'
       return
     fi
@@ -66,5 +68,5 @@ _ezpz_installer() (
   _ezpz_request_name "${EZPZ_SOURCE-}" && export _EZPZ_SOURCE_NAME="$REPLY"
   _ezpz_request_name "${EZPZ_TORCH-}" && export _EZPZ_TORCH_NAME="$REPLY"
   export _EZPZ_DIR EZPZ_SOURCE EZPZ_TORCH
-  "$python" -B -I "$installer" "$@"
+  "$python" -B -I "$_ezpz_folder" "$@"
 )

@@ -41,7 +41,7 @@ _ezpz_base_python() {
   while [[ -n $rest ]]; do
     folder=${rest%%:*} rest=${rest#*:}
     folder=${folder%/}
-    [[ $folder == /* && -x $folder/python3 && ! $folder -ef $1/bin ]] || continue
+    [[ $folder == /* && -x $folder/python3 && ! $folder -ef ${1:+$1/bin} ]] || continue
     _ezpz_venv_is_ours "${folder%/*}" && continue
     REPLY=$folder/python3
     return 0

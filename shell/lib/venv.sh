@@ -39,7 +39,7 @@ _ezpz_venv_is_ours() {
 # Usage: _ezpz_venv_is_current DIR CONTEXT    Has nothing changed since DIR was last checked?
 _ezpz_venv_is_current() {
   local marker="$1/.ezpz-venv" line value ready=''
-  [[ -x $1/bin/python && -s $1/bin/activate && -x $1/bin/ezpz-env ]] || return 1
+  [[ -s $1/pyvenv.cfg && -x $1/bin/python && -s $1/bin/activate && -x $1/bin/ezpz-env ]] || return 1
   [[ -w $1 ]] || return 0
   [[ -r $marker ]] || return 1
   while IFS= read -r line; do

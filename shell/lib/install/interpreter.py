@@ -20,9 +20,11 @@ if sys.path[0] == "":
     del sys.path[0]
 import importlib.util, json, os, platform, site, sysconfig
 specs = {name: importlib.util.find_spec(name) for name in ("torch", "ezpz", "pip")}
+home = os.path.join(sys.prefix, "bin", "python3")  # outlives a link such as ~/bin/python3
+same = os.path.realpath(home) == os.path.realpath(sys.executable)
 print("\\n" + json.dumps(dict(
-    executable=sys.executable, version=platform.python_version(), prefix=sys.prefix,
-    is_venv=sys.prefix != sys.base_prefix, path=sys.path,
+    executable=home if same else sys.executable, version=platform.python_version(),
+    prefix=sys.prefix, is_venv=sys.prefix != sys.base_prefix, path=sys.path,
     site=os.path.realpath(sysconfig.get_path("purelib")),
     user_site=os.path.realpath(site.getusersitepackages()),
     origins={name: spec.origin for name, spec in specs.items() if spec and spec.origin},

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import messages
 import network
@@ -57,7 +58,8 @@ def install_torch(tools: Tools, env: Python) -> None:
         )
     wanted = named or ANY_TORCH
     messages.info("install", f"{wanted}, as the base Python has no torch")
-    request = _listed(tools, wanted)
+    is_file = wanted.endswith(".whl") and os.path.isfile(wanted)
+    request = _listed(tools, Path(wanted).resolve().as_uri() if is_file else wanted)
     if "find-links" in tools.settings and not os.environ.get("_EZPZ_SITE_TORCH_INDEX"):
         # A torch in the site's folder of wheels is there to be used, even if the index's is newer.
         with contextlib.suppress(ToolFailure):
@@ -76,7 +78,7 @@ def requirements_of_ezpz(env: Python) -> list[str]:
     return [text for text in requires if "extra ==" not in text and name_in(text) != "torch"]
 
 
-def user_arguments(tools: Tools, arguments: list[str]) -> list[str]:
+def user_arguments(tools: Tools, env: Python, arguments: list[str]) -> list[str]:
     """The arguments of ezpz_install, refused or reworded where they would cover the base."""
     names = [name for name in map(name_in, arguments) if name]
     upgrade = {"-U", "--upgrade"}.intersection(arguments)
@@ -89,6 +91,8 @@ def user_arguments(tools: Tools, arguments: list[str]) -> list[str]:
     again = {"--force-reinstall", "--reinstall", "-I", "--ignore-installed"}.intersection(arguments)
     if again and "--no-deps" not in arguments:
         raise Failure(f"{min(again)} would cover the base's packages", "add --no-deps")
+    if "torch" in env.own and "+" in env.torch_version and "torch" not in names:
+        arguments = [*arguments, f"torch=={env.torch_version}"]  # or CUDA's would replace ROCm's
     if not upgrade or "uv" not in tools.programs:
         return arguments
     # uv would upgrade every dependency too, where pip leaves those that will do.

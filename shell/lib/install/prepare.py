@@ -52,7 +52,7 @@ def add_packages(venv: Path, arguments: list[str]) -> None:
         what = shlex.join(arguments)
         if before.inherits_torch:
             what += f" beside the base's torch {before.torch_version}"
-        tools.install(before, what, packages.user_arguments(tools, arguments))
+        tools.install(before, what, packages.user_arguments(tools, before, arguments))
         after = _inspect_venv(venv)
         new = {name: dist.version for name, dist in after.own.items()}
         added = [f"{name} {new[name]}" for name in sorted(new) if new[name] != had.get(name)]
@@ -93,7 +93,8 @@ def _build(tools: Tools, base: Python | None, requirement: str, context: str) ->
         if base.is_venv:
             # "System site packages" are those of the Python under a venv, not the venv's own.
             line = f"import site; site.addsitedir({base.site!a})\n"
-            Path(_inspect_venv(venv).site, "ezpz-base.pth").write_text(line)
+            # The name sorts last, so that the user's editable installs outrank the base.
+            Path(_inspect_venv(venv).site, "zz-ezpz-base.pth").write_text(line)
         known = {"owner": "ezpz", "base": base.prefix, "source": origin.name()}
         _complete(tools, known, requirement, context)
 
@@ -161,11 +162,18 @@ def _reason_to_rebuild(
         raise Failure(f"{venv} was made on {old}, but {base.prefix} is what is loaded", fix)
     if gone or env is None or not os.path.isdir(env.site) or not env.is_venv:
         return f"its base Python, {old}, has gone or changed"
-    script = 'source "$0/bin/activate" && test "$VIRTUAL_ENV" -ef "$0"'
-    quiet = {"PATH": os.environ["PATH"]}
-    if subprocess.run(["bash", "-c", script, venv], env=quiet, capture_output=True).returncode:
-        return "it was moved, copied or damaged"
-    return ""
+    return "" if _activates(venv, known["path"]) else "it was moved, copied or damaged"
+
+
+def _activates(venv: Path, recorded: str) -> bool:
+    script = venv / "bin" / "activate"
+    if not script.is_file() or not script.stat().st_size:
+        return False
+    if recorded == str(venv):
+        return True
+    # A copy will do if its script was rewritten, as staging does.
+    check = 'unset VIRTUAL_ENV; source "$0"; test "$VIRTUAL_ENV" -ef "$1"'
+    return not subprocess.run(["bash", "-c", check, script, venv], capture_output=True).returncode
 
 
 def _rebuild(tools: Tools, base: Python | None, reason: str, context: str) -> None:

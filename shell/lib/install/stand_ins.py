@@ -34,8 +34,9 @@ def torch_version(env: Python, constraints: list[str]) -> str:
 
 
 def remove(folder: Path) -> None:
-    for sign in folder.glob(f"*.dist-info/{SIGN}"):
-        shutil.rmtree(sign.parent)
+    for info in folder.glob("*.dist-info"):
+        if (info / SIGN).exists() or not any(info.iterdir()):
+            shutil.rmtree(info)
 
 
 @contextlib.contextmanager

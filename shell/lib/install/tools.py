@@ -86,26 +86,35 @@ class Tools(contextlib.ExitStack):
     def install(self, env: Python, what: str, arguments: list[str], index: str = "") -> None:
         """`pip install ARGUMENTS`, leaving the base's packages be. `index` replaces the user's."""
         settings = dict(self.settings)
+        variables = {}
         if index:
             settings |= {"index-url": index, "extra-index-url": index}
+            variables = {"UV_INDEX": index, "UV_DEFAULT_INDEX": index}
+            variables["UV_INDEX_STRATEGY"] = "first-index"
         if "--no-index" in arguments:
             arguments = [word for word in arguments if word != "--no-index"]
             settings["no-index"] = "1"
-        self._persist(lambda: self._install(env, f"installing {what}", arguments, settings))
+        task = f"installing {what}"
+        self._persist(lambda: self._install(env, task, arguments, settings, variables))
 
     def uninstall(self, env: Python, package: str) -> None:
         command = uninstall_command(env, package, uv="uv" in self.programs)
         self._run(command, f"removing {package}")
 
     def _install(
-        self, env: Python, task: str, arguments: list[str], settings: dict[str, str]
+        self,
+        env: Python,
+        task: str,
+        arguments: list[str],
+        settings: dict[str, str],
+        forced: dict[str, str],
     ) -> None:
         torch = ""
         if env.inherits_torch and "--no-deps" not in arguments:
             torch = stand_ins.torch_version(env, settings.get("constraint", "").split())
             arguments = [*arguments, *([] if "torch" in env.own else [f"torch=={torch}"])]
         if "uv" in self.programs:
-            folder, variables = Path(env.site), pip_settings.for_uv(settings)
+            folder, variables = Path(env.site), pip_settings.for_uv(settings) | forced
             command = ["uv", "pip", "install", "--python", env.executable, "--compile-bytecode"]
             command += pip_settings.uv_flags(settings)
         else:
@@ -114,7 +123,8 @@ class Tools(contextlib.ExitStack):
             folder, command = self.scratch(), [env.executable, "-m", "pip", "install", "--compile"]
             variables = {f"PIP_{n.upper().replace('-', '_')}": v for n, v in settings.items()}
             variables["PYTHONPATH"] = f"{folder}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
-        index = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
+        seen = {**os.environ, **variables}
+        index = seen.get("UV_DEFAULT_INDEX") or seen.get("UV_INDEX_URL")
         index = index or settings.get("index-url", pip_settings.PYPI)
         command += arguments
         with stand_ins.placed(folder, env, torch):
@@ -147,6 +157,8 @@ class Tools(contextlib.ExitStack):
                     cache = str(self.scratch(self.venv.parent))
                     names = ("UV_CACHE_DIR", "PIP_CACHE_DIR", "VIRTUALENV_APP_DATA", "TMPDIR")
                     self.variables |= dict.fromkeys(names, cache)
+                    if os.environ.get("UV_LINK_MODE") == "symlink":  # into a cache that will go
+                        self.variables["UV_LINK_MODE"] = "copy"
                 elif full:
                     cause, fix = messages.no_space(self.venv.parent).args
                     raise Failure(f"{cause}: {failure.args[0]}", fix) from None

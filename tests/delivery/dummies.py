@@ -1,0 +1,101 @@
+"""A small world to install in: Pythons with nothing in them, and wheels of a few bytes.
+
+`python dummies.py FOLDER` makes one for the bats tests.
+"""
+
+import hashlib
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+LIB = f"lib/python{sys.version_info.major}.{sys.version_info.minor}"
+
+
+def _files(name, version, requires):
+    info = f"{name}-{version}.dist-info"
+    lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    files = {
+        f"{name}/__init__.py": f"__version__ = {version!r}\n",
+        f"{info}/METADATA": "\n".join([*lines, *(f"Requires-Dist: {r}" for r in requires), ""]),
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"])
+    return files
+
+
+def wheel(folder, name, version, *requires):
+    folder.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as archive:
+        for file, text in _files(name, version, requires).items():
+            archive.writestr(file, text)
+
+
+def add_to_wheel(file, module):
+    """Returns the wheel's checksums, before and after."""
+    before = hashlib.sha256(file.read_bytes()).hexdigest()
+    with zipfile.ZipFile(file) as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+    files[next(name for name in files if name.endswith("/RECORD"))] += f"{module},,\n".encode()
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, data in {**files, module: b""}.items():
+            archive.writestr(name, data)
+    return before, hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def installed(folder, name, version, *requires):
+    """Put a package in a folder, in place of any other version of it."""
+    for old in folder.glob(f"{name}-*.dist-info"):
+        shutil.rmtree(old)
+    for file, text in _files(name, version, requires).items():
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        (folder / file).write_text(text)
+
+
+def site(prefix):
+    return prefix / LIB / "site-packages"
+
+
+def base_python(prefix, **packages):
+    """A prefix like a conda environment's: a real interpreter, with only these packages."""
+    site(prefix).mkdir(parents=True)
+    (prefix / "bin").mkdir()
+    shutil.copy(Path(sys.executable).resolve(), prefix / "bin" / "python3")
+    stdlib = Path(sysconfig.get_path("stdlib"))
+    for folder, copy in ((stdlib, prefix / LIB), (stdlib.parent, prefix / "lib")):
+        for entry in folder.glob("*" if folder == stdlib else "libpython*"):
+            if entry.name not in ("site-packages", "dist-packages"):
+                (copy / entry.name).symlink_to(entry)
+    for name, version in packages.items():
+        installed(site(prefix), name, version)
+    return prefix
+
+
+def publish(folder, *flags):
+    command = [sys.executable, ROOT / "scripts" / "dist.py", "--out", folder, *flags]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=120)
+    return next(folder.glob("*.whl"))
+
+
+def world(folder):
+    """dist/, wheels/ with all that ezpz needs, base/ with a site's torch, and bare/ with none."""
+    with zipfile.ZipFile(publish(folder / "dist")) as archive:
+        metadata = archive.read(next(n for n in archive.namelist() if n.endswith("/METADATA")))
+    for name in re.findall(r"^Requires-Dist: (\w+)[^;\n]*$", metadata.decode(), re.MULTILINE):
+        wheel(folder / "wheels", name, "2.9.0" if name == "torch" else "99.0")
+    wheel(folder / "wheels", "torch", "2.6.0")
+    wheel(folder / "wheels", "app", "1.0", "torch>=2.5", "numpy")
+    wheel(folder / "wheels", "demo", "2.0")
+    base_python(folder / "bare")
+    base_python(folder / "base", numpy="1.26.4")
+    # As in NVIDIA's containers: a pre-release, whose own requirements no index has.
+    installed(site(folder / "base"), "torch", "2.5.0a0+site", "sitetriton==3.0")
+    return folder
+
+
+if __name__ == "__main__":
+    world(Path(sys.argv[1]))
