@@ -1,0 +1,207 @@
+"""What one node does: look for its copy, or receive the pack and put a copy in place.
+
+A copy is SCRATCH/ezpz-UID/DIGEST/NAME. The folder DIGEST appears by a rename, complete.
+"""
+
+import binascii
+import contextlib
+import json
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from ezpz.cluster.identity import LAUNCHERS
+from ezpz.errors import EzpzError
+from ezpz.launch.agent.channel import Channel
+from ezpz.launch.stage import transfer
+from ezpz.launch.stage.folders import discard, make_private, remove_leftovers
+from ezpz.launch.stage.relocate import relocate, walk_files
+
+COUNT = ".files"
+BEAT = 1.0
+DAMAGED = "the pack that arrived does not have its checksum"
+ELSEWHERE = "free some space there, or name another node-local folder in EZPZ_SCRATCH or --dst"
+
+
+class Task(NamedTuple):
+    copy: str
+    link: str
+    must_link: bool
+    origins: dict[str, str]
+    executable: bool
+    launcher: str = ""
+    nodes: int = 0
+    route: str = ""  # sbcast, mpi or read; empty to look only
+    pack: str = ""
+    size: int = 0
+    checksum: str = ""
+    token: str = ""
+    mpi_prefix: str = ""
+
+    @property
+    def holder(self) -> str:
+        return os.path.dirname(self.copy)
+
+    @property
+    def root(self) -> str:
+        return os.path.dirname(self.holder)
+
+    @property
+    def arrival(self) -> str:
+        return f"{self.root}/incoming-{self.token}/pack"
+
+    def encode(self) -> str:
+        return binascii.b2a_base64(json.dumps(self).encode(), newline=False).decode()
+
+    @classmethod
+    def decode(cls, text: str) -> "Task":
+        return cls(*json.loads(binascii.a2b_base64(text)))
+
+
+def main(task: Task) -> None:
+    """Always ends well, or the launcher would kill the other nodes before they answer."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that `finally` cleans up
+    rank = 0 if task.launcher == "local" else int(os.environ[LAUNCHERS[task.launcher].rank])
+    host = os.environ["SLURMD_NODENAME"] if task.launcher == "srun" else ""
+    channel, last_beat = Channel(task.launcher), time.monotonic()
+
+    def report(name: str, **fields: object) -> None:
+        channel.event(rank, name, host=host, **fields)
+
+    def beat() -> None:
+        nonlocal last_beat
+        if time.monotonic() - last_beat > BEAT:
+            last_beat = time.monotonic()
+            report("busy")
+
+    try:
+        os.makedirs(os.path.dirname(task.root), exist_ok=True)
+        make_private(task.root)
+        if task.route:
+            _fill(task, report, beat)
+        report("done", **_look(task))
+    except transfer.NoBroadcast as reason:
+        report("failed", cause=str(reason), fix="")
+    except EzpzError as error:
+        report("failed", cause=error.cause, fix=error.fix)
+    except OSError as error:
+        report("failed", cause=f"{error.filename or task.root}: {error.strerror}", fix=ELSEWHERE)
+
+
+def _look(task: Task) -> dict[str, Any]:
+    remove_leftovers(task.root)
+    disk = os.statvfs(task.root)
+    if task.executable and disk.f_flag & getattr(os, "ST_NOEXEC", 0):
+        raise EzpzError(f"{task.root} is mounted noexec", "name another folder in EZPZ_SCRATCH")
+    # Nodes that read the same random name here have the same folder.
+    with contextlib.suppress(FileExistsError):
+        os.symlink(os.urandom(8).hex(), f"{task.root}/.id")
+    taken = os.path.lexists(task.link) and not _is_our_link(task.link)
+    if taken and task.must_link:
+        raise EzpzError(
+            f"{task.link} exists, and ezpz did not make it", "remove it, or choose another --dst"
+        )
+    present = _is_whole(task)
+    if present and task.link and not taken:
+        draft = f"{task.link}.{os.urandom(8).hex()}"
+        os.symlink(task.copy, draft)
+        os.replace(draft, task.link)
+    folder, free = os.readlink(f"{task.root}/.id"), disk.f_bavail * disk.f_frsize
+    return {"present": present, "taken": taken, "folder": folder, "free": free}
+
+
+def _is_our_link(link: str) -> bool:
+    if not os.path.islink(link) or os.lstat(link).st_uid != os.geteuid():
+        return False
+    return os.readlink(link).split("/")[-3:-2] == [f"ezpz-{os.geteuid()}"]
+
+
+def _is_whole(task: Task) -> bool:
+    """A cleaner of old files may have been through the copy."""
+    try:
+        with open(f"{task.holder}/{COUNT}") as count:
+            return int(count.read()) <= sum(1 for _ in walk_files(task.copy))
+    except (OSError, ValueError):
+        return False
+
+
+def _fill(task: Task, report: Callable[..., None], beat: Callable[[], None]) -> None:
+    work = os.path.dirname(task.arrival)
+    os.mkdir(work)
+    try:
+        report("ready", step=f"{os.environ.get('SLURM_JOB_ID')}.{os.environ.get('SLURM_STEP_ID')}")
+        _receive(task, beat)
+        holder = f"{work}/holder"
+        tree = f"{holder}/{os.path.basename(task.copy)}"
+        os.mkdir(holder)
+        os.rename(_unpack(task.arrival, f"{work}/unpacked", beat), tree)
+        relocate(tree, task.copy, task.origins)
+        with open(f"{holder}/{COUNT}", "w") as count:
+            count.write(str(sum(1 for _ in walk_files(tree))))
+        if os.path.exists(task.holder) and not _is_whole(task):
+            discard(task.holder)
+        try:
+            os.rename(holder, task.holder)
+        except OSError:
+            if not _is_whole(task):  # else another launch was quicker
+                raise
+    finally:
+        discard(work)
+
+
+def _receive(task: Task, beat: Callable[[], None]) -> None:
+    import hashlib
+
+    checksum = hashlib.sha256()
+    for chunk in _arriving(task):
+        checksum.update(chunk)
+        beat()
+    if checksum.hexdigest() != task.checksum:
+        raise EzpzError(DAMAGED, "run the command again")
+
+
+def _arriving(task: Task) -> Iterator[bytes]:
+    if task.route == "sbcast":
+        yield from transfer.follow_chunks(task.arrival, task.size)
+        return
+    chunks = transfer.read_chunks(task.pack)
+    if task.route == "mpi":
+        chunks = transfer.broadcast_chunks(
+            task.pack, task.size, task.launcher, task.mpi_prefix, task.nodes
+        )
+    try:
+        with open(task.arrival, "wb") as file:
+            for chunk in chunks:
+                file.write(chunk)
+                yield chunk
+    except OSError:
+        for _ in chunks:  # the other nodes' broadcast needs this one to its end
+            yield b""
+        raise
+
+
+def _unpack(pack: str, folder: str, beat: Callable[[], None]) -> str:
+    """Returns the archive's one top folder, or else `folder`."""
+    import subprocess
+
+    os.mkdir(folder)
+    command = ["tar", "-xf", pack, "-C", folder, "--no-same-owner"]
+    tar = subprocess.Popen(command, stderr=subprocess.PIPE, errors="replace")
+    try:
+        while tar.returncode is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                complaints = tar.communicate(timeout=BEAT)[1]
+            beat()
+    finally:
+        tar.kill()
+        tar.wait()
+    if tar.returncode:
+        cause = complaints.strip().partition("\n")[0] or f"tar ended with status {tar.returncode}"
+        full = "space" in complaints or "quota" in complaints or "Wrote only" in complaints
+        raise EzpzError(cause, ELSEWHERE if full else "check the tarball with tar -tf")
+    tops = [f"{folder}/{name}" for name in os.listdir(folder)]
+    is_wrapped = len(tops) == 1 and os.path.isdir(tops[0]) and not os.path.islink(tops[0])
+    return tops[0] if is_wrapped else folder

@@ -1,0 +1,112 @@
+"""One archive of a source, kept on the shared file system until the source changes."""
+
+import contextlib
+import glob
+import gzip
+import hashlib
+import os
+import stat
+import tarfile
+import tempfile
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from ezpz.errors import EzpzError
+from ezpz.launch.stage.folders import make_private, remove_leftovers
+from ezpz.launch.stage.progress import Progress, show_size
+from ezpz.launch.stage.source import PACKS, Entry, Source, read_source
+from ezpz.launch.stage.transfer import read_chunks
+
+
+class Pack(NamedTuple):
+    path: str
+    size: int
+    checksum: str
+
+
+def get_pack(source: Source, compress: bool, progress: Progress) -> Pack:
+    try:
+        if source.is_tarball:
+            return Pack(source.path, source.size, _checksum(source.path))
+        # A pack is named ORIGIN-DIGEST-CHECKSUM.
+        origin = hashlib.sha256(os.fsencode(os.path.realpath(source.path))).hexdigest()[:8]
+        stem, suffix = f"{_folder(source)}/{origin}-", ".tar.gz" if compress else ".tar"
+        kept = glob.glob(f"{glob.escape(stem)}{source.digest}-*{suffix}")
+        path = kept[0] if kept else _make(source, stem, suffix, progress)
+        return Pack(path, os.path.getsize(path), path.removesuffix(suffix).rpartition("-")[2])
+    except OSError as error:
+        raise EzpzError(
+            f"cannot pack {source.path}: {error}",
+            f"it must be readable, with {show_size(source.size)} free beside it",
+        ) from None
+
+
+def _folder(source: Source) -> str:
+    """Beside the source if that can be, since a home folder seldom has the room."""
+    name = f"{PACKS}{os.geteuid()}"
+    try:
+        folder = make_private(os.path.join(os.path.dirname(source.path), name))
+    except OSError:
+        cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        os.makedirs(f"{cache}/ezpz", exist_ok=True)
+        folder = make_private(f"{cache}/ezpz/{name}")
+    Path(folder, ".gitignore").write_text("*\n")
+    remove_leftovers(folder)
+    return folder
+
+
+def _make(source: Source, stem: str, suffix: str, progress: Progress) -> str:
+    progress.say(f"packing {len(source.entries):,} files, {show_size(source.size)}")
+    for stale in glob.glob(f"{glob.escape(stem)}*"):
+        if not stale.startswith(stem + source.digest):
+            Path(stale).unlink(missing_ok=True)
+    with tempfile.TemporaryDirectory(prefix="incoming-", dir=os.path.dirname(stem)) as work:
+        draft = f"{work}/pack"
+        with gzip.open(draft, "wb", 1) if suffix.endswith("gz") else open(draft, "wb") as file:
+            _write(source, file, progress)
+        if read_source(source.path).digest != source.digest:
+            raise EzpzError(
+                f"{source.path} changed while it was being packed",
+                "wait for whatever writes to it, and run the command again",
+            )
+        path = f"{stem}{source.digest}-{_checksum(draft)}{suffix}"
+        os.replace(draft, path)
+    return path
+
+
+def _write(source: Source, file: Any, progress: Progress) -> None:
+    done, total = 0, source.size or 1
+    with tarfile.open(fileobj=file, mode="w", format=tarfile.GNU_FORMAT) as archive:
+        for entry in [Entry("", source.path, os.stat(source.path)), *source.entries]:
+            member = _describe(entry)
+            content: contextlib.AbstractContextManager[IO[bytes] | None] = (
+                open(entry.path, "rb") if member.isfile() else contextlib.nullcontext()  # noqa: SIM115
+            )
+            with content as stream:
+                archive.addfile(member, stream)
+            done += member.size
+            progress.now_and_then(f"packed {done / total:.0%}")
+
+
+def _describe(entry: Entry) -> tarfile.TarInfo:
+    """Not `gettarinfo`, which would ask the file system and the user database again."""
+    member = tarfile.TarInfo(f"tree/{entry.name}")
+    member.mode, member.mtime = entry.stat.st_mode & 0o777, int(entry.stat.st_mtime)
+    if stat.S_ISDIR(entry.stat.st_mode):
+        member.type, member.mode = tarfile.DIRTYPE, member.mode | 0o700
+    elif stat.S_ISLNK(entry.stat.st_mode):
+        member.type, member.linkname = tarfile.SYMTYPE, os.readlink(entry.path)
+        inside = os.path.normpath(os.path.join(os.path.dirname(entry.name), member.linkname))
+        if inside.partition("/")[0] == "..":  # from the copy it would lead nowhere
+            folder = os.path.realpath(os.path.dirname(entry.path))
+            member.linkname = os.path.normpath(os.path.join(folder, member.linkname))
+    else:
+        member.size = entry.stat.st_size
+    return member
+
+
+def _checksum(path: str) -> str:
+    checksum = hashlib.sha256()
+    for chunk in read_chunks(path):
+        checksum.update(chunk)
+    return checksum.hexdigest()

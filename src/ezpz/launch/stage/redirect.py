@@ -1,0 +1,53 @@
+"""`ezpz launch --stage`: the same plan, run from the staged copy."""
+
+import os
+import shutil
+
+from ezpz.launch.plan import Plan
+from ezpz.launch.protocol import SET_PREFIX
+from ezpz.launch.stage.source import active_environment, read_source
+from ezpz.launch.stage.spread import Staging
+
+# No others: a variable may as well name a place for output, which must not go to the copy.
+VARIABLES = (
+    *("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH"),
+    *("VIRTUAL_ENV", "CONDA_PREFIX", "VENV_DIR", "PYTHON_EXEC"),
+)
+
+
+def stage_and_redirect(plan: Plan) -> Plan:
+    staging = Staging(read_source(active_environment(plan.env)), plan)
+    staging.run()
+    copy, origins = staging.task.copy, staging.task.origins
+
+    def move(path: str) -> str:
+        # Not the last part's real path at first: bin/python is a link out of the venv.
+        folder, name = os.path.split(path)
+        for real in (os.path.join(os.path.realpath(folder), name), os.path.realpath(path)):
+            for old, inside in origins.items():
+                if "/" in path and f"{real}/".startswith(f"{old}/"):
+                    return copy + inside + real.removeprefix(old)
+        return path
+
+    def move_program(word: str) -> str:
+        return move(word) if os.path.basename(os.path.dirname(word)) == "bin" else word
+
+    env = {
+        name: ":".join(map(move, value.split(":")))
+        for name, value in plan.env.items()
+        if name.removeprefix(SET_PREFIX) in VARIABLES
+    }
+    program = shutil.which(plan.command[0], path=plan.preset("PATH")) or ""
+    if os.path.basename(program).startswith("python") and move(program) == program:
+        staging.progress.warn(f"{program} is not the staged environment's Python")
+    # The launcher runs on this host, which may have no copy.
+    line = list(plan.line)
+    launcher = line and shutil.which(line[0], path=plan.env.get("PATH"))
+    if launcher and move(launcher) != launcher:
+        line[0] = launcher
+    return plan._replace(
+        command=list(map(move_program, plan.command)),
+        agent=list(map(move, plan.agent)),
+        line=line,
+        env=plan.env | env,
+    )

@@ -1,0 +1,157 @@
+"""Staging from start to end: ask who lacks a copy, pack, and send the pack to those."""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from types import FrameType
+
+from ezpz.cluster.library import ask
+from ezpz.errors import EzpzError
+from ezpz.launch.plan import Plan
+from ezpz.launch.protocol import Event
+from ezpz.launch.session import ENDING_SIGNALS
+from ezpz.launch.signals import signal_name
+from ezpz.launch.stage import NodesFailed, name_hosts
+from ezpz.launch.stage.errand import NO_ANSWER, Errand
+from ezpz.launch.stage.node import DAMAGED, ELSEWHERE, Task
+from ezpz.launch.stage.pack import get_pack
+from ezpz.launch.stage.progress import Progress, count_nodes, show_size
+from ezpz.launch.stage.source import Source
+
+USUAL_SCRATCH = "/tmp"
+_FIND_TORCH = "import importlib.util as u; print(getattr(u.find_spec('torch'), 'origin', 0) or '')"
+
+
+class Staging:
+    """Of `source` on the hosts of `plan`. A `dst` must become the link; `link` may."""
+
+    def __init__(self, source: Source, plan: Plan, link: str = "", dst: str = "") -> None:
+        self.source, self.hosts, self.launcher = source, plan.hosts, _choose_launcher(plan)
+        self.progress = Progress()
+        scratch = os.path.dirname(dst) or os.environ.get("EZPZ_SCRATCH")
+        scratch = os.path.abspath(scratch or ask("scratch").text("folder") or USUAL_SCRATCH)
+        _check_scratch(scratch, source)
+        name = re.sub(r"[^\w.+-]", "_", source.name, flags=re.ASCII)
+        copy = os.path.join(scratch, f"ezpz-{os.geteuid()}", source.digest, name)
+        self.task = Task(copy, dst or link, bool(dst), source.origins(), source.is_environment)
+
+    def run(self, compress: bool = False) -> str:
+        """Returns the path by which every node knows its copy."""
+        with _ended_by_signals():
+            self._mention_torch()
+            answers = self._errand(self.hosts, self.task)
+            lacking = [host for host in self.hosts if not answers[host]["present"]]
+            if lacking:
+                answers |= self._supply({host: answers[host] for host in lacking}, compress)
+        path = self.task.link or self.task.copy
+        if taken := [host for host in self.hosts if answers[host]["taken"]]:
+            self.progress.warn(
+                f"{path} is not a link of yours to a staged copy on {name_hosts(taken)}, "
+                "and was left alone: do not run from it"
+            )
+            path = self.task.copy
+        took = f"after {time.monotonic() - self.progress.began:.1f} s" if lacking else "already"
+        self.progress.say(f"{self.source.name} is at {path} on {count_nodes(self.hosts)} {took}")
+        return path
+
+    def _errand(self, hosts: list[str], task: Task) -> dict[str, Event]:
+        return Errand(hosts, self.launcher, self.progress).run(task)
+
+    def _supply(self, lacking: dict[str, Event], compress: bool) -> dict[str, Event]:
+        one_for_each_folder = {answer["folder"]: host for host, answer in reversed(lacking.items())}
+        chosen = set(one_for_each_folder.values())
+        hosts = [host for host in lacking if host in chosen]
+        pack = get_pack(self.source, compress, self.progress)
+        needed = pack.size + self.source.size
+        if full := [host for host in hosts if lacking[host]["free"] < needed]:
+            free = show_size(lacking[full[0]]["free"])
+            cause = f"{self.task.root} has {free} free, and unpacking needs {show_size(needed)}"
+            raise NodesFailed(full, cause, ELSEWHERE)
+        task = self.task._replace(pack=pack.path, size=pack.size, checksum=pack.checksum)
+        try:
+            answers = self._send(hosts, task)
+        except NodesFailed as failure:
+            if failure.reason == DAMAGED and not self.source.is_tarball:
+                os.remove(pack.path)
+            raise
+        if sharers := [host for host in lacking if host not in chosen]:
+            self.progress.warn(
+                f"{self.task.root} is shared between nodes, so staging gains nothing; "
+                "name a node-local folder in EZPZ_SCRATCH"
+            )
+            answers |= self._errand(sharers, self.task)
+        if blind := [host for host, answer in answers.items() if not answer["present"]]:
+            raise NodesFailed(blind, f"{self.task.copy} is not all there", "run the command again")
+        return answers
+
+    def _send(self, hosts: list[str], task: Task) -> dict[str, Event]:
+        def send(route: str, how: str) -> dict[str, Event]:
+            self.progress.say(f"sending {show_size(task.size)} to {count_nodes(hosts)}{how}")
+            return self._errand(hosts, task._replace(route=route, token=os.urandom(8).hex()))
+
+        if self.launcher == "srun" and shutil.which("sbcast"):
+            return send("sbcast", " with sbcast")
+        if len(hosts) == 1:
+            return send("read", "")
+        reason = "sbcast is not on PATH"
+        if self.launcher != "srun":
+            try:
+                return send("mpi", " with MPI")
+            except NodesFailed as failure:
+                if failure.fix and not failure.reason.startswith(NO_ANSWER):  # no fault of MPI's
+                    raise
+                reason = failure.reason
+        self.progress.warn(f"no broadcast, so each node reads the pack itself: {reason}")
+        return send("read", "")
+
+    def _mention_torch(self) -> None:
+        if not self.source.is_environment:
+            return
+        command = [f"{self.source.path}/bin/python", "-B", "-c", _FIND_TORCH]
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            found = subprocess.run(command, capture_output=True, timeout=60).stdout
+            torch = os.path.dirname(os.fsdecode(found))
+            if torch and not any(torch.startswith(f"{old}/") for old in self.task.origins):
+                self.progress.say(f"torch is not part of the environment, and stays in {torch}")
+
+
+def _choose_launcher(plan: Plan) -> str:
+    here = os.uname().nodename.partition(".")[0]
+    if [host.partition(".")[0] for host in plan.hosts] == [here] or plan.launcher == "local":
+        return "local"
+    in_slurm = plan.env["EZPZ_JOB_SCHEDULER"] == "slurm" and plan.env.get("EZPZ_JOB_ID")
+    return "srun" if in_slurm else plan.launcher
+
+
+def _check_scratch(scratch: str, source: Source) -> None:
+    fix = "name another node-local folder in EZPZ_SCRATCH, or give another --dst"
+    if (os.path.realpath(scratch) + "/").startswith(
+        os.path.realpath(source.path).rstrip("/") + "/"
+    ):
+        raise EzpzError(f"cannot copy {source.path} into {scratch}, which is part of it", fix)
+    if (source.is_environment or source.is_tarball) and re.search(r"[^\w./+@,=-]", scratch):
+        raise EzpzError(f"scripts cannot start with #!{scratch!r}: it has special characters", fix)
+
+
+@contextlib.contextmanager
+def _ended_by_signals() -> Iterator[None]:
+    """The supervisor only takes note of signals, and would sit out the whole of a staging."""
+
+    def end(number: int, _: FrameType | None) -> None:
+        error = EzpzError(f"staging was stopped by {signal_name(number)}")
+        error.status = 128 + number
+        raise error
+
+    numbers = ENDING_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    previous = {n: signal.signal(n, end) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,81 @@
+"""The ways in which a pack reaches a node."""
+
+import os
+import time
+from collections.abc import Iterator
+from typing import Any
+
+CHUNK = 1 << 24
+# MPI's own library, by launcher. All but Open MPI's share MPICH's binary interface.
+LIBRARIES = {
+    "openmpi": ("libmpi.so.40",),
+    "hydra": ("libmpi.so.12", "libmpich.so.12"),
+    "pals": ("libmpi.so.12", "libmpi_gnu.so.12", "libmpi_cray.so.12"),
+}
+MPICH_COMM_WORLD, MPICH_BYTE = 0x44000000, 0x4C00010D
+
+
+class NoBroadcast(Exception):
+    pass
+
+
+def read_chunks(path: str) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        while chunk := file.read(CHUNK):
+            yield chunk
+
+
+def follow_chunks(path: str, size: int) -> Iterator[bytes]:
+    """Of a file that sbcast is writing, from its start to its end."""
+    while not os.path.exists(path):
+        time.sleep(0.02)
+    with open(path, "rb", buffering=0) as file:
+        while size > 0:
+            if chunk := file.read(CHUNK):
+                size -= len(chunk)
+                yield chunk
+            else:
+                time.sleep(0.02)
+
+
+def broadcast_chunks(
+    path: str, size: int, launcher: str, prefix: str, nodes: int
+) -> Iterator[bytes]:
+    """The first node reads, and MPI_Bcast does the rest. ctypes spares us mpi4py and a compiler."""
+    import ctypes
+
+    os.environ["MPICH_GPU_SUPPORT_ENABLED"] = "0"  # or Cray's wants a library that we do not load
+    mpi = _load(launcher, prefix)
+    world: Any = MPICH_COMM_WORLD
+    byte: Any = MPICH_BYTE
+    if launcher == "openmpi":
+        world = ctypes.byref(ctypes.c_char.in_dll(mpi, "ompi_mpi_comm_world"))
+        byte = ctypes.byref(ctypes.c_char.in_dll(mpi, "ompi_mpi_byte"))
+    # An error in any of these calls ends the launch, which is MPI's default.
+    rank, ranks = ctypes.c_int(), ctypes.c_int()
+    mpi.MPI_Init(None, None)
+    mpi.MPI_Comm_rank(world, ctypes.byref(rank))
+    mpi.MPI_Comm_size(world, ctypes.byref(ranks))
+    if ranks.value != nodes:
+        mpi.MPI_Finalize()
+        raise NoBroadcast("the MPI library that was found is not this launcher's")
+    buffer = ctypes.create_string_buffer(min(size, CHUNK))
+    with open(os.devnull if rank.value else path, "rb") as file:
+        for start in range(0, size, CHUNK):
+            length = min(CHUNK, size - start)
+            file.readinto(buffer)
+            mpi.MPI_Bcast(buffer, length, byte, 0, world)
+            yield ctypes.string_at(buffer, length)
+    mpi.MPI_Finalize()
+
+
+def _load(launcher: str, prefix: str) -> Any:
+    import ctypes
+
+    for folder in (f"{prefix}/lib/", f"{prefix}/lib64/", ""):
+        for name in LIBRARIES[launcher]:
+            try:
+                return ctypes.CDLL(folder + name, ctypes.RTLD_GLOBAL)
+            except OSError:
+                continue
+    raise NoBroadcast(f"{' or '.join(LIBRARIES[launcher])} is not on the library path")
