@@ -1,0 +1,51 @@
+"""`ezpz doctor`."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from ezpz.errors import EzpzError
+
+COLORS = {"ok": "green", "warning": "yellow", "error": "red"}
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(doctor)
+
+
+def doctor(
+    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+    timeout: Annotated[
+        int, typer.Option(min=10, max=86400, metavar="S", help="End within S seconds.")
+    ] = 180,
+) -> None:
+    """Find what is wrong with this set-up, on every node of the job."""
+    from ezpz.doctor import report
+    from ezpz.doctor.examine import examine
+
+    if _is_one_of_many():
+        return
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # ends the trials too
+    findings, hosts = examine(timeout, lambda text: print(f"ezpz: {text}", file=sys.stderr))
+    lines = report.as_lines(findings, hosts, _paint)
+    typer.echo(report.as_json(findings, hosts) if as_json else "\n".join(lines))
+    raise typer.Exit(int(any(finding.status == "error" for finding in findings)))
+
+
+def _paint(text: str, status: str) -> str:
+    return text if os.environ.get("NO_COLOR") else typer.style(text, fg=COLORS[status])
+
+
+def _is_one_of_many() -> bool:
+    """Under `srun ezpz doctor`, the first task examines every node, and the others stand by."""
+    from ezpz.cluster.identity import identity
+
+    try:
+        me = identity()
+    except EzpzError:
+        return False
+    # RANK alone may be a leftover, which is a finding.
+    return me.rank > 0 and (me.launcher != "torchrun" or "TORCHELASTIC_RUN_ID" in os.environ)

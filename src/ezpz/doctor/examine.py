@@ -1,0 +1,95 @@
+"""The whole examination: the launch host, then every node, then an all-reduce among the sound."""
+
+import contextlib
+import os
+import shlex
+import socket
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+from ezpz.doctor.child import STOP_SECONDS, last
+from ezpz.doctor.compare import merge, odd_nodes
+from ezpz.doctor.finding import ERROR, OK, WARNING, Finding, Situation, count
+from ezpz.doctor.meeting import check_meeting
+from ezpz.doctor.survey import run_here, survey
+from ezpz.errors import EzpzError
+
+# Scripts look these up, so each is there even if its check could not be made.
+PROMISED = ("scheduler", "hostfile", "mpi", "torch", "wandb")
+
+
+def examine(timeout: float, announce: Callable[[str], None]) -> tuple[list[Finding], list[str]]:
+    """The findings, and the hosts that they are about."""
+    deadline = time.monotonic() + timeout - 2 * STOP_SECONDS
+    try:
+        situation = Situation(timeout, os.getcwd())
+    except FileNotFoundError:
+        raise EzpzError("the current folder has been removed", "cd to another one") from None
+    child, found = run_here("job", situation, time.monotonic() + timeout / 2)
+    situation = Situation(*(last(child.records, "situation") or situation))
+    hosts = last(child.records, "hosts") or [socket.gethostname()]
+    if situation.remote:
+        announce(f"checking {count(len(hosts), 'node')}, for at most {timeout:g} s")
+    if situation.launcher:
+        found += _examine_nodes(hosts, situation, last(child.records, "line"), deadline)
+    if not any(finding.name == "python" and finding.hosts for finding in found):
+        here = situation._replace(peers=(), gpus=0, remote=False)
+        found += run_here("node", here, deadline)[1]
+    names = {finding.name for finding in found}
+    skipped = "not checked, because of the error below"
+    found += [
+        Finding(name, WARNING, skipped, "ezpz doctor") for name in PROMISED if name not in names
+    ]
+    return _avoid_bad_nodes(merge(found), hosts, last(child.records, "hosts_path")), hosts
+
+
+def _examine_nodes(
+    hosts: list[str], situation: Situation, line: str, deadline: float
+) -> list[Finding]:
+    with contextlib.ExitStack() as stack:
+        scratch = stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="ezpz-doctor-", ignore_cleanup_errors=True)
+        )
+        if situation.remote:
+            with contextlib.suppress(OSError):  # the space check says why
+                marker = tempfile.NamedTemporaryFile(prefix=".ezpz-doctor-", dir=situation.folder)  # noqa: SIM115
+                situation = situation._replace(marker=stack.enter_context(marker).name)
+        found = list(survey(hosts, situation, scratch, deadline))
+        order = {host: index for index, host in enumerate(hosts)}
+        found.sort(key=lambda finding: order[finding.hosts[0]])
+        found += odd_nodes(found)
+        found += [Finding("launcher", OK, f"a trial start works: {line}", hosts=[h]) for h in hosts]
+        sound = _without(hosts, (f for f in found if f.status == ERROR))
+        if situation.remote and sound:
+            if sound[0] != hosts[0]:
+                os.environ.pop("MASTER_ADDR", None)  # it names a host that is left out
+            found += check_meeting(sound, situation, scratch, deadline)
+    return found
+
+
+def _without(hosts: Sequence[str], findings: Iterable[Finding]) -> list[str]:
+    bad = {host for finding in findings for host in finding.hosts}
+    return [host for host in hosts if host not in bad]
+
+
+def _avoid_bad_nodes(findings: list[Finding], hosts: list[str], path: str) -> list[Finding]:
+    """A user cannot repair a node, but can go on without it. One command leaves them all out."""
+    faults = [
+        finding
+        for finding in findings
+        if 0 < len(finding.hosts) < len(hosts)
+        and finding.status != OK
+        and (finding.status == ERROR or not finding.remedy)
+        and not finding.remedy.startswith("unset MASTER_")
+    ]
+    sound = set(_without(hosts, faults))
+    words = [word for host in hosts if host not in sound for word in ("-e", host)]
+    remedy = f"{shlex.join(['grep', '-vxF', *words, path or ''])} >good-hosts"
+    remedy += ' && export HOSTFILE="$PWD/good-hosts"'
+    return [
+        finding._replace(remedy=remedy if sound else finding.remedy or "ezpz doctor")
+        if finding in faults
+        else finding
+        for finding in findings
+    ]

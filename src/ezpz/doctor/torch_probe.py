@@ -1,0 +1,100 @@
+"""The child that imports torch: its version, and whether it can use this node's devices."""
+
+import faulthandler
+import importlib
+import os
+import re
+import warnings
+from typing import Any
+
+import ezpz
+from ezpz.doctor.child import tell
+from ezpz.doctor.finding import ERROR, OK, WARNING, Finding, Situation, count
+from ezpz.doctor.torch_check import replace_torch, torch_home
+from ezpz.errors import EzpzError
+
+OLDEST = (2, 5)
+# For each vendor: its field of torch.version, what people call such a build, and its own tool.
+VENDORS = {
+    "NVIDIA": ("cuda", "CUDA", "nvidia-smi"),
+    "AMD": ("hip", "ROCm", "rocm-smi"),
+    "INTEL": ("xpu", "XPU", "xpu-smi discovery"),
+}
+MASKS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
+
+
+def main(situation: Situation) -> None:
+    faulthandler.enable()
+    faulthandler.dump_traceback_later(situation.import_limit, exit=True)
+    try:
+        torch = importlib.import_module("torch")  # by name: only children may hold torch
+        tell(finding=_check_version(str(torch.__version__)), doing="devices")
+        tell(finding=check_build(torch, situation) or _check_devices(torch, situation), done=True)
+    except Exception as error:
+        tell(raised=f"{type(error).__name__}: {error}")
+    os._exit(0)
+
+
+def _check_version(version: str) -> Finding:
+    what = f"{version} from {torch_home()}"
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST:
+        return Finding("torch", ERROR, f"{what} is older than 2.5", replace_torch())
+    return Finding("torch", OK, what, facts={"torch": what})
+
+
+def _wants_gpus(situation: Situation) -> bool:
+    wants_cpu = os.environ.get("TORCH_DEVICE", "").lower().startswith("cpu")
+    # A login node has no GPUs, but its torch will have to suit the compute nodes'.
+    return not wants_cpu and bool(situation.gpus or (situation.login and situation.gpu_type))
+
+
+def check_build(torch: Any, situation: Situation) -> Finding | None:
+    if not torch.distributed.is_available():
+        return Finding("torch", ERROR, "it was built without torch.distributed", replace_torch())
+    built = [vendor for vendor, (field, *_) in VENDORS.items() if getattr(torch.version, field, 0)]
+    if torch.xpu._is_compiled():  # torch 2.5 has no version.xpu
+        built.append("INTEL")
+    if not _wants_gpus(situation) or (situation.gpu_type in built if situation.gpu_type else built):
+        return None
+    message = f"torch is a {VENDORS[built[0]][1] if built else 'CPU'} build, which cannot use "
+    message += f"the {situation.gpu_type} GPUs".replace("  ", " ")
+    return Finding("devices", ERROR if situation.remote else WARNING, message, replace_torch())
+
+
+def _check_devices(torch: Any, situation: Situation) -> Finding:
+    if situation.login:
+        return Finding("devices", OK, "not tried outside a job")
+    with warnings.catch_warnings(record=True) as caught:  # they say why CUDA did not start
+        try:
+            kind, backend = ezpz.get_device().type, ezpz.get_torch_backend()
+        except (EzpzError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
+            return Finding("devices", ERROR, f"TORCH_DEVICE: {cause}", "unset TORCH_DEVICE")
+    if (
+        backend != "ccl"
+        and ":" not in backend
+        and not torch.distributed.is_backend_available(backend)
+    ):
+        remedy = "unset TORCH_BACKEND" if os.environ.get("TORCH_BACKEND") else replace_torch()
+        return Finding("devices", ERROR, f"this torch has no {backend} backend", remedy)
+
+    module = torch.get_device_module(kind)
+    seen = module.device_count() if kind in ("cuda", "xpu") else 0
+    # Slurm gives a lone task only one task's share.
+    expected = 1 if os.environ.get("SLURM_GPUS_PER_TASK") else situation.gpus
+    tool = VENDORS.get(situation.gpu_type, VENDORS["NVIDIA"])[2]
+    if _wants_gpus(situation) and seen < expected:
+        clues = [f"{name}={os.environ[name]}" for name in MASKS if name in os.environ]
+        clues += [str(warning.message) for warning in caught[:1]]
+        message = f"torch sees {seen} of {count(situation.gpus, 'GPU')}"
+        return Finding("devices", ERROR, "; ".join([message, *clues]), tool)
+    for index in range(seen):
+        try:
+            (torch.ones(8, device=f"{kind}:{index}") * 2).sum().item()
+        except RuntimeError as error:
+            cause = str(error).partition("\n")[0]
+            remedy = replace_torch() if "no kernel image" in cause else tool
+            return Finding("devices", ERROR, f"{kind}:{index} cannot compute: {cause}", remedy)
+    models = " and ".join(sorted({module.get_device_name(index) for index in range(seen)}))
+    what = f"{seen} x {models}" if seen else kind
+    return Finding("devices", OK, f"{what}, with {backend}", facts={"devices": what})
