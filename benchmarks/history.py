@@ -83,6 +83,7 @@ def crowd(name: str) -> dict[str, float]:
     # torch asks the name server about each connection, which may take seconds: so they share.
     lines, ranks = [Link() for _ in range(8)], []
     for line in lines:
+        line.rank = 1
         line.connect(without_group=True)
     for rank in range(1, RANKS):
         link = copy.copy(lines[rank % len(lines)])
@@ -96,6 +97,8 @@ def crowd(name: str) -> dict[str, float]:
             if second < SECONDS:
                 recorder.queue.append(Update(0, ANYWHERE, second, scalars()))
             sender.send([recorder], ending=second >= SECONDS)
+        if second == SECONDS - 1:
+            print(flush=True)
         if all(sender.done for sender, _ in ranks):
             break
     return {}
@@ -119,10 +122,12 @@ def head() -> dict[str, float]:
         for second in range(SECONDS):
             history.update(scalars(), step=second)
             time.sleep(max(0, start + second + 1 - time.monotonic()))
-        share = (time.process_time() - used) / (time.monotonic() - start)
-        while not all_written(history) and time.monotonic() < start + SECONDS + 20:
+        others.stdout.readline()
+        sent = time.monotonic()
+        while not all_written(history) and time.monotonic() < sent + 20:
             time.sleep(0.1)
-        lag = time.monotonic() - start - SECONDS
+        # All of the work counts against the planned time, even where the senders fell behind.
+        share, lag = (time.process_time() - used) / SECONDS, time.monotonic() - sent
         others.stdout.read()
     assert history.finalize(plot=False, save=False)["loss/ranks"] == [RANKS] * SECONDS and server
     return {"share": share, "lag": lag}

@@ -153,7 +153,7 @@ class History:
             items = self.history.items()
             return Values({key: each[steps_to_drop(warmup, len(each)) :] for key, each in items})
 
-        output = self._output
+        output, failures = self._output, self._output.failures
         with self._background.lock:
             output.aim(_path(outdir), run_name, dataset_fname)
         gaps = self._background.finish(self._recorder)
@@ -167,6 +167,8 @@ class History:
             statistics = table.statistics()
             kept = table.statistics(first_row) if first_row else statistics
         self.history.update({key: each for key, each in statistics.items() if key not in own})
+        if not own and not run:
+            notes.append("Nothing was recorded.")
         if first_row:
             amount = f"{warmup:.0%} of the" if warmup < 1 else f"{warmup:.0f}"
             notes.append(f"The first {amount} steps are left out as warm-up.")
@@ -178,7 +180,8 @@ class History:
                 plots.emit(report.as_text(report.summary(run)))
         if save:
             with output.guard("the report"):
-                self._save(_path(outdir), title, notes, run, drawn)
+                folder = self._save(_path(outdir), title, notes, run, drawn)
+                tell(f"saved {'only in part, ' * (output.failures > failures)}in {folder}")
         return Values({**own, **{key: each for key, each in kept.items() if key not in own}})
 
     def _save(
@@ -188,7 +191,7 @@ class History:
         notes: list[str],
         run: list[Series],
         drawn: plots.Plots,
-    ) -> None:
+    ) -> Path:
         output, pictures = self._output, {}
         hosts = {0: output.info["host"], **self._background.hosts()}
         facts = {"ranks": self._link.world_size, **describe_job()}
@@ -204,7 +207,7 @@ class History:
         if self._report_enabled:
             path = (output.claim(self._report_dir) if self._report_dir else folder) / REPORT
             report.write(path, title, notes, run, hosts, output.info, pictures)
-        tell(f"saved in {folder}")
+        return folder
 
 
 def _site() -> str:

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ezpz.history import messages
 from ezpz.history.mailbox import Link
 from ezpz.history.peers import Peers
 from ezpz.history.recorder import Recorder
-from ezpz.history.steps import ANYWHERE, subjects
+from ezpz.history.steps import ANYWHERE, Record, subjects
 from ezpz.history.warn import warn
 
 # Seconds that records wait for rank 0 to reach the line that they come from, and how many may.
@@ -18,10 +18,9 @@ MAX_PARKED = 1_000_000
 Source = tuple[str, str]  # a History's name and a site
 
 
-@dataclass
-class Parked:
+class Parked(NamedTuple):
     since: float
-    blocks: list[tuple[int, messages.Block]] = field(default_factory=list)
+    records: list[tuple[int, Record]]  # each with its rank
 
 
 class Collector:
@@ -36,12 +35,12 @@ class Collector:
 
     def collect(self, finish: Collection[Recorder]) -> bool:
         """Merge what has come, and write what is ready. Returns whether much more may wait."""
-        recorders, now = list(self._recorders.values()), time.monotonic()
-        for recorder in recorders:
-            recorder.merge_own(self._link.world_size)
-        if self._link.store:
-            self.peers.expect(self._link.world_size, now)
         taken = self._link.take()
+        recorders, now = list(self._recorders.values()), time.monotonic()
+        for recorder in recorders:  # first, so that rows are in the order of rank 0's updates
+            recorder.merge_own(self._link.world_size)
+        if self._link.store or taken:
+            self.peers.expect(self._link.world_size, now)
         for rank, data in taken:
             self._receive(rank, data, now)
         for source, parked in list(self._parked.items()):
@@ -57,19 +56,19 @@ class Collector:
             warn("the job's store held a message that is not ezpz's, which is ignored")
             return
         self.peers[rank].hear(message, now)
-        for block in message.blocks:
-            self._deliver(rank, block, now)
+        for history, record in message.records:
+            self._deliver(rank, (history, record.site), record)
 
-    def _deliver(self, rank: int, block: messages.Block, now: float) -> None:
-        source = block.history, block.site
+    def _deliver(self, rank: int, source: Source, record: Record) -> None:
         if route := self._routes.get(source):
             self._users[route].add(rank)
-            merger = self._recorders[route[0]].merger
-            for record in block.records:
-                merger.add(rank, record if route == source else record._replace(site=route[1]))
+            routed = record if route == source else record._replace(site=route[1])
+            self._recorders[route[0]].merger.add(rank, routed)
         elif self._parked_count < MAX_PARKED:
-            self._parked.setdefault(source, Parked(now)).blocks.append((rank, block))
-            self._parked_count += len(block.records)
+            if source not in self._parked:
+                self._parked[source] = Parked(time.monotonic(), [])
+            self._parked[source].records.append((rank, record))
+            self._parked_count += 1
         else:
             warn("other ranks have a History that rank 0 has not, whose records are dropped")
 
@@ -84,20 +83,21 @@ class Collector:
         if route[0] in self._recorders:
             self._routes[source] = route
             self._users.setdefault(route, set())
-            for rank, block in self._parked.pop(source).blocks:
-                self._parked_count -= len(block.records)
-                self._deliver(rank, block, 0)
+            for rank, record in self._parked.pop(source).records:
+                self._parked_count -= 1
+                self._deliver(rank, source, record)
 
     def _twin(self, source: Source) -> Source | None:
-        """Where rank 0 gives the same metrics: the other branch of an `if rank == 0`."""
-        blocks = self._parked[source].blocks
-        ranks = {rank for rank, _ in blocks}
-        names = subjects(name for _, block in blocks[:100] for name in block.names)
+        """Rank 0's side of an `if rank == 0 ... else`, around `update` or around `History()`."""
+        known, line = source[0] in self._recorders, source[1].partition("<")[0]
+        records = self._parked[source].records[:100]
+        ranks = {rank for rank, _ in records}
+        names = subjects({name for _, record in records for name in record.names})
         shared = {
             (history, site): len(names & own_names)
             for history, recorder in list(self._recorders.items())
-            if history == source[0] or source[0] not in self._recorders
             for site, own_names in recorder.sites.items()
+            if (history == source[0] if known else site.partition("<")[0] == line)
             if names & own_names and ranks.isdisjoint(self._users.get((history, site), ()))
         }
         return max(shared, key=shared.__getitem__, default=None)

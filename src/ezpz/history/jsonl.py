@@ -75,12 +75,12 @@ def load(path: Path) -> list[Table]:
 
 
 def _decode(path: Path, number: int, line: dict[str, Any]) -> tuple[str, Row]:
-    metrics = {name: _revive(value) for name, value in line["metrics"].items()}
     if line.get("version", VERSION) > VERSION:
         raise EzpzError(
             f"{path} has format version {line['version']}, and this ezpz reads up to {VERSION}",
             "upgrade ezpz",
         )
+    metrics = {name: _revive(value) for name, value in line["metrics"].items()}
     aggregated = line.get("aggregated") or {}
     names = [key.removesuffix("/mean") for key in aggregated if key.endswith("/mean")]
     statistics = {

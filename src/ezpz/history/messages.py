@@ -19,36 +19,30 @@ UPDATING, BUSY, WAITING, ENDED = STATES = ("updating", "busy", "waiting", "ended
 CLOSED = b"closed"
 
 
-class Block(NamedTuple):
-    """Records of one History with the same site and names."""
-
-    history: str
-    site: str
-    names: Names
-    records: list[Record]
-
-
 class Message(NamedTuple):
     state: str
     host: str
     finalized: list[str]  # the Histories that it has nothing more for
-    blocks: list[Block]
+    records: list[tuple[str, Record]]  # each with the name of its History
 
 
-def batch(backlog: deque[tuple[str, Record]]) -> list[list[Any]]:
-    """Take the oldest records from the backlog, as many as make one message."""
-    blocks: dict[tuple[str, str, Names], list[list[float]]] = {}
-    size = 0
+def batch(backlog: deque[tuple[str, Record]]) -> tuple[list[Any], list[Any]]:
+    """Take the oldest records, as many as make one message: their layouts, and their numbers."""
+    layouts: dict[tuple[str, str, Names], int] = {}
+    rows, size = [], 0
     while backlog and size < BATCH_BYTES:
         history, (site, names, position, values) = backlog.popleft()
-        rows = blocks.setdefault((history, site, names), [])
-        size += 25 * (len(values) + 1) + (0 if rows else len(json.dumps([history, site, names])))
-        rows.append([*position, *values])
-    return [[*layout, rows] for layout, rows in blocks.items()]
+        layout = history, site, names
+        if layout not in layouts:
+            layouts[layout] = len(layouts)
+            size += len(json.dumps(layout))
+        size += 25 * (len(values) + 1)
+        rows.append([layouts[layout], *position, *values])
+    return list(layouts), rows
 
 
-def encode(serial: int, state: str, host: str, finalized: list[str], blocks: list[Any]) -> bytes:
-    return json.dumps([serial, state, host, finalized, blocks], separators=(",", ":")).encode()
+def encode(serial: int, state: str, host: str, finalized: list[str], records: Any) -> bytes:
+    return json.dumps([serial, state, host, finalized, *records], separators=(",", ":")).encode()
 
 
 def decode(data: bytes) -> Message:
@@ -56,22 +50,23 @@ def decode(data: bytes) -> Message:
     if len(data) > MAX_BYTES:
         raise ValueError("it is too long")
     try:
-        _, state, host, finalized, blocks = json.loads(data.decode())
+        _, state, host, finalized, layouts, rows = json.loads(data.decode())
         if state not in STATES:
             raise ValueError("its state is unknown")
-        blocks = [_block(*block) for block in blocks]
-        return Message(state, str(host)[:MAX_NAME], list(finalized), blocks)
-    except (TypeError, OverflowError, RecursionError) as error:
+        return Message(state, str(host)[:MAX_NAME], list(finalized), _records(layouts, rows))
+    except (TypeError, LookupError, OverflowError, RecursionError) as error:
         raise ValueError(error) from None
 
 
-def _block(history: str, site: str, listed: list[str], rows: list[list[float]]) -> Block:
-    names = tuple(listed)
-    "".join((history, site, *names))  # a TypeError unless all of them are text
+def _records(layouts: list[Any], rows: list[Any]) -> list[tuple[str, Record]]:
+    layouts = [(history, site, tuple(names)) for history, site, names in layouts]
+    for history, site, names in layouts:
+        "".join((history, site, *names))  # a TypeError unless all of them are text
     records = []
-    for lap, step, repeat, *values in rows:
+    for layout, lap, step, repeat, *values in rows:
+        history, site, names = layouts[layout]
         if len(values) != len(names) or not abs(step) <= MAX_STEP:
             raise ValueError("a record is malformed")
         position = int(lap), int(step), int(repeat)
-        records.append(Record(site, names, position, list(map(float, values))))
-    return Block(history, site, names, records)
+        records.append((history, Record(site, names, position, list(map(float, values)))))
+    return records

@@ -39,17 +39,19 @@ class Output:
         self._claimed: dict[Path, Path] = {}
         self._unplaced: list[Row] = []
         self._failed: set[str] = set()
+        self.failures = 0
 
     @contextlib.contextmanager
     def guard(self, what: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
+            self.failures += 1
             # A full disk fails everything that is written, and is one piece of news.
             kind = f"errno {error.errno}" if isinstance(error, OSError) else what
             if kind not in self._failed:
                 self._failed.add(kind)
-                warn(f"could not write {what}, and goes on: {type(error).__name__}: {error}")
+                warn(f"could not write {what}; the run goes on: {type(error).__name__}: {error}")
 
     def write(self, rows: Sequence[Row], final: bool) -> None:
         self.table.write(rows)
@@ -61,9 +63,12 @@ class Output:
                     self._unplaced = []
                     self.write_info(self._folder)
         if self._folder:
-            for what, sink in list(self.sinks.items()):
-                with self.guard(what):
-                    sink.write(self._folder, rows, final)
+            self._to_sinks(self._folder, rows, final)
+
+    def _to_sinks(self, folder: Path, rows: Sequence[Row], final: bool) -> None:
+        for what, sink in self.sinks.items():
+            with self.guard(what):
+                sink.write(folder, rows, final)
 
     def write_info(self, folder: Path) -> None:
         text = json.dumps({"name": self.name, **self.info}, indent=2)
@@ -73,13 +78,17 @@ class Output:
         """What `finalize` asks for: if nothing has been written yet, it goes straight there."""
         self.name, self._label = name or self.name, label or self._label
         if not self._folder:
-            self._outdir = outdir or self._outdir
+            self._outdir = self._outdir or outdir
 
     def place(self, outdir: Path | None) -> Path:
         """The folder for `finalize`. The run's files are moved there, or copied if their
         present place was the user's choice."""
         target, source = self.claim(outdir or self._outdir), self._folder
-        if source and source != target:
+        if not source:  # nothing has been recorded, or its own folder cannot be made
+            self._folder, self._outdir, rows = target, outdir or self._outdir, self._unplaced
+            self._unplaced = []
+            self._to_sinks(target, rows, final=True)
+        elif source != target:
             for path in filter(Path.exists, (source / name for name in FILES)):
                 if not self._outdir:
                     shutil.move(path, target / path.name)

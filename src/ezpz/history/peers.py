@@ -30,8 +30,8 @@ class Peer:
         self.state, self.host, self.finalized = message[:3]
         self.heard, self.missed = now, False
         self.waits = self.waits + 1 if self.state == WAITING else 0
-        for block in message.blocks:
-            self.updated[None] = self.updated[block.history] = now
+        for history, _ in message.records:
+            self.updated[None] = self.updated[history] = now
 
 
 class Peers(dict[int, Peer]):

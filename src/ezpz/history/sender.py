@@ -55,14 +55,14 @@ class Sender:
 
     def _compose(self, idle: str, finalized: list[str]) -> bytes:
         self._serial += 1  # no two messages are alike, so the store's answer is never in doubt
-        blocks = messages.batch(self.backlog)
-        state = messages.UPDATING if blocks else idle
+        state = messages.UPDATING if self.backlog else idle
+        records = messages.batch(self.backlog)
         finalized = [] if self.backlog else finalized[-messages.MAX_FINALIZED :]
-        message = messages.encode(self._serial, state, self._host, finalized, blocks)
+        message = messages.encode(self._serial, state, self._host, finalized, records)
         if len(message) > messages.MAX_BYTES:
             warn(f"updates of rank {self._link.rank} are left out: one has too many metrics")
-            message = messages.encode(self._serial, state, self._host, [], [])
-        self._unsent = message if blocks else b""
+            message = messages.encode(self._serial, state, self._host, [], ([], []))
+        self._unsent = message if state == messages.UPDATING else b""
         return message
 
 

@@ -1,5 +1,6 @@
 """Where rows go. A sink has one method, `write(folder, rows, final)`, and may raise."""
 
+import contextlib
 import csv
 import os
 import socket
@@ -57,7 +58,8 @@ class Jsonl:
                 while data:
                     data = data[file.write(data) :]
             except OSError:
-                file.truncate(size)
+                with contextlib.suppress(OSError):
+                    file.truncate(size)
                 raise
         self._unwritten, self._may_be_cut = [], False
 

@@ -12,12 +12,13 @@ MAX_TEXT = 10_000
 MAX_NAME = 500
 
 _READY = (float, bool, type(None))
-_STEP = re.compile(r"(?:.*/)?(?:(?:global|train)_)?(?:step|iter|iteration)", re.IGNORECASE)
-_COUNTER = re.compile(r"(?:.*/)?(?:epoch|batch_idx)", re.IGNORECASE)
+# Not any prefix: `time/step` and `tokens/step` are measurements.
+_STEP = re.compile(r"(?:(?:global|train|eval|val|test)[a-z]*[/_])*(?:step|iter|iteration)", re.I)
+_COUNTER = re.compile(r"(?:.*/)?(?:epoch|batch_idx)", re.I)
 _TIMING = re.compile(
     r"(?:^|[\W_])(?:dt[a-z]?|times?|timeit|duration|latency|elapsed|(?<!per_)(?<!/)seconds)"
     r"(?:$|[\W_])|(?<!_per)_(?:m?s|secs?)$",
-    re.IGNORECASE,
+    re.I,
 )
 
 

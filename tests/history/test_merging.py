@@ -1,0 +1,89 @@
+"""The arithmetic, and what rank 0 accepts from the store."""
+
+import json
+from collections import deque
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ezpz.history import messages
+from ezpz.history.merge import Merger
+from ezpz.history.peers import named
+from ezpz.history.steps import Clock, Update
+
+NUMBERS = st.floats(-1e6, 1e6) | st.sampled_from([np.nan, np.inf, -np.inf])
+METRICS = st.dictionaries(st.sampled_from("abc"), NUMBERS)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@given(st.lists(st.lists(METRICS, max_size=5), min_size=1, max_size=5), st.randoms())
+def test_any_keys_in_any_order_of_arrival_give_numpys_statistics(ranks, random):
+    ranks = [[{"loss": 0.0, **metrics} for metrics in steps] for steps in ranks]
+    arrivals = []
+    for rank, steps in enumerate(ranks):
+        clock = Clock()
+        backlog = deque(("h", clock.place(Update(0, "site", None, each))) for each in steps)
+        data = messages.encode(0, messages.UPDATING, "", [], messages.batch(backlog))
+        arrivals += [(rank, record) for _, record in messages.decode(data).records]
+    random.shuffle(arrivals)
+    merger = Merger()
+    merger.world_size = len(ranks)
+    for rank, record in arrivals:
+        merger.add(rank, record)
+    steps = dict.fromkeys(record.position[2] - 1 for _, record in arrivals)
+    for step, row in zip(steps, merger.take(everything=True), strict=True):
+        here = [each[step] for each in ranks if step < len(each)]
+        for key in {key for metrics in here for key in metrics}:
+            values = [metrics[key] for metrics in here if key in metrics]
+            expected = [f(values) for f in (np.mean, np.min, np.max, np.std, len)]
+            np.testing.assert_allclose(row.statistics[key][:5], expected, 1e-9, 1e-9)
+
+
+def test_records_keep_their_order_in_a_message():
+    clock = Clock()
+    given = [{"loss": 0}, {"loss": 1, "extra": 1}, {"loss": 2}]
+    backlog = deque(("h", clock.place(Update(0, "site", None, metrics))) for metrics in given)
+    message = messages.decode(messages.encode(0, "updating", "", [], messages.batch(backlog)))
+    assert [record.values[0] for _, record in message.records] == [0, 1, 2]
+
+
+def block(names, row, layout=0):
+    return json.dumps(
+        [0, "updating", "host", [], [["h", "site", names]], [[layout, *row]]]
+    ).encode()
+
+
+BAD = {
+    "pickle": b"\x80\x04K\x01.",
+    "deep": b"[" * 100_000,
+    "long": block(["a" * messages.MAX_BYTES], [0, 0, 0, 1]),
+    "object": b"{}",
+    "state": b'[0, "other", "host", [], [], []]',
+    "name": block([["a"]], [0, 0, 0, 1]),
+    "count": block(["a"], [0, 0, 0, 1, 2]),
+    "value": block(["a"], [0, 0, 0, None]),
+    "layout": block(["a"], [0, 0, 0, 1], layout=1),
+    "huge": block(["a"], [0, 0, 0, 10**400]),
+    "step": block(["a"], [0, 10**400, 0, 1]),
+}
+
+
+@pytest.mark.parametrize("kind", BAD)
+def test_a_message_that_is_not_ours_is_refused(kind):
+    assert messages.decode(block(["a"], [0, 0, 0, 1])).records
+    with pytest.raises(ValueError):
+        messages.decode(BAD[kind])
+
+
+def test_a_long_backlog_goes_in_messages_that_the_store_takes():
+    record = Clock().place(Update(0, "site", None, {f"m{n}": -1 / 3e300 for n in range(50)}))
+    backlog, sizes = deque([("h", record)] * 5000), []
+    while backlog:
+        sizes.append(len(messages.encode(0, "updating", "", [], messages.batch(backlog))))
+    assert len(sizes) > 1 and max(sizes) < messages.MAX_BYTES
+
+
+def test_ranks_are_named_in_ranges():
+    assert (named([3]), named([1, 2, 3, 7])) == ("rank 3", "ranks 1-3, 7")

@@ -1,0 +1,202 @@
+"""The log's format, the plots, and `ezpz plot`."""
+
+import json
+import math
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+
+from ezpz.cli import main
+from ezpz.history import History, curves, jsonl, plots, png_plot, text_plot
+from ezpz.history.table import Series
+from support import run
+
+# Later releases must load this file as it is.
+SAMPLE = Path(__file__).with_name("version-1.jsonl")
+
+
+def series(mean, spread=0.0):
+    mean = np.array(mean, dtype=float)
+    ones = np.ones(len(mean))
+    x = np.arange(len(mean), dtype=float)
+    return Series("m", "step", x, mean, mean - spread, mean + spread, 0 * ones, 4 * ones, ones)
+
+
+def plot(capsys, *args):
+    with pytest.raises(SystemExit) as end:
+        main(["plot", *map(str, args)])
+    return end.value.code, "".join(capsys.readouterr())
+
+
+def test_the_sample_of_version_1_loads_whole():
+    first, second = jsonl.load(SAMPLE)
+    np.testing.assert_equal(
+        first.own(),
+        {
+            "iter": [0, 1, 2],
+            "loss": [1.0, 0.5, math.nan],
+            "note": ["warm", "NaN?"],
+            "grad": [[0.5, -math.inf]],
+        },
+    )
+    statistics = first.statistics()
+    np.testing.assert_equal(
+        [statistics[f"loss/{what}"] for what in ("mean", "min", "max", "std", "ranks", "max_rank")],
+        [[2, 1, np.nan], [1, 0.5, np.nan], [3, 1.5, np.nan], [1, 0.5, np.nan], [2] * 3, [1, 1, 0]],
+    )
+    assert statistics["grad[1]/min"] == [-math.inf] and statistics["extra/ranks"] == [1]
+    assert first.series()["loss"].x.tolist() == [0, 1, 2]
+    assert (second.own(), second.statistics()) == ({"loss": [0.25]}, {})
+
+
+def test_what_is_written_today_has_the_samples_fields():
+    history = History(outdir="out")
+    history.update({"iter": 0, "loss": 1.0})
+    history.finalize(plot=False)
+    now = json.loads(Path("out/metrics.jsonl").read_text())
+    then = json.loads(SAMPLE.read_text().splitlines()[0])
+    assert now.keys() >= then.keys() and now["aggregated"].keys() >= then["aggregated"].keys()
+
+
+def test_a_file_cut_anywhere_gives_its_whole_lines_in_silence(capsys):
+    first, second = SAMPLE.read_bytes().splitlines(keepends=True)[:2]
+    for cut in range(len(second) - 1):
+        Path("cut.jsonl").write_bytes(first + second[:cut])
+        assert jsonl.load(Path("cut.jsonl"))[0].own()["loss"] == [1.0]
+    assert capsys.readouterr().err == ""
+
+
+def test_a_file_that_went_through_windows_loads():
+    Path("saved.jsonl").write_text(SAMPLE.read_text() + "\n", "utf-8-sig", newline="\r\n")
+    assert jsonl.load(Path("saved.jsonl"))[0].own()["iter"] == [0, 1, 2]
+
+
+def test_finalize_draws_every_metric_inside_its_folder(tmp_path, capsys):
+    names = [
+        "train/loss",
+        "train_loss",
+        "Train_Loss",
+        "../../x",
+        "$\\bad{$ 損失\033[2J" + "x" * 300,
+    ]
+    history = History(outdir="deep/out")
+    for step in range(3):
+        history.update({"iter": step, **dict.fromkeys(names, step)})
+    history.finalize()
+    shown = capsys.readouterr()
+    assert "train/loss by step" in shown.out and "\033" not in shown.out
+    assert shown.err == f"ezpz: History: saved in {tmp_path}/deep/out\n"
+    pictures, texts = (sorted(tmp_path.rglob(pattern)) for pattern in ("*.png", "*.txt"))
+    assert {path.parent for path in pictures} == {tmp_path / "deep/out/plots/mplot"}
+    assert len(pictures) == len(texts) == len(names)
+    assert texts[0].parent == tmp_path / "deep/out/plots/tplot"
+    report = Path("deep/out/report.md").read_text()
+    assert "## Plots: train\n\n![train/loss](plots/mplot/train_loss.png)" in report
+
+
+def test_a_picture_shows_the_band_only_where_ranks_differ():
+    def band_pixels(spread):
+        png_plot.draw("m", {"run": series(range(50), spread)}, Path("m.png"))
+        shade = 0.8 + 0.2 * np.array([0x0B, 0x6F, 0xB8]) / 255
+        return (abs(imread("m.png")[..., :3] - shade).max(axis=2) < 0.01).sum()
+
+    assert band_pixels(0) < 1000 and band_pixels(5) > 20_000
+
+
+AWKWARD = {
+    "one point": [1],
+    "constant": [0, 0, 0],
+    "nothing finite": [math.nan, math.inf],
+    "huge": [1e308, -1e308, 1e140],
+    "tiny": [1e-320, 2e-320, 0],
+    "narrow": [1e9, 1e9 + 1e-4],
+    "steep": [1e6, 10, 1, 0.1, 0.01],
+}
+
+
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_awkward_numbers_are_drawn(kind):
+    runs = {"run": series(AWKWARD[kind])}
+    text = text_plot.draw("m", runs)
+    assert ("┤" in text) == (kind != "nothing finite")
+    assert ("log scale" in text) == (kind == "steep")
+    png_plot.draw("m", runs, Path("m.png"))
+    assert imread("m.png").std() > 0
+
+
+def test_thinning_keeps_a_single_spike():
+    curve = curves.thin(series([0] * 50_000 + [9] + [0] * 50_000), 100)
+    assert len(curve.x) == 100 and curve.high.max() == 9
+
+
+def test_colour_is_for_terminals(monkeypatch, capsys):
+    drawn = plots.overlay({"run": [series([1, 2])]})
+    for variable, coloured in ("OTHER", False), ("EZPZ_COLOR", True), ("NO_COLOR", False):
+        monkeypatch.setenv(variable, "1")
+        plots.show(drawn)
+        assert ("\033[" in capsys.readouterr().out) == coloured
+
+
+@pytest.mark.parametrize("major", [5, 6])
+def test_ezpz_plot_draws_with_plotext_and_without_torch(major, tmp_path):
+    import plotext
+
+    if not plotext.__version__.startswith(f"{major}."):
+        pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", "site"]
+        run([*pip, f"plotext=={major}.*"], tmp_path)
+    history = History(outdir="out")
+    for step in range(101):
+        history.update({"step": step, "loss": 100 - step})
+    history.finalize(plot=False)
+    source = f"""if True:
+        import atexit, sys, plotext, ezpz.cli
+        assert plotext.__version__.startswith("{major}.")
+        atexit.register(lambda: print("torch" in sys.modules))
+        ezpz.cli.main(["plot", "out"])
+    """
+    sys_path = {"PYTHONPATH": tmp_path / "site", "COLUMNS": 60}
+    lines = run([sys.executable, "-c", source], tmp_path, sys_path).stdout.splitlines()
+    title, top, *canvas, _, steps = lines[: text_plot.HEIGHT + 1]
+    assert title.startswith("loss by step") and len(top) == 60 and lines[-1] == "False"
+    assert canvas[0].startswith("100┤") and steps.split() == ["0", "20", "40", "60", "80", "100"]
+    starts = [len(line[4:]) - len(line[4:].lstrip()) for line in canvas]
+    assert starts == sorted(set(starts)) and starts[0] == 0 and starts[-1] > 45
+
+
+def test_ezpz_plot_lays_runs_over_each_other(capsys):
+    for name, slope in ("fast", 2), ("slow", 1):
+        history = History(outdir=f"runs/{name}")
+        for step in range(20):
+            history.update({"train/loss": -slope * step, "lr": 1})
+        history.finalize(plot=False)
+    status, text = plot(capsys, "runs", "-m", "train/*", "--warmup", 5, "--out", "both")
+    assert status == 0 and "train/loss by update\n  ● fast\n  x slow\n" in text
+    assert text.count("●") > 20 and text.count("x") > 20 and "lr" not in text.split()
+    assert "train/loss 15 1 -38 -24 -38 -10 0" in " ".join(text.split())
+    assert [path.name for path in Path("both/plots/mplot").iterdir()] == ["train_loss.png"]
+
+
+@pytest.mark.parametrize(
+    "args, cause",
+    [
+        (["gone"], "gone does not exist"),
+        (["folder"], "there is no metrics.jsonl in or under folder"),
+        (["other.jsonl"], "other.jsonl is not a History log"),
+        (["empty.jsonl"], "there are no numbers to draw"),
+        (["newer.jsonl"], "has format version 2, and this ezpz reads up to 1"),
+        (["good.jsonl", "-m", "los"], "no metric matches 'los'\n  fix: choose from iter, loss"),
+        (["good.jsonl", "--out", "empty.jsonl"], "Not a directory"),
+    ],
+)
+def test_ezpz_plot_says_what_is_wrong(args, cause, capsys):
+    Path("folder").mkdir()
+    Path("other.jsonl").write_text('{"text": "a data set"}\n')
+    Path("empty.jsonl").touch()
+    Path("newer.jsonl").write_text('{"version": 2}\n')
+    shutil.copy(SAMPLE, "good.jsonl")
+    status, text = plot(capsys, *args)
+    assert status == 1 and cause in text and "fix: " in text
