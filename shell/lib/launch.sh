@@ -43,7 +43,7 @@ _ezpz_run_passing_signals() {
     # shellcheck disable=SC2064 # the name is meant to expand now
     trap "_ezpz_pass_signal $_ezpz_name" "$_ezpz_name"
   done
-  if { : <&0; } 2>/dev/null; then { command "$@" <&0 & } else { command "$@" & } fi
+  if { : <&0; } 2>/dev/null; then { exec "$@" <&0 & } else { exec "$@" & } fi
   _ezpz_child=$!
   # A trapped signal ends the wait, though not the command.
   while :; do

@@ -54,7 +54,8 @@ _ezpz_apply_site_flags() {
     fi
   fi
   flags+=(${user_flags[@]+"${user_flags[@]}"})
-  [[ $kind != srun || -z ${SLURM_GPUS_PER_TASK-} ]] || obstacle='the job has --gpus-per-task'
+  [[ $kind != srun || ${SLURM_GPU_BIND:-none} == none ]] || obstacle='the job has --gpu-bind'
+  [[ ${user_flags[*]-} != *gpu* ]] || obstacle="the launcher's flags bind GPUs to tasks"
   [[ -z $obstacle ]] || per_node=''
   if [[ -n $per_node && -n $site ]]; then # flags for a rank count do not fit one task for each node
     _ezpz_machine_list launcher_flags
@@ -94,10 +95,7 @@ _ezpz_export_line() {
 
 # Usage: _ezpz_answer_plan HOSTFILE [KEY=VALUE...]    The plan, for the supervisor.
 _ezpz_answer_plan() {
-  local hostfile="$1"
-  shift
-  [[ -z $hostfile ]] || export HOSTFILE="$hostfile"
-  _ezpz_answer_job && _ezpz_plan _ezpz_say_plan "$@"
+  _ezpz_answer_job "$1" && shift && _ezpz_plan _ezpz_say_plan "$@"
 }
 
 _ezpz_say_plan() {

@@ -73,7 +73,7 @@ _ezpz_choose_launcher() {
 }
 
 # Usage: _ezpz_placement_file FORM    Sets REPLY to a file that puts `counts` on the job's hosts.
-# FORM is how the launcher wants a count: slots, colon, repeat, or bare for none.
+# FORM is how the launcher wants a count: colon, repeat, or bare for none.
 _ezpz_placement_file() {
   local name="${counts//[!0-9x]/_}"
   REPLY=$EZPZ_JOB_HOSTS.$1.$name
@@ -89,7 +89,6 @@ _ezpz_placement_file() {
       left = (part[2] ? part[2] : 1) - 1
     }
     form == "bare" { print }
-    form == "slots" { print $0 " slots=" count }
     form == "colon" { print $0 ":" count }
     form == "repeat" { for (k = 0; k < count + 0; k++) print }
   ' "$EZPZ_JOB_HOSTS" >"$REPLY.$$" && command mv -f "$REPLY.$$" "$REPLY" && return 0
@@ -104,12 +103,12 @@ _ezpz_srun_line() {
   _ezpz_extreme least "${EZPZ_JOB_CPUS-}"
   room=$REPLY
   line+=("--ntasks=$ranks")
-  if ((most != least)); then
+  # Where the job's CPUs lie unevenly, srun silently ignores --ntasks-per-node.
+  if ((most != least)) || { [[ ${EZPZ_JOB_CPUS-} == *,* ]] && ((most > room)); }; then
     _ezpz_placement_file repeat || return
     line+=(--distribution=arbitrary "--nodelist=$REPLY")
   else
-    # Plane placement holds even where the job's own tasks lie unevenly; block does not.
-    line+=("--nodes=$nodes" "--ntasks-per-node=$most" "--distribution=plane=$most")
+    line+=("--nodes=$nodes" "--ntasks-per-node=$most" --distribution=block)
     if [[ $_EZPZ_HOSTS_FROM == file ]] || ((nodes < NHOSTS)); then
       _ezpz_placement_file bare || return
       line+=("--nodelist=$REPLY")
@@ -120,15 +119,12 @@ _ezpz_srun_line() {
     [[ -n $cpus && -z $per_node ]] && ((cpus * most <= room)) || cpus=$((room / most))
   fi
   if ((${cpus:-1} == 0)); then
-    cpus=1
-    [[ $counts == "${EZPZ_JOB_SLOTS-}" ]] || line+=(--overcommit)
+    cpus=''
+    [[ $_EZPZ_HOSTS_FROM:$counts == "job:${EZPZ_JOB_SLOTS-}" ]] || line+=(--overcommit)
   fi
   [[ -z $cpus ]] || line+=("--cpus-per-task=$cpus")
   # Without --overlap a step waits in silence for the shell that it was typed in.
   line+=(--overlap --export=ALL)
-  # Ranks that see only their own GPU cannot reach their neighbours' through NCCL.
-  [[ -z ${SLURM_GPUS_PER_TASK-} || -n ${SLURM_GPU_BIND-} ]] || _ezpz_has_flag -gpu-bind ||
-    line+=(--gpu-bind=none)
   case $bind in
     '') ;;
     *list:* | *depth*) own_bind=$bind && line+=(--cpu-bind=none) ;;
@@ -148,10 +144,11 @@ _ezpz_bind_to() {
 _ezpz_openmpi_line() {
   local REPLY=''
   line+=(-n "$ranks")
-  if ((most != least)); then
-    _ezpz_placement_file slots || return
+  # Left to itself, Open MPI puts rank 0 on the host that it runs on.
+  if ((most != least)) || { ((nodes > 1)) && [[ ${_EZPZ_FIRST_HOST%%.*} != "${_EZPZ_HOST%%.*}" ]]; }; then
+    _ezpz_placement_file repeat || return
     line+=(--hostfile "$REPLY")
-    _ezpz_has_flag -map-by || line+=(--map-by slot)
+    _ezpz_has_flag -map-by || line+=(--map-by seq)
   elif [[ $_EZPZ_HOSTS_FROM != local ]]; then
     REPLY=$EZPZ_JOB_HOSTS
     ((nodes == NHOSTS)) || _ezpz_placement_file bare || return

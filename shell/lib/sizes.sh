@@ -59,7 +59,7 @@ _ezpz_resolve_sizes() {
     _ezpz_check_size "$ranks" WORLD_SIZE || return
   fi
   if [[ -n $ranks && -n $per_host ]]; then
-    if ((ranks != per_host * ${nodes:-ranks / per_host})); then
+    if ((ranks != per_host * (${nodes:-ranks / per_host}))); then
       _ezpz_error "$ranks ranks are not $per_host on each of ${nodes:-a whole number of} nodes" \
         'give only one of -n and -ppn, or make the sizes agree'
       return

@@ -4,7 +4,7 @@
 
 # Usage: _ezpz_launch_unsupervised [FLAGS] [--] COMMAND...    In a subshell, as it exports.
 _ezpz_launch_unsupervised() {
-  local wishes words hostfile='' dry_run='' foreign='' flag='' value=''
+  local _EZPZ_DONE=: wishes words hostfile='' dry_run='' foreign='' flag='' value=''
   wishes=()
   while (($#)) && [[ $1 != -- && ($1 == -* || -n $foreign) ]]; do
     flag=${1%%=*} value=${1#*=}

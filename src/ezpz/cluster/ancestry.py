@@ -37,6 +37,3 @@ def process_stat(pid: int) -> tuple[str, list[str]] | None:
     except OSError:
         return None
     return name, fields.split()
-
-
-_stat = process_stat

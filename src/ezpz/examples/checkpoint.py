@@ -65,6 +65,7 @@ def main() -> None:
     parser.add_argument("--save-every", type=int, default=20, metavar="STEPS", help="0: never")
     parser.add_argument("--folder", type=Path, default="checkpoints", help="shared by all nodes")
     parser.add_argument("--pause", type=float, default=0, metavar="SECONDS", help="in each step")
+    parser.add_argument("--margin", type=float, default=60, metavar="SECONDS", help="to save in")
     args = parser.parse_args()
 
     rank = ezpz.setup_torch()
@@ -78,7 +79,9 @@ def main() -> None:
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
     history = ezpz.History()
 
-    stopping = ezpz.should_stop()  # from now on, a warning signal does not kill this rank
+    stopping = ezpz.should_stop(
+        args.margin
+    )  # from now on, a warning signal does not kill this rank
     step = resume(model, optimizer, args.folder)
     ezpz.print0(f"resumed at step {step}" if step else "starting at step 0", flush=True)
     while step < args.steps and not stopping:
@@ -92,7 +95,7 @@ def main() -> None:
         time.sleep(args.pause)
         step += 1
         line = history.update({"step": step, "loss": loss})
-        stopping = ezpz.should_stop()  # the same answer on every rank
+        stopping = ezpz.should_stop(args.margin)  # the same answer on every rank
         if stopping or step == args.steps or (args.save_every and step % args.save_every == 0):
             save(model, optimizer, args.folder, step)
             ezpz.print0(f"saved step {step}: {line}", flush=True)

@@ -10,11 +10,11 @@ from ezpz.launch.control import Control
 from ezpz.launch.evidence import Evidence
 from ezpz.launch.launcher_process import LAUNCHER_GRACE, LauncherProcess
 from ezpz.launch.options import DEFAULT_SAVING_GRACE
-from ezpz.launch.plan import Plan
+from ezpz.launch.plan import RUN_DIR, Plan
 from ezpz.launch.protocol import Event, Frame, Orders
 from ezpz.launch.session import Session, seconds_setting
 from ezpz.launch.stdin import MOST_REDIRECTED, Input
-from ezpz.launch.sweep import send
+from ezpz.launch.sweep import read_roll, send
 from ezpz.launch.verdict import Ending, Verdict, decide
 from ezpz.launch.watchman import Watchman
 
@@ -23,6 +23,7 @@ NEVER = float("inf")
 # A rank that lost its connection can be heard from before the rank that it lost.
 SETTLE = 2.0
 MISSED_HEARTBEATS = 3
+ROLL_PATIENCE = 5.0
 _CANCELLED = re.compile(r"CANCELLED AT (?!.*NODE FAILURE)|Force Terminated|has been revoked")
 _NOISE = re.compile(r"Forwarding signal \d+ to job|^srun: error: \S+: tasks? \S+ Exited with exit")
 
@@ -38,7 +39,8 @@ class Attempt:
         self.node_timeout = seconds_setting("EZPZ_NODE_TIMEOUT", 60)
         self.input = Input(orders.stdin_rank, self.control)
         argv = [*plan.line, *plan.forward_flags, *plan.agent, "agent", *orders.encode()]
-        self.launcher = LauncherProcess(argv, plan.env, self.input.for_launcher, orders.grace)
+        env = plan.env | {RUN_DIR: session.folder.path}
+        self.launcher = LauncherProcess(argv, env, self.input.for_launcher, orders.grace)
         self.began = time.monotonic()
         # Seconds spent listening. It stands still while we are suspended or our reader is slow,
         # so that nobody is blamed for a silence that was ours.
@@ -63,7 +65,22 @@ class Attempt:
             self.input.close()
             self.control.close()
             self.launcher.close()
-        return self._verdict()
+        verdict = self._verdict()
+        if verdict.kind == "launcher" and len(set(self.evidence.reported_hosts.values())) > 1:
+            self._call_the_roll()
+            verdict = self._verdict()
+        return verdict
+
+    def _call_the_roll(self) -> None:
+        """Hydra answers a lost node by killing the rest, without a word about which it was."""
+        evidence, deadline = self.evidence, time.monotonic() + ROLL_PATIENCE
+        unheard = [rank for rank in evidence.running() if rank in evidence.reported_hosts]
+        hosts, alive = set(map(evidence.host_of, unheard)), set[str]()
+        while not hosts <= alive and time.monotonic() < deadline:
+            time.sleep(TICK)
+            alive = read_roll(self.control.path)
+        if alive and len(hosts - alive) == 1:
+            evidence.vanished = [rank for rank in unheard if evidence.host_of(rank) not in alive]
 
     def _verdict(self) -> Verdict:
         return decide(self.evidence, self.ending._replace(signal=self.session.ending_signal))
@@ -83,6 +100,8 @@ class Attempt:
             if isinstance(item, Frame):
                 self.last_output = self.now
                 self.output.add(item, self.now)
+                if item.data.startswith(b"Abort("):  # MPICH's last words come from the rank
+                    self.evidence.launcher_said.append(item.data.decode(errors="replace"))
             elif isinstance(item, str):
                 self._on_launcher_line(item)
             else:

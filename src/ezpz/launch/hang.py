@@ -6,6 +6,7 @@ from ezpz.launch.evidence import Evidence
 from ezpz.launch.stack import Stack, is_waiting_for_others, user_place
 
 MOST_GROUPS, MOST_FRAMES = 5, 12
+WRAPPERS = ("_", "wrapper", "inner", "decorate")
 FINISHED = "ended early with status 0"
 
 
@@ -20,8 +21,13 @@ class Group(NamedTuple):
     def where(self) -> str:
         if self.state:
             return self.state
-        place, inner = user_place(self.stack), self.stack[-1].function
-        return f"waiting in {inner} at {place}" if self.waiting else f"at {place}"
+        place = user_place(self.stack)
+        assert place
+        called = self.stack[self.stack.index(place) + 1 :]
+        names = [frame.function for frame in called if not frame.function.startswith(WRAPPERS)]
+        if not self.waiting:
+            return f"at {place}"
+        return f"waiting in {names[0]} at {place}" if names else f"waiting at {place}"
 
 
 def group_ranks(evidence: Evidence) -> list[Group]:

@@ -19,7 +19,7 @@ LAUNCHER_GRACE = 3.0
 
 class LauncherProcess:
     def __init__(self, argv: list[str], env: dict[str, str], stdin: int, grace: float) -> None:
-        self._guard = Guard("", grace + LAUNCHER_GRACE)
+        self._guard = Guard(grace=grace + LAUNCHER_GRACE)
         self._read, write = os.pipe()
         os.set_blocking(self._read, False)
         try:

@@ -35,6 +35,7 @@ class Options(NamedTuple):
     quiet: bool = False
     dry_run: bool = False
     help: bool = False
+    errand: bool = False  # ezpz's own work, whose run folder is kept only if it fails
 
 
 def _whole(text: str) -> int:

@@ -15,7 +15,8 @@ from ezpz.launch.protocol import SET_PREFIX
 from ezpz.launch.python_command import read_python_command
 from ezpz.launch.sweep import ENTRY, isolated_entry
 
-RUN_COMMAND = "EZPZ_RUN_COMMAND"
+# Every process of a launch starts with these, which is how `ezpz kill` knows it.
+RUN_COMMAND, RUN_DIR = "EZPZ_RUN_COMMAND", "EZPZ_RUN_DIR"
 # With these the launcher would write the agents' reports where the supervisor cannot read them.
 DIVERTING_FLAGS = {
     "srun": ("-o", "--output", "-e", "--error", "--pty"),
@@ -83,8 +84,7 @@ def make_plan(options: Options, hostfile: str = "", counts: str = "") -> Plan:
         hostfile or options.hostfile,
         *(f"{key}={value}" for key, value in wishes.items() if value),
         *(f"flag={flag}" for flag in options.launcher_flags),
-        environ=env
-        | {"TORCH_DEVICE": options.env.get("TORCH_DEVICE", env.get("TORCH_DEVICE", ""))},
+        environ=env,
     )
     for name in answer.get("stale", ()):
         env.pop(name, None)
@@ -152,7 +152,7 @@ def _check(plan: Plan, options: Options) -> None:
 
 def _base_environment(options: Options) -> dict[str, str]:
     env = dict(os.environ)
-    if env.pop("EZPZ_RUN_DIR", None):  # inside a rank, the rendezvous is the outer launch's
+    if env.get(RUN_DIR):  # inside a rank, the rendezvous is the outer launch's
         for name in ("MASTER_ADDR", "MASTER_PORT", "EZPZ_AGENT_PIPE"):
             env.pop(name, None)
     # `venv/bin/ezpz launch python ...` means that venv's Python, if none is active.
@@ -160,6 +160,9 @@ def _base_environment(options: Options) -> dict[str, str]:
     is_active = env.get("VIRTUAL_ENV") or env.get("CONDA_PREFIX") or folder in search.split(":")
     if sys.prefix != sys.base_prefix and not is_active:
         env["PATH"] = f"{folder}:{search}"
+    if "TORCH_DEVICE" in options.env:  # ranks on the CPU may outnumber the GPUs
+        env["TORCH_DEVICE"] = options.env["TORCH_DEVICE"]
+    env[RUN_DIR] = ""  # not made yet, but the launcher must be told to carry it
     env[RUN_COMMAND] = show_command(options.command)[:1000]
     return env | {SET_PREFIX + name: value for name, value in options.env.items()}
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shlex
+import shutil
 import sys
 import time
 
@@ -38,12 +39,17 @@ def supervise(options: Options) -> int:
     session = Session(options)
     try:
         verdict = _run_attempts(session, plan)
+    except EzpzError as error:
+        session.record(Verdict("launcher", error.status, error.cause), final=True)
+        raise
     finally:
         session.signals.close()
     session.record(verdict, final=True)
     if verdict.status:
         more = ("more", f"ezpz report {shlex.quote(session.folder.shown)}")
         _show(session, verdict._replace(details=(*verdict.details, more)))
+    elif options.errand:
+        shutil.rmtree(session.folder.path, ignore_errors=True)
     return verdict.status
 
 
@@ -162,7 +168,6 @@ def _orders(session: Session, plan: Plan, trial: int) -> Orders:
         "MASTER_PORT": plan.preset("MASTER_PORT") or str(choose_port()),
         "TORCHELASTIC_RUN_ID": os.path.basename(folder.path),
         "TORCHELASTIC_RESTART_COUNT": str(attempt),
-        "EZPZ_RUN_DIR": folder.path,
         "EZPZ_ATTEMPT": str(attempt),
         "EZPZ_STDIN_RANK": str(options.stdin_rank) if has_input() else "none",
     }

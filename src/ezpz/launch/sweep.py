@@ -11,6 +11,7 @@ from ezpz.cluster.ancestry import environ_of
 
 ENTRY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "agent", "entry.py")
 AGENT_ID = "EZPZ_AGENT_ID"
+ROLL = ".alive-"
 # A shell costs a megabyte, and starts Python only when it is needed. It leaves its parent at
 # once, because schedulers kill by walking the process tree.
 _GUARD = """trap '' HUP INT TERM USR1 USR2
@@ -27,11 +28,12 @@ def isolated_entry(python: str = sys.executable, entry: str = ENTRY) -> list[str
 class Guard:
     """Sweeps the watched process groups if this process ends before `release`."""
 
-    def __init__(self, agent_id: str, grace: float) -> None:
+    def __init__(self, agent_id: str = "", grace: float = 0, control_file: str = "") -> None:
+        duty = [*isolated_entry(), "sweep", agent_id, str(grace), control_file]
         read, self.pipe = os.pipe()
         shell = os.posix_spawn(
             "/bin/sh",
-            ["sh", "-c", _GUARD, "ezpz-guard", *isolated_entry(), "sweep", agent_id, str(grace)],
+            ["sh", "-c", _GUARD, "ezpz-guard", *duty],
             {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")},
             file_actions=[
                 (os.POSIX_SPAWN_DUP2, read, 0),
@@ -88,3 +90,16 @@ def sweep(groups: Iterable[int], agent_id: str, grace: float = 0) -> None:
             break
         for pid in strays:
             send(pid, signal.SIGKILL)
+
+
+def sign_roll(control_file: str) -> None:
+    """Say that this node outlived its launcher, which tells the supervisor which one did not."""
+    with contextlib.suppress(OSError):
+        os.close(os.open(f"{control_file}{ROLL}{os.uname().nodename}", os.O_CREAT, 0o600))
+
+
+def read_roll(control_file: str) -> set[str]:
+    folder, name = os.path.split(control_file + ROLL)
+    with contextlib.suppress(OSError):
+        return {entry.removeprefix(name) for entry in os.listdir(folder) if entry.startswith(name)}
+    return set()

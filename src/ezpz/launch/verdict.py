@@ -16,7 +16,9 @@ _LOST_HOST = re.compile(
     r"error: (\S+): tasks? \S+ Killed|[Nn]ode failure on (\S+)|Remote daemon:.* on node (\S+)"
     r"|on node (\S+) exited on signal 9|RUNNING AT (\S+)"
 )
-_MPI_ABORT = re.compile(r"MPI_ABORT was invoked on rank (\d+)")
+_MPI_ABORT = re.compile(
+    r"(?:MPI_ABORT was invoked on rank|^Abort\(\d+\) on node) (\d+)", re.MULTILINE
+)
 
 
 class Ending(NamedTuple):
@@ -52,12 +54,19 @@ def decide(evidence: Evidence, ending: Ending) -> Verdict:
     # A scheduler's SIGTERM can reach a rank before it reaches us.
     if first and not (told_to_end and first.status == 128 + signal.SIGTERM):
         return _blame(first, own, evidence)
+    # Launchers answer MPI_Abort by killing every agent; Slurm calls that a cancellation.
+    if aborted := _MPI_ABORT.search("\n".join(evidence.launcher_said)):
+        rank, status = min(int(aborted[1]), evidence.world_size - 1), ending.launcher_status or 1
+        return Verdict(
+            "error", status, "it aborted MPI", rank, evidence.host_of(rank), True, "abort"
+        )
     if told_to_end:
         return _stopped(ending.signal, own, evidence)
     if evidence.vanished:
         return _vanished(evidence.vanished, evidence, ending)
     suffered = [failure for failure in failures if not failure.late]
-    if ending.idle_limit or (suffered and (evidence.stacks or not evidence.running())):
+    idle = ending.idle_limit and len(evidence.finished) < evidence.world_size
+    if idle or (suffered and (evidence.stacks or not evidence.running())):
         return _hang(suffered, own, evidence, ending)
     if evidence.running():
         return _launcher_gave_up(evidence, ending)
@@ -139,9 +148,6 @@ def _launcher_gave_up(evidence: Evidence, ending: Ending) -> Verdict:
     """The launcher ended while some ranks had not been heard to."""
     said, missing = "\n".join(evidence.launcher_said), evidence.running()
     status = ending.launcher_status or 1
-    if aborted := _MPI_ABORT.search(said):
-        rank = min(int(aborted[1]), evidence.world_size - 1)
-        return Verdict("error", status, "it called MPI_Abort", rank, evidence.host_of(rank))
     if named := _LOST_HOST.search(said):
         host = "".join(named.groups("")).partition(".")[0]
         lost = [rank for rank in missing if evidence.host_of(rank).partition(".")[0] == host]
@@ -168,18 +174,21 @@ def _hang(
     """Ranks waited in vain, or lost a rank that reported no failure of its own."""
     groups = hang.group_ranks(evidence)
     odd, clear = hang.find_odd_group(groups, evidence)
-    rank = odd.ranks[0]
+    rank, others = odd.ranks[0], [group for group in groups if group is not odd]
     if own and own[0].rank in odd.ranks and "timeout" not in evidence.kinds and suffered:
         return _blame(own[0], own, evidence)  # it was on its way out when we stopped it
     if ending.idle_limit:
         status, trigger = IDLE_STATUS, f"no output for {ending.idle_limit:g} s"
     else:
-        status, trigger = suffered[0].status, f"rank {suffered[0].rank}: {suffered[0].cause}"
+        status, trigger = (
+            suffered[0].status,
+            f"rank {suffered[0].rank}: {suffered[0].cause.partition('. ')[0]}",
+        )
     if not clear:
         cause = f"the evidence is unclear; this rank is {odd.where()} ({trigger})"
     elif odd.state:
         cause = f"{odd.state}, while the others needed it"
-    elif rank in evidence.absent_from_rendezvous() or hang.is_at_rendezvous(groups[1:]):
+    elif rank in evidence.absent_from_rendezvous() or hang.is_at_rendezvous(others):
         cause = f"never reached the rendezvous: it is {odd.where()}"
     else:
         cause = f"hangs {odd.where()}"

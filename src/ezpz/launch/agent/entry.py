@@ -11,7 +11,10 @@ def main(role: str, *args: str) -> None:
 
     sys.path.pop()
     if role == "sweep":
-        sweep.sweep(map(int, args[2:]), args[0], float(args[1]))
+        agent_id, grace, control_file, *groups = args
+        sweep.sweep(map(int, groups), agent_id, float(grace))
+        if control_file:
+            sweep.sign_roll(control_file)
     else:
         start.main(role, list(args))
 

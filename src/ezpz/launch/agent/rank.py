@@ -1,5 +1,6 @@
 """One rank's process, as its agent sees it."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -49,16 +50,21 @@ class Rank:
                 self._note = (self._note + piece)[:KEPT_BYTES]
         return notes
 
-    def pass_on(self, number: int) -> None:
+    def ask_to_end(self, number: int) -> None:
         """Signal the program but not its loader workers, which it needs while it saves."""
         reached = bool(self.python_pid) and send(self.python_pid, number)
-        if self.python_pid == self.pid or self.status is not None:
-            return
-        if number in (signal.SIGUSR1, signal.SIGUSR2):
-            if not reached:
-                send(self.pid, number)
-        else:
+        if self.python_pid != self.pid and self.status is None:
             send(self.pid if reached else -self.pid, number)
+
+    def warn(self, number: int) -> bool:
+        """False if the program has no handler: a warning must not be what kills it."""
+        pid = self.python_pid if self.python_pid and send(self.python_pid, 0) else self.pid
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/status") as file:
+            masks = [line.split()[1] for line in file if line.startswith(("SigCgt", "SigBlk"))]
+            if not any(int(mask, 16) >> (number - 1) & 1 for mask in masks):
+                return False
+        send(pid, number)
+        return True
 
 
 def fork_rank(seat: Seat, stdin_rank: int) -> Rank | None:

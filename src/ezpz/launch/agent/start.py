@@ -52,7 +52,7 @@ def main(role: str, pieces: list[str]) -> None:
         become_rank = preload.prepare(orders, channel, seats[0].identity.rank) or become_rank
 
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
-    guard = Guard(os.environ[AGENT_ID], grace=0)
+    guard = Guard(os.environ[AGENT_ID], control_file=orders.control_file)
     ranks: list[Rank] = []
     for seat in seats:
         rank = fork_rank(seat, orders.stdin_rank)
@@ -65,7 +65,8 @@ def main(role: str, pieces: list[str]) -> None:
         guard.watch(rank.pid)
         ranks.append(rank)
     status = Watch(orders, channel, ranks).run()
-    guard.release()
+    if not channel.broken:  # else the guard signs the roll
+        guard.release()
     # Slurm records a step's status. The other launchers would answer one by killing every rank.
     os._exit(status if orders.launcher == "srun" else 0)
 

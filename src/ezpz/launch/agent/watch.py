@@ -10,7 +10,7 @@ import time
 from ezpz.launch.agent.channel import Channel
 from ezpz.launch.agent.rank import KEPT_BYTES, NOTES, Rank
 from ezpz.launch.protocol import STDERR, Event, Orders
-from ezpz.launch.signals import SignalPipe
+from ezpz.launch.signals import SignalPipe, signal_name
 from ezpz.launch.sweep import AGENT_ID, send, sweep
 
 ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -124,8 +124,10 @@ class Watch:
             self.unsent_input += command["text"].encode("latin-1")
             self.input_ended = not command["text"]
         for rank in self.ranks:
-            if command["do"] == "signal":
-                rank.pass_on(command["signal"])
+            if command["do"] == "signal" and rank.status is None:
+                if not rank.warn(command["signal"]):
+                    text = f"{signal_name(command['signal'])} is kept from ranks with no handler for it"
+                    self.channel.event(rank.number, "warning", text=text)
             elif command["do"] == "stacks":
                 asked = rank.python_pid and send(rank.python_pid, signal.SIGURG)
                 rank.dump, rank.dump_due = b"", time.monotonic() + (DUMP_PATIENCE if asked else 0)
@@ -134,7 +136,7 @@ class Watch:
         for rank in self.ranks:
             self._reap(rank)
             if not rank.stopped and not rank.reported:
-                rank.pass_on(number)
+                rank.ask_to_end(number)
             rank.stopped = True
             rank.kill_at = min(rank.kill_at, time.monotonic() + grace)
 

@@ -1,0 +1,90 @@
+"""Ending this user's processes that ezpz launched."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ezpz.cluster.ancestry import process_stat
+from ezpz.cluster.secrets import show_command
+from ezpz.errors import EzpzError
+from ezpz.launch.options import parse_options
+from ezpz.launch.plan import RUN_COMMAND, RUN_DIR
+from ezpz.launch.supervisor import supervise
+from ezpz.launch.sweep import own_processes, send
+
+
+class Selection(NamedTuple):
+    """Each field that is set narrows it."""
+
+    job: str
+    run: str
+    pattern: str
+
+
+def read_signal(name: str) -> int:
+    try:
+        if name.isdecimal():
+            return signal.Signals(int(name))
+        return signal.Signals["SIG" + name.upper().removeprefix("SIG")]
+    except (KeyError, ValueError):
+        raise EzpzError(f"there is no signal {name!r}", "use one like TERM, KILL or USR1") from None
+
+
+def select_processes(selection: Selection) -> Iterator[tuple[int, str]]:
+    """Each process with its command. This process's own launch, if any, is spared."""
+    if not os.path.isdir("/proc/self"):
+        raise EzpzError("ezpz kill needs Linux's /proc", "end the launch with Ctrl-C")
+    ours, spared = os.environ.get(RUN_DIR), _parents()
+    for pid, environ in own_processes():
+        if RUN_COMMAND not in environ or pid in spared or environ.get(RUN_DIR, "") == ours:
+            continue
+        if selection.job and environ.get("EZPZ_JOB_ID") != selection.job:
+            continue
+        if selection.run and os.path.realpath(environ.get(RUN_DIR, "/")) != selection.run:
+            continue
+        if selection.pattern in environ[RUN_COMMAND] or selection.pattern in _command(pid):
+            yield pid, environ[RUN_COMMAND]
+
+
+def _parents() -> set[int]:
+    pids, pid = set(), os.getpid()
+    while pid > 0 and (stat := process_stat(pid)):
+        pid = int(stat[1][1])
+        pids.add(pid)
+    return pids
+
+
+def _command(pid: int) -> str:
+    try:
+        words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
+    except OSError:
+        return ""
+    # An agent's arguments are encoded, and would match a short pattern by chance.
+    return "" if any(word.endswith("agent/entry.py") for word in words) else show_command(words)
+
+
+def kill_here(selection: Selection, number: int, dry_run: bool) -> None:
+    found: dict[str, list[int]] = {}
+    for pid, command in list(select_processes(selection)):
+        if dry_run or send(pid, number):
+            found.setdefault(command, []).append(pid)
+    host, name = os.uname().nodename, signal.Signals(number).name
+    for command, pids in found.items():
+        verb = "would send" if dry_run else "sent"
+        print(f"{host}: {verb} {name} to {' '.join(map(str, pids))} of: {command}")
+    if not found:
+        print(f"{host}: nothing to end")
+
+
+def kill_everywhere(selection: Selection, number: int, dry_run: bool, hostfile: str) -> int:
+    flags = ["--quiet", "-ppn", "1", "--timeout", "60", *["--hostfile", hostfile] * bool(hostfile)]
+    words = [*selection, str(int(number)), "dry-run" * dry_run]
+    command = [sys.executable, "-m", __name__, *words]
+    return supervise(parse_options([*flags, "--", *command])._replace(errand=True))
+
+
+if __name__ == "__main__":
+    kill_here(Selection(*sys.argv[1:4]), int(sys.argv[4]), bool(sys.argv[5]))

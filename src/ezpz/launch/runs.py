@@ -1,0 +1,124 @@
+"""Reading run folders: the report on a launch, and the stacks of one that still runs."""
+
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ezpz.errors import EzpzError
+from ezpz.launch import run_folder
+from ezpz.launch.sweep import send
+
+# A supervisor on another host counts as gone after this many missed pulses.
+MISSED_PULSES = 6
+STACKS_PATIENCE = 30.0
+MOST_HOSTS_SHOWN = 8
+
+
+class Run(NamedTuple):
+    folder: Path
+    about: dict[str, Any]
+    verdict: dict[str, Any]  # empty before there is one
+
+    def is_running(self) -> bool:
+        if self.verdict.get("final"):
+            return False
+        supervisor = self.about["supervisor"]
+        if supervisor["host"] == os.uname().nodename and not send(supervisor["pid"], 0):
+            return False
+        return time.time() - self.last_pulse() < MISSED_PULSES * run_folder.PULSE
+
+    def last_pulse(self) -> float:
+        requests = self.folder / run_folder.REQUESTS
+        return requests.stat().st_mtime if requests.exists() else 0
+
+
+def open_run(folder: Path) -> Run:
+    if not (folder / run_folder.RUN).is_file():
+        raise EzpzError(
+            f"{folder} is not a run folder that you can read: it has no {run_folder.RUN}",
+            "name a folder under outputs/runs, or none for the latest",
+        )
+    about = _read(folder / run_folder.RUN, needs="supervisor")
+    verdict = folder / run_folder.VERDICT
+    return Run(folder, about, _read(verdict, needs="lines") if verdict.exists() else {})
+
+
+def _read(path: Path, needs: str) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8-sig"))
+        if content["format"] > run_folder.FORMAT:
+            raise EzpzError(f"{path} is from a newer ezpz", "upgrade ezpz to read it")
+        content[needs]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise EzpzError(f"{path} is damaged: {error!r}", "see the job's own output") from None
+    return content
+
+
+def find_run(folder: Path | None, running: bool = False) -> Run:
+    """The run in `folder`; or the latest that was launched from here."""
+    if folder:
+        return open_run(folder)
+    own, *fallbacks = run_folder.run_roots()
+    for root in (own, *fallbacks):
+        for path in sorted(Path(root).glob(f"*/{run_folder.RUN}"), key=os.path.getmtime)[::-1]:
+            run = open_run(path.parent)
+            is_ours = root == own or run.about["directory"] == os.getcwd()
+            if is_ours and (not running or run.is_running()):
+                return run
+    raise EzpzError(
+        f"there is no {'running ' * running}launch in {own}",
+        "go to the folder that it was launched from, or name its run folder",
+    )
+
+
+def report(run: Run) -> list[str]:
+    about, hosts = run.about, run.about["hosts"]
+    shown = ", ".join(hosts[:MOST_HOSTS_SHOWN])
+    shown += f" and {len(hosts) - MOST_HOSTS_SHOWN:,} more" * (len(hosts) > MOST_HOSTS_SHOWN)
+    logs = len(list(run.folder.glob("rank-*.log")))
+    facts = {
+        "run": run.folder,
+        "command": about["command"],
+        "started": f"{about['started']} in {about['directory']}",
+        "job": about["job"] and f"{about['scheduler']} {about['job']} {about['machine']}".strip(),
+        "ranks": f"{about['ranks']:,} on {shown}",
+        "launcher": about["launcher_line"] or about["launcher"],
+        "versions": ", ".join(" ".join(pair) for pair in about["versions"].items()),
+        "logs": logs and f"{logs:,} files, {run.folder}/rank-*.log",
+        "state": _state(run),
+    }
+    lines = [f"{name:9} {value}" for name, value in facts.items() if value]
+    verdicts = [*run.verdict["earlier"], run.verdict] if run.verdict else []
+    for number, verdict in enumerate(verdicts):
+        lines += ["", *[f"attempt {number}"] * (len(verdicts) > 1), *verdict["lines"]]
+    return lines
+
+
+def _state(run: Run) -> str:
+    if run.verdict.get("final"):
+        return f"ended with status {run.verdict['status']}"
+    if run.is_running():
+        return "running; `ezpz stacks` shows where"
+    seen = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run.last_pulse()))
+    return (
+        f"its supervisor was killed (last seen {seen}): "
+        "by the wall time, a lack of memory, the loss of its node, or by hand"
+    )
+
+
+def request_stacks(run: Run) -> str:
+    if not run.is_running():
+        raise EzpzError(f"{run.folder} is not running", f"ezpz report {run.folder}")
+    token = os.urandom(8).hex()
+    with open(run.folder / run_folder.REQUESTS, "a") as requests:
+        print(token, file=requests)
+    deadline = time.monotonic() + STACKS_PATIENCE
+    while time.monotonic() < deadline and not open_run(run.folder).verdict.get("final"):
+        time.sleep(0.2)
+        if run_folder.STACKS in os.listdir(run.folder):  # a listing gets past NFS's cache
+            tokens, _, answer = (run.folder / run_folder.STACKS).read_text().partition("\n")
+            if token in tokens.split():
+                return answer.rstrip()
+    raise EzpzError(f"the supervisor of {run.folder} did not answer", f"ezpz report {run.folder}")

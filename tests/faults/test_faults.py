@@ -1,0 +1,20 @@
+import pytest
+
+from faults.scenario import LAUNCHERS, run_fault
+
+pytestmark = [pytest.mark.lab, pytest.mark.needs("mpiexec.openmpi", "mpiexec.hydra")]
+
+SEVEN = ("raise", "raise-busy", "kill", "hang", "absent", "import", "port")
+MORE = ("crash", "exit", "leave", "deaf", "hang-timeout", "absent-timeout")
+# Every fault meets every launcher, and both kinds of agent. Preloading halves a case's cost.
+CASES = [
+    (kind, launcher, (row + column) % 2 == 1)
+    for row, kind in enumerate(SEVEN)
+    for column, launcher in enumerate(LAUNCHERS)
+] + [(kind, LAUNCHERS[row % 4], True) for row, kind in enumerate(MORE)]
+
+
+@pytest.mark.parametrize(("kind", "launcher", "preload"), CASES)
+def test_the_verdict_names_rank_host_and_cause(tmp_path, kind, launcher, preload):
+    outcome = run_fault(tmp_path, kind, launcher, rank=3, preload=preload)
+    assert not outcome.problems, outcome.output

@@ -1,0 +1,331 @@
+"""What a launch does for its user, on local ranks that need no torch."""
+
+import json
+import os
+import pty
+import re
+import signal
+import socket
+import stat
+import subprocess
+import sys
+import time
+
+import pytest
+
+import ezpz.launch as launch_api
+from ezpz.errors import EzpzError
+from ezpz.launch import supervisor
+from support import LIBRARY, ezpz, run
+
+LOCAL = ("launch", "--launcher", "local")
+
+
+def local(*args, cwd, **options):
+    return ezpz(*LOCAL, *args, cwd=cwd, **{"check": False, **options})
+
+
+def python(code):
+    return ("--", sys.executable, "-c", code)
+
+
+def start(*args, cwd, **options):
+    command = [sys.executable, "-m", "ezpz", *LOCAL, *args]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL}
+    return subprocess.Popen(command, cwd=cwd, text=True, **{**pipes, **options})
+
+
+def read_until(process, text):
+    seen = ""
+    while text not in seen:
+        line = process.stdout.readline()
+        assert line, f"the launch ended without {text!r}:\n{seen}"
+        seen += line
+    return seen
+
+
+def the_run(folder):
+    (found,) = folder.glob("outputs/runs/*")
+    return found
+
+
+def test_c29_the_status_is_the_failing_ranks_and_the_run_folder_keeps_it(tmp_path):
+    script = "echo hello $RANK; [ $RANK = 2 ] && { sleep 0.5; echo oh no >&2; exit 7; }; sleep 600"
+    done = local("-n", "3", "--log-ranks", "--label", "sh", "-c", script, cwd=tmp_path)
+    assert done.returncode == 7
+    assert f"\nezpz: first failure: rank 2 on {socket.gethostname()}: exit code 7\n" in done.stderr
+    assert "its last words: oh no" in done.stderr
+    assert "[2] hello 2" in done.stdout.splitlines()
+    folder = the_run(tmp_path)
+    assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+    assert (folder / "rank-2.log").read_text() == "hello 2\noh no\n"
+    verdict = json.loads((folder / "verdict.json").read_text())
+    assert (verdict["rank"], verdict["status"], verdict["final"]) == (2, 7, True)
+    report = ezpz("report", cwd=tmp_path).stdout
+    assert "first failure: rank 2" in report
+    assert "torch 2." in report
+
+
+def test_a_healthy_launch_writes_no_file_for_each_rank(tmp_path):
+    assert local("-n", "9", "true", cwd=tmp_path).returncode == 0
+    assert len(os.listdir(the_run(tmp_path))) == 5
+
+
+def test_a_run_folder_that_cannot_be_written_stops_nothing(tmp_path):
+    (tmp_path / "outputs").touch()
+    env = {"XDG_CACHE_HOME": tmp_path / "outputs"}
+    done = local("sh", "-c", "[ $RANK = 0 ] || exit 3; sleep 600", cwd=tmp_path, env=env)
+    assert done.returncode == 3
+    assert "cannot write a run folder" in done.stderr
+
+
+def test_secrets_reach_the_ranks_and_no_message_file_or_launcher_line(tmp_path):
+    secret = "s3cr3t-value-123"
+    code = "import os; assert len(os.environ['MY_TOKEN']) == 16; raise OSError(1)"
+    args = ("-x", "MY_TOKEN", *python(code), "--api-key", "k3y-value", "https://u:pa55@host/x")
+    done = local(*args, cwd=tmp_path, env={"MY_TOKEN": secret})
+    assert "OSError: 1" in done.stderr
+    stored = "".join(file.read_text() for file in the_run(tmp_path).iterdir())
+    assert not re.search(f"{secret}|k3y-value|pa55", done.stderr + stored)
+
+
+@pytest.mark.parametrize(
+    ("args", "status", "words"),
+    [
+        (["no-such-program"], 127, "no such command"),
+        (["train.py"], 127, "python train.py"),
+        ([], 1, "no command"),
+        (["-n", "x", "true"], 1, "a whole number"),
+        (["-n", "4", "-ppn", "3", "true"], 1, "4 ranks are not 3 on each"),
+        (["--nhosts", "2", "true"], 1, "needs 2 nodes, and has 1"),
+        (["--retires", "2", "true"], 1, "did you mean --retries"),
+        (["--hostfile", "/dev/null", "true"], 1, "/dev/null"),
+        (["-x", "NOT_EXPORTED_HERE", "true"], 1, "not exported"),
+        (["-x", "MASTER_PORT=http", "true"], 1, "not a port"),
+        (["--cpu-bind", "list:a", "true"], 1, "cannot read the CPU binding"),
+        (["--launcher", "ibrun", "true"], 1, "unknown launcher"),
+        (["--stdin-rank", "5", "true"], 1, "not one of the 2 ranks"),
+    ],
+)
+def test_bad_input_gets_cause_and_fix_before_anything_starts(tmp_path, args, status, words):
+    done = local(*args, cwd=tmp_path)
+    assert done.returncode == status
+    assert words in done.stderr
+    assert "\n  fix: " in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_it_is_callable_from_python(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before = signal.getsignal(signal.SIGTERM)
+    assert launch_api.run(["--launcher", "local", "sh", "-c", "exit 5"]) == 5
+    assert signal.getsignal(signal.SIGTERM) == before
+    with pytest.raises(EzpzError, match="no command"):
+        launch_api.run([])
+
+
+@pytest.mark.parametrize(("preset", "threads"), [(None, "1"), ("5", "5")])
+def test_c16_threads_fit_the_cpus_unless_the_user_chose(tmp_path, preset, threads):
+    two = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
+    command = ["taskset", "-c", two, "ezpz", *LOCAL, "sh", "-c", "echo $OMP_NUM_THREADS"]
+    assert run(command, tmp_path, env={"OMP_NUM_THREADS": preset}).stdout.split() == [threads] * 2
+
+
+def test_pbs_whole_node_thread_count_is_shared_out(tmp_path):
+    (tmp_path / "nodes").write_text(f"{socket.gethostname()}\n")
+    env = {"PBS_JOBID": "1.s", "PBS_NODEFILE": "nodes", "NCPUS": 64, "OMP_NUM_THREADS": 64}
+    done = local("-n", "2", "sh", "-c", "echo $OMP_NUM_THREADS", cwd=tmp_path, env=env)
+    assert done.stdout.split() == [str(max(min(len(os.sched_getaffinity(0)), 64) // 2, 1))] * 2
+
+
+def test_c18_ranks_run_our_python_and_no_stray_torchrun(tmp_path):
+    (tmp_path / "torchrun").write_text("#!/bin/sh\nexit 99\n")
+    (tmp_path / "torchrun").chmod(0o755)
+    env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "VIRTUAL_ENV": None, "CONDA_PREFIX": None}
+    done = local("python", "-c", "import sys; print(sys.prefix)", cwd=tmp_path, env=env)
+    assert done.stdout.splitlines() == [sys.prefix] * 2
+
+
+def test_the_start_up_hook_leaves_the_path_and_the_sites_own_hook_alone(tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text("print('site hook')")
+    code = (
+        "import os, sys, sitecustomize as s; print(os.environ['PYTHONPATH'], sys.path, s.__file__)"
+    )
+    env = {"PYTHONPATH": tmp_path / "site"}
+    plain = run([sys.executable, "-c", code], tmp_path, env=env).stdout
+    launched = local("-n", "1", *python(code), cwd=tmp_path, env=env).stdout
+    assert launched.endswith(plain)
+
+
+def test_c10_two_launches_at_once_are_two_worlds(tmp_path):
+    code = """
+import sys, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+total = torch.tensor([int(sys.argv[1])])
+dist.all_reduce(total)
+print("total", total.item())"""
+    env = os.environ | {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": socket.gethostname()}
+    env |= {"SLURM_TASKS_PER_NODE": "2", "SLURMD_NODENAME": socket.gethostname()}
+    both = [start("--preload", "-n", "2", *python(code), n, cwd=tmp_path, env=env) for n in "15"]
+    outputs = [process.communicate(timeout=120)[0] for process in both]
+    assert [re.findall(r"(?m)^total (\d+)", text) for text in outputs] == [["2"] * 2, ["10"] * 2]
+
+
+def test_c10_a_port_that_we_chose_and_find_taken_costs_nothing(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        ports = [supervisor.choose_port(), holder.getsockname()[1]]
+        monkeypatch.setattr(supervisor, "choose_port", lambda: ports.pop())
+        assert launch_api.run(["--launcher", "local", "sh", "-c", "echo $EZPZ_ATTEMPT"]) == 0
+    assert not ports
+    assert capfd.readouterr().out == "0\n0\n"
+
+
+def test_a_rank_that_raised_fails_the_launch_though_a_thread_keeps_it_alive(tmp_path):
+    code = "import threading, time; threading.Thread(target=time.sleep, args=[600]).start(); 1 / 0"
+    done = local("-n", "1", "--grace", "0.2", *python(code), cwd=tmp_path)
+    assert done.returncode == 1
+    assert "first failure: rank 0" in done.stderr.split("ZeroDivisionError")[1]
+
+
+def test_an_exception_that_the_program_shows_and_survives_is_no_failure(tmp_path):
+    code = "import sys\ntry: 1 / 0\nexcept Exception: sys.excepthook(*sys.exc_info())"
+    assert local(*python(code), cwd=tmp_path).returncode == 0
+
+
+def test_a_program_inside_a_script_gets_sigterm_and_time_to_save(tmp_path):
+    (tmp_path / "save.py").write_text(
+        "import signal, time\n"
+        "signal.signal(signal.SIGTERM, lambda *_: (time.sleep(1.5), print('saved'), exit()))\n"
+        "print('ready'); time.sleep(600)"
+    )
+    process = start("-n", "1", "sh", "-c", "python save.py; echo next command", cwd=tmp_path)
+    read_until(process, "ready")
+    process.terminate()
+    assert process.communicate(timeout=60)[0].startswith("saved\nezpz: stopped by SIGTERM")
+    assert process.returncode == 143
+
+
+def test_ctrl_c_is_never_retried_and_a_second_one_does_not_wait(tmp_path):
+    script = "trap 'echo interrupted' INT; echo $$ >pid; echo ready; while :; do sleep 1; done"
+    process = start(
+        "-n", "1", "--retries", "5", "--grace", "600", "--quiet", "sh", "-c", script, cwd=tmp_path
+    )
+    read_until(process, "ready")
+    process.send_signal(signal.SIGINT)
+    read_until(process, "interrupted")
+    process.send_signal(signal.SIGINT)
+    assert "retry" not in process.communicate(timeout=60)[0]
+    assert process.returncode == 130
+    assert not os.path.exists(f"/proc/{(tmp_path / 'pid').read_text().strip()}")
+
+
+def test_a_warning_signal_does_not_kill_a_program_that_has_no_handler(tmp_path):
+    process = start("sh", "-c", "echo ready; until [ -e go ]; do sleep 0.05; done", cwd=tmp_path)
+    read_until(process, "ready\n")
+    process.send_signal(signal.SIGUSR1)
+    read_until(process, "SIGUSR1 is kept from ranks with no handler")
+    (tmp_path / "go").touch()
+    assert process.wait(60) == 0
+
+
+def test_a_retry_knows_its_number_and_the_report_shows_every_attempt(tmp_path):
+    done = local("-n", "1", "--retries", "2", "sh", "-c", "[ $EZPZ_ATTEMPT = 1 ]", cwd=tmp_path)
+    assert done.returncode == 0
+    assert "retry 1 of 2 in 5 s" in done.stderr
+    assert re.search(
+        r"attempt 0\n.*exit code 1(?s:.*)attempt 1\n.*ended well",
+        ezpz("report", cwd=tmp_path).stdout,
+    )
+
+
+def test_late_ranks_and_a_long_silence_are_reported_once_and_the_job_goes_on(tmp_path):
+    code = """
+import os, time
+from ezpz.cluster.agent_link import tell_agent
+if os.environ["RANK"] != "1": tell_agent("arrived")
+print("ready")
+while not os.path.exists("go"): time.sleep(0.05)"""
+    env = os.environ | {"EZPZ_LATE_AFTER": "2", "EZPZ_SILENT_AFTER": "2.5"}
+    process = start("--quiet", "-n", "3", *python(code), cwd=tmp_path, env=env)
+    seen = read_until(process, "The job goes on")
+    seen += "" if "rendezvous" in seen else read_until(process, "rendezvous")
+    (tmp_path / "go").touch()
+    seen += process.stdout.read()
+    assert process.wait() == 0
+    assert re.search(r"rendezvous still waits for (rank 1|ranks [\d, -]+) on", seen)
+    assert seen.count("no output for") == 1
+
+
+def test_equal_stacks_are_unclear_evidence(tmp_path):
+    done = local("--timeout", "1", "sleep", "600", cwd=tmp_path)
+    assert done.returncode == 124
+    assert "the evidence is unclear" in done.stderr
+
+
+def test_output_arrives_byte_for_byte_and_does_not_grow_the_supervisor(tmp_path):
+    code = "import sys\nfor _ in range(int(sys.argv[1])): sys.stdout.buffer.write(bytes(range(256)) * 4096)"
+    peaks = {}
+    for megabytes in (1, 120):
+        process = start("--quiet", "-n", "1", *python(code), str(megabytes), cwd=tmp_path)
+        for _ in range(megabytes):
+            assert process.stdout.buffer.read(1 << 20) == bytes(range(256)) * 4096
+        assert not process.stdout.buffer.read()
+        peaks[megabytes] = os.wait4(process.pid, 0)[2].ru_maxrss
+    assert peaks[120] - peaks[1] < 10_000  # KiB
+
+
+def test_a_reader_that_goes_away_ends_the_launch(tmp_path):
+    done = run(["bash", "-c", "ezpz launch --launcher local yes | head -n 1"], tmp_path)
+    assert done.stdout == "y\n"
+
+
+@pytest.mark.parametrize("rank", ["0", "1"])
+def test_a_prompt_and_a_progress_bar_show_before_their_line_ends(tmp_path, rank):
+    code = f"""
+import os
+if os.environ["RANK"] == "{rank}":
+    print("\\r 50%", end=""); print("got", input("\\rname? "))"""
+    ours, theirs = pty.openpty()
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    process = start("--quiet", "--stdin-rank", rank, *python(code), cwd=tmp_path, **streams)
+    os.set_blocking(ours, False)
+
+    def expect(text, seen=b""):
+        deadline = time.monotonic() + 60
+        while text not in seen:
+            assert time.monotonic() < deadline, seen
+            time.sleep(0.02)
+            try:
+                seen += os.read(ours, 4096)
+            except BlockingIOError:
+                continue
+
+    expect(b"\r 50%\rname? ")
+    os.write(ours, b"Ada\n")
+    expect(b"got Ada")
+    assert process.wait(60) == 0
+
+
+def test_kill_outside_a_job_needs_a_pattern_and_spares_what_ezpz_did_not_launch(tmp_path):
+    word = f"marker-{os.getpid()}"
+    script = f"echo ready; sleep 600; : {word}"
+    launched = start("--quiet", "-n", "1", "sh", "-c", script, cwd=tmp_path)
+    with subprocess.Popen(["sh", "-c", f"read line; : {word}"], stdin=subprocess.PIPE) as bystander:
+        read_until(launched, "ready")
+        assert "needs to be told" in ezpz("kill", cwd=tmp_path, check=False).stderr
+        ezpz("kill", word, cwd=tmp_path)
+        assert launched.wait(60) == 143
+        assert bystander.poll() is None
+
+
+def test_a_job_script_passes_sigterm_on_waits_and_then_ends(tmp_path):
+    rank = "trap 'sleep 1; echo saved; exit' TERM; echo ready; while :; do sleep 0.1; done"
+    script = 'source "$0"; ezpz_launch --quiet --launcher local -n 1 sh -c "$1"; echo went on'
+    command = ["bash", "-c", script, LIBRARY, rank]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as shell:
+        read_until(shell, "ready")
+        shell.terminate()
+        assert shell.stdout.read() == "saved\n"
+        assert shell.wait() == -signal.SIGTERM
