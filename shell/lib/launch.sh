@@ -48,7 +48,8 @@ _ezpz_run_passing_signals() {
   # A trapped signal ends the wait, though not the command.
   while :; do
     wait "$_ezpz_child" && _ezpz_status=0 || _ezpz_status=$?
-    ((_ezpz_status > 128)) && kill -0 "$_ezpz_child" 2>/dev/null || break
+    ((_ezpz_status > 128)) || break
+    kill -0 "$_ezpz_child" 2>/dev/null || break
   done
   for _ezpz_name in ${_ezpz_lent[@]+"${_ezpz_lent[@]}"}; do trap - "$_ezpz_name"; done
   # The script was told to end too, and now it may.

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # Which variables a launch drops, and which it carries to other nodes.
+# shellcheck disable=SC2154 # `kind` is a local of _ezpz_plan
 
 # Usage: _ezpz_is_stale NAME    Is it about an outer launch, so that ranks must not inherit it?
 _ezpz_is_stale() {

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Which launcher to use, and its command line. The functions that build a line share the locals
 # of _ezpz_plan, and append to the array `line`.
+# shellcheck disable=SC2034,SC2154 # those locals
 
 # Usage: _ezpz_mpi_kind PATH    Sets REPLY to openmpi, hydra, pals, or nothing.
 _ezpz_mpi_kind() {

@@ -197,9 +197,11 @@ class Attempt:
             self.control.failed = False
             send(self.launcher.pid, signal.SIGTERM)
         evidence.vanished = self._silent_ranks(0)
-        if len(evidence.ended) + len(evidence.vanished) >= len(evidence.reported_hosts):
-            if evidence.vanished or len(evidence.reported_hosts) < evidence.world_size:
-                self.give_up_at = min(self.give_up_at, max(self.now, self.last_start + 2) + 1)
+        started = len(evidence.reported_hosts)
+        all_heard = len(evidence.ended) + len(evidence.vanished) >= started
+        # The launcher would wait for ever for the ranks that vanished or never started.
+        if all_heard and (evidence.vanished or started < evidence.world_size):
+            self.give_up_at = min(self.give_up_at, max(self.now, self.last_start + 2) + 1)
 
     def _silent_ranks(self, seconds: float) -> list[int]:
         since = self.now - max(seconds, MISSED_HEARTBEATS * self.orders.heartbeat)

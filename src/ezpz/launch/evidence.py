@@ -52,7 +52,7 @@ class Evidence:
         name = event["event"]
         if name == "started":
             ranks = range(rank, rank + event["ranks"])
-            self.reported_hosts.update(dict.fromkeys(ranks, event["host"]))
+            self.reported_hosts.update(dict.fromkeys(ranks, str(event["host"])))
         elif name == "arrived":
             self.arrived.add(rank)
         elif name == "joined":

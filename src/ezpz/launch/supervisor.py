@@ -10,6 +10,7 @@ import time
 import ezpz
 from ezpz.cluster.library import ask
 from ezpz.cluster.secrets import redact, show_command
+from ezpz.errors import EzpzError
 from ezpz.launch.agent.rendezvous import hold_port
 from ezpz.launch.attempt import Attempt
 from ezpz.launch.options import DEFAULT_GRACE, Options

@@ -67,7 +67,7 @@ class Rank:
         return True
 
 
-def fork_rank(seat: Seat, stdin_rank: int) -> Rank | None:
+def fork_rank(seat: Seat, stdin_rank: int, agents_own: list[int]) -> Rank | None:
     """Returns None in the new process, which by then has the rank's streams and variables."""
     number = seat.identity.rank
     out, err, notes = os.pipe(), os.pipe(), os.pipe()
@@ -91,7 +91,7 @@ def fork_rank(seat: Seat, stdin_rank: int) -> Rank | None:
         os.close(stdin[1] if stdin else source)
     os.dup2(out[1], 1)
     os.dup2(err[1], 2)
-    for descriptor in (*out, *err, notes[0]):
+    for descriptor in (*out, *err, notes[0], *agents_own):
         os.close(descriptor)
     os.set_inheritable(notes[1], True)
     os.environ.update(seat.env)

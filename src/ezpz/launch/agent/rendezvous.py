@@ -1,6 +1,7 @@
 """On rank 0's node: make sure that the other ranks can meet it at MASTER_ADDR:MASTER_PORT."""
 
 import contextlib
+import errno
 import os
 import socket
 
@@ -16,9 +17,12 @@ def prepare(orders: Orders) -> socket.socket | None:
     """Our own port is held until the agent ends, so that no other launch chooses it."""
     port = int(os.environ["MASTER_PORT"])
     try:
-        return hold_port(port) if orders.own_port else _try_listening(port)
+        if orders.own_port:
+            return hold_port(port)
+        _try_listening(port)
+        return None
     except OSError as error:
-        taken = "is taken" if error.strerror == "Address already in use" else "cannot be used"
+        taken = "is taken" if error.errno == errno.EADDRINUSE else "cannot be used"
         raise PortTaken(
             f"port {port} (MASTER_PORT) {taken}: {error.strerror}",
             "unset MASTER_PORT, and ezpz chooses a free one",

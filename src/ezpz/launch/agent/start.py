@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from collections.abc import Callable
+from typing import NoReturn
 
 from ezpz.errors import EzpzError
 from ezpz.launch.agent import placement
@@ -18,7 +18,10 @@ DOORBELLS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
 
 
 def main(role: str, pieces: list[str]) -> None:
-    """`role` is agent, or preload once the agent has restarted in the ranks' own interpreter."""
+    """`role` is agent, or preload once the agent has restarted in the ranks' own interpreter.
+
+    Only a forked rank returns from here, when its program has run.
+    """
     # A doorbell that rings before the watch begins is kept for it.
     signal.pthread_sigmask(signal.SIG_BLOCK, DOORBELLS)
     orders = Orders.decode(pieces)
@@ -32,43 +35,50 @@ def main(role: str, pieces: list[str]) -> None:
             _greet(channel, seats)
             if orders.preload:
                 _restart_for_preload(orders, pieces, seats[0])
-        port_holder = None
-        if seats[0].identity.rank == 0:
-            from ezpz.launch.agent import rendezvous
-
-            port_holder = rendezvous.prepare(orders)
+        held = _hold_port(orders, seats[0])
     except EzpzError as error:
-        kind = getattr(error, "kind", "error")
-        first = seats[0].identity.rank if seats else 0
-        channel.event(first, "failed", kind=kind, cause=error.cause, hint=error.fix, status=1)
-        for seat in seats:
-            channel.event(seat.identity.rank, "ended", status=1, stopped=True)
-        return
+        _refuse(channel, seats, error)
 
-    become_rank: Callable[[], None] = lambda: execute(orders.command)  # noqa: E731
+    become_rank = None
     if role == "preload":
         from ezpz.launch.agent import preload
 
-        become_rank = preload.prepare(orders, channel, seats[0].identity.rank) or become_rank
+        become_rank = preload.prepare(orders, channel, seats[0].identity.rank)
 
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     guard = Guard(os.environ[AGENT_ID], control_file=orders.control_file)
+    held.append(guard.pipe)
     ranks: list[Rank] = []
     for seat in seats:
-        rank = fork_rank(seat, orders.stdin_rank)
+        rank = fork_rank(seat, orders.stdin_rank, agents_own=held)
         if rank is None:
-            if port_holder:
-                port_holder.close()
-            for descriptor in (guard.pipe, *(fd for other in ranks for fd in other.descriptors())):
-                os.close(descriptor)
-            return become_rank()
+            return become_rank() if become_rank else execute(orders.command)
         guard.watch(rank.pid)
         ranks.append(rank)
+        held += rank.descriptors()
     status = Watch(orders, channel, ranks).run()
     if not channel.broken:  # else the guard signs the roll
         guard.release()
     # Slurm records a step's status. The other launchers would answer one by killing every rank.
     os._exit(status if orders.launcher == "srun" else 0)
+
+
+def _hold_port(orders: Orders, seat: placement.Seat) -> list[int]:
+    if seat.identity.rank:
+        return []
+    from ezpz.launch.agent import rendezvous
+
+    holder = rendezvous.prepare(orders)
+    return [holder.detach()] if holder and holder.fileno() >= 0 else []
+
+
+def _refuse(channel: Channel, seats: list[placement.Seat], error: EzpzError) -> NoReturn:
+    ranks = [seat.identity.rank for seat in seats]
+    failure = {"kind": getattr(error, "kind", "error"), "cause": error.cause, "hint": error.fix}
+    channel.event(min(ranks, default=0), "failed", status=1, **failure)
+    for rank in ranks:
+        channel.event(rank, "ended", status=1, stopped=True)
+    os._exit(0)
 
 
 def _adopt_environment(orders: Orders) -> None:

@@ -126,7 +126,8 @@ class Watch:
         for rank in self.ranks:
             if command["do"] == "signal" and rank.status is None:
                 if not rank.warn(command["signal"]):
-                    text = f"{signal_name(command['signal'])} is kept from ranks with no handler for it"
+                    name = signal_name(command["signal"])
+                    text = f"{name} is kept from ranks with no handler for it"
                     self.channel.event(rank.number, "warning", text=text)
             elif command["do"] == "stacks":
                 asked = rank.python_pid and send(rank.python_pid, signal.SIGURG)

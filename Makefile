@@ -1,0 +1,56 @@
+PYTHON ?= python3
+VENV ?= .venv
+# The package allows a range; these environments pin one build.
+TORCH ?= torch==2.13.0
+EXTRAS := hf,wandb,tensorboard,summary,profile,tqdm,mpi
+SHELL_FILES = $(wildcard shell/*.sh shell/lib/*.sh src/ezpz/bin/*.sh bats-tests/*.bats bats-tests/*.bash) \
+	bin/ezpz-env scripts/install-tools scripts/test-shells tests/lab/slurm-lab .ci/run
+
+SHELL := bash
+export TEST_TOOLS := $(CURDIR)/.tools
+# The tools come last, so that their bash 4.4 runs only where a test asks for it.
+IN_VENV := PATH="$(abspath $(VENV))/bin:$$PATH:$(TEST_TOOLS)/bin"
+
+.PHONY: help demo test lint bench faults dist tools
+
+help: ## list these targets
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
+
+demo: ## set up as a user would, and train on local ranks
+	mkdir -p build/demo
+	cd build/demo && source ../../shell/ezpz.sh && EZPZ_TORCH='$(TORCH)' ezpz_setup_env && \
+		ezpz_launch python -m ezpz.examples.minimal
+
+test: $(VENV)/installed tools ## install what is missing, and run every test
+	$(IN_VENV) scripts/test-shells
+	$(IN_VENV) pytest -q -n 3 --dist loadfile
+
+lint: $(VENV)/installed tools ## ruff, mypy, import-linter, shellcheck and shfmt
+	$(IN_VENV) ruff check
+	$(IN_VENV) ruff format --check
+	$(IN_VENV) mypy
+	$(IN_VENV) lint-imports
+	$(IN_VENV) shellcheck $(SHELL_FILES)
+	$(IN_VENV) shfmt -d $(SHELL_FILES)
+
+bench: $(VENV)/installed tools ## every performance target, beside its baseline (needs root)
+	$(IN_VENV) python benchmarks/all.py
+
+faults: $(VENV)/installed tools ## a campaign of seeded faults in the lab (needs root)
+	$(IN_VENV) python tests/faults/campaign.py
+
+dist: build/packer/installed ## dist/ezpz.sh and the wheel, to be served at URL=...
+	build/packer/bin/python scripts/dist.py $(if $(URL),--url '$(URL)')
+
+build/packer/installed:
+	$(PYTHON) -m venv build/packer
+	build/packer/bin/python -m pip install -q hatchling
+	touch $@
+
+tools:
+	scripts/install-tools
+
+$(VENV)/installed: pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv $(VENV)
+	DS_BUILD_OPS=0 $(VENV)/bin/python -m pip install -q '$(TORCH)' -e '.[$(EXTRAS)]' -r requirements-dev.txt
+	touch $@

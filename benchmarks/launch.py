@@ -1,0 +1,208 @@
+"""Start-up in the lab: ezpz against a bare srun, srun torchrun and Accelerate."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Iterator
+from pathlib import Path
+
+from report import Row, interleaved, main
+
+from ezpz.launch.evidence import Evidence
+from ezpz.launch.verdict import Ending, decide
+
+LAB = Path(__file__).resolve().parent.parent / "tests/lab/slurm-lab"
+ROUNDS = 5
+START = {
+    "plain.py": """
+import os, torch, torch.distributed as dist
+if "RANK" not in os.environ:
+    os.environ.update(RANK=os.environ["SLURM_PROCID"], WORLD_SIZE=os.environ["SLURM_NTASKS"])
+dist.init_process_group("gloo")
+""",
+    "ours.py": "import os, ezpz, torch, torch.distributed as dist\nezpz.setup_torch()",
+}
+FINISH = """
+dist.all_reduce(torch.ones(1))
+import re, time
+os.write(1, f"reduced {time.time()}\\n".encode())
+if os.environ.get("WEIGH"):
+    dist.barrier()
+    for name, pid in (("rank", os.getpid()), ("parent", os.getppid())):
+        text = open(f"/proc/{pid}/smaps_rollup").read()
+        sizes = dict(re.findall(r"(?m)^(Rss|Pss): +(\\d+)", text))
+        os.write(1, f"{name} {pid} {sizes['Rss']} {sizes['Pss']}\\n".encode())
+    dist.barrier()
+dist.destroy_process_group()
+"""
+MEET = "MASTER_ADDR=node001 MASTER_PORT=29500 OMP_NUM_THREADS=1"
+
+
+def shell(command: str) -> str:
+    done = subprocess.run(command, shell=True, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, f"{command}\n{done.stdout}\n{done.stderr}"
+    return done.stdout
+
+
+def to_first_all_reduce(command: str) -> float:
+    began = time.time()
+    return max(map(float, re.findall(r"reduced ([\d.]+)", shell(command)))) - began
+
+
+def elapsed(command: str) -> float:
+    began = time.perf_counter()
+    shell(command)
+    return time.perf_counter() - began
+
+
+def start_up(per_node: int) -> Iterator[Row]:
+    one_each = "srun -N2 -n2 sh -c"
+    commands = {
+        "bare": f"{MEET} srun -N2 --ntasks-per-node={per_node} -n{2 * per_node} python plain.py",
+        "`ezpz launch`": f"ezpz launch -nh 2 -ppn {per_node} python ours.py",
+        "`srun torchrun`": f"{one_each} 'torchrun --nnodes 2 --node-rank $SLURM_NODEID"
+        f" --nproc-per-node {per_node} --master-addr node001 plain.py'",
+        # Accelerate starts several ranks on a node only as --multi_gpu, which needs no GPU here.
+        "Accelerate": f"{one_each} 'accelerate launch --multi_gpu --num_machines 2 --machine_rank"
+        f" $SLURM_NODEID --num_processes {2 * per_node} --main_process_ip node001"
+        " --main_process_port 29500 --same_network plain.py'",
+    }
+    targets = {"`ezpz launch`": 1.10, "`ezpz launch --preload`": 0.35}
+    if per_node > 1:
+        commands["`ezpz launch --preload`"] = commands["`ezpz launch`"].replace(
+            "-nh", "--preload -nh"
+        )
+    takes = {name: lambda line=line: to_first_all_reduce(line) for name, line in commands.items()}
+    seconds = interleaved(ROUNDS, **takes)
+    bare = seconds.pop("bare")
+    for name, value in seconds.items():
+        what = f"{name} to the first all-reduce, 2 x {per_node} ranks, against a bare srun"
+        yield Row(what, value, bare, "s", targets.get(name))
+
+
+def weigh(flags: str) -> tuple[dict[str, int], dict[str, tuple[int, int]]]:
+    """The ranks' PSS and their parents' RSS and PSS, in KiB, by process id."""
+    text = shell(f"WEIGH=1 ezpz launch -nh 1 -ppn 8 {flags} python ours.py")
+    rows = re.findall(r"(rank|parent) (\d+) (\d+) (\d+)", text)
+    ranks = {pid: int(pss) for name, pid, _, pss in rows if name == "rank"}
+    return ranks, {pid: (int(rss), int(pss)) for name, pid, rss, pss in rows if name == "parent"}
+
+
+def memory() -> Iterator[Row]:
+    (fresh, agents), (forked, importer) = weigh(""), weigh("--preload")
+    yield Row("memory (RSS) of one agent", max(agents.values())[0] / 1024, None, "MB", 15)
+    ours = sum(forked.values()) + sum(pss for _, pss in importer.values())
+    what = "memory (PSS) of 8 ranks and their agent with `--preload`, against 8 fresh ranks"
+    yield Row(what, ours / 1024, sum(fresh.values()) / 1024, "MB", 0.5)
+
+
+def file_calls() -> Iterator[Row]:
+    def count(command: str) -> int:
+        shell(f"strace -f -qq -e trace=%file,getdents64 -o calls {command}")
+        lines = Path("calls").read_text().splitlines()
+        return sum(not re.search(r'resumed>|"/(proc|sys|dev)/|--- SIG', line) for line in lines)
+
+    one = count("python ours.py")
+    for flags, target in (("--preload", 1.25), ("", None)):
+        calls = count(f"ezpz launch --launcher local -nh 1 -ppn 8 {flags} python ours.py")
+        what = f"file-system calls of 8 ranks {'with' if flags else 'without'} `--preload`"
+        yield Row(
+            f"{what}, supervisor and agent included, against one rank", calls, one, "calls", target
+        )
+
+
+def many_nodes() -> Iterator[Row]:
+    takes = {}
+    for nodes in (2, 32):
+        takes[f"ours {nodes}"] = lambda n=nodes: elapsed(f"ezpz launch -nh {n} -- true")
+        takes[f"bare {nodes}"] = lambda n=nodes: elapsed(f"srun -N{n} -n{n} true")
+    seconds = interleaved(2 * ROUNDS + 1, **takes)
+    few, many = (1000 * (seconds[f"ours {n}"] - seconds[f"bare {n}"]) for n in (2, 32))
+    yield Row("what `ezpz launch -- true` adds to srun on 32 nodes, against 2", many, few, "ms", 2)
+
+
+def verdicts() -> Iterator[Row]:
+    def judge(ranks: int) -> float:
+        began, evidence = time.process_time(), Evidence(["node"] * (ranks // 8), [8] * (ranks // 8))
+        for rank in range(ranks):
+            failure = {"event": "failed", "kind": "error", "cause": f"bad {rank}", "status": 1}
+            evidence.add(rank, failure | {"stack": [["train.py", 1, "step"]]}, 0)
+        decide(evidence, Ending())
+        return time.process_time() - began
+
+    def peak(ranks: int) -> float:
+        tracemalloc.start()
+        judge(ranks)
+        size = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return size / 1e6
+
+    seconds = interleaved(3, many=lambda: judge(100_000), few=lambda: judge(10_000))
+    what = "verdict on 100,000 failing ranks, against 10,000"
+    yield Row(f"{what}: time", seconds["many"], seconds["few"], "s", None)
+    yield Row(f"{what}: memory", peak(100_000), peak(10_000), "MB", None)
+
+
+def gigabyte() -> Iterator[Row]:
+    def peak(megabytes: int) -> float:
+        chatter = f"yes 'a line of a log' | head -c {megabytes}M"
+        launch = [
+            "ezpz",
+            "launch",
+            "--quiet",
+            "--launcher",
+            "local",
+            "-n",
+            "1",
+            "sh",
+            "-c",
+            chatter,
+        ]
+        process = subprocess.Popen(launch, stdout=subprocess.DEVNULL)
+        return os.wait4(process.pid, 0)[2].ru_maxrss / 1024
+
+    what = "memory of the supervisor when a rank prints 1 GB, against 1 MB"
+    yield Row(what, peak(1024), peak(1), "MB", None)
+
+
+def in_lab(part: str, nodes: int) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, start in START.items():
+            Path(folder, name).write_text(start + FINISH)
+        job = ["salloc", "-Q", f"-N{nodes}", "--exclusive", sys.executable, __file__, part]
+        env = os.environ | {"LAB_NODES": str(nodes)}
+        printed = subprocess.check_output(
+            [LAB, *job], cwd=folder, env=env, stdin=subprocess.DEVNULL
+        )
+    yield from (Row(*json.loads(line)) for line in printed.splitlines())
+
+
+PARTS = {
+    "2 x 1": (lambda: start_up(1), 2),
+    "2 x 4": (lambda: start_up(4), 2),
+    "memory": (memory, 1),
+    "calls": (file_calls, 1),
+    "nodes": (many_nodes, 32),
+    "gigabyte": (gigabyte, 1),
+}
+
+
+def measure() -> Iterator[Row]:
+    for part, (_, nodes) in PARTS.items():
+        yield from in_lab(part, nodes)
+    yield from verdicts()
+
+
+if __name__ == "__main__":
+    if not sys.argv[1:]:
+        main(measure)
+    elif "SLURM_JOB_ID" not in os.environ:
+        main(lambda: in_lab(sys.argv[1], PARTS[sys.argv[1]][1]))
+    else:
+        for row in PARTS[sys.argv[1]][0]():
+            print(json.dumps(row))
