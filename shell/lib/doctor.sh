@@ -12,6 +12,8 @@ _ezpz_answer_doctor() {
   for name in ${reply[@]+"${reply[@]}"}; do
     if _ezpz_find_loaded "$name"; then _ezpz_say loaded "$REPLY"; else _ezpz_say unloaded "$name"; fi
   done
+  _ezpz_machine_variables env
+  _ezpz_say env ${reply[@]+"${reply[@]}"}
   # Whoever brings a Python of their own gets no modules from ezpz_setup_env.
   if [[ -n ${CONDA_PREFIX-} ]] || { _ezpz_venv_is_usable "${VIRTUAL_ENV-}" && ! _ezpz_venv_is_ours "$VIRTUAL_ENV"; }; then
     _ezpz_say own_python yes

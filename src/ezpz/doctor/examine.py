@@ -10,13 +10,10 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ezpz.doctor.child import STOP_SECONDS, last
 from ezpz.doctor.compare import merge, odd_nodes
-from ezpz.doctor.finding import ERROR, OK, WARNING, Finding, Situation, count
+from ezpz.doctor.finding import ERROR, OK, Finding, Situation, count
 from ezpz.doctor.meeting import check_meeting
 from ezpz.doctor.survey import run_here, survey
 from ezpz.errors import EzpzError
-
-# Scripts look these up, so each is there even if its check could not be made.
-PROMISED = ("scheduler", "hostfile", "mpi", "torch", "wandb")
 
 
 def examine(timeout: float, announce: Callable[[str], None]) -> tuple[list[Finding], list[str]]:
@@ -34,13 +31,9 @@ def examine(timeout: float, announce: Callable[[str], None]) -> tuple[list[Findi
     if situation.launcher:
         found += _examine_nodes(hosts, situation, last(child.records, "line"), deadline)
     if not any(finding.name == "python" and finding.hosts for finding in found):
-        here = situation._replace(peers=(), gpus=0, remote=False)
+        login = situation.login or situation.remote
+        here = situation._replace(peers=(), gpus=0, remote=False, login=login)
         found += run_here("node", here, deadline)[1]
-    names = {finding.name for finding in found}
-    skipped = "not checked, because of the error below"
-    found += [
-        Finding(name, WARNING, skipped, "ezpz doctor") for name in PROMISED if name not in names
-    ]
     return _avoid_bad_nodes(merge(found), hosts, last(child.records, "hosts_path")), hosts
 
 
@@ -62,6 +55,8 @@ def _examine_nodes(
         found += [Finding("launcher", OK, f"a trial start works: {line}", hosts=[h]) for h in hosts]
         sound = _without(hosts, (f for f in found if f.status == ERROR))
         if situation.remote and sound:
+            if len(sound) < len(hosts):
+                os.environ.pop("WORLD_SIZE", None)
             if sound[0] != hosts[0]:
                 os.environ.pop("MASTER_ADDR", None)  # it names a host that is left out
             found += check_meeting(sound, situation, scratch, deadline)
@@ -73,16 +68,17 @@ def _without(hosts: Sequence[str], findings: Iterable[Finding]) -> list[str]:
     return [host for host in hosts if host not in bad]
 
 
+def _is_nodes_fault(finding: Finding, hosts: int) -> bool:
+    """Not so if most nodes have it, or if another master address or port would do."""
+    if finding.status == OK or not finding.remedy:  # an odd node comes without a remedy
+        return finding.status != OK
+    is_rare = 0 < 2 * len(finding.hosts) <= hosts
+    return finding.status == ERROR and is_rare and " MASTER_" not in finding.remedy
+
+
 def _avoid_bad_nodes(findings: list[Finding], hosts: list[str], path: str) -> list[Finding]:
     """A user cannot repair a node, but can go on without it. One command leaves them all out."""
-    faults = [
-        finding
-        for finding in findings
-        if 0 < len(finding.hosts) < len(hosts)
-        and finding.status != OK
-        and (finding.status == ERROR or not finding.remedy)
-        and not finding.remedy.startswith("unset MASTER_")
-    ]
+    faults = [finding for finding in findings if _is_nodes_fault(finding, len(hosts))]
     sound = set(_without(hosts, faults))
     words = [word for host in hosts if host not in sound for word in ("-e", host)]
     remedy = f"{shlex.join(['grep', '-vxF', *words, path or ''])} >good-hosts"

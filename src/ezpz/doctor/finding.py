@@ -27,7 +27,9 @@ class Situation(NamedTuple):
     marker: str = ""  # a file that the launch host has put in `folder`
     launcher: str = ""  # empty if no launch is possible
     remote: bool = False  # a job or a host file names the hosts
-    login: bool = False  # a scheduler is near, but this shell is in no job
+    login: bool = False  # the checks run beside the compute nodes, not on one
+    table_env: Sequence[str] = ()  # the variables that hold the machine table's values
+    preset_master: bool = False
     peers: Sequence[str] = ()  # the master's address and a second host; none on a lone host
     gpu_type: str = ""
     gpus: int = 0

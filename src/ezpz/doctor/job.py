@@ -74,7 +74,7 @@ def check_machine(_: Situation) -> Iterator[Finding]:
 
 def check_job(situation: Situation) -> Iterator[Finding]:
     try:
-        ask("machines", "")
+        table = _as_dict(ask("doctor").get("env", []))
     except EzpzError:
         return  # check_machine has said why, and no job can be read without the table
     try:
@@ -82,7 +82,7 @@ def check_job(situation: Situation) -> Iterator[Finding]:
     except EzpzError as error:
         yield refusal("scheduler", error, 'squeue --me || qstat -u "$USER"')
         return
-    exports = dict(entry.split("=", 1) for entry in answer["export"])
+    exports = _as_dict(answer["export"])
     scheduler, job_id = exports["EZPZ_JOB_SCHEDULER"], exports["EZPZ_JOB_ID"]
     outside = "none" if scheduler == "none" else f"{scheduler}, but this shell is in no job"
     yield Finding("scheduler", OK, f"{scheduler} job {job_id}" if job_id else outside)
@@ -97,15 +97,16 @@ def check_job(situation: Situation) -> Iterator[Finding]:
     except EzpzError as error:
         yield refusal("hostfile", error, "unset HOSTFILE")
         return
-    os.environ.update(entry.split("=", 1) for entry in answer["export"])
+    os.environ.update(_as_dict(answer["export"]))
     job = current_job()
     yield _describe_hosts(job)
     yield from _leftovers(before)
-    yield from _check_launch(job, situation)
+    table_env = [name for name, value in table.items() if before.get(name) == value]
+    yield from _check_launch(job, situation._replace(table_env=table_env))
 
 
-def _names_hosts(job: Job) -> bool:
-    return bool(job.id) or job.hostfile != job.hosts_path
+def _as_dict(settings: list[str]) -> dict[str, str]:
+    return dict(setting.split("=", 1) for setting in settings)
 
 
 def _describe_hosts(job: Job) -> Finding:
@@ -134,7 +135,7 @@ def _leftovers(env: dict[str, str]) -> Iterator[Finding]:
 
 
 def _check_launch(job: Job, situation: Situation) -> Iterator[Finding]:
-    remote = _names_hosts(job)
+    remote = bool(job.id) or job.hostfile != job.hosts_path
     login = job.scheduler != "none" and not remote
     situation = situation._replace(login=login, gpu_type=job.gpu_type, gpus=job.gpus_per_host)
     try:
@@ -146,8 +147,9 @@ def _check_launch(job: Job, situation: Situation) -> Iterator[Finding]:
         return
     master = plan.preset("MASTER_ADDR") or plan.master
     peers = [master, plan.job_hosts[1]] if job.num_hosts > 1 else []
+    situation = situation._replace(launcher=plan.launcher, remote=remote, peers=peers)
     tell(
-        situation=situation._replace(launcher=plan.launcher, remote=remote, peers=peers),
+        situation=situation._replace(preset_master=bool(plan.preset("MASTER_ADDR"))),
         hosts=plan.job_hosts,
         hosts_path=job.hosts_path,
         line=show_command(plan.line) or "local processes",

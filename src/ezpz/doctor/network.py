@@ -15,6 +15,7 @@ SIOCGIFADDR, SIOCGIFMTU = 0x8915, 0x8921  # Linux's
 EXACT_VARIABLES = ("GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME")
 NCCL_VARIABLE = "NCCL_SOCKET_IFNAME"
 LOOPBACKS = {"lo", "lo0"}
+MASTER_BY_NUMBER = "export MASTER_ADDR=$(ezpz launch --quiet -n 1 hostname -I | cut -d' ' -f1)"
 CONTAINER_PREFIXES = ("docker", "br-", "cni", "podman", "virbr", "veth", "flannel", "cali", "lxc")
 
 
@@ -62,25 +63,25 @@ def nccl_choice(setting: str, usable: list[str]) -> list[str]:
 
 
 def check_variables(usable: list[str], fabric: str, situation: Situation) -> Iterator[Finding]:
-    real = f"the interfaces are {listing(usable, 12)}"
     for name in (*EXACT_VARIABLES, NCCL_VARIABLE):
         value = os.environ.get(name, "")
-        remedy = f"export {name}={fabric}" if fabric else f"unset {name}"
-        chosen = nccl_choice(value, usable) if name == NCCL_VARIABLE else value.split(",")
-        absent = [interface for interface in chosen if interface and interface not in usable]
-        if not value:
+        # A login node need not have the compute nodes' interfaces.
+        if not value or (situation.login and name in situation.table_env):
             continue
-        if absent and value[0] in "^=":
-            fault = f"uses {value[0]}, which only NCCL understands; {real}"
-        elif absent or not chosen:
-            fault = f"names an interface that is absent or has no address; {real}"
-        elif (
-            situation.peers and chosen[0] in LOOPBACKS and (name != NCCL_VARIABLE or not chosen[1:])
-        ):
+        chosen = nccl_choice(value, usable) if name == NCCL_VARIABLE else value.split(",")
+        status = ERROR
+        if name != NCCL_VARIABLE and value[0] in "^=":
+            fault = f"uses {value[0]}, which only NCCL understands"
+        elif not chosen or not set(chosen) <= {"", *usable}:
+            fault = "names an interface that is absent or has no address"
+            status = WARNING if situation.login else ERROR
+        elif situation.peers and set(chosen) <= LOOPBACKS:
             fault = "is loopback, which other nodes cannot reach"
         else:
             continue
-        yield Finding("network", ERROR, f"{name}={value} {fault}", remedy)
+        message = f"{name}={value} {fault}; the interfaces are {listing(usable, 12)}"
+        remedy = f"export {name}={fabric}" if fabric else f"unset {name}"
+        yield Finding("network", status, message, remedy)
     if fabric and situation.gpu_type in ("NVIDIA", "AMD") and not os.environ.get(NCCL_VARIABLE):
         # NCCL's own order of preference.
         default = [*nccl_choice("ib", usable), *nccl_choice("^docker,lo", usable), fabric][0]
@@ -94,17 +95,19 @@ def _check_names(fabric: str, situation: Situation) -> Iterator[Finding]:
         return
     master, own = situation.peers[0], socket.gethostname()
     address = _address(master)
+    remedy = "unset MASTER_ADDR" if situation.preset_master else MASTER_BY_NUMBER
     if not address:
         message = f"the master's address, {master}, does not resolve"
-        yield Finding("network", ERROR, message, "unset MASTER_ADDR; ezpz machines show")
-    elif is_loopback(address) and _address(own) != address:
+        yield Finding("network", ERROR, message, remedy)
+    elif is_loopback(address) and master.partition(".")[0] != own.partition(".")[0]:
         message = f"the master, {master}, resolves to loopback {_entry(master, address)}"
-        yield Finding("network", ERROR, message, "grep -n '^127' /etc/hosts")
+        yield Finding("network", ERROR, message, remedy)
     address = _address(own)
     if (not address or is_loopback(address)) and not os.environ.get(EXACT_VARIABLES[0]):
         fault = f"resolves to loopback {_entry(own, address)}" if address else "does not resolve"
         message = f"its own name {fault}, so gloo cannot reach it without ezpz.setup_torch"
-        settings = " ".join(f"{name}={fabric or 'eth0'}" for name in EXACT_VARIABLES)
+        interface = fabric or [*nccl_choice("^docker,lo", interfaces()), "eth0"][0]
+        settings = " ".join(f"{name}={interface}" for name in EXACT_VARIABLES)
         yield Finding("network", WARNING, message, f"export {settings}")
 
 

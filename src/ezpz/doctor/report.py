@@ -12,7 +12,9 @@ ORDER = (
     *("machine", "modules", "scheduler", "hostfile", "variables", "launcher", "mpi", "threads"),
     *("python", "packages", "torch", "devices", "network", "space", "wandb", "all-reduce"),
 )
-MOST_HOSTS, LONGEST_MESSAGE = 8, 600
+# Scripts look these up, so the JSON has each, even if an error kept it from being checked.
+PROMISED = ("scheduler", "hostfile", "mpi", "torch", "wandb")
+MOST_HOSTS, LONGEST_MESSAGE, LONG_REMEDY = 8, 600, 60
 
 
 def safe(text: str) -> str:
@@ -44,6 +46,10 @@ def _message(finding: Finding, hosts: Sequence[str], most_hosts: int) -> str:
 
 
 def as_json(findings: Sequence[Finding], hosts: Sequence[str]) -> str:
+    absent = set(PROMISED) - {finding.name for finding in findings}
+    skipped = [
+        Finding(name, WARNING, "not checked, after an error", "ezpz doctor") for name in absent
+    ]
     records = [
         {
             "name": finding.name,
@@ -51,7 +57,7 @@ def as_json(findings: Sequence[Finding], hosts: Sequence[str]) -> str:
             "message": _message(finding, hosts, max(len(hosts) - 1, MOST_HOSTS)),
             "remedy": safe(finding.remedy) or None,
         }
-        for finding in _ordered(findings)
+        for finding in _ordered([*findings, *skipped])
     ]
     return json.dumps(records, indent=2)
 
@@ -59,16 +65,16 @@ def as_json(findings: Sequence[Finding], hosts: Sequence[str]) -> str:
 def as_lines(
     findings: Sequence[Finding], hosts: Sequence[str], paint: Callable[[str, str], str]
 ) -> Iterator[str]:
-    ordered = _ordered(findings)
-    for before, finding, after in zip(
-        [None, *ordered], ordered, [*ordered[1:], None], strict=False
-    ):
-        if before and before.status == OK != finding.status:
+    shown: set[str] = set()
+    for finding in _ordered(findings):
+        if finding.status != OK and not shown:
             yield ""
         status = paint(f"{finding.status:7}", finding.status)
         yield f"{status} {finding.name:11} {_message(finding, hosts, MOST_HOSTS)}"
-        if finding.remedy and not (after and after.remedy == finding.remedy):
-            yield f"{'fix:':>19} {safe(finding.remedy)}"
+        if finding.remedy:
+            repeats = finding.remedy in shown and len(finding.remedy) > LONG_REMEDY
+            yield f"{'fix:':>19} {'as above' if repeats else safe(finding.remedy)}"
+            shown.add(finding.remedy)
     statuses = [finding.status for finding in findings]
     totals = [count(statuses.count(kind), kind) for kind in (ERROR, WARNING) if kind in statuses]
     on = f" on {count(len(hosts), 'node')}" if len(hosts) > 1 else ""

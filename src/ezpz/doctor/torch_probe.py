@@ -11,7 +11,6 @@ import ezpz
 from ezpz.doctor.child import tell
 from ezpz.doctor.finding import ERROR, OK, WARNING, Finding, Situation, count
 from ezpz.doctor.torch_check import replace_torch, torch_home
-from ezpz.errors import EzpzError
 
 OLDEST = (2, 5)
 # For each vendor: its field of torch.version, what people call such a build, and its own tool.
@@ -62,24 +61,25 @@ def check_build(torch: Any, situation: Situation) -> Finding | None:
 
 
 def _check_devices(torch: Any, situation: Situation) -> Finding:
-    if situation.login:
-        return Finding("devices", OK, "not tried outside a job")
     with warnings.catch_warnings(record=True) as caught:  # they say why CUDA did not start
         try:
-            kind, backend = ezpz.get_device().type, ezpz.get_torch_backend()
-        except (EzpzError, ValueError) as error:
-            cause = str(error).partition("\n")[0]
-            return Finding("devices", ERROR, f"TORCH_DEVICE: {cause}", "unset TORCH_DEVICE")
-    if (
-        backend != "ccl"
-        and ":" not in backend
-        and not torch.distributed.is_backend_available(backend)
-    ):
-        remedy = "unset TORCH_BACKEND" if os.environ.get("TORCH_BACKEND") else replace_torch()
+            kind, backend = ezpz.get_torch_device_type(), ezpz.get_torch_backend()
+        except ValueError as error:
+            return Finding("devices", ERROR, str(error).partition("\n")[0], "unset TORCH_DEVICE")
+    # ccl comes with a package of its own, and cpu:gloo,cuda:nccl names several.
+    is_plain = backend != "ccl" and ":" not in backend
+    if is_plain and not torch.distributed.is_backend_available(backend):
+        chosen = [name for name in ("TORCH_BACKEND", "TORCH_DEVICE") if os.environ.get(name)]
+        remedy = f"unset {chosen[0]}" if chosen else replace_torch()
         return Finding("devices", ERROR, f"this torch has no {backend} backend", remedy)
+    if situation.login:
+        return Finding("devices", OK, "not tried outside a job's nodes")
 
     module = torch.get_device_module(kind)
     seen = module.device_count() if kind in ("cuda", "xpu") else 0
+    if kind in ("cuda", "xpu") and not seen and not situation.gpus:
+        message = f"TORCH_DEVICE asks for {kind}, and there is no such device"
+        return Finding("devices", ERROR, message, "unset TORCH_DEVICE")
     # Slurm gives a lone task only one task's share.
     expected = 1 if os.environ.get("SLURM_GPUS_PER_TASK") else situation.gpus
     tool = VENDORS.get(situation.gpu_type, VENDORS["NVIDIA"])[2]

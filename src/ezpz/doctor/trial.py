@@ -26,6 +26,7 @@ class Trial(Child):
     ) -> None:
         self.hosts, self.situation = hosts, situation
         self.by_host: dict[str, list[Record]] = {}
+        self._findings: dict[str, object] = {}
         self._by_short_name = {host.partition(".")[0]: host for host in hosts}
         self._folder = tempfile.mkdtemp(dir=scratch)
         env = {**os.environ, "EZPZ_RUNS_DIR": self._folder}
@@ -43,6 +44,8 @@ class Trial(Child):
         host = self.hosts[min(int(record["node"]), len(self.hosts) - 1)]
         if self.situation.launcher == "srun":  # Slurm orders a step's nodes its own way
             host = self._by_short_name.get(str(record["slurm_name"]).partition(".")[0], host)
+        if finding := record.get("finding"):  # one copy of what thousands of nodes say
+            record["finding"] = self._findings.setdefault(repr(finding), finding)
         self.by_host.setdefault(host, []).append(record)
         super().take(record)
 
