@@ -93,6 +93,15 @@ def epochs(new, rank):
         history.update({"step": step % 6 // 2, **given(rank, step, "loss")})
 
 
+def ambiguous(new, rank):
+    history = new()
+    for step in range(STEPS):
+        if rank == 1 and step == 5:
+            history.update({"loss": 0})
+        else:
+            history.update(given(rank, step, "loss"))
+
+
 def last_stage(new, rank):
     history = new()
     for step in range(STEPS * (rank >= 2)):
@@ -152,7 +161,7 @@ def with_setup():
 
     for pattern in (
         *(any_order, some_ranks, evaluation, helper, branches, skipped, epochs, last_stage),
-        *(several, tiny_spread, values, timing, uneven),
+        *(several, tiny_spread, values, timing, ambiguous, uneven),
     ):
         pattern(new, rank)
     if rank == 0:

@@ -44,6 +44,7 @@ def test_rank_0_neither_waits_for_a_late_rank_nor_hides_a_dead_one(tmp_path):
         until(lambda: logged("loss/ranks") == [3, 3, 2])
         if rank == 1:
             os._exit(0)
+        ezpz.cleanup()
         if rank == 0:
             history.finalize(plot=False)
     """

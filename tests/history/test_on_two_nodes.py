@@ -102,6 +102,12 @@ def test_the_report_names_the_job_and_the_rank_that_loses_most_time(job):
     assert "| ranks | 4 |" in report and "| nodes | 2 |" in report and "| job | slurm 1 |" in report
 
 
+def test_steps_that_cannot_be_matched_for_certain_are_reported(job):
+    warning = "the steps of 'loss' may be mismatched"
+    assert (job / "output").read_text().count("mismatched") == 1
+    assert warning in (job / "ambiguous/report.md").read_text()
+
+
 def test_nothing_is_missed_and_only_rank_0_writes(job):
     output = (job / "output").read_text()
     assert "incomplete" not in output and "c10d" not in output

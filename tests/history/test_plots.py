@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import typer
 from matplotlib.image import imread
 
-from ezpz.cli import main
+from ezpz.cli.plot import register
+from ezpz.errors import EzpzError
 from ezpz.history import History, curves, jsonl, plots, png_plot, text_plot
 from ezpz.history.table import Series
 from support import run
@@ -27,9 +29,10 @@ def series(mean, spread=0.0):
 
 
 def plot(capsys, *args):
-    with pytest.raises(SystemExit) as end:
-        main(["plot", *map(str, args)])
-    return end.value.code, "".join(capsys.readouterr())
+    app = typer.Typer()
+    register(app)
+    app([*map(str, args)], standalone_mode=False)
+    return capsys.readouterr().out
 
 
 def test_the_sample_of_version_1_loads_whole():
@@ -173,8 +176,8 @@ def test_ezpz_plot_lays_runs_over_each_other(capsys):
         for step in range(20):
             history.update({"train/loss": -slope * step, "lr": 1})
         history.finalize(plot=False)
-    status, text = plot(capsys, "runs", "-m", "train/*", "--warmup", 5, "--out", "both")
-    assert status == 0 and "train/loss by update\n  ● fast\n  x slow\n" in text
+    text = plot(capsys, "runs", "-m", "train/*", "--warmup", 5, "--out", "both")
+    assert "train/loss by update\n  ● fast\n  x slow\n" in text
     assert text.count("●") > 20 and text.count("x") > 20 and "lr" not in text.split()
     assert "train/loss 15 1 -38 -24 -38 -10 0" in " ".join(text.split())
     assert [path.name for path in Path("both/plots/mplot").iterdir()] == ["train_loss.png"]
@@ -198,5 +201,6 @@ def test_ezpz_plot_says_what_is_wrong(args, cause, capsys):
     Path("empty.jsonl").touch()
     Path("newer.jsonl").write_text('{"version": 2}\n')
     shutil.copy(SAMPLE, "good.jsonl")
-    status, text = plot(capsys, *args)
-    assert status == 1 and cause in text and "fix: " in text
+    with pytest.raises(EzpzError, match=cause) as caught:
+        plot(capsys, *args)
+    assert caught.value.fix

@@ -11,7 +11,7 @@ from ezpz.errors import EzpzError
 def plot(
     paths: Annotated[
         list[Path],
-        typer.Argument(metavar="PATH...", help="A History's log, or a folder with logs under it."),
+        typer.Argument(help="A History's log, or a folder with logs under it."),
     ],
     metric: Annotated[
         list[str] | None,

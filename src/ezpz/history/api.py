@@ -156,10 +156,9 @@ class History:
         output, failures = self._output, self._output.failures
         with self._background.lock:
             output.aim(_path(outdir), run_name, dataset_fname)
-        gaps = self._background.finish(self._recorder)
-        notes = [f"The statistics are incomplete: {'; '.join(gaps)}."] if gaps else []
-        if gaps:
-            tell(f"the statistics are incomplete: {'; '.join(gaps)}")
+        notes = self._background.finish(self._recorder)
+        for note in notes:
+            tell(note)
         with self._background.lock:
             table = output.table
             first_row = table.first_row(warmup)
@@ -168,10 +167,10 @@ class History:
             kept = table.statistics(first_row) if first_row else statistics
         self.history.update({key: each for key, each in statistics.items() if key not in own})
         if not own and not run:
-            notes.append("Nothing was recorded.")
+            notes.append("nothing was recorded")
         if first_row:
             amount = f"{warmup:.0%} of the" if warmup < 1 else f"{warmup:.0f}"
-            notes.append(f"The first {amount} steps are left out as warm-up.")
+            notes.append(f"the first {amount} steps are left out as warm-up")
         title = f"{output.name}: {dataset_fname}" if dataset_fname else output.name
         drawn = plots.overlay({title: run}) if plot else {}
         with output.guard("to the terminal"):

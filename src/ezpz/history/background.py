@@ -102,10 +102,18 @@ class Background:
             warn(f"rank 0 did not take the last records of rank {self.link.rank}")
 
     def finish(self, recorder: Recorder) -> list[str]:
-        """On rank 0, write all that the ranks have for one History. Returns what is missing."""
+        """On rank 0, write all that the ranks have for one History. Returns any warnings."""
         gaps = self._wait(recorder.name, PATIENCE, MAX_WAIT) if recorder.shared else []
-        self._work(finish=[recorder])
-        return gaps
+        with self.lock:
+            self._work(finish=[recorder])
+            doubtful = recorder.merger.doubtful()
+        notes = [f"the statistics are incomplete: {'; '.join(gaps)}"] if gaps else []
+        if doubtful:
+            notes.append(
+                f"the steps of {', '.join(map(repr, doubtful))} may be mismatched: ranks gave them "
+                "from several lines, unequally often (pass step= to update)"
+            )
+        return notes
 
     def _wait(self, history: str | None, patience: float, limit: float) -> list[str]:
         if self.link.world_size == 1:

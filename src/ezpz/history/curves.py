@@ -61,10 +61,12 @@ def coverage(series: Series) -> str:
     return str(most) if fewest == most else f"{fewest} to {most}"
 
 
-def captions(series: Series) -> tuple[str, str]:
+def captions(series: Series, curve: Curve) -> tuple[str, str]:
     """What the line and the band stand for."""
     ranks = coverage(series)
-    return "1 rank" if ranks == "1" else f"mean of {ranks} ranks", "min to max"
+    steps = round(int(drawable(series).sum()) / max(1, len(curve.x)))
+    over = [f"{ranks} ranks"] * (ranks != "1") + [f"{steps:,} steps"] * (steps > 1)
+    return f"mean of {' and '.join(over)}" if over else "1 rank", "min to max"
 
 
 def not_drawn(series: Series) -> str:

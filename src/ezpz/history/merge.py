@@ -113,6 +113,16 @@ class Merger:
             row.due = self.now + HOLD
             self._changed.append(row)
 
+    def doubtful(self) -> list[str]:
+        """Metrics that ranks gave from several lines, unequally often, and with no step."""
+        uneven = {
+            name
+            for row in self._open.values()
+            for name, moments in row.moments.items()
+            if row.step is None and (moments.count > 1 or moments.high_rank != 0)
+        }
+        return sorted(uneven & self._tracks.names_with_several_sites())
+
     def take(self, everything: bool = False) -> list[Row]:
         """The rows that are ready to be written, oldest first."""
         rows = []

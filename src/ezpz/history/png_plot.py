@@ -40,10 +40,11 @@ def _draw_runs(axes: Any, runs: Mapping[str, Series]) -> list[tuple[Any, str]]:
     for (label, series), curve, color in zip(runs.items(), thinned, itertools.cycle(COLORS)):
         marker = "o" if len(curve.x) <= 30 else ""
         (line,) = axes.plot(curve.x, curve.mean, color=color, lw=1.4, marker=marker, ms=3.5)
-        mean, band = curves.captions(series)
+        mean, band = curves.captions(series, curve)
         legend.append((line, mean if len(runs) == 1 else _short(label, 60)))
         if curve.has_band:
-            area = axes.fill_between(curve.x, curve.low, curve.high, color=color, alpha=0.2, lw=0)
+            # Its edge keeps a spike of one step visible.
+            area = axes.fill_between(curve.x, curve.low, curve.high, color=color, alpha=0.2, lw=0.8)
             legend += [(area, band)] if len(runs) == 1 else []
         if note := curves.not_drawn(series):
             x = series.x[~curves.drawable(series)]
@@ -53,6 +54,8 @@ def _draw_runs(axes: Any, runs: Mapping[str, Series]) -> list[tuple[Any, str]]:
             legend.append((marks, note))
     if curves.wants_log(thinned):
         _use_log_scale(axes)
+    else:
+        axes.ticklabel_format(axis="y", scilimits=(-5, 8), useOffset=False)
     return legend
 
 

@@ -67,7 +67,7 @@ def write(
     info: Mapping[str, Any],
     pictures: Mapping[str, Path],
 ) -> None:
-    parts = [f"# {_escaped(title)}", *(f"> {_escaped(note)}" for note in notes)]
+    parts = [f"# {_escaped(title)}", *(f"> **Note:** {_escaped(note)}." for note in notes)]
     parts += ["## Summary", _table(summary(run)), SUMMARY_KEY]
     if (timings := slowest(run, hosts))[1:]:
         parts += ["## Slowest ranks", _table(timings)]

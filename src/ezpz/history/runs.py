@@ -34,13 +34,14 @@ def plot(paths: Sequence[Path], metrics: Sequence[str], warmup: float, out: Path
         for label, run in everything.items()
     }
     drawn = plots.overlay(runs)
+    if out:  # first, since the terminal may be a pipe that closes
+        plots.save_text(drawn, out)
+        plots.save_pictures(drawn, out, next(iter(runs)) if len(runs) == 1 else "")
     plots.show(drawn)
     for label, run in runs.items():
         tables = [cells for cells in (report.summary(run), report.slowest(run, {})) if cells[1:]]
         plots.emit(f"{printable(label)}\n" + "\n".join(map(report.as_text, tables)))
     if out:
-        plots.save_text(drawn, out)
-        plots.save_pictures(drawn, out, next(iter(runs)) if len(runs) == 1 else "")
         print(f"Saved in {out / plots.PICTURES.parent}")
 
 

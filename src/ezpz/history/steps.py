@@ -4,6 +4,7 @@ Counting all calls would go wrong at the first `if rank == 0: history.update(...
 counts on separate tracks, one for each line that calls `update` and each set of related metrics.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -56,6 +57,10 @@ class Tracks:
             for key in keys:
                 self._by_name.setdefault(key, track)
         return track
+
+    def names_with_several_sites(self) -> set[str]:
+        counts = Counter(name for _, name in self._by_name)
+        return {name for name, count in counts.items() if count > 1}
 
 
 class Clock:

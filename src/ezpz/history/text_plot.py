@@ -30,13 +30,15 @@ class Trace(NamedTuple):
 
 def draw(name: str, runs: Mapping[str, Series], width: int = 80, color: bool = False) -> str:
     """One metric: with its band if there is one run, and otherwise each run's mean."""
-    thinned = [curves.thin(series, 2 * width) for series in runs.values()]
+    thinned = [
+        curves.thin(series, width * (2 if len(runs) == 1 else 1)) for series in runs.values()
+    ]
     log = curves.wants_log(thinned)
     scale = np.log10 if log else np.asarray
     lines: list[tuple[Any, Any, str]] = []
     if len(runs) == 1:
         (series,), (curve,) = runs.values(), thinned
-        mean, band = curves.captions(series)
+        mean, band = curves.captions(series, curve)
         legend = [f"▄▀ {mean}"]
         if curve.has_band:
             legend.append(f"{BAND} {band}")
@@ -55,7 +57,8 @@ def draw(name: str, runs: Mapping[str, Series], width: int = 80, color: bool = F
         for label, series in runs.items()
         if (note := curves.not_drawn(series))
     ]
-    canvas = _canvas(traces, width, log) if traces else ""
+    x_range = _range([float(end(series.x)) for series in runs.values() for end in (np.min, np.max)])
+    canvas = _canvas(traces, x_range, width, log) if traces else ""
     if color:
         title, canvas = f"\033[1m{title}\033[0m", _paint(canvas)
         legend = [_paint(entry[:2]) + entry[2:] for entry in legend]
@@ -63,14 +66,13 @@ def draw(name: str, runs: Mapping[str, Series], width: int = 80, color: bool = F
     return "\n".join(filter(None, [heading, canvas, *notes])) + "\n"
 
 
-def _canvas(traces: list[Trace], width: int, log: bool) -> str:
+def _canvas(traces: list[Trace], x_range: tuple[float, float], width: int, log: bool) -> str:
     import plotext
 
-    x_range = _range([x for trace in traces for x in trace.x])
     y_range = _range([y for trace in traces for y in trace.y])
     x_ticks = {tick: f"{tick:,.0f}" for tick in _ticks(*x_range, width // 12) if tick % 1 == 0}
     y_ticks = _labels(np.linspace(*y_range, 5).tolist(), log)
-    build = _build_6 if hasattr(plotext, "figure") else _build_5
+    build = _build_5 if hasattr(plotext, "clear_figure") else _build_6
     text = build(plotext, traces, width, (x_range, y_range), (x_ticks, y_ticks))
     lines = re.sub(r"\033\[[\d;]*m", "", text).rstrip().splitlines()
     return "\n".join(line.rstrip() for line in lines)
