@@ -121,9 +121,16 @@ def many_nodes() -> Iterator[Row]:
     for nodes in (2, 32):
         takes[f"ours {nodes}"] = lambda n=nodes: elapsed(f"ezpz launch -nh {n} -- true")
         takes[f"bare {nodes}"] = lambda n=nodes: elapsed(f"srun -N{n} -n{n} true")
+        takes[f"idle {nodes}"] = lambda n=nodes: elapsed(f"srun -N{n} -n{n} python -ISc pass")
     seconds = interleaved(2 * ROUNDS + 1, **takes)
-    few, many = (1000 * (seconds[f"ours {n}"] - seconds[f"bare {n}"]) for n in (2, 32))
-    yield Row("what `ezpz launch -- true` adds to srun on 32 nodes, against 2", many, few, "ms", 2)
+    for name, what, target in (
+        ("ours", "ezpz launch -- true", 2),
+        ("idle", "python -ISc pass", None),
+    ):
+        few, many = (1000 * (seconds[f"{name} {n}"] - seconds[f"bare {n}"]) for n in (2, 32))
+        yield Row(
+            f"what `{what}` adds to `srun true` on 32 nodes, against 2", many, few, "ms", target
+        )
 
 
 def verdicts() -> Iterator[Row]:

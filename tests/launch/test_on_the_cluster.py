@@ -133,14 +133,16 @@ def test_slurms_corners_each_give_the_ranks_asked_for(tmp_path):
         CASE=bare salloc -Q -N2 ezpz launch -n 4 ./who
         CASE=cyclic salloc -Q -N2 -n4 -m cyclic ezpz launch ./who
         CASE=gpus salloc -Q -N2 --ntasks-per-node=2 --gpus-per-task=1 ezpz launch ./who
-        CASE=pty script -qec "srun -N2 -n2 --pty ezpz launch --quiet ./who" /dev/null | tr -d '\\r^@'
+        CASE=pty script -qec "srun -N2 -n2 --pty sh -c '[ \\$SLURM_PROCID = 1 ] || ezpz launch --quiet ./who'" /dev/null | tr -d '\\r^@'
         CASE=nested salloc -Q -N2 -n2 ezpz launch -n 1 ezpz launch -n 2 ./who
+        ! salloc -Q -N2 srun ezpz launch ./who || false
         lab-batch -N2 --export=NONE --wrap \\
           "export SLURM_CONF=$SLURM_CONF CASE=none; $ezpz launch --quiet ./who"
         """,
         tmp_path,
         gpus=2,
     )
+    assert "srun has started 2 copies of ezpz launch" in done.stderr
     sizes = {"bare": 4, "cyclic": 4, "gpus": 4, "pty": 2, "nested": 2, "none": 2}
     masks = {"gpus": " 0,1"}  # so that set_device(LOCAL_RANK) and NCCL's peer-to-peer work
     expected = [f"{c} {r}/{n}{masks.get(c, '')}" for c, n in sizes.items() for r in range(n)]

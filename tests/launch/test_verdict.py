@@ -139,6 +139,12 @@ def test_a_hang_names_the_rank_that_is_elsewhere_or_admits_doubt(stacks, first_l
     assert (verdict.status, verdict.certain) == (124, "unclear" not in first_line)
 
 
+def test_a_loader_workers_error_is_named_by_its_original():
+    message = "KeyError: Caught in a worker.\nOriginal " + traceback("KeyError: 7", "data.py")
+    verdict = decide(evidence_of((1, failed(message))), Ending())
+    assert (verdict.cause, verdict.details[0][1][:10]) == ("KeyError: 7", "data.py:88")
+
+
 def test_ranks_that_timed_out_count_as_waiting():
     evidence = evidence_of((0, TIMED_OUT), (1, LOST), (2, at(WAITING)), (3, at(COMPUTING)))
     assert decide(evidence, Ending())[:5] == ("hang", 1, "hangs at train.py:5 in step", 3, "n1")

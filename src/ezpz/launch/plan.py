@@ -1,10 +1,12 @@
 """What a launch will be: the shell library's launcher line, checked, and the ranks' variables."""
 
+import contextlib
 import os
 import shutil
 import sys
 from typing import NamedTuple
 
+from ezpz.cluster.identity import Identity, identity
 from ezpz.cluster.library import Answer, ask
 from ezpz.cluster.secrets import show_command
 from ezpz.cluster.slurm import expand_counts
@@ -135,6 +137,8 @@ def _check(plan: Plan, options: Options) -> None:
             f"MASTER_ADDR={address} is loopback, and the launch spans {len(plan.hosts)} nodes",
             "unset MASTER_ADDR, and ezpz uses rank 0's host",
         )
+    if len(plan.hosts) > 1 and not options.hostfile and not options.errand:
+        _check_started_once()
     if options.stdin_rank >= plan.world_size:
         raise EzpzError(
             f"--stdin-rank {options.stdin_rank} is not one of the {plan.world_size} ranks",
@@ -148,6 +152,23 @@ def _check(plan: Plan, options: Options) -> None:
             )
     if plan.launcher == "local" and options.launcher_flags:
         plan.warnings.append(f"the local launcher ignores {show_command(options.launcher_flags)}")
+
+
+def _check_started_once() -> None:
+    outer = Identity()
+    with contextlib.suppress(
+        EzpzError
+    ):  # stale variables are dropped, however little sense they make
+        outer = identity()
+    # RANK alone may be a job script's own export.
+    if outer.world_size > 1 and (
+        outer.launcher != "torchrun" or "TORCHELASTIC_RUN_ID" in os.environ
+    ):
+        raise EzpzError(
+            f"{outer.launcher} has started {outer.world_size} copies of ezpz launch, "
+            "and each would start ranks on all the nodes",
+            "run ezpz launch by itself, once; or give each copy its own --hostfile",
+        )
 
 
 def _base_environment(options: Options) -> dict[str, str]:

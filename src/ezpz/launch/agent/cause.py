@@ -30,6 +30,9 @@ def describe(status: int, traceback: str, stderr: str) -> Event:
     cause = evidence = ""
     if traceback or status > 0:
         evidence, stack = _last_exception(traceback or stderr, whole=bool(traceback))
+        # A loader worker's error is raised again in the rank, with the original as its message.
+        original, inner = _last_exception(evidence, whole=False)
+        evidence, stack = original or evidence, stack + inner
         cause = _SOURCE_LOCATION.sub("", evidence.partition("\n")[0])
     if not cause:
         cause, hint, stack, evidence = _without_exception(status, stderr)

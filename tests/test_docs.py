@@ -1,0 +1,40 @@
+"""The manual's commands run, and what it links to exists."""
+
+import re
+import sys
+
+import pytest
+from support import LIBRARY, ROOT, run
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TESTED = re.compile(r"<!-- tested -->\n```(bash|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if TESTED.search(page.read_text())], ids=lambda page: page.name
+)
+def test_the_marked_blocks_run_in_order(tmp_path, page):
+    env = {"HOME": tmp_path, "XDG_CACHE_HOME": None, "XDG_CONFIG_HOME": None}
+    for language, code in TESTED.findall(page.read_text()):
+        if language == "python":
+            run([sys.executable, "-c", code], tmp_path, env)
+        else:
+            run(["bash", "-euo", "pipefail", "-c", f'source "$0"\n{code}', LIBRARY], tmp_path, env)
+
+
+def anchors(page):
+    titles = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name} links to {path}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert not [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme]
