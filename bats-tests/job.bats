@@ -120,6 +120,19 @@ CASES
   failed 'elsewhere is not in this job'
 }
 
+@test "10,624 hosts make no long variable, and too many are refused" {
+  seq -f 'x%05g.hsn.example.org' 10624 | sed 'p;p' >nodes
+  shell PBS_JOBID=1.s PBS_NODEFILE="$PWD/nodes" \
+    'ezpz_setup_job; echo "$NHOSTS $EZPZ_JOB_SLOTS $(env | awk "length > 4000" | wc -l)"'
+  last_line_is '10624 3(x10624) 0'
+  echo 'n[1-100001]' >many
+  shape HOSTFILE=many
+  failed 'more than 100000 hosts'
+  truncate -s 1T huge
+  shape HOSTFILE=huge
+  failed 'past the limit of 64 MB'
+}
+
 @test "two lists never share a file, and the folder is private" {
   printf 'a\nb\n' >one
   printf 'a\nc\n' >two

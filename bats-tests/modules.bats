@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # Loading an entry's modules, with the real Lmod and the real Environment Modules.
-# shellcheck disable=SC2016 # the scripts expand in the shell under test
+# shellcheck disable=SC2016,SC2317 # scripts expand in the shell under test; `check` is called by name
 
 load helper
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # PBS, replayed from what a real OpenPBS printed, and Torque, from its documents.
-# shellcheck disable=SC2016 # the scripts expand in the shell under test
+# shellcheck disable=SC2016,SC2030,SC2031 # scripts expand in the shell under test; tests set `job`
 
 load helper
 
@@ -29,7 +29,7 @@ running() {
 # Usage: replay JOB    Sets `job` to its variables.
 replay() {
   running "$1"
-  mapfile -t job < <(grep = "$JOBS/$1/${2:-env}")
+  mapfile -t job < <(grep '=' "$JOBS/$1/${2:-env}")
   [[ -n ${2-} ]] || job+=(PBS_NODEFILE="$JOBS/$1/nodefile")
 }
 
@@ -105,6 +105,9 @@ CASES
   job=(PBS_JOBID=9.t PBS_NUM_PPN=20 PBS_NP=40 PBS_NODEFILE="$PWD/nodes" PBS_GPUFILE="$PWD/gpus")
   shape "${job[@]}"
   last_line_is 'node001 b||20(x2)|2'
+  fake mpiexec 'echo "mpiexec (OpenRTE) 4.1.4"'
+  shell "${job[@]}" 'ezpz_setup_job; echo "$DIST_LAUNCH"'
+  succeeded 'mpiexec -n 4 ' 'ppr:2:node'
   tail -20 nodes >half
   shape "${job[@]}" HOSTFILE=half
   last_line_is 'b||20|2'

@@ -76,6 +76,7 @@ YAML
     launcher: mpirun~choose from: srun
     match: {hosts: ["gpu[01-16]"]}~stand for one character
     setup: [echo a: b]~in quotes
+    torch:\xc2\xa0x~no-break spaces
    torch: x~does not line up
 CASES
 }
@@ -91,6 +92,9 @@ CASES
   yes '# padding padding padding' | head -c 1100000 | table
   shell ezpz_setup_job
   failed 'past the limit of 1000000 bytes'
+  { echo 'machines: {m: {env: {' && seq -f 'A%g: b,' 2000 && echo '}}}'; } | table
+  shell EZPZ_MACHINE=m ezpz_setup_job
+  failed 'the entry m is past the limit'
   shell EZPZ_MACHINES=/dev/zero ezpz_setup_job
   failed 'not a readable, regular file'
 }

@@ -19,8 +19,10 @@ _ezpz_see_gpus() {
     fi
   done 2>/dev/null
   # The device files appear only when the driver is first used, and never under WSL.
-  if ((nvidia == 0)) && _ezpz_ask nvidia-smi -L; then
-    while read -r id; do [[ $id != 'GPU '[0-9]* ]] || nvidia=$((nvidia + 1)); done <<<"$REPLY"
+  if ((nvidia == 0)); then
+    _ezpz_done smi || { _ezpz_ask nvidia-smi -L && _EZPZ_SMI=$REPLY || _EZPZ_SMI=''; }
+    _ezpz_mark_done smi
+    while read -r id; do [[ $id != 'GPU '[0-9]* ]] || nvidia=$((nvidia + 1)); done <<<"$_EZPZ_SMI"
   fi
   vendor='' seen=0
   ((intel == 0)) || vendor=INTEL seen=$intel

@@ -3,7 +3,7 @@
 
 function forget_hosts() {
   MAX_HOSTS = 100000
-  MAX_LINES = 3000000
+  MAX_LINES = 2000000
   count = repeated = counted = 0
   split("", place)
   split("", lines)

@@ -1,6 +1,7 @@
 # Works out what the job holds, and which of its hosts a host file chooses. The scheduler's account
 # of the job, if there is one, comes on stdin. Prints, one a line: the number of hosts, their slots,
-# their CPUs, the fewest GPUs on one, the most, 1 if this host is one of the job's, and the hosts.
+# their CPUs, the fewest GPUs on one, the most, 1 if this host is one of the job's, the names of
+# variables that another job left, and then the hosts.
 #
 #   ezpz_scheduler                slurm, pbs, or empty outside a job
 #   ezpz_hostfile, ezpz_origin    the user's host file, and where its name came from
@@ -18,7 +19,7 @@ BEGIN {
     if (most == "" || gpus[h] > most) most = gpus[h]
   }
   here = node_label(ENVIRON["ezpz_host"]) in job_place
-  print count "\n" coded(slots) "\n" coded(cpus) "\n" fewest "\n" most "\n" here
+  print count "\n" coded(slots) "\n" coded(cpus) "\n" fewest "\n" most "\n" here "\n" substr(stale, 2)
   for (h = 1; h <= count; h++) print host[h]
 }
 

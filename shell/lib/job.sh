@@ -66,6 +66,9 @@ _ezpz_choose_hostfile() {
   [[ -n $hostfile ]] || return 0
   _ezpz_check_file "$hostfile" "the host file '$hostfile' (from $origin)" \
     'name a file with one host a line, or leave it out (unset HOSTFILE)' || return
+  (($(command wc -c <"$hostfile") <= 64000000)) ||
+    _ezpz_error "the host file '$hostfile' (from $origin) is past the limit of 64 MB" \
+      'check that it is a list of hosts; write NAME slots=N in place of repeated lines' || return
   [[ $hostfile == /* ]] || hostfile=$PWD/$hostfile
 }
 
@@ -105,7 +108,7 @@ _ezpz_read_job() {
 # Usage: _ezpz_export_hosts [HOSTFILE]
 _ezpz_export_hosts() {
   local REPLY='' hostfile='' origin='' nodefile='' another_job='' parent_job='' answered='' hosts=''
-  local count=0 slots='' cpus='' fewest='' most='' here=''
+  local count=0 slots='' cpus='' fewest='' most='' here='' stale='' name='' header=0
   [[ ${EZPZ_JOB_KEY-} == "${SLURM_JOB_ID-}/${PBS_JOBID-}" ]] || another_job=1
   # Kept, since the stale variables outlast our first look at them.
   [[ -z $another_job || ${EZPZ_JOB_KEY:-/} == /* ]] || export _EZPZ_CHILD_JOB="$_EZPZ_JOB"
@@ -114,8 +117,13 @@ _ezpz_export_hosts() {
   if [[ -n $_EZPZ_JOB$hostfile ]]; then
     _ezpz_read_job || return
     hosts=$REPLY
-    { read -r count && read -r slots && read -r cpus && read -r fewest && read -r most && read -r here; } <<<"$hosts"
-    hosts=${hosts:$((${#count} + ${#slots} + ${#cpus} + ${#fewest} + ${#most} + ${#here} + 6))}
+    for name in count slots cpus fewest most here stale; do
+      IFS= read -r REPLY || :
+      printf -v "$name" %s "$REPLY"
+      header=$((header + ${#REPLY} + 1))
+    done <<<"$hosts"
+    hosts=${hosts:$header}
+    _ezpz_drop_stale "$stale"
   fi
   _EZPZ_HOSTS_FROM=job
   [[ -z $hostfile ]] || _EZPZ_HOSTS_FROM='file'
@@ -137,6 +145,16 @@ _ezpz_export_hosts() {
     export PBS_NODEFILE="$REPLY" _EZPZ_OWN_NODEFILE="$REPLY"
   fi
   [[ -z $another_job ]] || _ezpz_warn_of_shape
+}
+
+# Usage: _ezpz_drop_stale NAMES    Unsets them, and keeps them in the array _EZPZ_DROPPED for Python.
+_ezpz_drop_stale() {
+  local rest="${1:+$1 }"
+  while [[ -n $rest ]]; do
+    unset "${rest%% *}"
+    _EZPZ_DROPPED+=("${rest%% *}")
+    rest=${rest#* }
+  done
 }
 
 _ezpz_hosts_unknown() {
@@ -167,7 +185,9 @@ _ezpz_answer_job() {
   local REPLY='' name=''
   _EZPZ_DONE=${_EZPZ_DONE:-:} # this process answers one question, so nothing in it goes stale
   ! _ezpz_is_rank || _EZPZ_IN_RANK=1
+  _EZPZ_DROPPED=()
   _ezpz_job_detect "${1-}" || return
+  _ezpz_say stale ${_EZPZ_DROPPED[@]+"${_EZPZ_DROPPED[@]}"}
   for name in NHOSTS NGPU_PER_HOST NGPUS HOSTFILE WORKING_DIR GPU_TYPE SLURM_JOB_ID PBS_{JOBID,NODEFILE,O_WORKDIR} \
     EZPZ_JOB_{KEY,SCHEDULER,ID,MACHINE,MACHINE_TITLE,HOSTS,SLOTS,CPUS} EZPZ_MPI_{FIRST,ENV} EZPZ_MASTER_SUFFIX \
     _EZPZ_{OWN_NGPU,OWN_NODEFILE,GIVEN_HOSTFILE,CHILD_JOB}; do

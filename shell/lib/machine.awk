@@ -92,7 +92,7 @@ function consider(name, rank, evidence, key, i) {
   best_reason = evidence " matches " value[name, key, i] " (" origin[name, key, i] ")"
 }
 
-function print_entry(name, reason,    optional, k, key, shown_key, i, text) {
+function print_entry(name, reason,    optional, k, key, shown_key, i, text, bytes) {
   print "name\t" reason "\t" name
   optional = size[name, "use_optional"] && value[name, "use_optional", 1] == "true"
   for (k = 1; k <= key_count[name]; k++) {
@@ -103,7 +103,12 @@ function print_entry(name, reason,    optional, k, key, shown_key, i, text) {
     for (i = 1; i <= size[name, key]; i++) {
       text = value[name, key, i]
       gsub(/\n/, "\036", text)
-      print shown_key "\t" origin[name, key, i] "\t" text
+      text = shown_key "\t" origin[name, key, i] "\t" text
+      # The shell searches an entry by pattern, which is slow on long text.
+      if ((bytes += length(text)) > MAX_ENTRY_BYTES)
+        fail(origin[name, key, i] ": the entry " name " is past the limit of " MAX_ENTRY_BYTES " bytes",
+             "move its variables and commands to a script, and source that under `setup`")
+      print text
     }
   }
 }

@@ -25,7 +25,7 @@ _ezpz_read_tables() {
   local nodefile=''
   [[ ! -f ${PBS_NODEFILE-} ]] || nodefile=$PBS_NODEFILE
   _ezpz_find_host
-  _ezpz_awk "$_EZPZ_AWK_YAML"$'\n'"$_EZPZ_AWK_TABLE"$'\n'"$_EZPZ_AWK_MACHINE" \
+  _ezpz_awk "$_EZPZ_AWK_YAML$_EZPZ_NEWLINE$_EZPZ_AWK_TABLE$_EZPZ_NEWLINE$_EZPZ_AWK_MACHINE" \
     ezpz_builtin="$_EZPZ_BUILTIN_TABLE" ezpz_files="$1" ezpz_entry="$2" EZPZ_MACHINE="${EZPZ_MACHINE-}" \
     ezpz_host="$_EZPZ_HOST" ezpz_nodefile="$nodefile" ezpz_name_only="${ezpz_name_only-}"
 }
@@ -54,7 +54,6 @@ _ezpz_machine_records() {
     reply+=("${record//$'\036'/$_EZPZ_NEWLINE}")
   done
 }
-_EZPZ_NEWLINE=$'\n'
 
 # Usage: _ezpz_machine_list KEY    Sets the array reply.
 _ezpz_machine_list() {

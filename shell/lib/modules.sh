@@ -81,7 +81,7 @@ _ezpz_run_setup() {
 }
 
 # A function of its own, so that a `return` in the command ends only the command.
-_ezpz_run_command() { eval "shift; $1"; }
+_ezpz_run_command() { eval "shift; $1" >&2; }
 
 _ezpz_load_entry_modules() {
   local _ezpz_record='' _ezpz_name='' _ezpz_bare=''

@@ -1,18 +1,19 @@
 # What a PBS Pro, OpenPBS or Torque job holds, by its node file and `qstat -f`.
 
 # Fills job_id[1..jobs] and attribute[job, name] from stdin. qstat wraps a value anywhere.
-function read_qstat(    text, key) {
+function read_qstat(    text, name, value) {
   while ((getline text) > 0) {
-    if (text ~ /^Job Id:/) {
-      job_id[++jobs] = trimmed(substr(text, 8))
-    } else if (text ~ /^\t/) {
-      attribute[key] = attribute[key] substr(text, 2)
-    } else if (match(text, / = /)) {
-      text = substr(text, 1, RSTART - 1) SUBSEP substr(text, RSTART + 3)
-      key = jobs SUBSEP trimmed(substr(text, 1, index(text, SUBSEP) - 1))
-      attribute[key] = substr(text, index(text, SUBSEP) + 1)
+    if (text ~ /^\t/) {
+      value = value substr(text, 2)
+      continue
     }
+    attribute[jobs, name] = value
+    if (text ~ /^Job Id:/) job_id[++jobs] = trimmed(substr(text, 8))
+    match(text, / = |$/)
+    value = substr(text, RSTART + 3)
+    name = trimmed(substr(text, 1, RSTART - 1))
   }
+  attribute[jobs, name] = value
 }
 
 # Prints the ids of the running jobs that hold this host; only those of `owner`, if there is one.

@@ -32,15 +32,15 @@ _ezpz_job_find() {
 
 # Usage: _ezpz_job_find_after_ssh slurm|pbs|any    An ssh session has none of the job's variables.
 _ezpz_job_find_after_ssh() {
-  local REPLY='' variable=SLURM_JOB_ID user="${USER:-${LOGNAME:-$EUID}}"
+  local REPLY='' line='' found='' variable=SLURM_JOB_ID user="${USER:-${LOGNAME:-$EUID}}"
   [[ $1 == any ]] || _EZPZ_SCHEDULER=$1
   if [[ $1 != pbs ]] && { _ezpz_has squeue || _ezpz_has sbatch; }; then
     _EZPZ_SCHEDULER=slurm
     _ezpz_ask_scheduler squeue -h -u "$EUID" -t RUNNING -w "${_EZPZ_HOST%%.*}" -o %A || REPLY=''
-    REPLY=${REPLY##*[!0-9$'\n']}
-    REPLY=${REPLY#$'\n'}
+    while read -r line; do [[ $line == *[!0-9]* ]] || found+=${found:+$_EZPZ_NEWLINE}$line; done <<<"$REPLY"
+    REPLY=$found
   fi
-  # Slurm has imitations of qsub and qstat, but none of qselect.
+  # Slurm's imitations of PBS's commands have qalter among them, but no qselect.
   if [[ -z $REPLY && $1 != slurm ]] && { _ezpz_has qstat || _ezpz_has qsub; }; then
     if [[ $_EZPZ_SCHEDULER != slurm ]] || _ezpz_has qselect || ! _ezpz_has qalter; then
       _EZPZ_SCHEDULER=pbs variable=PBS_JOBID
@@ -107,9 +107,11 @@ _ezpz_job_account() {
 # Usage: _ezpz_account_field LABEL    Sets REPLY to the rest of the line that follows LABEL.
 _ezpz_account_field() {
   _ezpz_job_account
-  local before="${REPLY%%"$1"*}"
-  REPLY=${REPLY:$((${#before} + ${#1}))}
-  REPLY=${REPLY%%$'\n'*}
+  # Not by ${REPLY#*LABEL}, which takes bash seconds for a job of ten thousand hosts.
+  # shellcheck disable=SC2016
+  [[ -z $REPLY ]] || _ezpz_awk 'at = index($0, ENVIRON["ezpz_label"]) {
+    print substr($0, at + length(ENVIRON["ezpz_label"])); exit
+  }' ezpz_label="$1" <<<"$REPLY"
 }
 
 # Sets REPLY to the end of the job's time, in seconds since the epoch, or to nothing.

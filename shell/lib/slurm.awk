@@ -16,7 +16,20 @@ function slurm_job() {
   if (ENVIRON["ezpz_doubt"] != "" && "NumTasks" in field) slots_by_scontrol()
   else slots_by_variables()
   if (!held_gpus) fill(gpus, gpus_by_variables())
+  find_stale_options()
 }
+
+# srun takes these for options, and refuses to start if they are those of the job that submitted ours.
+function find_stale_options() {
+  if (ENVIRON["SLURM_MEM_PER_CPU"] != "" && ENVIRON["SLURM_MEM_PER_NODE"] != "")
+    stale = " SLURM_MEM_PER_CPU SLURM_MEM_PER_NODE"
+  if (gpus[count] == "" && !details) return
+  stale_above("SLURM_GPUS_PER_NODE", gpus[count])
+  stale_above("SLURM_GPUS_PER_TASK", gpus[count] / (slots[count] ? slots[count] : 1))
+  if (details) stale_above("SLURM_GPUS", held_gpus)
+}
+
+function stale_above(name, limit) { if (gpus_in(ENVIRON[name], 1) > limit + 0) stale = stale " " name }
 
 # Of a heterogeneous job, the first component's.
 function slurm_variable(name) {
@@ -42,10 +55,10 @@ function read_details(    d, at, run, gpu_count) {
   for (d = 1; d <= details; d++) {
     expanded = 0
     read_nodelist(detail[d, "Nodes"])
-    held_gpus += gpu_count = gpus_in(detail[d, "GRES"])
+    gpu_count = gpus_in(detail[d, "GRES"])
     for (run = expanded; run > 0; run--) {
       cpus[++at] = count_ids(detail[d, "CPU_IDs"])
-      gpus[at] = gpu_count
+      held_gpus += gpus[at] = gpu_count
     }
   }
 }

@@ -6,6 +6,7 @@
 function declare_keys() {
   MAX_TABLE_BYTES = 1000000
   MAX_TABLE_LINE = 10000
+  MAX_ENTRY_BYTES = 50000
   declare("map", "match match.env env mpi_env cpu_bind rank_flags submit optional")
   declare("text", "display_name source note master_suffix torch torch_index scratch proxy no_proxy")
   declare("text", "submit.queue submit.filesystems submit.select env.* mpi_env.* cpu_bind.*")
@@ -23,7 +24,10 @@ function declare(type, keys,    each, i) {
   for (i = split(keys, each, " "); i; i--) type_of[each[i]] = type
 }
 
-function refuse(cause, fix) { fail(table_name ", line " row ": " cause, fix) }
+function refuse(cause, fix) {
+  if (index(yaml[row], "\302\240")) fix = "retype this line's no-break spaces; or " fix
+  fail(table_name ", line " row ": " cause, fix)
+}
 
 function read_table_text(name, text) {
   table_name = name

@@ -2,6 +2,7 @@
 # Small tools that start as few processes as they can, and mean the same in bash and zsh.
 
 _EZPZ_HOST=
+_EZPZ_NEWLINE=$'\n'
 
 # Sets _EZPZ_HOST. HOSTNAME will not do: jobs inherit the login node's.
 _ezpz_find_host() { [[ -n $_EZPZ_HOST ]] || _EZPZ_HOST=$(exec uname -n); }
@@ -42,8 +43,13 @@ _ezpz_expand() {
 _ezpz_awk() {
   local program="$1"
   shift
-  # shellcheck disable=SC2163  # the arguments are assignments
-  REPLY=$(export LC_ALL=C "$@" && exec awk "$_EZPZ_AWK_TEXT"$'\n'"$program")
+  set -- LC_ALL=C "$@"
+  # In zsh, exec would run a function of that name.
+  REPLY=$(
+    builtin export "${@?}"
+    unset -f awk 2>/dev/null || :
+    exec awk "$_EZPZ_AWK_TEXT$_EZPZ_NEWLINE$program"
+  )
 }
 
 # Usage: _ezpz_ask COMMAND...    Sets REPLY to all that a scheduler or driver says, if it answers soon.
@@ -71,7 +77,7 @@ _ezpz_check_file() {
 # Usage: _ezpz_private_file NAME TEXT    Sets REPLY to a file of this user's that holds TEXT.
 # A file is never rewritten, so any number of shells and launches can share it.
 _ezpz_private_file() {
-  local folder="${TMPDIR-}" file found attempt=0
+  local folder="${TMPDIR-}" file found attempt=0 failures=0
   # The path ends up in DIST_LAUNCH, which is expanded unquoted.
   [[ $folder == /* && $folder != *[!A-Za-z0-9_./-]* && -d $folder && -w $folder ]] || folder=/tmp
   folder=${folder%/}/ezpz-hosts-$EUID
@@ -79,7 +85,7 @@ _ezpz_private_file() {
   while [[ -d $folder && -O $folder && ! -L $folder ]]; do
     file=$folder/$1.$((attempt += 1)) found=''
     if [[ ! -e $file ]] && ! (set -C && printf '%s\n' "$2" >"$file") 2>/dev/null; then
-      [[ -s $file || $attempt -lt 3 ]] || break
+      (((failures += 1) < 20)) || break # a few may be races with other shells
     fi
     [[ ! -r $file ]] || IFS= read -r -d '' found <"$file" || :
     [[ $found == "$2"$'\n' ]] || continue

@@ -199,7 +199,16 @@ def test_the_built_in_table_is_read_as_pyyaml_reads_it(awk):
 
 @every_awk
 def test_a_damaged_host_file_gives_host_names_or_a_refusal(awk):
-    pieces = [b"", b" ", b"\n", b"\r", b"\xff", b"\xc3\xa9", b"9" * 12, *map(str.encode, ":=#[]-,0")]
+    pieces = [
+        b"",
+        b" ",
+        b"\n",
+        b"\r",
+        b"\xff",
+        b"\xc3\xa9",
+        b"9" * 12,
+        *map(str.encode, ":=#[]-,0"),
+    ]
     for seed in range(20 * SCALE):
         data = damaged(b"n1:4\nn2 slots=2\nn[3-4]\n[::1]:2\n", seed, pieces)
         try:

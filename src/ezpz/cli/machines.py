@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from ezpz.cluster.library import Answer, ask
-from ezpz.cluster.secrets import redact
+from ezpz.cluster.secrets import HIDDEN, redact
 
 USER_TABLE = "~/.config/ezpz/machines.yaml"
 BUILT_IN = "the built-in table"
@@ -139,16 +139,18 @@ def as_yaml(name: str, values: dict[str, str | list[str]]) -> str:
         branch = entry
         for parent in parents:
             branch = branch.setdefault(parent, {})
-        is_list = isinstance(value, list)
-        branch[typed(last)] = list(map(redact, value)) if is_list else typed(hidden(last, value))
+        if isinstance(value, list):
+            branch[typed(last)] = [redact(item) for item in value]
+        else:
+            branch[typed(last)] = typed(hidden(last, value))
     return yaml.safe_dump(
         {"machines": {name: entry}}, sort_keys=False, allow_unicode=True, width=96
     )
 
 
-def hidden(name: str, value: object) -> str:
+def hidden(name: str, value: str) -> str:
     """The value, unless it or its name looks like a secret."""
-    return redact(f"{name}={value}").partition("=")[2]
+    return HIDDEN if HIDDEN in redact(f"{name}=x") else redact(value)
 
 
 def typed(text: str) -> object:

@@ -1,0 +1,81 @@
+"""`ezpz machines`, and the command line straight from a checkout."""
+
+import socket
+import sys
+
+import pytest
+import yaml
+
+from support import ROOT, ezpz, run
+
+
+@pytest.fixture
+def machines(tmp_path):
+    def command(*args, check=True, **env):
+        env = {"HOME": tmp_path, "XDG_CONFIG_HOME": None, **env}
+        return ezpz("machines", *args, cwd=tmp_path, env=env, check=check)
+
+    return command
+
+
+def test_the_list_marks_the_entry_in_force(machines):
+    rows = machines(NERSC_HOST="perlmutter").stdout.splitlines()[1:]
+    assert len(rows) == 15
+    assert [row.split()[1] for row in rows if row.startswith("*")] == ["perlmutter"]
+
+
+def test_show_merges_the_tables_says_why_and_hides_secrets(machines, tmp_path):
+    (tmp_path / "mine.yaml").write_text(
+        "machines:\n  perlmutter:\n    modules: [pytorch/9]\n"
+        "    proxy: http://me:hunter2@proxy:1\n    env: {HF_TOKEN: hunter2 hunter3}\n"
+    )
+    shown = machines("show", NERSC_HOST="perlmutter", EZPZ_MACHINES="mine.yaml").stdout
+    entry = yaml.safe_load(shown)["machines"]["perlmutter"]
+    assert (entry["modules"], entry["gpus_per_node"]) == (["pytorch/9"], 4)
+    assert "because NERSC_HOST=perlmutter" in shown
+    assert "# modules: from mine.yaml, line 3" in shown
+    assert "hunter" not in shown
+
+
+def test_check_names_the_mistake_or_an_entry_that_cannot_match(machines, tmp_path):
+    (tmp_path / "bad.yaml").write_text("machines:\n  m:\n    gpu_per_node: 4\n")
+    refused = machines("check", "bad.yaml", check=False)
+    assert refused.returncode == 1
+    assert "bad.yaml, line 3" in refused.stderr and "did you mean gpus_per_node?" in refused.stderr
+    (tmp_path / "typo.yaml").write_text("machines: {auroa: {modules: [x]}}")
+    assert "auroa has no `match`" in machines("check", "typo.yaml").stdout
+
+
+def test_a_draft_matches_the_shell_that_it_was_made_in(machines, tmp_path):
+    modules = {
+        "LOADEDMODULES": "cuda/12.4:pytorch/2.5",
+        "_LMFILES_": "/soft/mf/cuda/12.4.lua:/soft/mf/pytorch/2.5",
+        "MODULEPATH": "/unused:/soft/mf",
+    }
+    (tmp_path / "draft.yaml").write_text(machines("draft", "mine", **modules).stdout)
+    shown = machines("show", EZPZ_MACHINES="draft.yaml").stdout
+    entry = yaml.safe_load(shown)["machines"]["mine"]
+    assert entry["modules"] == ["cuda/12.4", "pytorch/2.5"]
+    assert entry["module_paths"] == ["/soft/mf"]
+    assert f"because host {socket.gethostname().lower().partition('.')[0]} matches" in shown
+
+
+def test_the_checkouts_command_runs_through_a_link_without_building_a_venv(tmp_path):
+    (tmp_path / "link").symlink_to(ROOT / "bin/ezpz-env")
+    (tmp_path / "bad.yaml").write_text("machines: [")
+    env = {"EZPZ_MACHINES": "bad.yaml", "VIRTUAL_ENV": None}
+    done = run(["./link", "machines", "check"], tmp_path, env=env, check=False)
+    assert "bad.yaml, line 1" in done.stderr
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["bad.yaml", "link"]
+
+
+@pytest.mark.needs("make")
+def test_the_checkouts_command_sets_up_and_launches_from_a_makefile(tmp_path):
+    program = "python -c 'import sys; print(sys.prefix)'"
+    (tmp_path / "Makefile").write_text(
+        f"run:\n\t@'{ROOT}/bin/ezpz-env' launch --launcher local -n 2 {program}\n"
+    )
+    run([sys.executable, ROOT / "scripts/dist.py", "--out", "dist"], tmp_path)
+    wheel = next(tmp_path.glob("dist/*.whl"))
+    env = {"VIRTUAL_ENV": None, "HOME": tmp_path, "PIP_NO_INDEX": 1, "EZPZ_SOURCE": wheel}
+    assert run(["make", "-s"], tmp_path, env=env).stdout.split() == [str(tmp_path / ".venv")] * 2
