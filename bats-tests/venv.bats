@@ -105,6 +105,12 @@ snapshot() { find "$PROJECT" "$T/tmp" -mindepth 1 -printf '%p %T@\n' | sort; }
   [[ -z $(ls -A) ]]
 }
 
+@test "an active conda environment is the base, in place of the site's modules" {
+  table <<<'machines: {mysite: {modules: [absent/1.0]}}'
+  user EZPZ_MACHINE=mysite CONDA_PREFIX="$WORLD/base" ezpz_setup_python
+  succeeded "my project-base on $WORLD/base/bin/python3"
+}
+
 @test "the system's Python is a base like any other" {
   [[ -x /usr/bin/python3 ]] || skip 'needs /usr/bin/python3'
   shell '_ezpz_installer() { echo "base=$2"; return 1; }; ezpz_setup_python'

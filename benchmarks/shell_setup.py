@@ -17,10 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 SET_UP = ["bash", "-euc", "source dist/ezpz.sh && ezpz_setup_env"]
 TRACED = ["strace", "-f", "-o", "trace", "-e", "trace=fork,vfork,clone,clone3,execve", *SET_UP]
 TABLE = "machines: {mysite: {env: {NCCL_SOCKET_IFNAME: hsn}}}\n"
-IN_A_JOB = [
-    str(ROOT / "tests/lab/slurm-lab"),
-    *("sbatch", "--wait", "-N2", "--ntasks-per-node=2", "-o", "job.out", "--wrap"),
-]
+IN_A_JOB = [str(ROOT / "tests/lab/slurm-lab"), "lab-batch", "-N2", "--ntasks-per-node=2", "--wrap"]
 
 
 def run(command: list[str], folder: Path, **variables: str) -> float:
@@ -59,14 +56,19 @@ def measure() -> Iterable[Row]:
         else:
             print("not measured: forks in a Slurm job, which needs root and Slurm", file=sys.stderr)
 
-        python = str(folder / ".venv/bin/python")
+        # In a venv with nothing else, as other packages' start-up hooks would flatter the ratio.
+        run([sys.executable, "-m", "venv", "--without-pip", "alone"], folder)
+        package = next(folder.glob(".venv/lib/*/site-packages/ezpz"))
+        (next(folder.glob("alone/lib/*/site-packages")) / "ezpz").symlink_to(package)
+        python = str(folder / "alone/bin/python")
         times = interleaved(
             30,
             ours=lambda: run([python, "-c", "import ezpz"], folder),
             bare=lambda: run([python, "-c", "pass"], folder),
         )
         yield Row("`import ezpz` against `python -c pass`", times["ours"], times["bare"], "ms", 1.5)
-        run([python, "-c", "import ezpz, sys; assert 'torch' not in sys.modules"], folder)
+        check = "import ezpz, sys; assert 'torch' not in sys.modules"
+        run([str(folder / ".venv/bin/python"), "-c", check], folder)
 
 
 if __name__ == "__main__":

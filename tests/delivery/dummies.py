@@ -4,6 +4,7 @@
 """
 
 import hashlib
+import importlib.util
 import re
 import shutil
 import subprocess
@@ -92,6 +93,8 @@ def world(folder):
     wheel(folder / "wheels", "demo", "2.0")
     base_python(folder / "bare")
     base_python(folder / "base", numpy="1.26.4")
+    pip = Path(importlib.util.find_spec("pip").origin).parent  # bare/ must add its own, slowly
+    (site(folder / "base") / "pip").symlink_to(pip)
     # As in NVIDIA's containers: a pre-release, whose own requirements no index has.
     installed(site(folder / "base"), "torch", "2.5.0a0+site", "sitetriton==3.0")
     return folder

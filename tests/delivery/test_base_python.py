@@ -1,8 +1,7 @@
 """The base's torch stays the one imported, whatever kind of base it is, and whatever changes."""
 
+import os
 import shutil
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -56,17 +55,20 @@ def test_a_torch_that_plain_uv_put_in_the_venv_is_noticed(user):
 
 
 def test_plain_pip_installs_into_the_venv_and_not_the_base(user):
-    user.base = Path(sys.prefix)
     user.run("ezpz_setup_python; pip install demo")
     assert user.in_venv("demo") == ["demo"]
 
 
-def test_a_base_that_is_a_venv(user):
+@pytest.mark.parametrize("active", [False, pytest.param(True, marks=pytest.mark.lab)])
+def test_a_base_that_is_a_venv(user, active):
     stack = user.folder / "site stack"
     run([user.world / "bare/bin/python3", "-m", "venv", "--without-pip", stack], user.folder)
     dummies.installed(dummies.site(stack), "torch", "2.7.0+stack")
     user.base = stack
     user.table("{}")
+    if active:  # by a site's module, and so not the user's to change
+        os.chown(stack, 1, 1)
+        user.env["VIRTUAL_ENV"] = stack
     user.run("ezpz_install app")
     user.venv = user.project / "venvs/mysite/my project-site stack"
     assert user.version("torch") == "2.7.0+stack"

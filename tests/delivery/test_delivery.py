@@ -83,4 +83,4 @@ def test_a_password_in_the_source_is_neither_shown_nor_stored(user):
         said = user.run().stderr
     said += user.run().stderr
     assert "hunter2" not in said + (user.venv / ".ezpz-venv").read_text()
-    assert "hunter2" not in user.fails("ezpz_setup_python second")
+    assert "hunter2" not in user.fails("ezpz_setup_python second", PIP_RETRIES=0)

@@ -46,7 +46,7 @@ ezpz.cleanup()
 ON_THE_LOGIN_NODE = """
     "$PYTHON" -m http.server --bind login --directory dist 8000 2>/dev/null >&2 &
     until curl -fso /dev/null http://login:8000/; do sleep 0.1; done
-    sbatch --wait -o job.out job.sh || { cat job.out; exit 1; }
+    lab-batch job.sh
 """
 
 

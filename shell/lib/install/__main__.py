@@ -25,10 +25,14 @@ def main(folder: str, base_python: str, action: str, *arguments: str) -> int:
     except messages.Failure as failure:
         messages.error(*failure.args)
     except OSError as error:
+        place = Path(error.filename or venv).parent
         if error.errno in NO_SPACE:
-            messages.error(*messages.no_space(Path(error.filename or venv).parent).args)
+            messages.error(*messages.no_space(place).args)
         else:
-            messages.error(f"cannot set up {venv}: {error}", messages.ELSEWHERE)
+            messages.error(
+                f"cannot set up {venv}: {error.strerror or error}, in {place}",
+                "name a folder that you can write to: ezpz_setup_env /path/to/venv",
+            )
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     else:

@@ -5,8 +5,6 @@ import re
 import sys
 from pathlib import Path
 
-ELSEWHERE = "name a folder that you can write to: ezpz_setup_env /path/to/venv"
-
 
 class Failure(Exception):
     """Its arguments are the cause and the fix."""
