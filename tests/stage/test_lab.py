@@ -62,7 +62,9 @@ def cluster(tmp_path, env, active):
 def test_sbcast_serves_just_the_nodes_that_lack_a_copy(cluster, env):
     done = cluster(
         """
-        for node in node00{1,2,3}; do hide $node "$PWD/.ezpz-packs-0"; hide $node "$VIRTUAL_ENV"; done
+        for node in node00{1,2,3}; do
+          hide $node "$PWD/.ezpz-packs-0"; hide $node "$VIRTUAL_ENV"
+        done
         salloc -Q -N3 --exclusive bash -euc '
           ezpz launch --stage --nhosts 2 tool
           lab-ssh node003 ls /mnt

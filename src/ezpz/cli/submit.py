@@ -1,0 +1,113 @@
+"""`ezpz submit`."""
+
+import difflib
+import re
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from ezpz.cli.launch import PREFIX, declare_flags
+from ezpz.errors import EzpzError
+from ezpz.launch.options import FLAGS, SPELLINGS
+
+
+class SubmitCommand(TyperCommand):
+    """Gives Click only our own flags: it would take `-nh` apart, and read on into the command."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        takes_value = {
+            name: not getattr(param, "is_flag", False)
+            for param in self.get_params(ctx)
+            if not str(param.name).startswith(PREFIX)
+            for name in param.opts + param.secondary_opts
+        }
+        ours, ctx.meta["launch_flags"], ctx.meta["command"] = split_words(args, takes_value)
+        return super().parse_args(ctx, ours)
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS] [--] COMMAND..."]
+
+
+def split_words(
+    args: list[str], takes_value: dict[str, bool]
+) -> tuple[list[str], list[list[str]], list[str]]:
+    """Our flags, the launch's flags each with its value, and the rest."""
+    ours: list[list[str]] = []
+    theirs: list[list[str]] = []
+    rest, foreign = list(args), False
+    while rest and rest[0] != "--" and (foreign or rest[0].startswith("-")):
+        name, has_value, _ = rest[0].partition("=")
+        if name in takes_value or re.match(r"-[Nt]\d", name):
+            wants_value, keep = takes_value.get(name, False), ours
+        elif name in SPELLINGS:
+            wants_value, keep = bool(SPELLINGS[name].value), theirs
+        elif "--" in rest:  # for the launcher
+            wants_value, keep, foreign = False, theirs, True
+        elif name in ("-m", "-c"):
+            break
+        else:
+            near = difflib.get_close_matches(name, [*takes_value, *SPELLINGS], n=1, cutoff=0.75)
+            fix = f"did you mean {near[0]}?" if near else "--option passes a flag to the scheduler"
+            raise EzpzError(f"unknown flag {name}", fix)
+        length = 2 if wants_value and not has_value and rest[1:2] != ["--"] else 1
+        keep.append(rest[:length])
+        del rest[:length]
+    return [word for flag in ours for word in flag], theirs, rest
+
+
+def submit(
+    context: typer.Context,
+    nodes: Annotated[
+        int | None, typer.Option("-N", "--nodes", min=1, help="Nodes, without the spares; 1.")
+    ] = None,
+    time: Annotated[str, typer.Option("-t", "--time", help="Wall time; 01:00:00.")] = "",
+    queue: Annotated[str, typer.Option("-q", "--queue", help="Queue or partition.")] = "",
+    account: Annotated[
+        str, typer.Option("-A", "--account", help="Else $PBS_ACCOUNT or $PROJECT.")
+    ] = "",
+    filesystems: Annotated[str, typer.Option(help="For PBS sites that ask: home:flare.")] = "",
+    job_name: Annotated[str, typer.Option(help="By default the program's name.")] = "",
+    scheduler: Annotated[str, typer.Option(help="slurm, pbs or torque.")] = "",
+    option: Annotated[
+        list[str] | None, typer.Option(help="One more directive, like --qos=long; repeatable.")
+    ] = None,
+    env: Annotated[
+        str,
+        typer.Option(
+            envvar="EZPZ_SETUP_ENV", help="A file or commands, in place of the active environment."
+        ),
+    ] = "",
+    launch: Annotated[bool, typer.Option(help="On every rank, or once.")] = True,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Show the output, and exit with the job's status.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the script.")] = False,
+    **_: object,
+) -> None:
+    """Queue a job that sets up the active environment and launches a command."""
+    from ezpz.launch.submit import submission
+    from ezpz.launch.submit.request import Wishes, make_request
+    from ezpz.launch.submit.site import find_site
+
+    wishes = Wishes(
+        launch_flags=context.meta["launch_flags"],
+        command=context.meta["command"],
+        nodes=nodes,
+        time=time,
+        queue=queue,
+        account=account,
+        filesystems=filesystems,
+        name=job_name,
+        options=tuple(option or ()),
+        env=env,
+        launch=launch,
+    )
+    request = make_request(wishes, find_site(scheduler))
+    raise typer.Exit(submission.submit(request, dry_run, follow))
+
+
+def register(app: typer.Typer) -> None:
+    passed = [flag for flag in FLAGS if flag.field not in ("help", "dry_run", "hostfile", "filter")]
+    declare_flags(submit, (flag._replace(spellings=flag.spellings.split()[0]) for flag in passed))
+    app.command(cls=SubmitCommand)(submit)

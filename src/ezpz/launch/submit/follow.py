@@ -1,0 +1,63 @@
+"""`--follow`: the queue state, then the job's output, then its status."""
+
+import contextlib
+import re
+import sys
+import time
+
+from ezpz.launch.submit.scheduler import Job, State
+from ezpz.launch.submit.script import last_line
+
+TICK = 0.2
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 30.0  # between questions to the scheduler
+# A shared file system may show the end of the log this much later than the job ends.
+LOG_DELAY = 3.0
+
+
+def say(text: str) -> None:
+    print(f"ezpz: {text}", file=sys.stderr, flush=True)
+
+
+class Log:
+    def __init__(self, path: str, job: Job) -> None:
+        self.path = path
+        self.shown = 0
+        self._tail = b""
+        self._end = re.compile(last_line(re.escape(job.number), r"(\d+)\n\Z").encode())
+
+    def show_more(self) -> int | None:
+        """The script's status, once it has written that."""
+        # Opened each time, which is what makes NFS look again.
+        with contextlib.suppress(FileNotFoundError), open(self.path, "rb") as file:
+            file.seek(self.shown)
+            while data := file.read(1 << 16):
+                self.shown += sys.stdout.buffer.write(data)
+                self._tail = (self._tail + data)[-200:]
+            sys.stdout.flush()
+        found = self._end.search(self._tail)
+        return int(found[1]) if found else None
+
+
+def follow(job: Job, path: str) -> int:
+    try:
+        return _watch(job, Log(path, job))
+    except KeyboardInterrupt:
+        say(f"job {job.id} goes on, and writes to {path}; to end it: {job.cancel_command}")
+        return 130
+
+
+def _watch(job: Job, log: Log) -> int:
+    state, pause, due = State(""), FIRST_PAUSE, 0.0
+    while (status := log.show_more()) is None:
+        if time.monotonic() < due:
+            time.sleep(TICK)
+        elif state.ended:
+            say(f"job {job.id} ended before its script did: {state.text}")
+            return 1 if state.status is None else state.status
+        else:
+            before, state = state, job.state()
+            if state != before and not state.ended and not (log.shown and state.text == "running"):
+                say(f"job {job.id} is {state.text}")
+            due = time.monotonic() + (LOG_DELAY if state.ended else pause)
+            pause = min(pause * 1.3, LONGEST_PAUSE)
+    return status

@@ -1,0 +1,181 @@
+"""From the user's flags and the site's entry to a complete, checked request."""
+
+import math
+import os
+import re
+from typing import NamedTuple
+
+from ezpz.cluster.library import library_path
+from ezpz.errors import EzpzError
+from ezpz.launch.options import Options, parse_options
+from ezpz.launch.python_command import read_python_command
+from ezpz.launch.submit.environment import Environment, read_environment
+from ezpz.launch.submit.scheduler import lacks_queue
+from ezpz.launch.submit.site import Site
+
+USUAL_QUEUE, USUAL_FILESYSTEMS, USUAL_TIME = "debug", "home", "01:00:00"
+LONGEST_NAME = 64
+_TIME = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)|(?:(\d+)h)?(?:(\d+)m?)?(?::([0-5]\d))?")
+
+
+class Wishes(NamedTuple):
+    """The flags as given."""
+
+    launch_flags: list[list[str]]  # each with its value
+    command: list[str]
+    nodes: int | None = None
+    time: str = ""
+    queue: str = ""
+    account: str = ""
+    filesystems: str = ""
+    name: str = ""
+    options: tuple[str, ...] = ()
+    env: str = ""
+    launch: bool = True
+
+
+class Request(NamedTuple):
+    scheduler: str
+    name: str
+    nodes: int  # with the spares
+    seconds: int
+    queue: str
+    account: str
+    filesystems: str
+    select: str
+    options: tuple[str, ...]
+    ranks_per_node: int | None
+    survives_node_loss: bool
+    directory: str
+    library: str
+    environment: Environment
+    variables: dict[str, str]  # of -x
+    launch_flags: list[str] | None  # less -x; None runs the command without a launch
+    command: list[str]
+    warnings: list[str]
+
+
+def make_request(wishes: Wishes, site: Site) -> Request:
+    if wishes.command in ([], ["--"]):
+        raise EzpzError("there is no command to submit", "ezpz submit [FLAGS] -- python train.py")
+    words = [word for flag in wishes.launch_flags for word in flag]
+    launch = parse_options([*words, *wishes.command])
+    flags = [flag for flag in wishes.launch_flags if flag[0].partition("=")[0] != "-x"]
+    if flags and not wishes.launch:
+        raise EzpzError(f"{flags[0][0]} is a flag of the launch", "leave it or --no-launch out")
+    if launch.hostfile:
+        raise EzpzError("the scheduler chooses a job's hosts", "leave --hostfile out")
+    environment, nodes = read_environment(wishes.env), _count_nodes(wishes.nodes, launch)
+    fullest = math.ceil(launch.ranks / (launch.nodes or nodes)) if launch.ranks else None
+    sbatch = os.environ if site.scheduler == "slurm" else {}
+    queue = wishes.queue or sbatch.get("SBATCH_PARTITION") or site.queue
+    if not queue and not lacks_queue(site.scheduler, USUAL_QUEUE):
+        queue = USUAL_QUEUE
+    return Request(
+        scheduler=site.scheduler,
+        name=_job_name(wishes.name, launch.command),
+        nodes=nodes + (launch.spare_nodes or 0),
+        seconds=read_time(wishes.time or sbatch.get("SBATCH_TIMELIMIT") or USUAL_TIME),
+        queue=_word(queue, "queue"),
+        account=_word(
+            _account(wishes.account or sbatch.get("SBATCH_ACCOUNT", ""), site), "account"
+        ),
+        filesystems=_word(_filesystems(wishes.filesystems, site, environment), "file systems"),
+        select=_word(site.select, "submit.select"),
+        options=tuple(map(_option, site.options + wishes.options)),
+        ranks_per_node=launch.ranks_per_node or fullest,
+        survives_node_loss=launch.auto_retry,
+        directory=os.getcwd(),
+        library=library_path(),
+        environment=environment,
+        variables=launch.env,
+        launch_flags=[word for flag in flags for word in flag] if wishes.launch else None,
+        command=launch.command,
+        warnings=_warnings(wishes, site, launch),
+    )
+
+
+def read_time(text: str) -> int:
+    """In seconds. A bare number is minutes, as for Slurm."""
+    found = _TIME.fullmatch(text) if len(text) < 20 else None
+    parts = [int(part or 0) for part in found.groups()] if found else []
+    units = (86400, 3600, 60, 1, 3600, 60, 1)
+    seconds = sum(part * unit for part, unit in zip(parts, units, strict=False))
+    if not seconds:
+        raise EzpzError(f"{text!r} is not a wall time", "write it like 01:30:00, 90m or 2-00:00:00")
+    return seconds
+
+
+def _count_nodes(given: int | None, launch: Options) -> int:
+    needed = launch.nodes
+    if launch.ranks and launch.ranks_per_node:
+        needed = needed or launch.ranks // launch.ranks_per_node
+        if launch.ranks != needed * launch.ranks_per_node:
+            raise EzpzError(
+                f"{launch.ranks} ranks are not {launch.ranks_per_node} on each node",
+                "give only one of -n and -ppn, or make the sizes agree",
+            )
+    if given and needed and needed > given:
+        raise EzpzError(f"the launch needs {needed} nodes, and -N asks for {given}", "raise -N")
+    return given or needed or 1
+
+
+def _job_name(given: str, command: list[str]) -> str:
+    """It is part of a directive and of a file's name, so it keeps only harmless characters."""
+    is_python = os.path.basename(command[0]).startswith("python")
+    python = read_python_command(command) if is_python else None
+    program = python.target if python and python.mode != "-c" else command[0]
+    name = given or os.path.basename(program).removesuffix(".py").removesuffix(".sh")
+    return re.sub(r"[^\w.+-]+", "_", name, flags=re.ASCII).strip("_.+-")[:LONGEST_NAME] or "job"
+
+
+def _account(given: str, site: Site) -> str:
+    project = os.environ.get("PROJECT", "")  # at some sites it names a folder
+    account = given or os.environ.get("PBS_ACCOUNT") or ("" if "/" in project else project)
+    if not account and "account" in site.required:
+        raise EzpzError(
+            f"{site.name} takes no job without an account", "add -A PROJECT, or export PROJECT"
+        )
+    return account
+
+
+def _filesystems(given: str, site: Site, environment: Environment) -> str:
+    if given or site.filesystems or "filesystems" not in site.required:
+        return (given or site.filesystems).replace(",", ":")
+    home = os.path.realpath(os.path.expanduser("~"))
+    for folder in (os.getcwd(), environment.venv or home):
+        if os.path.commonpath([home, os.path.realpath(folder)]) != home:
+            raise EzpzError(
+                f"{site.name} must be told a job's file systems, and {folder} is not in home",
+                "add --filesystems home:NAME (`qstat -Bf` lists the names)",
+            )
+    return USUAL_FILESYSTEMS
+
+
+def _word(text: str, what: str) -> str:
+    if not re.fullmatch(r"(\w[\w.,:=@+/-]*)?", text, re.ASCII):
+        raise EzpzError(f"cannot use {text!r} as the {what}", "use letters, digits and .,:=@+/_-")
+    return text
+
+
+def _option(text: str) -> str:
+    if not text.startswith("-") or not text.isprintable():
+        raise EzpzError(
+            f"cannot use {text!r} as an option for the scheduler",
+            "give one line that starts with a dash: --option=--gpus-per-node=4",
+        )
+    return text
+
+
+def _warnings(wishes: Wishes, site: Site, launch: Options) -> list[str]:
+    warnings = []
+    if launch.launcher_flags:
+        warnings.append(
+            f"{launch.launcher_flags[0].partition('=')[0]} goes to the launcher, inside the job; "
+            "--option passes a flag to the scheduler"
+        )
+    if launch.auto_retry and site.scheduler == "torque":
+        warnings.append("Torque cannot be asked to keep a job that loses a node")
+    if wishes.filesystems and site.scheduler == "slurm":
+        warnings.append("--filesystems means nothing to Slurm, and is left out")
+    return warnings

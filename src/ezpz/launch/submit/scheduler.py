@@ -1,0 +1,147 @@
+"""Talking to sbatch, qsub and their kin."""
+
+import os
+import re
+import subprocess
+from typing import NamedTuple
+
+from ezpz.errors import EzpzError
+
+TIME_LIMIT = 120
+# These outrank a script's directives. Those that ezpz honours are in the script by now.
+SBATCH_OVERRIDES = tuple(
+    f"SBATCH_{name}"
+    for name in (
+        "JOB_NAME",
+        "ACCOUNT",
+        "PARTITION",
+        "TIMELIMIT",
+        "OUTPUT",
+        "ERROR",
+        "EXPORT",
+        "WAIT",
+    )
+)
+SLURM_ENDS = (
+    *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED"),
+    *("OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE"),
+)
+PBS_STATES = {
+    "Q": "queued",
+    "H": "held",
+    "W": "waiting",
+    "T": "being moved",
+    "R": "running",
+    "S": "suspended",
+    "E": "exiting",
+    "F": "finished",
+    "C": "finished",
+}
+
+
+class State(NamedTuple):
+    text: str
+    ended: bool = False
+    status: int | None = None  # where the scheduler knows it
+
+
+FORGOTTEN = State("over", ended=True)
+
+
+class Job(NamedTuple):
+    scheduler: str
+    id: str
+    cluster: str = ""
+
+    @property
+    def number(self) -> str:
+        return self.id.partition(".")[0]
+
+    @property
+    def cancel_command(self) -> str:
+        return f"{'scancel' if self.scheduler == 'slurm' else 'qdel'} {self.id}"
+
+    def state(self) -> State:
+        return self._slurm_state() if self.scheduler == "slurm" else self._pbs_state()
+
+    def _slurm_state(self) -> State:
+        cluster = ["-M", self.cluster] * bool(self.cluster)
+        _, text = _run("scontrol", *cluster, "show", "job", self.id)
+        found = re.search(r"JobState=(\w+) Reason=(\S+).*? ExitCode=(\d+):(\d+)", text, re.DOTALL)
+        if not found:
+            return FORGOTTEN if "Invalid job id" in text else _unknown(text)
+        state, reason, code, number = found.groups()
+        text = state.lower().replace("_", " ")
+        if state not in SLURM_ENDS:
+            return State(text if reason == "None" else f"{text} ({reason})")
+        status = int(code) or (128 + int(number) if int(number) else int(state != "COMPLETED"))
+        return State(text, True, status)
+
+    def _pbs_state(self) -> State:
+        _, text = _run("qstat", "-f", self.id)
+        if finished := "use -x" in text:
+            _, text = _run("qstat", "-x", "-f", self.id)
+        pairs = re.findall(r"^ +(\S+) = (.*)", text.replace("\n\t", ""), re.MULTILINE)
+        fields = {name.lower(): value for name, value in pairs}
+        if "job_state" not in fields:
+            return FORGOTTEN if finished or "Unknown Job Id" in text else _unknown(text)
+        text = PBS_STATES.get(fields["job_state"], f"in state {fields['job_state']}")
+        if text != "finished":
+            why = fields.get("comment") if text in ("queued", "held") else ""
+            return State(f"{text} ({why})" if why else text)
+        if "exit_status" not in fields:
+            return State(text, True)
+        status = int(fields["exit_status"])  # below 0 for PBS's own failures; 256 + N for a signal
+        return State(text, True, 1 if status < 0 else status - 128 if status > 256 else status)
+
+
+def send(scheduler: str, script: str) -> tuple[Job, str]:
+    """The job, and whatever else the scheduler said."""
+    command = ["sbatch", "--parsable"] if scheduler == "slurm" else ["qsub"]
+    status, text = _run(*command, script)
+    pattern = re.compile(r"^(\d+(?:\[\])?(?:\.\S+)?)(?:;(\S+))?$\n?", re.MULTILINE)
+    found = pattern.search(text)
+    if status is None:
+        raise EzpzError(text, "submit from a login node, and look at the queue before trying again")
+    if status or not found:
+        raise EzpzError(
+            f"{command[0]} refused the job: {text.strip()}",
+            f"see the directives in {script}; -q, -A, -t, -N and --option change them",
+        )
+    return Job(scheduler, found[1], found[2] or ""), pattern.sub("", text, 1).strip()
+
+
+def is_torque() -> bool:
+    return _run("qstat", "--version")[1].lower().startswith("version:")
+
+
+def lacks_queue(scheduler: str, queue: str) -> bool:
+    """False where the scheduler does not say."""
+    if scheduler == "slurm":
+        return _run("sinfo", "-h", "-p", queue, "-o", "%P") == (0, "")
+    return "Unknown queue" in _run("qstat", "-Q", queue)[1]
+
+
+def _unknown(text: str) -> State:
+    complaint = text.strip().partition("\n")[0]
+    return State(f"in an unknown state ({complaint or 'no answer'})")
+
+
+def _run(*command: str) -> tuple[int | None, str]:
+    """The status is None if the command did not run to its end."""
+    env = {name: value for name, value in os.environ.items() if name not in SBATCH_OVERRIDES}
+    try:
+        done = subprocess.run(
+            command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            timeout=TIME_LIMIT,
+        )
+    except OSError as error:
+        return None, f"cannot run {command[0]}: {error.strerror}"
+    except subprocess.TimeoutExpired:
+        return None, f"{command[0]} did not answer within {TIME_LIMIT} s"
+    return done.returncode, done.stdout

@@ -1,0 +1,164 @@
+"""A request as a job script. Pure: it reads nothing and starts nothing."""
+
+import os
+import re
+import shlex
+
+from ezpz.launch.submit.environment import SEARCH_PATHS, Environment
+from ezpz.launch.submit.request import Request
+
+# Slurm may send the warning a minute early, which would leave a short job no time to work.
+WARNING_SECONDS, SHORTEST_WARNED = 120, 600
+# The job script and ezpz itself go by these, so -x gives them to the ranks alone.
+_STEERING = re.compile(r"PATH|HOME|LD_\w+|PYTHON\w+|\w+_VISIBLE_DEVICES")
+_SLURM_SHAPE = r"-[cnGs]|--(ntasks|cpus-per|gpus|gres|exclusive|oversubscribe)"
+
+
+def log_name(request: Request, job: str) -> str:
+    return f"{request.name}-{job}.log"
+
+
+def last_line(job: str, status: str) -> str:
+    return f"ezpz: job {job} ended with status {status}"
+
+
+def job_script(request: Request, variables_file: str) -> str:
+    slurm = request.scheduler == "slurm"
+    job = "$SLURM_JOB_ID" if slurm else "${PBS_JOBID%%.*}"
+    if slurm:
+        head = ["#!/bin/bash", *(f"#SBATCH {option}" for option in _slurm_options(request))]
+    else:
+        head = ["#!/bin/bash -l", *(f"#PBS {option}" for option in _pbs_options(request))]
+    warned = _is_warned(request)
+    lines = [
+        *head,
+        "",
+        *["trap '' USR1 # the wall-time warning is for the ranks"] * warned,
+        f"cd {quote(request.directory)} || exit",
+        # PBS may hold its own output file back until the job ends.
+        *[f'exec >>"{log_name(request, job)}" 2>&1'] * (not slurm),
+        f"source {quote(request.library)} || exit",
+        *_set_up(request.environment, inherits=slurm),
+        *[f"source {quote(variables_file)} || exit"] * bool(private_variables(request)),
+        "",
+        *["trap - USR1"] * warned,
+        *_command(request),
+        "status=$?",
+        f'echo "{last_line(job, "$status")}"',
+        'exit "$status"',
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def private_variables(request: Request) -> str:
+    """The values of -x, which may be secret, as a file to source. Schedulers show scripts."""
+    return "".join(
+        f"export {name}={quote(value)}\n"
+        for name, value in request.variables.items()
+        if not _STEERING.fullmatch(name)
+    )
+
+
+def quote(word: str) -> str:
+    """On one line whatever it holds: sbatch looks for #PBS far into a script."""
+    if word.isprintable():
+        return shlex.quote(word)
+    named = {ord("\n"): r"\n", ord("\t"): r"\t", ord("\\"): r"\\", ord("'"): r"\'"}
+    escaped = (
+        named.get(byte) or (chr(byte) if 32 <= byte < 127 else rf"\x{byte:02x}")
+        for byte in os.fsencode(word)
+    )
+    return f"$'{''.join(escaped)}'"
+
+
+def _join(words: list[str]) -> str:
+    return " ".join(map(quote, words))
+
+
+def _has(request: Request, pattern: str) -> bool:
+    return any(re.search(rf"(^|[\s,])({pattern})", option) for option in request.options)
+
+
+def _clock(seconds: int) -> str:
+    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+
+
+def _is_warned(request: Request) -> bool:
+    launches = request.scheduler == "slurm" and request.launch_flags is not None
+    return launches and (request.seconds >= SHORTEST_WARNED or _has(request, "--signal"))
+
+
+def _slurm_options(request: Request) -> list[str]:
+    ranks = request.ranks_per_node
+    wanted = {
+        f"--job-name={request.name}": True,
+        f"--nodes={request.nodes}": True,
+        f"--time={_clock(request.seconds)}": True,
+        f"--partition={request.queue}": request.queue,
+        f"--account={request.account}": request.account,
+        f"--output={log_name(request, '%j')}": True,
+        "--open-mode=append": True,
+        "--export=ALL": True,
+        # Otherwise a node may give the job one CPU and no GPU.
+        "--exclusive": not _has(request, _SLURM_SHAPE),
+        f"--ntasks-per-node={ranks}": ranks and not _has(request, "-n|--ntasks"),
+        f"--signal=B:USR1@{WARNING_SECONDS}": _is_warned(request) and not _has(request, "--signal"),
+        "--no-kill": request.survives_node_loss,
+    }
+    return [option for option, needed in wanted.items() if needed] + list(request.options)
+
+
+def _pbs_options(request: Request) -> list[str]:
+    torque, select = request.scheduler == "torque", request.select
+    if not select and request.ranks_per_node:
+        ranks = request.ranks_per_node
+        select = f"ppn={ranks}" if torque else f"mpiprocs={ranks}"
+    chunks = f"{request.nodes}:{select}" if select else request.nodes
+    shaped = _has(request, r"(-l)?(select|nodes)=")
+    placed = torque or _has(request, r"(-l)?(place|nodes)=")
+    wanted = {
+        f"-N {request.name}": True,
+        f"-l {'nodes' if torque else 'select'}={chunks}": not shaped,
+        # Chunks may share a host. With no word on their size, whole nodes are meant.
+        f"-l place=scatter{'' if request.select or shaped else ':excl'}": not placed,
+        f"-l walltime={_clock(request.seconds)}": True,
+        f"-q {request.queue}": request.queue,
+        f"-A {request.account}": request.account,
+        f"-l filesystems={request.filesystems}": request.filesystems,
+        "-j oe": True,
+        "-W tolerate_node_failures=all": request.survives_node_loss and not torque,
+    }
+    return [option for option, needed in wanted.items() if needed] + list(request.options)
+
+
+def _set_up(environment: Environment, inherits: bool) -> list[str]:
+    if environment.file:
+        return [f"source {quote(environment.file)} || exit"]
+    if environment.commands:
+        return [f"eval {quote(environment.commands)} || exit"]
+    variables = () if inherits else environment.variables
+    modules = [environment.module_path, *environment.modules]
+    lines = [f"export {name}={quote(text)}" for name, text in variables if name not in SEARCH_PATHS]
+    lines += [f"_ezpz_restore_modules {_join(modules)}"] * bool(environment.modules)
+    lines += [f"_ezpz_restore_site {quote(environment.venv)} || exit"]
+    lines += [
+        f'export {name}={quote(text)}"${{{name}:+:${name}}}"'
+        for name, text in variables
+        if name in SEARCH_PATHS
+    ]
+    lines += [f"_ezpz_restore_conda {quote(environment.conda)}"] * bool(environment.conda)
+    lines += [f"_ezpz_venv_activate {quote(environment.venv)} || exit"] * bool(environment.venv)
+    return [*lines, "ezpz_setup_job || exit"]
+
+
+def _command(request: Request) -> list[str]:
+    steering = {
+        name: f"{name}={value}"
+        for name, value in request.variables.items()
+        if _STEERING.fullmatch(name)
+    }
+    if request.launch_flags is None:
+        exports = [f"export {_join([*steering.values()])}"] * bool(steering)
+        return [*exports, f"command -- {_join(request.command)}"]
+    passed = [word for name in request.variables for word in ("-x", steering.get(name, name))]
+    return [f"ezpz_launch {_join([*request.launch_flags, *passed, '--', *request.command])}"]

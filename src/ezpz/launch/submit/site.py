@@ -1,0 +1,43 @@
+"""Which scheduler takes jobs here, and what the machine table says that it wants."""
+
+import os
+from typing import NamedTuple
+
+from ezpz.cluster.library import ask
+from ezpz.errors import EzpzError
+from ezpz.launch.submit.scheduler import is_torque
+
+SCHEDULERS = ("slurm", "pbs", "torque")
+
+
+class Site(NamedTuple):
+    scheduler: str
+    name: str = ""
+    required: tuple[str, ...] = ()
+    queue: str = ""
+    filesystems: str = ""
+    select: str = ""
+    options: tuple[str, ...] = ()
+
+
+def find_site(wanted: str) -> Site:
+    answer = ask("submit")
+    usual = answer.text("table_scheduler")
+    scheduler = wanted or os.environ.get("EZPZ_SCHEDULER") or usual or answer.text("scheduler")
+    scheduler = scheduler.lower()
+    if scheduler not in SCHEDULERS:
+        raise EzpzError(
+            f"ezpz cannot submit to {wanted!r}" if wanted else "there is no scheduler here",
+            "run this on a login node, or choose with --scheduler slurm, pbs or torque",
+        )
+    if usual and (usual == "slurm") != (scheduler == "slurm"):  # the entry's options do not fit
+        return Site(scheduler)
+    return Site(
+        scheduler="torque" if scheduler == "pbs" and is_torque() else scheduler,
+        name=answer.text("name"),
+        required=tuple(answer.get("required", ())),
+        queue=answer.text("queue"),
+        filesystems=answer.text("filesystems"),
+        select=answer.text("select"),
+        options=tuple(answer.get("options", ())),
+    )

@@ -1,0 +1,129 @@
+"""PBS and Torque, faked: OpenPBS 23.06's own answers, and Torque's manual."""
+
+import os
+import sys
+import venv
+
+import pytest
+
+from ezpz.launch.submit.scheduler import Job, State
+from support import ROOT, ezpz
+
+RUNNING = (ROOT / "bats-tests/fixtures/pbs/two-nodes/qstat-f").read_text()
+# Like the real one, it starts the job at home, with none of the submitter's variables.
+QSUB = """
+grep -q '^#PBS -q nope' "$1" && { echo 'qsub: Unknown queue' >&2; exit 170; }
+uname -n >"$HOME/nodefile"
+script=$PWD/$1
+(
+  cd && sleep 1 && touch started
+  env -i HOME="$HOME" PATH=/usr/bin:/bin PBS_JOBID=7.login PBS_NODEFILE="$HOME/nodefile" \\
+    PBS_O_WORKDIR="$OLDPWD" bash "$script"
+  touch ended
+) >"$HOME/spool" 2>&1 &
+echo 7.login
+"""
+# With no job history.
+QSTAT = """
+case $* in
+  --version) echo 'pbs_version = 23.06.06' ;;
+  '-Q debug') echo 'qstat: Unknown queue debug' >&2; exit 170 ;;
+  '-f 7.login')
+    [[ ! -e $HOME/ended ]] || { echo 'qstat: Unknown Job Id 7.login' >&2; exit 153; }
+    [[ -e $HOME/started ]] && state=R || state=Q
+    printf 'Job Id: 7.login\\n    job_state = %s\\n' $state ;;
+esac
+"""
+FINISHED = "qstat: 0.login Job has finished, use -x or -H to obtain historical job information"
+
+
+@pytest.fixture
+def fake(tmp_path, monkeypatch):
+    for folder in ("bin", "home"):
+        (tmp_path / folder).mkdir()
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("EZPZ_SCHEDULER", "pbs")
+
+    def install(name, body):
+        (tmp_path / "bin" / name).write_text(f"#!/bin/bash\n{body}")
+        (tmp_path / "bin" / name).chmod(0o755)
+
+    install("qsub", QSUB)
+    install("qstat", QSTAT)
+    return install
+
+
+@pytest.mark.needs("/usr/share/lmod/lmod/libexec/lmod")
+def test_a_job_gets_the_submitters_modules_conda_and_venv_and_its_status_returns(fake, tmp_path):
+    venv.create(tmp_path / "env", symlinks=True)
+    (tmp_path / "modules" / "demo").mkdir(parents=True)
+    (tmp_path / "modules" / "demo" / "1.0.lua").write_text('setenv("BY_MODULE", "module")')
+    (tmp_path / "conda/etc/conda/activate.d").mkdir(parents=True)
+    (tmp_path / "conda/etc/conda/activate.d/a.sh").write_text("export BY_CONDA=conda")
+    shell = {
+        "VIRTUAL_ENV": tmp_path / "env",
+        "CONDA_PREFIX": tmp_path / "conda",
+        "MODULEPATH": tmp_path / "modules",
+        "LOADEDMODULES": "demo/1.0:login-only/2",
+        "PYTHONPATH": "/my/code",
+        "TOKEN": "it's\nsecret",
+    }
+    names = ("BY_MODULE", "BY_CONDA", "PYTHONPATH", "TOKEN")
+    code = f"import os, sys; print(sys.prefix, os.getcwd(), [*map(os.getenv, {names})]); exit(7)"
+    flags = ("--follow", "-n", "1", "--launcher", "local", "-x", "TOKEN")
+    done = ezpz("submit", *flags, "python", "-c", code, cwd=tmp_path, env=shell, check=False)
+    assert done.returncode == 7, done.stdout + done.stderr
+    values = ["module", "conda", "/my/code", "it's\nsecret"]
+    assert f"{tmp_path}/env {tmp_path} {values}" in done.stdout
+    assert "'login-only/2' was loaded at submission" in done.stdout
+    assert "ezpz: first failure: rank 0 on " in done.stdout
+    assert done.stdout == (tmp_path / "python-7.log").read_text()
+    assert "job 7.login is " in done.stderr
+    assert "#PBS -q" not in next(tmp_path.glob("outputs/jobs/*.sh")).read_text()
+
+
+def test_a_job_that_dies_in_its_set_up_is_no_success(fake, tmp_path):
+    flags = ("--follow", "--env", "echo no such module; false")
+    done = ezpz("submit", *flags, "touch", "ran", cwd=tmp_path, check=False)
+    assert done.returncode == 1 and not (tmp_path / "ran").exists()
+    assert "no such module" in done.stdout and "ended before its script did" in done.stderr
+
+
+def test_a_refusal_is_passed_on(fake, tmp_path):
+    done = ezpz("submit", "-q", "nope", sys.executable, cwd=tmp_path, check=False)
+    assert done.returncode == 1 and "refused the job: qsub: Unknown queue" in done.stderr
+
+
+def test_torque_is_told_from_pbs(fake, tmp_path):
+    fake("qstat", "[[ $1 != --version ]] || echo 'Version: 6.1.3' >&2")
+    assert "#PBS -l nodes=2\n" in ezpz("submit", "--dry-run", "-N2", "x", cwd=tmp_path).stdout
+
+
+def job_in(state, more=""):
+    return RUNNING.replace("job_state = R", f"job_state = {state}\n{more}")
+
+
+@pytest.mark.parametrize(
+    ("plain", "history", "expected"),
+    [
+        (RUNNING, "", State("running")),
+        (
+            job_in("Q"),
+            "",
+            State("queued (Job run at Fri Dec 25 at 02:24 on (node001:ncpus=8)+(node002:ncpus=8))"),
+        ),
+        (FINISHED, job_in("F", "    Exit_status = 271"), State("finished", True, 143)),
+        (FINISHED, job_in("F", "    Exit_status = -29"), State("finished", True, 1)),
+        (FINISHED, job_in("F"), State("finished", True)),
+        (job_in("C", "    exit_status = 7"), "", State("finished", True, 7)),
+        ("qstat: Unknown Job Id 999.login", "", State("over", True)),
+        ("Connection refused", "", State("in an unknown state (Connection refused)")),
+    ],
+    ids=["running", "queued", "killed", "failed", "deleted", "torque", "unknown", "down"],
+)
+def test_qstat_is_understood(fake, tmp_path, plain, history, expected):
+    (tmp_path / "-f").write_text(plain)
+    (tmp_path / "-x").write_text(history)
+    fake("qstat", f'cat "{tmp_path}/$1"')
+    assert Job("pbs", "0.login").state() == expected

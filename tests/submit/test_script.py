@@ -1,0 +1,128 @@
+"""From flags to a script, with no scheduler. RECORD=1 writes the records afresh."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ezpz.cli import main
+from ezpz.launch.submit import request
+from ezpz.launch.submit.environment import SEARCH_PATHS
+from ezpz.launch.submit.script import quote
+
+RECORDS = Path(__file__).parent / "records"
+CASES = {
+    "slurm": ("", "--scheduler SLURM -N2 python train.py -t 5"),
+    "slurm-spares": (
+        "",
+        "--scheduler slurm -N 4 -t 1-12:00:00 -q gpu -A m1 --job-name big --spare-nodes 2 -ppn 4 "
+        "--preload --stage -x TOKEN=hunter2 -x PYTHONPATH=src --option=--qos=long -- python a.py",
+    ),
+    "slurm-once": ("", "--scheduler slurm -t 5 --no-launch --env=true -- make data"),
+    "perlmutter": ("perlmutter", "-A m1 -n 8 -ppn 4 -- python -m pkg.train"),
+    "pbs": ("", "--scheduler PBS -nh 2 --auto-retry --spare-nodes 1 -- python train.py"),
+    "aurora": ("aurora", "-A p -N 2 --line-buffer --retries 2 -- python train.py"),
+    "derecho": ("derecho", "-A p -N 2 -t 90m -- python train.py"),
+    "torque": ("", "--scheduler torque -N 2 -ppn 20 -q batch -- python train.py"),
+}
+
+
+@pytest.fixture
+def submit(monkeypatch, tmp_path, capsys):
+    """A dry run in a shell of fixed make, where no scheduler answers."""
+    for name in ("PROJECT", "CONDA_PREFIX", *SEARCH_PATHS[1:]):
+        monkeypatch.delenv(name, raising=False)
+    shell = {"PATH": "/usr/bin:/bin", "VIRTUAL_ENV": "/venv", "HOME": str(tmp_path)}
+    for name, value in (shell | {"MODULEPATH": "/soft", "LOADEDMODULES": "gcc/12:cuda/12"}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("EZPZ_SCHEDULER", "")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(request, "library_path", lambda: "/venv/ezpz.sh")
+    monkeypatch.setattr(request, "lacks_queue", lambda *_: False)
+    monkeypatch.setattr("ezpz.launch.submit.submission.file_stem", lambda: "outputs/jobs/TIME")
+
+    def dry_run(*args, machine="", status=0):
+        monkeypatch.setenv("EZPZ_MACHINE", machine)
+        with pytest.raises(SystemExit) as ended:
+            main(["submit", "--dry-run", *args])
+        out, err = capsys.readouterr()
+        assert ended.value.code == status, err
+        assert os.listdir(tmp_path) == []
+        return err if status else out.replace(str(tmp_path), "/project")
+
+    return dry_run
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_script_is_as_recorded(submit, case):
+    machine, flags = CASES[case]
+    script, record = submit(*flags.split(), machine=machine), RECORDS / f"{case}.txt"
+    if os.environ.get("RECORD"):
+        record.write_text(script)
+    assert script == record.read_text()
+
+
+@pytest.mark.parametrize(
+    ("machine", "flags", "complaint"),
+    [
+        ("aurora", "x", "no job without an account"),
+        ("sirius", "-A p x", "--filesystems home:NAME"),
+        ("", "--scheduler lsf x", "cannot submit to 'lsf'"),
+        ("", "-t 1:75:00 x", "not a wall time"),
+        ("", "-t 0 x", "not a wall time"),
+        ("", "-q a\n#SBATCH x", "as the queue"),
+        ("", "-A $(id) x", "as the account"),
+        ("", "--option --a\n--b x", "as an option"),
+        ("", "-N 2 --nhosts 3 x", "needs 3 nodes"),
+        ("", "-n 3 -ppn 2 x", "make the sizes agree"),
+        ("", "--retries many x", "a whole number"),
+        ("", "--no-launch --preload x", "a flag of the launch"),
+        ("", "--hostfile h x", "chooses a job's hosts"),
+        ("", "--env gone/setup.sh x", "does not exist"),
+        ("", "--follow --option=--output=o x", "cannot follow"),
+        ("", "--folow x", "did you mean --follow?"),
+        ("", "-N 2 --", "no command to submit"),
+    ],
+)
+def test_what_a_scheduler_or_the_job_would_trip_on_is_caught(submit, machine, flags, complaint):
+    error = submit(
+        "--scheduler=slurm" * (not machine) or "-N1", *flags.split(" "), machine=machine, status=1
+    )
+    assert complaint in error and "fix: " in error
+
+
+def test_defaults_come_from_the_environment(submit, monkeypatch, tmp_path):
+    monkeypatch.setenv("PROJECT", "/projects/a-folder")
+    assert "--account" not in submit("--scheduler=slurm", "x")
+    monkeypatch.setenv("PROJECT", "second")
+    monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / ".venv"))
+    assert "-A second\n#PBS -l filesystems=home\n" in submit("x", machine="sirius")
+    monkeypatch.setenv("PBS_ACCOUNT", "first")
+    monkeypatch.setenv("EZPZ_SETUP_ENV", __file__)
+    script = submit("--filesystems", "home,grand", "x", machine="polaris")
+    assert "-A first\n#PBS -l filesystems=home:grand\n" in script
+    assert f"source {quote(__file__)} " in script and "activate" not in script
+
+
+def test_one_schedulers_options_are_not_given_to_another(submit):
+    assert "place" not in submit("--scheduler", "slurm", "x", machine="aurora")
+
+
+@pytest.mark.parametrize("scheduler", ["slurm", "pbs"])
+def test_line_breaks_add_no_line(submit, scheduler):
+    def script(text):
+        flags = ("--job-name", text, "--env", text, "-x", f"PYTHONPATH={text}")
+        return submit("--scheduler", scheduler, *flags, "--", "echo", text).splitlines()
+
+    assert len(script("a\n#SBATCH -N9\r\n#PBS -l select=9\x85")) == len(script("a"))
+
+
+@settings(max_examples=10)
+@given(st.lists(st.binary().map(lambda raw: raw.replace(b"\0", b"'\\$(x)\n")), min_size=20))
+def test_bash_reads_quoted_words_back_exactly(words):
+    line = " ".join(quote(os.fsdecode(word)) for word in words)
+    printed = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {line}"])
+    assert "\n" not in line and printed.split(b"\0")[:-1] == words

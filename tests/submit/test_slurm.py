@@ -1,0 +1,105 @@
+"""From the login node of a real Slurm cluster."""
+
+import json
+import re
+
+import pytest
+
+from support import lab
+
+pytestmark = pytest.mark.lab
+
+AWKWARD = ["a\n#SBATCH --nodes=2\n#PBS -l nodes=2", "$(touch ran)", "`touch ran`", "it's", "", "*"]
+ECHO = """
+import json, os, sys
+print(json.dumps([sys.argv[1:], os.environ["SLURM_JOB_NUM_NODES"], os.environ["KEY"][::-1]]))
+"""
+WAIT = """
+import os, pathlib, signal, time
+warned = pathlib.Path("warned")
+if os.environ["RANK"] == "0":
+    signal.signal(signal.SIGUSR1, lambda *_: warned.touch())
+pathlib.Path("ready" + os.environ["RANK"]).touch()
+while not warned.exists():
+    time.sleep(0.05)
+time.sleep(1)
+left = float(os.environ["EZPZ_JOB_END"]) - time.time()
+print("went on, with tens of minutes left:", round(left / 600))
+"""
+
+
+def test_the_fsdp_example_trains_and_a_failure_comes_back(tmp_path):
+    (tmp_path / "fail.py").write_text(
+        "import os, time\nif os.environ['RANK'] == '1':\n    raise SystemExit(7)\ntime.sleep(60)\n"
+    )
+    done = lab(
+        """
+        ezpz submit --follow -N 2 -- python -m ezpz.examples.fsdp >trained
+        ezpz submit --follow -N 2 -- python fail.py || echo "status $?"
+        """,
+        tmp_path,
+        timeout=400,
+    )
+    trained = (tmp_path / "trained").read_text()
+    assert "2 ranks on 2 nodes" in trained
+    assert float(re.findall(r"test/accuracy=([\d.]+)", trained)[-1]) > 0.8
+    assert "ezpz: first failure: rank 1 on node002" in done.stdout
+    assert done.stdout.endswith("status 7\nstatus 7\n")
+
+
+def test_words_stay_text_and_secrets_stay_private(tmp_path):
+    project = tmp_path / "a $(touch ran)\n#SBATCH -N2"
+    project.mkdir()
+    (project / "echo.py").write_text(ECHO)
+    words = " ".join(f'"$WORD{index}"' for index in range(len(AWKWARD)))
+    done = lab(
+        f"""
+        umask 000
+        ezpz submit --follow --job-name "$WORD0 $WORD1" -x KEY=hunter2 python echo.py {words}
+        scontrol show job >shown
+        """,
+        project,
+        env={"SBATCH_OUTPUT": "elsewhere"} | {f"WORD{i}": word for i, word in enumerate(AWKWARD)},
+    )
+    (line,) = [line for line in done.stdout.splitlines() if line.startswith("[")]
+    assert json.loads(line) == [AWKWARD, "1", "2retnuh"]
+    assert not list(tmp_path.rglob("ran")) and "hunter2" not in done.stdout + done.stderr
+    files = [file for file in tmp_path.rglob("*") if file.is_file()]
+    (holder,) = [file for file in files if b"hunter2" in file.read_bytes()]
+    assert holder.suffix == ".env" and holder.stat().st_mode & 0o077 == 0
+
+
+def test_c28_the_warning_reaches_a_handler_and_kills_nobody(tmp_path):
+    (tmp_path / "wait.py").write_text(WAIT)
+    done = lab(
+        """
+        ezpz submit --follow -N 2 --spare-nodes 1 -t 20 -- python wait.py &
+        until [[ -e ready0 && -e ready1 ]]; do kill -0 $!; sleep 0.1; done
+        squeue -h -o 'nodes %D'
+        scancel --batch --signal=USR1 1
+        wait $!
+        """,
+        tmp_path,
+        nodes=3,
+    )
+    assert done.stdout.count("went on, with tens of minutes left: 2") == 2
+    assert "nodes 3" in done.stdout and "--no-kill" not in done.stdout
+
+
+def test_following_shows_the_queue_and_a_cancelled_job_is_no_success(tmp_path):
+    done = lab(
+        """
+        ezpz submit -N 9 -q nope true 2>&1 || echo "refused $?"
+        first=$(ezpz submit --no-launch sleep 100)
+        ezpz submit --follow true 2>state &
+        until grep -q pending state; do kill -0 $!; sleep 0.1; done
+        scancel --state=PENDING --name=true
+        wait $! || echo "cancelled $?"
+        cat state
+        scancel "$first"
+        """,
+        tmp_path,
+        nodes=1,
+    )
+    assert "invalid partition" in done.stdout and "refused 1" in done.stdout
+    assert "cancelled 1\n" in done.stdout and "before its script did: cancelled" in done.stdout
