@@ -28,7 +28,7 @@ class Link:
         self.broken = False
         self._group_store: Any = None  # kept, so that its server outlives the group
         self._has_group = self._joined = False
-        self._earlier: Any = None
+        self._earlier: Any = None  # a store from before the group: ranks may still be using it
         # torchrun's store outlives the restarts of its ranks.
         self._prefix = f"ezpz/history/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/"
 

@@ -72,6 +72,12 @@ class Settled:
         self._held: OrderedDict[int, tuple[float, Row]] = OrderedDict()
 
     def write(self, folder: Path, rows: Sequence[Row], final: bool) -> None:
+        usual = not self._held and all(row.complete for row in rows)
+        ready = rows if usual else self._exchange(rows, final)
+        if ready or final:
+            self._sink.write(folder, ready, final)
+
+    def _exchange(self, rows: Sequence[Row], final: bool) -> list[Row]:
         now = time.monotonic()
         for row in rows:
             due, earlier = self._held.get(row.number, (now + LATE, row))
@@ -84,8 +90,7 @@ class Settled:
             ready.append(row)
         for row in ready:
             del self._held[row.number]
-        if ready or final:
-            self._sink.write(folder, ready, final)
+        return ready
 
 
 class Csv:
