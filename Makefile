@@ -29,6 +29,7 @@ lint: $(VENV)/installed tools ## ruff, mypy, import-linter, shellcheck and shfmt
 	$(IN_VENV) ruff check
 	$(IN_VENV) ruff format --check
 	$(IN_VENV) mypy
+	$(IN_VENV) MYPYPATH=shell/lib/install mypy --explicit-package-bases shell/lib/install scripts
 	$(IN_VENV) lint-imports
 	$(IN_VENV) shellcheck $(SHELL_FILES)
 	$(IN_VENV) shfmt -d $(SHELL_FILES)
