@@ -134,7 +134,7 @@ def test_a_full_or_silent_node_is_named_and_nothing_runs(cluster, env, tmp_path)
     )
     errors = [line for line in done.stdout.splitlines() if "cannot stage" in line]
     assert [line.partition(": cannot stage on ")[2][:8] for line in errors] == ["node002:"] * 3
-    assert "16 kB free" in errors[0] and "tar: " in errors[1] and "no answer" in errors[2]
+    assert "17 kB free" in errors[0] and "tar: " in errors[1] and "no answer" in errors[2]
     assert "left: ." in done.stdout and not (tmp_path / "ran").exists()
 
 

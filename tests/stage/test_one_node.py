@@ -103,6 +103,7 @@ def test_a_tarballs_links_do_not_lead_the_rewriting_out_of_the_copy(env, stage, 
     assert outside.read_text() == f"{env}\n"
 
 
+@pytest.mark.needs("uv")
 def test_a_uv_venv_in_an_awkward_folder_takes_uvs_python_along(stage, tmp_path):
     # uv's own downloads need a network, so this one is a copy of ours, with uv's note in it.
     managed, stdlib = tmp_path / "cpython", Path(sysconfig.get_path("stdlib"))

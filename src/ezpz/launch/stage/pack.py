@@ -56,7 +56,7 @@ def _folder(source: Source) -> str:
 
 
 def _make(source: Source, stem: str, suffix: str, progress: Progress) -> str:
-    progress.say(f"packing {len(source.entries):,} files, {show_size(source.size)}")
+    progress.say(f"packing {source.name}, {show_size(source.size)}")
     for stale in glob.glob(f"{glob.escape(stem)}*"):
         if not stale.startswith(stem + source.digest):
             Path(stale).unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """Telling the user how far staging has come."""
 
+import math
 import sys
 import time
 
@@ -25,7 +26,7 @@ class Progress:
 def show_size(size: int) -> str:
     if size >= 1e9:
         return f"{size / 1e9:,.1f} GB"
-    return f"{size / 1e6:.0f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
+    return f"{size / 1e6:.0f} MB" if size >= 1e6 else f"{math.ceil(size / 1e3)} kB"
 
 
 def count_nodes(hosts: list[str]) -> str:
