@@ -27,6 +27,11 @@ SCRIPT
   last_line_is '2 24 2(x2)'
 }
 
+@test "the checkout's file, taken from its folder, says what to source instead" {
+  shell 'source <(cat "$EZPZ_LIB") || echo "alive $?"'
+  succeeded 'needs the lib folder' 'alive 1'
+}
+
 @test "the loader reads every awk program" {
   for file in "$ROOT"/shell/lib/*.awk; do
     name=$(basename "$file" .awk)

@@ -153,5 +153,9 @@ CASES
   fake squeue 'touch asked'
   shell "${JOB[@]}" RANK=1 LOCAL_RANK=1 WORLD_SIZE=2 '_ezpz_answer_job | tr "\0" " "'
   succeeded 'export=NHOSTS=2 '
+  shell "${JOB[@]}" SLURM_STEP_ID=3 SLURM_PROCID=0 '_ezpz_answer_job >/dev/null'
+  succeeded
   [ ! -e asked ]
+  shell "${JOB[@]}" SLURM_STEP_ID=3 SLURM_PROCID=0 PMI_RANK=0 SLURM_PTY_PORT=1 '_ezpz_answer_job >/dev/null'
+  [ -e asked ]
 }

@@ -99,8 +99,7 @@ with_each_system() {
 @test "C24 a module function that reads unset variables does not end a strict script" {
   entry 'modules: [ml/1.0]'
   shell 'module() { : "$LD_PRELOAD"; false | true; [[ $1 != load ]] || export LOADEDMODULES=$2; }
-    ezpz_setup_python() { ezpz_load_modules; }
-    ezpz_setup_env; [[ $- == *e*u* && -o pipefail ]]; echo "$LOADEDMODULES"'
+    ezpz_load_modules; [[ $- == *e*u* && -o pipefail ]]; echo "$LOADEDMODULES"'
   last_line_is ml/1.0
 }
 

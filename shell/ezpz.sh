@@ -10,6 +10,11 @@
 if [[ -n ${BASH_VERSION-} ]]; then _EZPZ_DIR=${BASH_SOURCE[0]}; else _EZPZ_DIR=$0; fi
 [[ $_EZPZ_DIR == /* ]] || _EZPZ_DIR=$PWD/$_EZPZ_DIR
 _EZPZ_DIR=${_EZPZ_DIR%/*}
+if [[ ! -r $_EZPZ_DIR/lib/log.sh ]]; then
+  printf 'ezpz: %s\n  fix: %s\n' "this ezpz.sh needs the lib folder beside it, and $_EZPZ_DIR has none" \
+    'source it by its path in the checkout, or use the single file that make dist writes' >&2
+  return 1
+fi
 for _ezpz_file in "$_EZPZ_DIR"/lib/*.sh; do
   # shellcheck source=/dev/null
   source "$_ezpz_file" || return

@@ -181,10 +181,11 @@ _ezpz_warn_of_shape() {
 }
 
 # Usage: _ezpz_answer_job [HOSTFILE]    The exports, for Python.
+# A launch passes HOSTFILE, even if empty; it may ask the scheduler wherever it runs.
 _ezpz_answer_job() {
   local REPLY='' name=''
   _EZPZ_DONE=${_EZPZ_DONE:-:} # this process answers one question, so nothing in it goes stale
-  ! _ezpz_is_rank || _EZPZ_IN_RANK=1
+  if (($# == 0)) && _ezpz_is_rank; then _EZPZ_IN_RANK=1; fi
   _EZPZ_DROPPED=()
   _ezpz_job_detect "${1-}" || return
   _ezpz_say stale ${_EZPZ_DROPPED[@]+"${_EZPZ_DROPPED[@]}"}

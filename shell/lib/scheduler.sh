@@ -85,9 +85,11 @@ _ezpz_ask_scheduler() {
 }
 
 _ezpz_is_rank() {
-  [[ -n ${LOCAL_RANK:+${RANK-}}${OMPI_COMM_WORLD_RANK-}${PMI_RANK-}${PALS_RANKID-} ]] ||
-    [[ -n ${MV2_COMM_WORLD_RANK-}${FLUX_TASK_RANK-}${JSM_NAMESPACE_RANK-} ]] ||
-    [[ -n ${SLURM_STEP_ID-} && ${SLURM_PROCID:-0} != 0 ]]
+  [[ -z ${LOCAL_RANK:+${RANK-}} ]] || return 0
+  [[ -z ${SLURM_PTY_PORT-} || ${SLURM_PROCID:-0} != 0 ]] || return 1 # the shell of srun --pty
+  [[ -n ${OMPI_COMM_WORLD_RANK-}${PMI_RANK-}${PALS_RANKID-}${MV2_COMM_WORLD_RANK-} ]] ||
+    [[ -n ${FLUX_TASK_RANK-}${JSM_NAMESPACE_RANK-} ]] ||
+    [[ -n ${SLURM_STEP_ID-} && $SLURM_STEP_ID != 42949672* ]] # salloc's shell has such a step
 }
 
 # Sets REPLY to the scheduler's account of the job, or to nothing.

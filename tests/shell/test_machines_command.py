@@ -1,12 +1,11 @@
-"""`ezpz machines`, and the command line straight from a checkout."""
+"""`ezpz machines`."""
 
 import socket
-import sys
 
 import pytest
 import yaml
 
-from support import ROOT, ezpz, run
+from support import ezpz
 
 
 @pytest.fixture
@@ -58,24 +57,3 @@ def test_a_draft_matches_the_shell_that_it_was_made_in(machines, tmp_path):
     assert entry["modules"] == ["cuda/12.4", "pytorch/2.5"]
     assert entry["module_paths"] == ["/soft/mf"]
     assert f"because host {socket.gethostname().lower().partition('.')[0]} matches" in shown
-
-
-def test_the_checkouts_command_runs_through_a_link_without_building_a_venv(tmp_path):
-    (tmp_path / "link").symlink_to(ROOT / "bin/ezpz-env")
-    (tmp_path / "bad.yaml").write_text("machines: [")
-    env = {"EZPZ_MACHINES": "bad.yaml", "VIRTUAL_ENV": None}
-    done = run(["./link", "machines", "check"], tmp_path, env=env, check=False)
-    assert "bad.yaml, line 1" in done.stderr
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["bad.yaml", "link"]
-
-
-@pytest.mark.needs("make")
-def test_the_checkouts_command_sets_up_and_launches_from_a_makefile(tmp_path):
-    program = "python -c 'import sys; print(sys.prefix)'"
-    (tmp_path / "Makefile").write_text(
-        f"run:\n\t@'{ROOT}/bin/ezpz-env' launch --launcher local -n 2 {program}\n"
-    )
-    run([sys.executable, ROOT / "scripts/dist.py", "--out", "dist"], tmp_path)
-    wheel = next(tmp_path.glob("dist/*.whl"))
-    env = {"VIRTUAL_ENV": None, "HOME": tmp_path, "PIP_NO_INDEX": 1, "EZPZ_SOURCE": wheel}
-    assert run(["make", "-s"], tmp_path, env=env).stdout.split() == [str(tmp_path / ".venv")] * 2

@@ -18,6 +18,7 @@ from ezpz.errors import EzpzError
 from support import ROOT
 
 AWKS = ["gawk", "mawk", "original-awk", "busybox"]
+PBS = ROOT / "bats-tests/fixtures/pbs"
 SCALE = int(os.environ.get("TEST_FUZZ_SCALE", "1"))
 every_awk = pytest.mark.parametrize(
     "awk", [pytest.param(name, marks=pytest.mark.needs(name)) for name in AWKS], indirect=True
@@ -108,7 +109,7 @@ STYLE = st.fixed_dictionaries(
 @given(entry=ENTRY, style=STYLE)
 def test_what_pyyaml_writes_is_read_back(awk, entry, style):
     text = yaml.safe_dump({"machines": {"m": entry}}, allow_unicode=True, **style)
-    assert awk.entry(text) == flat(entry), text
+    assert awk.entry(text) == by_pyyaml(text), text
 
 
 BY_HAND = """\
@@ -240,3 +241,27 @@ def test_c01_node_lists_expand_as_scontrol_expands_them(awk):
             assert hosts == list(dict.fromkeys(slurm.stdout.split())), text
         else:
             assert text not in lists
+
+
+SCONTROL = """JobId=3 JobState=RUNNING NodeList=n[08-10] NumTasks=7 CPUs/Task=1
+  Nodes=n[08-09] CPU_IDs=0-1,4 GRES=gpu:a100:2(IDX:0,3),nic:1
+  Nodes=n10 CPU_IDs=0 GRES=gpu:4(IDX:0-3)
+"""
+
+
+@every_awk
+@pytest.mark.parametrize(
+    ("command", "variable", "account", "expected"),
+    [
+        ("scontrol", "SLURM_JOB_ID", SCONTROL, ["3", "3(x2),1", "3(x2),1", "2"]),
+        ("qstat", "PBS_JOBID", (PBS / "uneven/qstat-f").read_text(), ["2", "3,1", "8,4", "0"]),
+    ],
+    ids=["slurm", "pbs"],
+)
+def test_a_schedulers_account_is_read(awk, tmp_path, command, variable, account, expected):
+    (tmp_path / command).write_text(f"#!/bin/sh\ncat <<'END'\n{account}END\n")
+    (tmp_path / command).chmod(0o755)
+    environ = awk.environ | {"PATH": f"{tmp_path}:{awk.environ['PATH']}", variable: "3"}
+    job = dict(export.split("=", 1) for export in ask("job", environ=environ)["export"])
+    names = ("NHOSTS", "EZPZ_JOB_SLOTS", "EZPZ_JOB_CPUS", "NGPU_PER_HOST")
+    assert [job[name] for name in names] == expected
