@@ -25,7 +25,9 @@ class Row(NamedTuple):
         if self.target is not None:
             met = COMPARISONS[self.comparison](figure, self.target)
             target = f"{self.comparison} {self.target:g}{suffix}: {'met' if met else 'MISSED'}"
-        return f"| {self.what} | {number(self.ours)} {self.unit} | {baseline} | {ratio} | {target} |"
+        return (
+            f"| {self.what} | {number(self.ours)} {self.unit} | {baseline} | {ratio} | {target} |"
+        )
 
 
 def number(value: float) -> str:

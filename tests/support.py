@@ -1,6 +1,7 @@
 """Running ezpz the way its users do: in real processes, with a deadline."""
 
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -14,16 +15,22 @@ LIBRARY = ROOT / "shell" / "ezpz.sh"
 def run(command, cwd, env=None, timeout=180, check=True, input=None):
     """Run a command and capture its text. A value of None in `env` unsets the variable."""
     environ = {**os.environ, **(env or {})}
-    done = subprocess.run(
+    with subprocess.Popen(
         [str(word) for word in command],
         cwd=cwd,
         env={name: str(value) for name, value in environ.items() if value is not None},
-        capture_output=True,
-        text=True,
+        stdin=subprocess.DEVNULL if input is None else subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         errors="replace",
-        timeout=timeout,
-        **({"stdin": subprocess.DEVNULL} if input is None else {"input": input}),
-    )
+        start_new_session=True,
+    ) as process:
+        try:
+            stdout, stderr = process.communicate(input, timeout)
+        except BaseException:
+            os.killpg(process.pid, signal.SIGKILL)  # the whole group, or a lab would live on
+            raise
+    done = subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
     if check:
         assert done.returncode == 0, f"status {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done

@@ -4,6 +4,7 @@ import re
 import sys
 
 import pytest
+
 from support import LIBRARY, ROOT, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

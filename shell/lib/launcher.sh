@@ -123,7 +123,7 @@ _ezpz_srun_line() {
     cpus=''
     [[ $_EZPZ_HOSTS_FROM:$counts == "job:${EZPZ_JOB_SLOTS-}" ]] || line+=(--overcommit)
   fi
-  [[ -z $cpus ]] || line+=("--cpus-per-task=$cpus")
+  [[ -z $cpus ]] || _ezpz_has_flag -cpus-per-task || line+=("--cpus-per-task=$cpus")
   # Without --overlap a step waits in silence for the shell that it was typed in.
   line+=(--overlap --export=ALL)
   case $bind in

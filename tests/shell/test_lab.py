@@ -59,12 +59,8 @@ cat *.out
     assert "from 1 to 2 GPUs" in (tmp_path / "log").read_text()
 
 
-@pytest.mark.needs("pgrep")
 def test_c05_c06_heterogeneous_jobs_ssh_two_jobs_and_a_job_that_has_ended(tmp_path):
     script = """
-# Only the backfill scheduler starts a heterogeneous job, by default every 30 s.
-sed -i 's/^SchedulerParameters=/&bf_interval=1,/' "$SLURM_CONF"
-scontrol shutdown slurmctld && wait_for '! pgrep -x slurmctld >/dev/null' && slurmctld
 hold() { sbatch --parsable -o /dev/null "$@"; }
 printf '#!/bin/sh\\nsleep 300\\n' >plain.sh
 printf '#!/bin/sh\\n#SBATCH --no-kill\\nsleep 300\\n' >tolerant.sh

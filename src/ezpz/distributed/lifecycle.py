@@ -6,6 +6,7 @@ import importlib
 import os
 import socket
 import sys
+import time
 from collections.abc import Callable
 from datetime import timedelta
 
@@ -105,6 +106,10 @@ def cleanup() -> None:
     try:
         _run_callbacks()
     finally:
+        if dist.is_initialized() and torch.__version__ < "2.8":
+            # Older torch joins gloo's threads with the GIL held, and a thread that has just ended
+            # a collective needs the GIL to free its tensors.
+            time.sleep(0.1)
         _local_groups.clear()
         if dist.is_initialized():
             dist.destroy_process_group()
