@@ -41,16 +41,22 @@ def in_job(script, folder, nodes, flags="", **options):
     return read
 
 
-def test_a_healthy_cluster_raises_no_alarm_and_is_left_clean(tmp_path):
-    script = "srun -n2 ezpz doctor --json >all.json; echo 0 >all.status"
+@pytest.mark.needs("script")
+def test_a_healthy_cluster_raises_no_alarm_from_an_interactive_shell(tmp_path):
+    script = """
+    export -f doctor
+    SHELL=$BASH script -qec "srun -n2 --pty bash -c '((SLURM_PROCID)) || doctor all'" /dev/null
+    ! srun -n2 ezpz doctor 2>copies
+    """
     report = in_job(script, tmp_path, 2)("all")
     assert not report.problems
+    assert "2 copies of ezpz doctor" in (tmp_path / "copies").read_text()
     report.one("hostfile", "ok", "2 nodes (node001, node002)")
     report.one("torch", "ok", TORCH.parent)
     report.one("all-reduce", "ok", "correct on 2 ranks with gloo; latency", "GB/s")
     assert len({finding["name"] for finding in report}) == len(report)
     assert sorted(path.name for path in tmp_path.rglob("*")) == [
-        *("all.json", "all.status", "home", "job.sh")
+        *("all.json", "all.status", "copies", "home", "job.sh")
     ]
 
 
@@ -80,7 +86,7 @@ def odd_nodes(tmp_path_factory):
     use_torch node008 none
     sed '/node001/d' /etc/hosts >hosts8
     on node008 mount --bind hosts8 /etc/hosts
-    PYTHONPATH=/mnt/extra doctor odd
+    WANDB_API_KEY=$(printf %040d 7) PYTHONPATH=/mnt/extra doctor odd
     """
     return in_job(script, folder, 8)("odd")
 
@@ -103,6 +109,7 @@ ODD_NODES = {
     "torch_too_old": ("torch", "error", "node007: 2.1.2", "older than 2.5"),
     "folder_not_shared": ("space", "error", "node007: the working folder", "not shared"),
     "c11_master_is_loopback": ("network", "error", "node007: the master, node001", "line 3 of"),
+    "wandb_has_no_route": ("wandb", "warning", "node001, ", "neither a default route nor a proxy"),
     "master_unknown": ("network", "error", "node008: the master's address, node001, does not"),
 }
 
@@ -126,14 +133,16 @@ def test_nodes_that_do_not_answer_are_named_within_the_time_limit(tmp_path):
     firewall node002 input drop
     use_torch node003 hang
     on node004 mount -t tmpfs tmpfs '{Path(sys.executable).parent}'
-    timeout 60 ezpz doctor --json --timeout 48 >dead.json || echo $? >dead.status
+    on node005 mkfifo /mnt/netrc
+    NETRC=/mnt/netrc timeout 60 ezpz doctor --json --timeout 42 >dead.json || echo $? >dead.status
     """
-    report = in_job(script, tmp_path, 4)("dead")
+    report = in_job(script, tmp_path, 5)("dead")
     report.one("torch", "error", "node001: 2.1.2")
-    report.one("launcher", "error", "node002: did not answer srun within 8 s")
-    report.one("torch", "error", "node003: importing it", "hangs after 16 s", "__init__.py:1")
+    report.one("launcher", "error", "node002: did not answer srun within 7 s")
+    report.one("torch", "error", "node003: importing it", "hangs after 14 s", "__init__.py:1")
     report.one("launcher", "error", f"node004: {sys.executable} does not exist there")
-    assert len(report.problems) == 4
+    report.one("wandb", "error", "node005: this check did not end in time")
+    assert len(report.problems) == 5
 
 
 @pytest.mark.needs("nft")
@@ -156,16 +165,22 @@ def test_the_side_of_a_failed_meeting_that_is_at_fault_is_told_apart(tmp_path):
     export PYTHONPATH=$PWD/dummy
     firewall node001 input 'ip saddr != 10.77.0.1 tcp flags == syn drop'
     doctor master --timeout 48 &
+    first=$!
+    hold='import socket, time; s = socket.create_server((\\"\\", 29999)); time.sleep(99)'
+    on node002 "$(command -v python) -c \\"$hold\\"" &>/dev/null &
     printf 'node002\\nnode003\\nnode004\\n' >rest
     HOSTFILE=rest doctor program --timeout 48
+    HOSTFILE=rest MASTER_PORT=29999 doctor port
     firewall node004 input 'ip saddr != 10.77.0.1 tcp flags == syn drop'
     HOSTFILE=rest doctor inbound --timeout 48
-    wait
+    wait $first
     """
     dummy_torch(tmp_path / "dummy")
     read = in_job(script, tmp_path, 4)
     read("master").one("all-reduce", "error", "node001: cut off from every other node")
     read("program").one("all-reduce", "error", "failed on node00", "Error: ")
+    taken = read("port").one("all-reduce", "error", "node002: port 29999 (MASTER_PORT) is taken")
+    assert taken["remedy"] == "unset MASTER_PORT"
     read("inbound").one("all-reduce", "error", "node004: cut off: it accepts no connection")
 
 

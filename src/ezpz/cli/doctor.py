@@ -7,8 +7,6 @@ from typing import Annotated
 
 import typer
 
-from ezpz.errors import EzpzError
-
 COLORS = {"ok": "green", "warning": "yellow", "error": "red"}
 
 
@@ -26,8 +24,6 @@ def doctor(
     from ezpz.doctor import report
     from ezpz.doctor.examine import examine
 
-    if _is_one_of_many():
-        return
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # ends the trials too
     findings, hosts = examine(timeout, lambda text: print(f"ezpz: {text}", file=sys.stderr))
     lines = report.as_lines(findings, hosts, _paint)
@@ -37,15 +33,3 @@ def doctor(
 
 def _paint(text: str, status: str) -> str:
     return text if os.environ.get("NO_COLOR") else typer.style(text, fg=COLORS[status])
-
-
-def _is_one_of_many() -> bool:
-    """Under `srun ezpz doctor`, the first task examines every node, and the others stand by."""
-    from ezpz.cluster.identity import identity
-
-    try:
-        me = identity()
-    except EzpzError:
-        return False
-    # RANK alone may be a leftover, which is a finding.
-    return me.rank > 0 and (me.launcher != "torchrun" or "TORCHELASTIC_RUN_ID" in os.environ)

@@ -17,7 +17,7 @@ SIZES, MOST_ON_CPU, ENOUGH = (2**18, 2**20, 2**22, 2**24, 2**26), 2**22, 0.1
 
 def main(situation: Situation) -> None:
     if ezpz.get_local_rank() == 0:
-        tell(doing="import")
+        tell(doing="torch")
     torch = importlib.import_module("torch")  # by name: only children may hold torch
     rank = ezpz.setup_torch(timeout=math.ceil(situation.patience))
     ranks, backend = ezpz.get_world_size(), ezpz.get_torch_backend()

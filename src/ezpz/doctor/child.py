@@ -45,7 +45,7 @@ def run_checks(checks: Mapping[str, Check], situation: Situation) -> None:
         except Exception as error:  # the other checks still count
             cause = f"could not be checked: {type(error).__name__}: {error}"
             tell(finding=Finding(name, WARNING, cause, "ezpz doctor"))
-    tell(done=True)
+    tell(doing="", done=True)
 
 
 def findings_in(records: Iterable[Record]) -> list[Finding]:
@@ -69,7 +69,8 @@ class Child:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             errors="replace",
-            start_new_session=True,
+            # Not a session: its terminal is what tells the shell of `srun --pty` from a rank.
+            preexec_fn=os.setpgrp,
         )
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()

@@ -6,7 +6,7 @@ import shlex
 import socket
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ezpz.doctor.child import STOP_SECONDS, last
 from ezpz.doctor.compare import merge, odd_nodes
@@ -14,10 +14,16 @@ from ezpz.doctor.finding import ERROR, OK, Finding, Situation, count
 from ezpz.doctor.meeting import check_meeting
 from ezpz.doctor.survey import run_here, survey
 from ezpz.errors import EzpzError
+from ezpz.launch.plan import _check_started_once
 
 
 def examine(timeout: float, announce: Callable[[str], None]) -> tuple[list[Finding], list[str]]:
     """The findings, and the hosts that they are about."""
+    try:
+        _check_started_once()
+    except EzpzError as error:
+        cause = error.cause.replace("ezpz launch", "ezpz doctor")
+        raise EzpzError(cause, "run `ezpz doctor` by itself: it reaches every node") from None
     deadline = time.monotonic() + timeout - 2 * STOP_SECONDS
     try:
         situation = Situation(timeout, os.getcwd())
@@ -29,7 +35,10 @@ def examine(timeout: float, announce: Callable[[str], None]) -> tuple[list[Findi
     if situation.remote:
         announce(f"checking {count(len(hosts), 'node')}, for at most {timeout:g} s")
     if situation.launcher:
-        found += _examine_nodes(hosts, situation, last(child.records, "line"), deadline)
+        # If the space check hung, so would writing in the working folder from here.
+        with _marker(situation.folder, situation.remote and not child.timed_out) as marker:
+            line = last(child.records, "line")
+            found += _examine_nodes(hosts, situation._replace(marker=marker), line, deadline)
     if not any(finding.name == "python" and finding.hosts for finding in found):
         login = situation.login or situation.remote
         here = situation._replace(peers=(), gpus=0, remote=False, login=login)
@@ -37,17 +46,23 @@ def examine(timeout: float, announce: Callable[[str], None]) -> tuple[list[Findi
     return _avoid_bad_nodes(merge(found), hosts, last(child.records, "hosts_path")), hosts
 
 
+@contextlib.contextmanager
+def _marker(folder: str, wanted: bool) -> Iterator[str]:
+    """A file for the nodes to look for. The space check says why if there can be none."""
+    with contextlib.ExitStack() as stack:
+        name = ""
+        with contextlib.suppress(OSError):
+            if wanted:
+                name = stack.enter_context(
+                    tempfile.NamedTemporaryFile(prefix=".ezpz-", dir=folder)
+                ).name
+        yield name
+
+
 def _examine_nodes(
     hosts: list[str], situation: Situation, line: str, deadline: float
 ) -> list[Finding]:
-    with contextlib.ExitStack() as stack:
-        scratch = stack.enter_context(
-            tempfile.TemporaryDirectory(prefix="ezpz-doctor-", ignore_cleanup_errors=True)
-        )
-        if situation.remote:
-            with contextlib.suppress(OSError):  # the space check says why
-                marker = tempfile.NamedTemporaryFile(prefix=".ezpz-doctor-", dir=situation.folder)  # noqa: SIM115
-                situation = situation._replace(marker=stack.enter_context(marker).name)
+    with tempfile.TemporaryDirectory(prefix="ezpz-doctor-", ignore_cleanup_errors=True) as scratch:
         found = list(survey(hosts, situation, scratch, deadline))
         order = {host: index for index, host in enumerate(hosts)}
         found.sort(key=lambda finding: order[finding.hosts[0]])

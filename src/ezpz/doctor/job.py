@@ -78,7 +78,7 @@ def check_job(situation: Situation) -> Iterator[Finding]:
     except EzpzError:
         return  # check_machine has said why, and no job can be read without the table
     try:
-        answer = ask("job", environ={**os.environ, "HOSTFILE": ""})
+        answer = ask("job", "", environ={**os.environ, "HOSTFILE": ""})
     except EzpzError as error:
         yield refusal("scheduler", error, 'squeue --me || qstat -u "$USER"')
         return
@@ -93,7 +93,7 @@ def check_job(situation: Situation) -> Iterator[Finding]:
 
     before = dict(os.environ)
     try:
-        answer = ask("job") if os.environ.get("HOSTFILE") else answer
+        answer = ask("job", "") if os.environ.get("HOSTFILE") else answer
     except EzpzError as error:
         yield refusal("hostfile", error, "unset HOSTFILE")
         return

@@ -53,8 +53,8 @@ class Trial(Child):
         return bool(last(self.by_host.get(host, []), "done"))
 
     def may_be_silent(self) -> float:
-        at_work = not all(map(self.is_done, list(self.by_host)))
-        return self.situation.patience + self.situation.import_limit * at_work
+        doing = (last(records, "doing") for records in list(self.by_host.values()))
+        return self.situation.patience + self.situation.import_limit * ("torch" in doing)
 
     def verdict(self) -> Record:
         for path in glob.glob(f"{glob.escape(self._folder)}/*/{VERDICT}"):
