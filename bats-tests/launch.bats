@@ -80,7 +80,7 @@ placed() {
       \"it's two\" '' '*' : '\$HOME'"
     succeeded unsupervised "0/2 5 it's two  * : \$HOME" '1/2 5'
   done
-  shell 'launch --launcher local sh -c "exit \$((RANK * 7))" || echo "status $?"; echo "${MASTER_PORT-clean}"'
+  shell 'launch --launcher local sh -c "[ \$RANK = 0 ] || exit 7; exec sleep 600" || echo "status $?"; echo "${MASTER_PORT-clean}"'
   succeeded 'status 7' clean
 }
 

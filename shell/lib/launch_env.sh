@@ -9,9 +9,10 @@ _ezpz_is_stale() {
     OMPI_COMM_WORLD_* | MV2_COMM_WORLD_* | JSM_NAMESPACE_* | FLUX_TASK_* | MPI_LOCAL*) ;;
     PMI_RANK | PMI_SIZE | PMI_FD | PMI_LOCAL_* | PALS_RANKID | PALS_NODEID | PALS_LOCAL_*) ;;
     SLURM_PTY_* | SLURM_STEP_* | SLURM_STEPID | SLURM_LABELIO | SLURM_UNBUFFEREDIO) ;;
+    SLURM_NTASKS_PER_GPU) ;; # srun refuses it beside --ntasks-per-node
     # With these each rank sees one GPU, and NCCL cannot reach its neighbours'. --gpu-bind=none is
     # no cure: it drops the job's mask too. A job that chose a binding keeps it.
-    SLURM_GPUS_PER_TASK | SLURM_TRES_PER_TASK | SLURM_TRES_BIND) [[ -z ${SLURM_GPU_BIND-} ]] ;;
+    SLURM_GPUS | SLURM_GPUS_PER_TASK | SLURM_TRES_PER_TASK | SLURM_TRES_BIND) [[ -z ${SLURM_GPU_BIND-} ]] ;;
     # Slurm sets the verbose one with the mask of a task; a user's own choice comes alone.
     SLURM_CPU_BIND*) [[ -n ${SLURM_CPU_BIND_VERBOSE-} || ${SLURM_CPU_BIND-} == quiet,* ]] ;;
     OMPI_UNIVERSE_SIZE | OMPI_MCA_orte_* | OMPI_MCA_ess* | OMPI_MCA_pmix | PMIX_*)

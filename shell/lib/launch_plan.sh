@@ -55,6 +55,7 @@ _ezpz_apply_site_flags() {
   fi
   flags+=(${user_flags[@]+"${user_flags[@]}"})
   [[ $kind != srun || ${SLURM_GPU_BIND:-none} == none ]] || obstacle='the job has --gpu-bind'
+  [[ -z ${SLURM_GPUS_PER_TASK-} ]] || ((most <= NGPU_PER_HOST)) || obstacle="the job's GPUs lie unevenly"
   [[ ${user_flags[*]-} != *gpu* ]] || obstacle="the launcher's flags bind GPUs to tasks"
   [[ -z $obstacle ]] || per_node=''
   if [[ -n $per_node && -n $site ]]; then # flags for a rank count do not fit one task for each node
@@ -112,6 +113,12 @@ _ezpz_say_plan() {
   reply=()
   [[ $_EZPZ_HOSTS_FROM == local ]] || _ezpz_forward_flags "${carried[@]}"
   _ezpz_say forward ${reply[@]+"${reply[@]}"}
+  case $kind:${EZPZ_JOB_ID:+$EZPZ_JOB_SCHEDULER} in
+    srun:*) _ezpz_say forward --kill-on-bad-exit=0 --wait=0 ;; # the supervisor stops the others
+    pals:*) _ezpz_say forward --line-buffer ;;
+    # Given a host file, Intel's Hydra no longer looks for Slurm.
+    hydra:slurm) _ezpz_say export "I_MPI_HYDRA_BOOTSTRAP=${I_MPI_HYDRA_BOOTSTRAP:-slurm}" ;;
+  esac
   reply=()
   [[ -z ${EZPZ_JOB_ID-} ]] || _ezpz_machine_list wrapper
   _ezpz_say wrapper ${reply[@]+"${reply[@]}"}

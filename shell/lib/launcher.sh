@@ -124,6 +124,10 @@ _ezpz_srun_line() {
     [[ $_EZPZ_HOSTS_FROM:$counts == "job:${EZPZ_JOB_SLOTS-}" ]] || line+=(--overcommit)
   fi
   [[ -z $cpus ]] || _ezpz_has_flag -cpus-per-task || line+=("--cpus-per-task=$cpus")
+  # A step with other sizes than its job's cannot take GPUs by the task or in total.
+  if [[ -n ${SLURM_GPUS_PER_TASK-}${SLURM_GPUS-}${SLURM_NTASKS_PER_GPU-} && -z ${SLURM_GPU_BIND-} ]]; then
+    ((most > NGPU_PER_HOST)) || _ezpz_has_flag -gpu || line+=("--gpus-per-node=$NGPU_PER_HOST")
+  fi
   # Without --overlap a step waits in silence for the shell that it was typed in.
   line+=(--overlap --export=ALL)
   case $bind in
@@ -189,6 +193,7 @@ _ezpz_pals_line() {
   case $bind in
     depth:*) line+=(--cpu-bind depth -d "${bind#depth:}") ;;
     mask_cpu:* | map_cpu:*) own_bind=$bind && line+=(--cpu-bind none) ;;
+    cores | sockets | threads) line+=(--cpu-bind "${bind%s}") ;;
     *) line+=(--cpu-bind "${bind:-none}") ;; # its default is one core for each rank
   esac
 }

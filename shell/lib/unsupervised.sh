@@ -32,7 +32,7 @@ _ezpz_launch_unsupervised() {
       --filter) ;;
       --hostfile) hostfile=$value ;;
       -x) [[ $value != *=* ]] || export "${value?}" || return ;;
-      *) wishes+=("$flag=$value") ;;
+      *) [[ $value == -1 ]] || wishes+=("$flag=$value") ;;
     esac
   done
   [[ ${1-} != -- ]] || shift
@@ -63,7 +63,7 @@ _ezpz_rank_shim() {
 }
 
 _ezpz_run_line() {
-  local name='' shim='' index=0 outcome=0 children
+  local name='' shim=''
   _ezpz_warn 'this run is unsupervised, as the Python package is not installed; ezpz_setup_env installs it'
   if [[ -n $dry_run ]]; then
     printf '%q ' ${line[@]+"${line[@]}"} "${words[@]}" && echo
@@ -81,15 +81,26 @@ _ezpz_run_line() {
     command "${line[@]}" ${reply[@]+"${reply[@]}"} /bin/sh -c "$shim"
     return
   fi
+  _ezpz_run_local_ranks
+}
+
+_ezpz_run_local_ranks() {
+  local index=0 child='' outcome=0 children running
   children=()
-  for ((index = 1; index < ranks; index++)); do
-    RANK=$index /bin/sh -c "$shim" </dev/null &
+  trap 'outcome=130' INT # this is a subshell
+  trap 'outcome=143' TERM
+  for ((index = 0; index < ranks; index++)); do
+    if ((index)); then { RANK=$index /bin/sh -c "$shim" </dev/null & } else { RANK=0 /bin/sh -c "$shim" <&0 & } fi
     children+=("$!")
   done
-  RANK=0 /bin/sh -c "$shim" || outcome=$?
-  for index in ${children[@]+"${children[@]}"}; do
-    ((outcome == 0)) || kill "$index" 2>/dev/null || :
-    wait "$index" || outcome=$((outcome ? outcome : $?))
+  while ((${#children[@]} && outcome == 0)); do
+    command sleep 0.2 || :
+    running=()
+    for child in "${children[@]}"; do
+      if kill -0 "$child" 2>/dev/null; then running+=("$child"); else wait "$child" || outcome=$?; fi
+    done
+    children=(${running[@]+"${running[@]}"})
   done
+  ((${#children[@]} == 0)) || kill "${children[@]}" 2>/dev/null || :
   return "$outcome"
 }

@@ -329,3 +329,52 @@ def test_a_job_script_passes_sigterm_on_waits_and_then_ends(tmp_path):
         shell.terminate()
         assert shell.stdout.read() == "saved\n"
         assert shell.wait() == -signal.SIGTERM
+
+
+def test_an_agent_that_went_silent_fails_the_launch_even_if_it_comes_back(tmp_path):
+    script = "trap '' TERM; kill -STOP $PPID; until [ -e outputs/runs/*/verdict.json ]; do sleep 0.1; done; kill -CONT $PPID"
+    done = local("-n", "1", "sh", "-c", script, cwd=tmp_path, env={"EZPZ_NODE_TIMEOUT": 1})
+    assert done.returncode == 137
+    assert "vanished" in done.stderr
+
+
+def test_a_slow_preload_is_not_a_vanished_node(tmp_path):
+    (tmp_path / "slow.py").write_text("import time; time.sleep(7)")
+    args = ("-n", "1", "--preload=slow", *python("print('ran')"))
+    assert local(*args, cwd=tmp_path, env={"EZPZ_NODE_TIMEOUT": 1}).stdout == "ran\n"
+
+
+def test_a_programs_own_taken_port_does_not_run_it_again(tmp_path):
+    code = "import os; print('ran'); raise RuntimeError(f'TCPStore EADDRINUSE {os.environ[\"MASTER_PORT\"]}')"
+    assert local("-n", "1", *python(code), cwd=tmp_path).stdout == "ran\n"
+
+
+def test_a_secret_in_an_exception_stays_out_of_the_verdict(tmp_path):
+    code = "import os; raise ValueError(os.environ['MY_TOKEN'])"
+    local("-n", "1", "-x", "MY_TOKEN=abcdef123456", *python(code), cwd=tmp_path)
+    assert (
+        json.loads((the_run(tmp_path) / "verdict.json").read_text())["cause"] == "ValueError: ***"
+    )
+
+
+def test_a_script_that_outlives_a_python_error_is_judged_by_its_own_status(tmp_path):
+    done = local("-n", "1", "sh", "-c", "python -c 'import apex'; exit 5", cwd=tmp_path)
+    assert ": exit code 5\n" in done.stderr
+
+
+def test_what_a_rank_leaves_running_gets_sigterm_first(tmp_path):
+    script = "(trap 'touch told; exit' TERM; touch up; while :; do sleep 0.1; done) >/dev/null 2>&1 & until [ -e up ]; do :; done"
+    assert local("-n", "1", "sh", "-c", script, cwd=tmp_path).returncode == 0
+    assert (tmp_path / "told").exists()
+
+
+def test_a_stalled_reader_does_not_keep_sigterm_out(tmp_path):
+    process = start("-n", "1", "--quiet", "yes", cwd=tmp_path)
+    read_until(process, "y")
+    process.terminate()
+    assert process.wait(60) == 143
+
+
+def test_closed_input_and_a_full_disk_under_the_output(tmp_path):
+    script = "ezpz launch --launcher local -n 1 sh -c 'cat && echo hi' <&- >/dev/full"
+    assert "output is being lost: No space left" in run(["sh", "-c", script], tmp_path).stderr

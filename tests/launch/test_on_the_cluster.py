@@ -133,6 +133,10 @@ def test_slurms_corners_each_give_the_ranks_asked_for(tmp_path):
         CASE=bare salloc -Q -N2 ezpz launch -n 4 ./who
         CASE=cyclic salloc -Q -N2 -n4 -m cyclic ezpz launch ./who
         CASE=gpus salloc -Q -N2 --ntasks-per-node=2 --gpus-per-task=1 ezpz launch ./who
+        CASE=forked salloc -Q -N2 --ntasks-per-node=2 --gpus-per-task=1 ezpz launch --preload=csv \\
+          python -c 'import os; os.system("./who")'
+        CASE=per-gpu salloc -Q -N2 --gpus=4 --ntasks-per-gpu=1 ezpz launch -u -- ./who
+        CASE=part salloc -Q -N2 --gpus=4 ezpz launch --nhosts 1 ./who
         CASE=pty script -qec "srun -N2 -n2 --pty sh -c '[ \\$SLURM_PROCID = 1 ] || ezpz launch --quiet ./who'" /dev/null | tr -d '\\r^@'
         CASE=nested salloc -Q -N2 -n2 ezpz launch -n 1 ezpz launch -n 2 ./who
         ! salloc -Q -N2 srun ezpz launch ./who || false
@@ -144,7 +148,10 @@ def test_slurms_corners_each_give_the_ranks_asked_for(tmp_path):
     )
     assert "srun has started 2 copies of ezpz launch" in done.stderr
     sizes = {"bare": 4, "cyclic": 4, "gpus": 4, "pty": 2, "nested": 2, "none": 2}
-    masks = {"gpus": " 0,1"}  # so that set_device(LOCAL_RANK) and NCCL's peer-to-peer work
+    sizes |= {"forked": 4, "per-gpu": 4, "part": 2}
+    masks = dict.fromkeys(
+        ("gpus", "forked", "per-gpu", "part"), " 0,1"
+    )  # so that set_device(LOCAL_RANK) and NCCL's peer-to-peer work
     expected = [f"{c} {r}/{n}{masks.get(c, '')}" for c, n in sizes.items() for r in range(n)]
     assert sorted(done.stdout.splitlines()) == sorted(expected)
 
@@ -292,3 +299,40 @@ def test_an_error_that_follows_the_program_to_the_spare_ends_the_swaps(tmp_path)
     assert "node004" not in done.stdout
     assert "the same error followed the program" in done.stderr
     assert "--no-kill" in done.stderr
+
+
+def test_a_node_that_slurm_takes_down_is_swapped_and_the_master_moves_with_rank_0(tmp_path):
+    (tmp_path / "scenario.sh").write_text(
+        f"""{WAIT_FOR}
+        MASTER_ADDR=node001 ezpz launch --spare-nodes 1 -ppn 2 sh -c \\
+          '[ $EZPZ_ATTEMPT = 1 ] && exec echo $(hostname) $MASTER_ADDR; touch up-$RANK; sleep 987' &
+        wait_for up
+        scontrol update nodename=node001 state=down reason=test
+        wait $!
+        """
+    )
+    done = lab(
+        "salloc -Q -N3 --exclusive --no-kill bash -euo pipefail scenario.sh", tmp_path, nodes=3
+    )
+    assert "first failure: rank 0 on node001: vanished" in done.stderr
+    assert set(done.stdout.splitlines()) == {"node002 node002", "node003 node002"}
+
+
+def test_slurms_settings_and_signals_do_not_hide_the_verdict_or_cause_a_retry(tmp_path):
+    (tmp_path / "timeout.py").write_text(
+        "import os, time\n"
+        "if os.environ['RANK'] != '3': raise RuntimeError('gloo: Timed out waiting 1ms')\n"
+        "time.sleep(600)"
+    )
+    (tmp_path / "scenario.sh").write_text(
+        f"""{WAIT_FOR}
+        SLURM_KILL_BAD_EXIT=1 ezpz launch python timeout.py || :
+        ezpz launch --retries 1 sh -c 'trap "exit 99" USR1; touch up-$RANK; while :; do sleep 0.1; done' &
+        wait_for up
+        scancel --signal=USR1 "$SLURM_JOB_ID"
+        wait $! || echo "status $?"
+        """
+    )
+    done = lab(f"{IN_JOB} bash -euo pipefail scenario.sh", tmp_path)
+    assert "first failure: rank 3 on node002: " in done.stderr
+    assert (done.stdout, "retry" in done.stderr) == ("status 99\n", False)

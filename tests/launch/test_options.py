@@ -30,6 +30,8 @@ def test_every_old_spelling_of_a_size(field):
         ("--line-buffer -n 2 --mca a b -- python", "--line-buffer --mca a b", "python"),
         ("--filter x --auto-retry --spare-nodes auto --max-failover-retries 2 -- a", "", "a"),
         ("-n 2 -m pkg.mod --lr 1", "", f"{sys.executable} -m pkg.mod --lr 1"),
+        ("-m pkg -- x", "", f"{sys.executable} -m pkg -- x"),
+        ("-m cyclic -- x", "-m cyclic", "x"),
         ("-c 4 -- python", "-c 4", "python"),
     ],
 )

@@ -139,6 +139,22 @@ def test_a_hang_names_the_rank_that_is_elsewhere_or_admits_doubt(stacks, first_l
     assert (verdict.status, verdict.certain) == (124, "unclear" not in first_line)
 
 
+@pytest.mark.parametrize(
+    ("status", "raised", "stderr"),
+    [
+        (3, "", "backend=gloo timeout=1800\n"),
+        (1, traceback("ValueError: unknown key: nccl_timeout = 600", "a.py"), ""),
+        (
+            1,
+            traceback("RuntimeError: CUDA error: the launch timed out", "/torch/cuda/__init__.py"),
+            "",
+        ),
+    ],
+)
+def test_the_word_timeout_does_not_make_a_rank_a_victim(status, raised, stderr):
+    assert describe(status, raised, stderr)["kind"] == "error"
+
+
 def test_a_loader_workers_error_is_named_by_its_original():
     message = "KeyError: Caught in a worker.\nOriginal " + traceback("KeyError: 7", "data.py")
     verdict = decide(evidence_of((1, failed(message))), Ending())

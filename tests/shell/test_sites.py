@@ -99,7 +99,9 @@ SITES = {
     "frontier": Site(
         "login03.frontier.olcf.ornl.gov",
         "frontier01234 frontier01235",
-        SRUN.format(16, 8, "--overlap --export=ALL --cpus-per-task=7 --gpus-per-task=1 --gpu-bind=closest"),
+        SRUN.format(
+            16, 8, "--overlap --export=ALL --cpus-per-task=7 --gpus-per-task=1 --gpu-bind=closest"
+        ),
         gpus=8,
         proxy="http://proxy.ccs.ornl.gov:3128/",
     ),

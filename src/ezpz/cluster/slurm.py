@@ -1,7 +1,6 @@
 """Slurm's compact notations, which a rank must read without asking the scheduler."""
 
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from ezpz.errors import EzpzError
 
@@ -18,11 +17,6 @@ def expand_counts(text: str) -> list[int]:
             raise EzpzError(f"cannot read the counts {text!r}", "write them like 2(x3),1")
         counts += [int(count)] * int(repeat)
     return counts
-
-
-def compress_counts(counts: Iterable[int]) -> str:
-    runs = ((count, len(list(run))) for count, run in itertools.groupby(counts))
-    return ",".join(f"{count}(x{length})" if length > 1 else str(count) for count, length in runs)
 
 
 def first_host(nodelist: str) -> str:

@@ -14,13 +14,13 @@ from ezpz.doctor.finding import ERROR, OK, Finding, Situation, count
 from ezpz.doctor.meeting import check_meeting
 from ezpz.doctor.survey import run_here, survey
 from ezpz.errors import EzpzError
-from ezpz.launch.plan import _check_started_once
+from ezpz.launch.plan import check_started_once
 
 
 def examine(timeout: float, announce: Callable[[str], None]) -> tuple[list[Finding], list[str]]:
     """The findings, and the hosts that they are about."""
     try:
-        _check_started_once()
+        check_started_once()
     except EzpzError as error:
         cause = error.cause.replace("ezpz launch", "ezpz doctor")
         raise EzpzError(cause, "run `ezpz doctor` by itself: it reaches every node") from None

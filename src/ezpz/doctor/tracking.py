@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ezpz.distributed.logs import is_switched_on
 from ezpz.doctor.finding import ERROR, OK, WARNING, Finding, Situation, setup_command
-from ezpz.utils.tracking import _has_credentials
+from ezpz.utils.tracking import has_credentials
 
 ONLINE, OFFLINE = ("online", "run", "shared"), ("offline", "dryrun", "disabled")
 # Sites install wandb for everybody, so its presence does not mean that this user wants it.
@@ -36,7 +36,7 @@ def _judge(situation: Situation) -> tuple[str, str, str]:
         return OK, mode, ""
     if key != key.strip():
         return ERROR, "WANDB_API_KEY has white space around it", "unset WANDB_API_KEY; wandb login"
-    if not _has_credentials():
+    if not has_credentials():
         if wanted:
             return WARNING, "set up, but not logged in", "wandb login"
         return OK, "not logged in, so not used", ""

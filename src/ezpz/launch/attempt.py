@@ -4,27 +4,29 @@ import re
 import select
 import signal
 import time
+from math import inf
 
-from ezpz.cluster.slurm import expand_counts
+from ezpz.cluster.slurm import expand_counts, first_host
 from ezpz.launch.control import Control
 from ezpz.launch.evidence import Evidence
+from ezpz.launch.heartbeats import Heartbeats
 from ezpz.launch.launcher_process import LAUNCHER_GRACE, LauncherProcess
 from ezpz.launch.options import DEFAULT_SAVING_GRACE
 from ezpz.launch.plan import RUN_DIR, Plan
 from ezpz.launch.protocol import Event, Frame, Orders
 from ezpz.launch.session import Session, seconds_setting
+from ezpz.launch.signals import WARNINGS
 from ezpz.launch.stdin import MOST_REDIRECTED, Input
 from ezpz.launch.sweep import read_roll, send
 from ezpz.launch.verdict import Ending, Verdict, decide
 from ezpz.launch.watchman import Watchman
 
 TICK = 0.1
-NEVER = float("inf")
 # A rank that lost its connection can be heard from before the rank that it lost.
 SETTLE = 2.0
-MISSED_HEARTBEATS = 3
 ROLL_PATIENCE = 5.0
 _CANCELLED = re.compile(r"CANCELLED AT (?!.*NODE FAILURE)|Force Terminated|has been revoked")
+_NODE_FAILURE = re.compile(r"^srun: error: Node failure on ([\w.,\[\]-]+)")
 _NOISE = re.compile(r"Forwarding signal \d+ to job|^srun: error: \S+: tasks? \S+ Exited with exit")
 
 
@@ -46,11 +48,10 @@ class Attempt:
         # so that nobody is blamed for a silence that was ours.
         self.now = 0.0
         self.last_output = self.last_start = 0.0
-        self.heard: dict[int, float] = {}  # when, by each agent's first rank
-        self.agent_sizes: dict[int, int] = {}
+        self.heartbeats = Heartbeats(orders.heartbeat)
         self.ending = Ending()
-        self.suffering_since = self.stopping_since = self.give_up_at = NEVER
-        self.stacks_asked = False
+        self.suffering_since = self.stopping_since = self.give_up_at = inf
+        self.stacks_asked = self.launcher_told = False
 
     def run(self) -> Verdict:
         try:
@@ -80,7 +81,7 @@ class Attempt:
             time.sleep(TICK)
             alive = read_roll(self.control.path)
         if alive and len(hosts - alive) == 1:
-            evidence.vanished = [rank for rank in unheard if evidence.host_of(rank) not in alive]
+            evidence.vanished.update(evidence.running_on(*(hosts - alive)))
 
     def _verdict(self) -> Verdict:
         return decide(self.evidence, self.ending._replace(signal=self.session.ending_signal))
@@ -112,7 +113,10 @@ class Attempt:
 
     def _on_launcher_line(self, line: str) -> None:
         self.evidence.launcher_said.append(line)
-        if _CANCELLED.search(line):
+        if failed := _NODE_FAILURE.search(line):
+            self.evidence.vanished.update(self.evidence.running_on(first_host(failed[1])))
+            self.ending = self.ending._replace(node_failed=True)
+        if _CANCELLED.search(line) and not self.launcher_told:
             self.ending = self.ending._replace(cancelled=True)
         if not _NOISE.search(line):
             self.output.say(line)
@@ -120,25 +124,25 @@ class Attempt:
     def _on_event(self, rank: int, event: Event) -> None:
         name = event["event"]
         self.evidence.add(rank, event, time.monotonic() - self.began)
+        self.heartbeats.add(rank, event, self.now)
         if name == "started":
-            self.agent_sizes[rank] = event["ranks"]
             self.control.step, self.last_start = event["step"], self.now
-            self.control.unannounced |= self.stopping_since != NEVER  # it missed the first ring
+            self.control.unannounced |= self.stopping_since != inf  # it missed the first ring
         elif name == "warning":
             self.session.warn(event["text"])
         elif name == "deaf":
             self.control.failed = True
-        if rank in self.agent_sizes:
-            self.heard[rank] = self.now
+        elif name == "warned":
+            self.session.warned_of_the_end = True
 
     def _on_signal(self, number: int) -> None:
-        if number in (signal.SIGUSR1, signal.SIGUSR2):
+        if number in WARNINGS:
             self.control.post("signal", signal=number)
-        elif number == signal.SIGINT and self.stopping_since != NEVER:
+        elif number == signal.SIGINT and self.stopping_since != inf:
             self._stop(signal.SIGINT, grace=0)
         elif number == signal.SIGINT:
             self._stop(signal.SIGINT, self.orders.grace)
-        elif self.stopping_since == NEVER:
+        elif self.stopping_since == inf:
             grace = self.session.options.grace
             self._stop(signal.SIGTERM, DEFAULT_SAVING_GRACE if grace is None else grace)
 
@@ -147,15 +151,17 @@ class Attempt:
         if self.output.closed and not self.session.ending_signal:
             self.session.ending_signal = signal.SIGPIPE
             self._stop(signal.SIGTERM, self.orders.grace)
-        self.watchman.review(self.now, self.now - self.last_output, self.stopping_since != NEVER)
-        if self.stopping_since == NEVER:
+        self.watchman.review(self.now, self.now - self.last_output, self.stopping_since != inf)
+        if self.stopping_since == inf:
             self._look_for_failure()
         else:
             self._see_the_stop_through()
         # The doorbell would kill an agent that is still starting.
         settled = len(self.evidence.reported_hosts) == self.evidence.world_size
-        if self.control.unannounced and self.heard and (settled or self.now > self.last_start + 2):
-            self.control.ring(self.launcher.pid)
+        if self.evidence.reported_hosts and (settled or self.now > self.last_start + 2):
+            self.control.ring(self.launcher.pid, self.now)
+        if self.control.failed:
+            self.session.warn("the ranks cannot be reached: no shared run folder, or scancel fails")
         if self.launcher.status() is not None:  # something that it started may hold the pipe
             self.give_up_at = min(self.give_up_at, self.now + 1)
 
@@ -163,7 +169,7 @@ class Attempt:
         evidence, idle_limit = self.evidence, self.session.options.timeout
         if evidence.kinds:
             self.suffering_since = min(self.suffering_since, self.now)
-        evidence.vanished = self._silent_ranks(self.node_timeout)
+        evidence.vanished |= self._silent_ranks(self.node_timeout)
         if evidence.kinds & {"error", "port"} or evidence.vanished:
             self._fail()
         elif self.stacks_asked:
@@ -184,37 +190,32 @@ class Attempt:
         self.session.record(self._verdict(), final=False)  # in case we are killed too
 
     def _stop(self, number: int, grace: float) -> None:
-        if self.stopping_since == NEVER:
+        if self.stopping_since == inf:
             self.stopping_since = self.now
             self.ending = self.ending._replace(seconds=time.monotonic() - self.began)
         self.control.post("stop", signal=number, grace=grace)
         self.give_up_at = min(self.give_up_at, self.now + grace + LAUNCHER_GRACE)
 
     def _see_the_stop_through(self) -> None:
-        evidence = self.evidence
-        if self.control.failed or not self.heard:
+        evidence, started = self.evidence, len(self.evidence.reported_hosts)
+        importing = self.now > self.stopping_since + SETTLE and not self.heartbeats.heard
+        if (self.control.failed or not started or importing) and not self.launcher_told:
             # The agents cannot be told; the launcher has ways of its own.
-            self.control.failed = False
-            send(self.launcher.pid, signal.SIGTERM)
-        evidence.vanished = self._silent_ranks(0)
-        started = len(evidence.reported_hosts)
-        all_heard = len(evidence.ended) + len(evidence.vanished) >= started
+            self.launcher_told = send(self.launcher.pid, signal.SIGTERM)
+        silent = self._silent_ranks(0) | (evidence.vanished - evidence.ended)
         # The launcher would wait for ever for the ranks that vanished or never started.
-        if all_heard and (evidence.vanished or started < evidence.world_size):
+        if (
+            len(evidence.ended) + len(silent) >= started
+            and len(evidence.ended) < evidence.world_size
+        ):
             self.give_up_at = min(self.give_up_at, max(self.now, self.last_start + 2) + 1)
 
-    def _silent_ranks(self, seconds: float) -> list[int]:
-        since = self.now - max(seconds, MISSED_HEARTBEATS * self.orders.heartbeat)
-        return [
-            rank
-            for first, heard in self.heard.items()
-            if heard < since
-            for rank in range(first, first + self.agent_sizes[first])
-            if rank not in self.evidence.ended
-        ]
+    def _silent_ranks(self, patience: float) -> set[int]:
+        return self.heartbeats.silent_ranks(self.now, patience, self.evidence.ended)
 
     def _finish(self) -> None:
         self.output.show_unfinished()
+        self.evidence.vanished |= self._silent_ranks(0)
         deadline = time.monotonic() + LAUNCHER_GRACE
         while self.launcher.at_end and self.launcher.status() is None:
             if time.monotonic() > deadline:

@@ -10,6 +10,8 @@ import subprocess
 
 from ezpz.launch.sweep import send
 
+MOST_MISSES = 4  # a busy Slurm controller refuses now and then
+
 
 class Control:
     def __init__(self, path: str, launcher: str) -> None:
@@ -18,6 +20,7 @@ class Control:
         self.step = ""  # Slurm's JOB.STEP, which the agents report
         self.unannounced = False
         self.failed = False
+        self._misses, self._not_before = 0, 0.0
         self._ringing: subprocess.Popen[bytes] | None = None
         self._append("")  # NFS would go on denying a file that an agent once missed
 
@@ -25,8 +28,17 @@ class Control:
         self._append(json.dumps({"do": do, **fields}) + "\n")
         self.unannounced = True
 
-    def ring(self, launcher_pid: int) -> None:
-        if self._ringing and self._ringing.poll() is None:
+    def ring(self, launcher_pid: int, now: float) -> None:
+        """Announce what has been posted, if anything."""
+        if self._ringing:
+            if self._ringing.poll() is None:
+                return
+            if self._ringing.returncode:
+                self._misses += 1
+                self.failed = self._misses >= MOST_MISSES
+                self.unannounced, self._not_before = True, now + self._misses
+            self._ringing = None
+        if not self.unannounced or now < self._not_before:
             return
         self.unannounced = False
         if self.launcher != "srun":

@@ -43,7 +43,7 @@ class Evidence:
         self.ended: set[int] = set()
         self.finished: list[int] = []  # ended by themselves, with status 0
         self.stacks: dict[int, Stack | None] = {}  # None from a program that is not Python
-        self.vanished: list[int] = []
+        self.vanished: set[int] = set()  # for good, even if they are heard from again
         self.agents_signalled = 0
         self.launcher_said: deque[str] = deque(maxlen=200)
         self._known_stacks: dict[Stack, Stack] = {}
@@ -91,6 +91,10 @@ class Evidence:
 
     def running(self) -> list[int]:
         return [rank for rank in range(self.world_size) if rank not in self.ended]
+
+    def running_on(self, host: str) -> list[int]:
+        short = host.partition(".")[0]
+        return [rank for rank in self.running() if self.host_of(rank).partition(".")[0] == short]
 
     def absent_from_rendezvous(self) -> list[int]:
         if self.joined or not self.arrived:

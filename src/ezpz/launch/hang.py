@@ -48,7 +48,7 @@ def group_ranks(evidence: Evidence) -> list[Group]:
         elif evidence.stacks.get(rank, ()) is None:
             state = "running a program that shows no Python stack"
         elif not stack:
-            state = "not answering: stopped, or stuck in the kernel"
+            state = "not answering: still preloading, stopped, or stuck in the kernel"
         places.setdefault((stack, state, waiting), []).append(rank)
     groups = [Group(ranks, *place) for place, ranks in places.items()]
     return sorted(groups, key=lambda group: (len(group.ranks), group.waiting))

@@ -1,5 +1,6 @@
 """Ending this user's processes that ezpz launched."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -12,6 +13,7 @@ from ezpz.cluster.secrets import show_command
 from ezpz.errors import EzpzError
 from ezpz.launch.options import parse_options
 from ezpz.launch.plan import RUN_COMMAND, RUN_DIR
+from ezpz.launch.runs import open_run
 from ezpz.launch.supervisor import supervise
 from ezpz.launch.sweep import own_processes, send
 
@@ -33,8 +35,8 @@ def read_signal(name: str) -> int:
         raise EzpzError(f"there is no signal {name!r}", "use one like TERM, KILL or USR1") from None
 
 
-def select_processes(selection: Selection) -> Iterator[tuple[int, str]]:
-    """Each process with its command. This process's own launch, if any, is spared."""
+def select_processes(selection: Selection) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each process with its environment. This process's own launch, if any, is spared."""
     if not os.path.isdir("/proc/self"):
         raise EzpzError("ezpz kill needs Linux's /proc", "end the launch with Ctrl-C")
     ours, spared = os.environ.get(RUN_DIR), _parents()
@@ -46,7 +48,7 @@ def select_processes(selection: Selection) -> Iterator[tuple[int, str]]:
         if selection.run and os.path.realpath(environ.get(RUN_DIR, "/")) != selection.run:
             continue
         if selection.pattern in environ[RUN_COMMAND] or selection.pattern in _command(pid):
-            yield pid, environ[RUN_COMMAND]
+            yield pid, environ
 
 
 def _parents() -> set[int]:
@@ -66,11 +68,25 @@ def _command(pid: int) -> str:
     return "" if any(word.endswith("agent/entry.py") for word in words) else show_command(words)
 
 
+def _supervisor_of(pid: int, run: str) -> int | None:
+    """The supervisor's id, if `pid` is the launcher that it started."""
+    with contextlib.suppress(EzpzError):
+        stat, supervisor = process_stat(pid), open_run(Path(run)).about["supervisor"]
+        if stat and supervisor == {"host": os.uname().nodename, "pid": int(stat[1][1])}:
+            return int(stat[1][1])
+    return None
+
+
 def kill_here(selection: Selection, number: int, dry_run: bool) -> None:
+    launches: dict[tuple[str, str], list[int]] = {}
+    for pid, environ in select_processes(selection):
+        launches.setdefault((environ.get(RUN_DIR, ""), environ[RUN_COMMAND]), []).append(pid)
     found: dict[str, list[int]] = {}
-    for pid, command in list(select_processes(selection)):
-        if dry_run or send(pid, number):
-            found.setdefault(command, []).append(pid)
+    for (run, command), pids in launches.items():
+        # A supervisor ends its ranks gracefully, where srun would kill them; and it must not retry.
+        if supervisors := [parent for pid in pids if (parent := _supervisor_of(pid, run))]:
+            pids = supervisors + pids if number == signal.SIGKILL else supervisors
+        found.setdefault(command, []).extend(pid for pid in pids if dry_run or send(pid, number))
     host, name = os.uname().nodename, signal.Signals(number).name
     for command, pids in found.items():
         verb = "would send" if dry_run else "sent"

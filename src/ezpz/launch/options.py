@@ -1,6 +1,7 @@
 """The flags of `ezpz launch`. Read by hand, since from the command's first word nothing is ours."""
 
 import os
+import re
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -52,7 +53,7 @@ def _count(text: str) -> int | None:
     return int(text)
 
 
-def _seconds(text: str) -> float:
+def read_seconds(text: str) -> float:
     if not text.replace(".", "", 1).isdecimal() or len(text) > 12:
         raise ValueError("a number of seconds")
     return float(text)
@@ -102,8 +103,10 @@ FLAGS = (
     Flag("launcher", "--launcher", "srun, openmpi, hydra, pals or local", "NAME"),
     Flag("preload", "--preload", "import torch (or =a,b) once on each node, then fork the ranks"),
     Flag("stage", "--stage", "copy the environment to each node's own disk, and run from there"),
-    Flag("timeout", "--timeout", "fail with status 124 after S seconds of silence", "S", _seconds),
-    Flag("grace", "--grace", "time between SIGTERM and SIGKILL", "S", _seconds),
+    Flag(
+        "timeout", "--timeout", "fail with status 124 after S seconds of silence", "S", read_seconds
+    ),
+    Flag("grace", "--grace", "time between SIGTERM and SIGKILL", "S", read_seconds),
     Flag("retries", "--retries", "run again after a failure, up to N times", "N", _whole),
     Flag("auto_retry", "--auto-retry", "swap the failing node for a spare, and run again"),
     Flag("spare_nodes", "--spare-nodes", "nodes to keep back as spares", "N|auto", _spares),
@@ -126,10 +129,10 @@ def parse_options(args: list[str]) -> Options:
     while rest and rest[0] != "--" and (foreign or rest[0].startswith("-")):
         if rest[0].partition("=")[0] in SPELLINGS:
             _read_flag(rest, values)
+        elif rest[0] in ("-m", "-c") and not (foreign or _is_sruns(rest)):
+            break
         elif "--" in rest:
             foreign.append(rest.pop(0))
-        elif rest[0] in ("-m", "-c"):
-            break
         else:
             raise _unknown_flag(rest[0])
     command = rest[1:] if rest[:1] == ["--"] else rest
@@ -140,6 +143,11 @@ def parse_options(args: list[str]) -> Options:
     if values.get("spare_nodes") or values.get("max_failover_retries"):
         values["auto_retry"] = True
     return Options(command, foreign, **values)
+
+
+def _is_sruns(rest: list[str]) -> bool:
+    """-m and -c stand for `python -m` and `python -c`, but are also two of srun's flags."""
+    return "--" in rest and bool(re.fullmatch(r"\d+|(block|cyclic|plane|\*)([:=,].*)?", rest[1]))
 
 
 def _read_flag(rest: list[str], values: dict[str, Any]) -> None:

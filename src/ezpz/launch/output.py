@@ -5,13 +5,14 @@ import os
 import re
 import select
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ezpz.launch.protocol import STDERR, STDOUT, Frame
 
 DESCRIPTORS = {STDOUT: 1, STDERR: 2}
 # An unfinished line is shown once its rank pauses, as a prompt does; a progress bar, sooner.
 PAUSE, REDRAW = 0.5, 0.1
+STALL = 2.0
 LONGEST_LINE = 1 << 20
 _LINE_START = re.compile(rb"([\n\r])(?=[^\n\r])")
 
@@ -28,9 +29,12 @@ class _Unfinished:
 
 
 class Output:
-    def __init__(self, label: bool = False, log_folder: str | None = None) -> None:
+    def __init__(self, label: bool, log_folder: str | None, is_ending: Callable[[], bool]) -> None:
         self.label = label
         self.log_folder = log_folder
+        self._is_ending = is_ending
+        self._stalled: set[int] = set()
+        self._warned = False
         self.closed = False  # nobody reads our stdout any more
         self._unfinished: dict[Source, _Unfinished] = {}
         self._open_line: dict[int, Source] = {}
@@ -88,14 +92,23 @@ class Output:
             text = (b"" if continues else label) + _LINE_START.sub(lambda end: end[0] + label, text)
         if owner not in (None, source):
             text = b"\n" + text
-        while text:
-            try:
-                text = text[os.write(descriptor, text) :]
-            except BlockingIOError:
-                select.select([], [descriptor], [])
-            except OSError as error:  # a full disk under the log must not end the run
-                self.closed = self.closed or isinstance(error, BrokenPipeError)
-                return
+        try:
+            self._write_all(descriptor, memoryview(text))
+        except BrokenPipeError:
+            self.closed = True
+        except OSError as error:  # a full disk under the log must not end the run
+            if not self._warned:
+                self._warned = True
+                self.say(f"ezpz: warning: output is being lost: {error.strerror}")
+
+    def _write_all(self, descriptor: int, text: memoryview) -> None:
+        """Waits for a slow reader, though not once the launch has been told to end."""
+        while text and descriptor not in self._stalled:
+            if select.select([], [descriptor], [], STALL)[1]:
+                with contextlib.suppress(BlockingIOError):
+                    text = text[os.write(descriptor, text[: select.PIPE_BUF]) :]
+            elif self._is_ending():
+                self._stalled.add(descriptor)
 
     def _log(self, rank: int, text: bytes) -> None:
         path = f"{self.log_folder}/rank-{rank}.log"

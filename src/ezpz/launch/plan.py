@@ -35,7 +35,7 @@ class Plan(NamedTuple):
     command: list[str]
     launcher: str
     line: list[str]
-    forward_flags: list[str]  # they name the variables to carry to other nodes
+    forward_flags: list[str]  # for supervision, and to carry variables to other nodes
     agent: list[str]
     counts: str
     job_hosts: list[str]  # the launch takes the first ones
@@ -109,7 +109,7 @@ def _from_answer(options: Options, answer: Answer, env: dict[str, str], preload:
     plan = Plan(
         command=wrapper + options.command if wrapper else _find_program(options.command, env),
         launcher=launcher,
-        line=answer.get("line", []),
+        line=_buffered(answer.get("line", []), launcher),
         forward_flags=answer.get("forward", []),
         agent=isolated_entry(sys.executable, ENTRY),
         counts=answer.text("counts"),
@@ -126,6 +126,12 @@ def _from_answer(options: Options, answer: Answer, env: dict[str, str], preload:
     return plan
 
 
+def _buffered(line: list[str], launcher: str) -> list[str]:
+    """An unbuffered srun cuts the agents' frames; the ranks are unbuffered without it."""
+    changes = {"-u": "", "--unbuffered": "", "-ul": "-l", "-lu": "-l"} if launcher == "srun" else {}
+    return [changes.get(word, word) for word in line if changes.get(word) != ""]
+
+
 def _check(plan: Plan, options: Options) -> None:
     cpus.read_binding(plan.bind)
     port = plan.preset("MASTER_PORT")
@@ -138,14 +144,14 @@ def _check(plan: Plan, options: Options) -> None:
             "unset MASTER_ADDR, and ezpz uses rank 0's host",
         )
     if len(plan.hosts) > 1 and not options.hostfile and not options.errand:
-        _check_started_once()
+        check_started_once()
     if options.stdin_rank >= plan.world_size:
         raise EzpzError(
             f"--stdin-rank {options.stdin_rank} is not one of the {plan.world_size} ranks",
             f"choose from 0 to {plan.world_size - 1}",
         )
     for flag in options.launcher_flags:
-        if flag.partition("=")[0] in DIVERTING_FLAGS.get(plan.launcher, ()):
+        if {flag.partition("=")[0], flag[:2]} & set(DIVERTING_FLAGS.get(plan.launcher, ())):
             raise EzpzError(
                 f"{flag} would hide the ranks' output and failures from ezpz",
                 "redirect the output of ezpz launch itself, or use --log-ranks",
@@ -154,7 +160,7 @@ def _check(plan: Plan, options: Options) -> None:
         plan.warnings.append(f"the local launcher ignores {show_command(options.launcher_flags)}")
 
 
-def _check_started_once() -> None:
+def check_started_once() -> None:
     outer = Identity()
     with contextlib.suppress(
         EzpzError

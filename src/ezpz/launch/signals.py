@@ -5,6 +5,9 @@ import signal
 import threading
 from collections.abc import Iterable
 
+ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)
+
 
 class SignalPipe:
     """Collects signals until closed. Off the main thread, where Python allows none, it is mute."""

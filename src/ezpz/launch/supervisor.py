@@ -15,7 +15,7 @@ from ezpz.launch.agent.rendezvous import hold_port
 from ezpz.launch.attempt import Attempt
 from ezpz.launch.options import DEFAULT_GRACE, Options
 from ezpz.launch.plan import Plan, make_plan
-from ezpz.launch.protocol import Orders
+from ezpz.launch.protocol import SET_PREFIX, Orders
 from ezpz.launch.retry import Retries
 from ezpz.launch.run_folder import HOSTS, RUN
 from ezpz.launch.session import Session
@@ -30,6 +30,10 @@ HEARTBEAT, HEARTBEATS_A_SECOND = 2.0, 2000
 
 
 def supervise(options: Options) -> int:
+    # Or the next pipe would take the place of a standard stream that the caller closed.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
     plan = make_plan(options)
     if options.dry_run:
         for warning in plan.warnings:
@@ -62,6 +66,7 @@ def _run_attempts(session: Session, plan: Plan) -> Verdict:
     options = session.options
     retries = Retries(options, plan.hosts, plan.job_hosts)
     _announce(session, plan, retries)
+    first_host = plan.hosts[0]
     while True:
         verdict = _attempt(session, _staged(plan) if options.stage else plan)
         out_of_time = session.warned_of_the_end or time.time() > float(plan.end or "inf")
@@ -81,6 +86,9 @@ def _run_attempts(session: Session, plan: Plan) -> Verdict:
             if not session.folder.write(hosts, "\n".join([*retries.hosts, ""])):
                 return session.verdicts.pop()
             plan = make_plan(options, session.folder.file(hosts), plan.counts)
+            if plan.hosts[0] != first_host and plan.preset("MASTER_ADDR"):
+                session.warn(f"rank 0 has moved, so MASTER_ADDR is now {plan.master}")
+                plan.env["MASTER_ADDR"] = plan.env[SET_PREFIX + "MASTER_ADDR"] = plan.master
 
 
 def _staged(plan: Plan) -> Plan:
@@ -123,12 +131,11 @@ def _announce(session: Session, plan: Plan, retries: Retries) -> None:
 def _check_failover(session: Session, plan: Plan, retries: Retries) -> None:
     if not retries.spares:
         session.warn("--auto-retry has no spare node; keep some back with --spare-nodes N")
-    elif plan.env.get("EZPZ_JOB_ID") and ask("node_loss").text("outcome") != "0":
+    elif plan.env.get("EZPZ_JOB_ID") and (outcome := ask("node_loss").text("outcome")) != "0":
         slurm = plan.env["EZPZ_JOB_SCHEDULER"] == "slurm"
         flag = "--no-kill" if slurm else "-W tolerate_node_failures=all"
-        session.warn(
-            f"the scheduler ends a job that loses a node, unless it was submitted with {flag}"
-        )
+        lacks = "lacks" if outcome == "1" else "may lack"
+        session.warn(f"this job {lacks} {flag}, without which losing a node ends it")
 
 
 def _versions() -> dict[str, str]:
@@ -146,10 +153,15 @@ def _attempt(session: Session, plan: Plan) -> Verdict:
     """A port that we chose and find taken is no failure, and costs no retry."""
     for trial in range(PORT_TRIES):
         orders = _orders(session, plan, trial)
-        verdict = Attempt(session, plan, orders).run()
-        ours = orders.own_port and f"{orders.env['MASTER_PORT']}" in verdict.cause
+        attempt = Attempt(session, plan, orders)
+        verdict = attempt.run()
+        ours = orders.own_port and orders.env["MASTER_PORT"] in verdict.cause
         if verdict.kind != "port" or not ours or session.ending_signal:
             break
+        if attempt.evidence.failures[verdict.rank or 0].stack:  # the program had begun
+            if trial:
+                break
+            session.warn("another program took the rendezvous port; starting again on a new one")
     return verdict
 
 

@@ -2,6 +2,7 @@
 
 import re
 import signal
+from collections.abc import Collection
 from typing import NamedTuple
 
 from ezpz.launch import hang
@@ -13,7 +14,7 @@ IDLE_STATUS = 124
 MOST_OTHERS, MOST_FRAMES = 4, 6
 # How launchers name a host or a rank that they lost.
 _LOST_HOST = re.compile(
-    r"error: (\S+): tasks? \S+ Killed|[Nn]ode failure on (\S+)|Remote daemon:.* on node (\S+)"
+    r"error: (\S+): tasks? \S+ Killed|Remote daemon:.* on node (\S+)"
     r"|on node (\S+) exited on signal 9|RUNNING AT (\S+)"
 )
 _MPI_ABORT = re.compile(
@@ -28,6 +29,7 @@ class Ending(NamedTuple):
     launcher_status: int = 0
     signal: int = 0  # that told the launch to end
     cancelled: bool = False  # by the scheduler: scancel, or the wall time
+    node_failed: bool = False  # says Slurm, which then cancels the step
     idle_limit: float = 0  # set if the launch was ended for its silence
 
 
@@ -50,7 +52,9 @@ def decide(evidence: Evidence, ending: Ending) -> Verdict:
     failures = list(evidence.failures.values())
     own = [failure for failure in failures if failure.kind in ("error", "port")]
     first = next((failure for failure in own if not failure.late), None)
-    told_to_end = ending.signal or ending.cancelled
+    told_to_end = (ending.signal or ending.cancelled) and not (
+        ending.node_failed and evidence.vanished
+    )
     # A scheduler's SIGTERM can reach a rank before it reaches us.
     if first and not (told_to_end and first.status == 128 + signal.SIGTERM):
         return _blame(first, own, evidence)
@@ -75,6 +79,8 @@ def decide(evidence: Evidence, ending: Ending) -> Verdict:
     if ending.launcher_status:  # MPI's launchers have rules of their own, such as MPI_Finalize
         cause = f"the ranks ended well, but the launcher with status {ending.launcher_status}"
         return Verdict("launcher", ending.launcher_status, cause)
+    if len(evidence.finished) < evidence.world_size:
+        return _stopped(0, own, evidence)
     return Verdict("success", 0, f"all {evidence.world_size:,} ranks ended well")
 
 
@@ -126,33 +132,27 @@ def _blame(first: Failure, own: list[Failure], evidence: Evidence) -> Verdict:
 
 def _stopped(number: int, own: list[Failure], evidence: Evidence) -> Verdict:
     cause = f"stopped by {signal_name(number) if number else 'the scheduler'}"
-    details = tuple(
-        ("then", f"{evidence.name([failure.rank])} failed: {failure.cause}")
-        for failure in [failure for failure in own if failure.stack][:1]
-    )
+    raised = next((failure for failure in own if failure.stack), None)  # while saving, perhaps
+    details = (("then", f"{evidence.name([raised.rank])}: {raised.cause}"),) if raised else ()
     return Verdict("stopped", 128 + (number or signal.SIGTERM), cause, details=details)
 
 
-def _vanished(
-    ranks: list[int], evidence: Evidence, ending: Ending, certain: bool = True
-) -> Verdict:
+def _vanished(ranks: Collection[int], evidence: Evidence, ending: Ending) -> Verdict:
     cause = "vanished: the node died or was cut off, or its agent was killed"
     details = [("lost", f"{evidence.name(ranks)}, noticed {_after(ending.seconds)}")]
     details += _the_rest(evidence, len(ranks))
     rank = min(ranks)
     status = 128 + signal.SIGKILL
-    return Verdict("lost", status, cause, rank, evidence.host_of(rank), certain, "", tuple(details))
+    return Verdict("lost", status, cause, rank, evidence.host_of(rank), details=tuple(details))
 
 
 def _launcher_gave_up(evidence: Evidence, ending: Ending) -> Verdict:
     """The launcher ended while some ranks had not been heard to."""
     said, missing = "\n".join(evidence.launcher_said), evidence.running()
     status = ending.launcher_status or 1
-    if named := _LOST_HOST.search(said):
-        host = "".join(named.groups("")).partition(".")[0]
-        lost = [rank for rank in missing if evidence.host_of(rank).partition(".")[0] == host]
-        if lost:
-            return _vanished(lost, evidence, ending)
+    named = _LOST_HOST.search(said)
+    if named and (lost := evidence.running_on("".join(named.groups("")))):
+        return _vanished(lost, evidence, ending)
     if evidence.ended and len({evidence.host_of(rank) for rank in missing}) == 1:
         return _vanished(missing, evidence, ending)
     unstarted = [rank for rank in missing if rank not in evidence.reported_hosts]

@@ -45,7 +45,7 @@ def _can_start(mode: str | None) -> bool:
     mode = (mode or os.environ.get("WANDB_MODE", "")).lower()
     if mode == "disabled" or is_switched_on("WANDB_DISABLED"):
         return False
-    if mode not in ("offline", "dryrun") and not (live_wandb_run() or _has_credentials()):
+    if mode not in ("offline", "dryrun") and not (live_wandb_run() or has_credentials()):
         get_logger(__name__).warning(
             "W&B is off: it has no credentials\n  fix: run `wandb login`, or set WANDB_MODE=offline"
         )
@@ -58,7 +58,7 @@ def _can_start(mode: str | None) -> bool:
     return True
 
 
-def _has_credentials() -> bool:
+def has_credentials() -> bool:
     if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
         return True
     server = urlsplit(os.environ.get("WANDB_BASE_URL", "")).netloc

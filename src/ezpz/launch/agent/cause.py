@@ -3,11 +3,13 @@
 import re
 import signal
 
+from ezpz.cluster.secrets import redact
 from ezpz.launch.protocol import Event
 from ezpz.launch.signals import signal_name
 from ezpz.launch.stack import Stack, is_waiting_for_others, read_dump, read_traceback
 
 LONGEST_CAUSE = 400
+MEETINGS = ("init_process_group", "setup_torch", "init_distributed")
 _RANK_PREFIX = re.compile(r"^\[rank\d+\]: ?", re.MULTILINE)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _SOURCE_LOCATION = re.compile(r"\[\S+\.(?:cc|cpp|h):\d+\] ")
@@ -28,7 +30,8 @@ def describe(status: int, traceback: str, stderr: str) -> Event:
     stderr = _COLOUR.sub("", _RANK_PREFIX.sub("", stderr))
     hint, stack = "", Stack()
     cause = evidence = ""
-    if traceback or status > 0:
+    traceback = traceback if status == 1 else ""  # else a wrapper script went on after it
+    if status == 1:
         evidence, stack = _last_exception(traceback or stderr, whole=bool(traceback))
         # A loader worker's error is raised again in the rank, with the original as its message.
         original, inner = _last_exception(evidence, whole=False)
@@ -38,8 +41,8 @@ def describe(status: int, traceback: str, stderr: str) -> Event:
         cause, hint, stack, evidence = _without_exception(status, stderr)
     return {
         "kind": _kind(evidence, stack),
-        "cause": cause[:LONGEST_CAUSE],
-        "hint": hint[:LONGEST_CAUSE],
+        "cause": redact(cause)[:LONGEST_CAUSE],
+        "hint": redact(hint)[:LONGEST_CAUSE],
         "stack": stack,
         "status": status if status > 0 else 128 - status,
     }
@@ -70,23 +73,22 @@ def _without_exception(status: int, stderr: str) -> tuple[str, str, Stack, str]:
     if status < 0 and status != -signal.SIGABRT:
         return cause, "", stack, ""
     # C++ code that gives up, as NCCL's watchdog does, explains itself and aborts.
-    watchdog = _WATCHDOG.search(stderr) if status < 0 else None
-    what = [line for line in lines[-60:] if line.startswith("what():")]
-    said = watchdog[0] if watchdog else (what or lines or [""])[-1]
-    return cause, said and f"its last words: {said}", stack, f"NCCL {said}" if watchdog else said
+    thrown = [line for line in lines[-60:] if line.startswith("what():")][-1:]
+    explained = (_WATCHDOG.findall(stderr)[:1] or thrown) if status < 0 else []
+    said = (explained or lines or [""])[-1]
+    evidence = f"RuntimeError: {said}" if explained else ""
+    return cause, said and f"its last words: {said}", stack, evidence
 
 
 def _kind(evidence: str, stack: Stack) -> str:
     if re.match(r"[\w.]*\bPeerFailed\b", evidence):
         return "lost"
-    if not _TORCH.search(evidence) and not (is_waiting_for_others(stack) and _is_torchs(evidence)):
-        return "error"
-    if "EADDRINUSE" in evidence:
+    if "EADDRINUSE" in evidence and any(place.function in MEETINGS for place in stack):
         return "port"
+    from_a_collective = _TORCH.search(evidence) or is_waiting_for_others(stack)
+    is_torchs = evidence.startswith(("RuntimeError", "torch.")) and "CUDA error" not in evidence
+    if not (from_a_collective and is_torchs):
+        return "error"
     if _LOST.search(evidence):
         return "lost"
     return "timeout" if _TIMEOUT.search(evidence) else "error"
-
-
-def _is_torchs(evidence: str) -> bool:
-    return evidence.startswith(("RuntimeError", "torch."))

@@ -21,13 +21,14 @@ class Rank:
         self.pid = pid
         self.pipes = pipes  # the open ones, each with what it carries
         self.stdin = stdin
-        self.python_pid = 0  # not `pid` when a script wraps the program
+        self.python_pids: list[int] = []  # not just `pid` when a script wraps the program
         self.stderr_tail = b""
         self.traceback = ""
         self.dump = b""
         self.status: int | None = None  # negative for a signal
         self.reported = False
         self.stopped = False
+        self.children_told = False
         self.kill_at = float("inf")
         self.dump_due = float("inf")
         self._note: bytes | None = None
@@ -50,21 +51,44 @@ class Rank:
                 self._note = (self._note + piece)[:KEPT_BYTES]
         return notes
 
+    def is_python(self) -> bool:
+        return self.pid in self.python_pids
+
+    def programs(self) -> list[int]:
+        """The Python processes that are running, but not their workers."""
+        return [
+            pid for pid in dict.fromkeys(self.python_pids) if _session_of(pid) in (self.pid, pid)
+        ]
+
     def ask_to_end(self, number: int) -> None:
         """Signal the program but not its loader workers, which it needs while it saves."""
-        reached = bool(self.python_pid) and send(self.python_pid, number)
-        if self.python_pid != self.pid and self.status is None:
-            send(self.pid if reached else -self.pid, number)
+        programs = self.programs()
+        if self.status is None and not self.is_python():
+            programs.append(self.pid if programs else -self.pid)
+        for pid in programs:
+            send(pid, number)
 
     def warn(self, number: int) -> bool:
         """False if the program has no handler: a warning must not be what kills it."""
-        pid = self.python_pid if self.python_pid and send(self.python_pid, 0) else self.pid
-        with contextlib.suppress(OSError), open(f"/proc/{pid}/status") as file:
-            masks = [line.split()[1] for line in file if line.startswith(("SigCgt", "SigBlk"))]
-            if not any(int(mask, 16) >> (number - 1) & 1 for mask in masks):
-                return False
-        send(pid, number)
-        return True
+        listeners = [pid for pid in self.programs() or [self.pid] if _handles(pid, number)]
+        for pid in listeners:
+            send(pid, number)
+        return bool(listeners)
+
+
+def _session_of(pid: int) -> int | None:
+    try:
+        return os.getsid(pid)
+    except OSError:
+        return None
+
+
+def _handles(pid: int, number: int) -> bool:
+    """Without /proc there is no telling."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/status") as file:
+        masks = [line.split()[1] for line in file if line.startswith(("SigCgt", "SigBlk"))]
+        return any(int(mask, 16) >> (number - 1) & 1 for mask in masks)
+    return True
 
 
 def fork_rank(seat: Seat, stdin_rank: int, agents_own: list[int]) -> Rank | None:

@@ -12,9 +12,10 @@ from ezpz.launch.agent.rank import Rank, execute, fork_rank
 from ezpz.launch.agent.watch import SIGNALS, Watch
 from ezpz.launch.protocol import SET_PREFIX, Orders
 from ezpz.launch.python_command import read_python_command
+from ezpz.launch.signals import WARNINGS
 from ezpz.launch.sweep import AGENT_ID, ENTRY, Guard
 
-DOORBELLS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
+DOORBELLS = (*WARNINGS, signal.SIGWINCH)
 
 
 def main(role: str, pieces: list[str]) -> None:

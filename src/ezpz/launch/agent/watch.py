@@ -10,14 +10,14 @@ import time
 from ezpz.launch.agent.channel import Channel
 from ezpz.launch.agent.rank import KEPT_BYTES, NOTES, Rank
 from ezpz.launch.protocol import STDERR, Event, Orders
-from ezpz.launch.signals import SignalPipe, signal_name
+from ezpz.launch.signals import ENDING, WARNINGS, SignalPipe, signal_name
 from ezpz.launch.sweep import AGENT_ID, send, sweep
 
-ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-SIGNALS = (*ENDING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH, signal.SIGCHLD)
+SIGNALS = (*ENDING, *WARNINGS, signal.SIGWINCH, signal.SIGCHLD)
 NEVER = float("inf")
 # How long a rank's children may go on writing after it has ended.
 LINGER = 1.0
+CHILDRENS_GRACE, CHILDREN_POLL = 2.0, 0.02
 DUMP_PATIENCE, DUMP_QUIET = 2.0, 0.2
 # A pipe holds 16 reads at most, unless somebody keeps filling it.
 LAST_READS = 16
@@ -38,10 +38,12 @@ class Watch:
         """Returns the status of a rank that failed by itself, or 0."""
         signals = SignalPipe(SIGNALS)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
-        next_heartbeat = time.monotonic() + self.orders.heartbeat
+        next_heartbeat = 0.0
         while self.ranks:
             deadlines = [min(rank.kill_at, rank.dump_due) for rank in self.ranks]
-            self._relay(signals, min(next_heartbeat, *deadlines) - time.monotonic())
+            wait = min(next_heartbeat, *deadlines) - time.monotonic()
+            polling = any(rank.children_told for rank in self.ranks)
+            self._relay(signals, min(wait, CHILDREN_POLL) if polling else wait)
             for number in signals.take():
                 self._on_signal(number)
             if time.monotonic() >= next_heartbeat:
@@ -90,10 +92,10 @@ class Watch:
 
     def _on_note(self, rank: Rank, word: str, text: str) -> None:
         if word == "python" and text.isdecimal():
-            rank.python_pid, rank.traceback = int(text), ""
+            rank.python_pids, rank.traceback = [*rank.programs(), int(text)], ""
         elif word == "raised":
             rank.traceback = text
-            if rank.python_pid == rank.pid:  # it has failed, however long its exit takes
+            if rank.is_python():  # it has failed, however long its exit takes
                 self._report_failure(rank, 1)
         elif word in ("arrived", "joined"):
             self.channel.event(rank.number, word)
@@ -102,6 +104,8 @@ class Watch:
         if number in ENDING:
             self.channel.event(self.first, "signalled", signal=number)
             self._stop(number if number == signal.SIGINT else signal.SIGTERM, self.orders.grace)
+        elif number in WARNINGS and self.orders.launcher == "srun":
+            self.channel.event(self.first, "warned")  # Slurm has signalled the ranks itself
         elif number != signal.SIGCHLD:
             for command in self._new_commands():
                 self._obey(command)
@@ -130,7 +134,7 @@ class Watch:
                     text = f"{name} is kept from ranks with no handler for it"
                     self.channel.event(rank.number, "warning", text=text)
             elif command["do"] == "stacks":
-                asked = rank.python_pid and send(rank.python_pid, signal.SIGURG)
+                asked = any(send(pid, signal.SIGURG) for pid in rank.programs()[-1:])
                 rank.dump, rank.dump_due = b"", time.monotonic() + (DUMP_PATIENCE if asked else 0)
 
     def _stop(self, number: int, grace: float) -> None:
@@ -150,14 +154,21 @@ class Watch:
             from ezpz.launch.stack import read_dump
 
             stack = read_dump(rank.dump.decode(errors="replace"))
-            self.channel.event(rank.number, "stack", stack=stack, python=bool(rank.python_pid))
+            self.channel.event(rank.number, "stack", stack=stack, python=bool(rank.python_pids))
             rank.dump_due = NEVER
-        if now < rank.kill_at and (rank.status is None or rank.pipes):
+        overdue = now >= rank.kill_at
+        if rank.status is None:
+            if overdue:
+                send(-rank.pid, signal.SIGKILL)
+                rank.kill_at = now + LINGER
+            return False
+        if not rank.children_told and (overdue or not rank.pipes):
+            rank.children_told, overdue = True, False
+            rank.kill_at = now + min(CHILDRENS_GRACE, self.orders.grace)
+            send(-rank.pid, signal.SIGTERM)
+        if not overdue and (not rank.children_told or send(-rank.pid, 0)):
             return False
         send(-rank.pid, signal.SIGKILL)
-        if rank.status is None:
-            rank.kill_at = now + LINGER
-            return False
         self._drain(rank)
         for descriptor in rank.descriptors():
             os.close(descriptor)
@@ -184,7 +195,7 @@ class Watch:
             self._report_failure(rank, rank.status)
         self.channel.event(rank.number, "ended", status=rank.status, stopped=rank.stopped)
         # A stopped wrapper script ends at once, while the program inside it is still saving.
-        if not rank.stopped or rank.python_pid == rank.pid:
+        if not rank.stopped or rank.is_python():
             rank.kill_at = min(rank.kill_at, time.monotonic() + LINGER)
 
     def _report_failure(self, rank: Rank, status: int) -> None:

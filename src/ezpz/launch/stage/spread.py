@@ -15,8 +15,7 @@ from ezpz.cluster.library import ask
 from ezpz.errors import EzpzError
 from ezpz.launch.plan import Plan
 from ezpz.launch.protocol import Event
-from ezpz.launch.session import ENDING_SIGNALS
-from ezpz.launch.signals import signal_name
+from ezpz.launch.signals import ENDING, signal_name
 from ezpz.launch.stage import NodesFailed, name_hosts
 from ezpz.launch.stage.errand import NO_ANSWER, Errand
 from ezpz.launch.stage.node import DAMAGED, ELSEWHERE, Task
@@ -148,7 +147,7 @@ def _ended_by_signals() -> Iterator[None]:
         error.status = 128 + number
         raise error
 
-    numbers = ENDING_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    numbers = ENDING if threading.current_thread() is threading.main_thread() else ()
     previous = {n: signal.signal(n, end) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
     try:
         yield
