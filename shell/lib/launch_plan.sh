@@ -83,8 +83,12 @@ _ezpz_export_launch_line() {
 
 _ezpz_export_line() {
   local IFS=' '
-  [[ $kind != local ]] || line=(ezpz_launch --launcher local -n "$ranks")
-  _ezpz_info launch "${line[*]}"
+  if [[ $kind == local ]]; then
+    line=(ezpz_launch)
+    ! _ezpz_has ezpz-env || line=(ezpz-env launch) # which a child script can run too
+    line+=(--launcher local -n "$ranks")
+  fi
+  _ezpz_info launcher "${line[*]}"
   reply=()
   if [[ $kind == openmpi ]] && ((nodes > 1)); then
     _ezpz_sort_environment

@@ -68,7 +68,7 @@ def test_c29_the_status_is_the_failing_ranks_and_the_run_folder_keeps_it(tmp_pat
 
 def test_a_healthy_launch_writes_no_file_for_each_rank(tmp_path):
     assert local("-n", "9", "true", cwd=tmp_path).returncode == 0
-    assert len(os.listdir(the_run(tmp_path))) == 5
+    assert len(os.listdir(the_run(tmp_path))) == 4
 
 
 def test_a_run_folder_that_cannot_be_written_stops_nothing(tmp_path):
@@ -94,6 +94,7 @@ def test_secrets_reach_the_ranks_and_no_message_file_or_launcher_line(tmp_path):
     [
         (["no-such-program"], 127, "no such command"),
         (["train.py"], 127, "python train.py"),
+        (["python", "trian.py"], 1, "there is no trian.py"),
         ([], 1, "no command"),
         (["-n", "x", "true"], 1, "a whole number"),
         (["-n", "4", "-ppn", "3", "true"], 1, "4 ranks are not 3 on each"),
@@ -378,3 +379,9 @@ def test_a_stalled_reader_does_not_keep_sigterm_out(tmp_path):
 def test_closed_input_and_a_full_disk_under_the_output(tmp_path):
     script = "ezpz launch --launcher local -n 1 sh -c 'cat && echo hi' <&- >/dev/full"
     assert "output is being lost: No space left" in run(["sh", "-c", script], tmp_path).stderr
+
+
+def test_stdout_and_stderr_keep_their_order_where_they_share_a_file(tmp_path):
+    script = "for i in 1 2 3; do echo err $i >&2; echo out $i; done"
+    process = start("--quiet", "-n", "1", "sh", "-c", script, cwd=tmp_path)
+    assert process.communicate(timeout=60)[0] == "".join(f"err {i}\nout {i}\n" for i in (1, 2, 3))

@@ -101,7 +101,7 @@ class Attempt:
             if isinstance(item, Frame):
                 self.last_output = self.now
                 self.output.add(item, self.now)
-                if item.data.startswith(b"Abort("):  # MPICH's last words come from the rank
+                if b"Abort(" in item.data:  # MPICH's last words come from the rank
                     self.evidence.launcher_said.append(item.data.decode(errors="replace"))
             elif isinstance(item, str):
                 self._on_launcher_line(item)

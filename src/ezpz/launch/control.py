@@ -5,6 +5,7 @@ The launcher carries the signal, so no agent polls the shared file system and no
 
 import contextlib
 import json
+import os
 import signal
 import subprocess
 
@@ -57,6 +58,8 @@ class Control:
             self.failed = True
 
     def close(self) -> None:
+        with contextlib.suppress(OSError):
+            os.remove(self.path)
         if self._ringing:
             with contextlib.suppress(OSError):
                 self._ringing.kill()

@@ -49,7 +49,7 @@ def _count(text: str) -> int | None:
     if text == "-1":  # old scripts' way to leave a size open
         return None
     if not _whole(text):
-        raise ValueError("a number above 0")
+        raise ValueError("a number above 0, or leave it out; NGPUS is 0 where there are no GPUs")
     return int(text)
 
 
@@ -106,7 +106,13 @@ FLAGS = (
     Flag(
         "timeout", "--timeout", "fail with status 124 after S seconds of silence", "S", read_seconds
     ),
-    Flag("grace", "--grace", "time between SIGTERM and SIGKILL", "S", read_seconds),
+    Flag(
+        "grace",
+        "--grace",
+        "time between SIGTERM and SIGKILL (10; 30 when told to end)",
+        "S",
+        read_seconds,
+    ),
     Flag("retries", "--retries", "run again after a failure, up to N times", "N", _whole),
     Flag("auto_retry", "--auto-retry", "swap the failing node for a spare, and run again"),
     Flag("spare_nodes", "--spare-nodes", "nodes to keep back as spares", "N|auto", _spares),
@@ -189,7 +195,10 @@ def help_text() -> str:
         "Usage: ezpz launch [FLAGS] [--] COMMAND...",
         "",
         "Runs COMMAND on every rank of this job, or on local ranks outside one, and exits with its",
-        "status. Unknown flags before -- go to the launcher.",
+        "status. By default there is one rank for each task of the job, or else for each GPU.",
+        "Unknown flags before -- go to the launcher.",
+        "",
+        "  ezpz launch -n 8 -x NCCL_DEBUG=INFO python train.py --lr 0.1",
         "",
     ]
     lines += [f"  {f'{flag.spellings.split()[0]} {flag.value}':26}{flag.help}" for flag in FLAGS]

@@ -38,9 +38,9 @@ class Output:
         self.closed = False  # nobody reads our stdout any more
         self._unfinished: dict[Source, _Unfinished] = {}
         self._open_line: dict[int, Source] = {}
-        self._same_file = False
+        self.same_file = False
         with contextlib.suppress(OSError):
-            self._same_file = os.path.sameopenfile(1, 2)
+            self.same_file = os.path.sameopenfile(1, 2)
 
     def add(self, frame: Frame, now: float) -> None:
         source = (frame.rank, frame.kind)
@@ -83,7 +83,7 @@ class Output:
         if self.log_folder and source != OURSELVES:
             self._log(source[0], text)
         descriptor = DESCRIPTORS[source[1]]
-        file = 1 if self._same_file else descriptor
+        file = 1 if self.same_file else descriptor
         owner = self._open_line.pop(file, None)
         if not text.endswith(b"\n"):
             self._open_line[file] = source

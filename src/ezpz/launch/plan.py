@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import shutil
 import sys
 from typing import NamedTuple
@@ -134,6 +135,8 @@ def _buffered(line: list[str], launcher: str) -> list[str]:
 
 def _check(plan: Plan, options: Options) -> None:
     cpus.read_binding(plan.bind)
+    if not options.dry_run and not options.launcher_flags:  # a flag may change the folder
+        _check_script(plan)
     port = plan.preset("MASTER_PORT")
     if port and not (port.isdecimal() and len(port) < 6 and 0 < int(port) < 65536):
         raise EzpzError(f"MASTER_PORT={port!r} is not a port", "unset it, and ezpz chooses one")
@@ -158,6 +161,19 @@ def _check(plan: Plan, options: Options) -> None:
             )
     if plan.launcher == "local" and options.launcher_flags:
         plan.warnings.append(f"the local launcher ignores {show_command(options.launcher_flags)}")
+
+
+def _check_script(plan: Plan) -> None:
+    is_python = os.path.basename(plan.command[0]).startswith("python")
+    python = read_python_command(plan.command) if is_python else None
+    # An absolute path may lie on the nodes' own disks.
+    if not python or python.mode != "script" or os.path.isabs(python.target):
+        return
+    if not os.path.exists(python.target):
+        project = plan.env.get("WORKING_DIR", "")
+        is_there = os.path.exists(os.path.join(project, python.target))
+        fix = f"cd {shlex.quote(project)}" if is_there else "check its spelling, and the folder"
+        raise EzpzError(f"there is no {python.target} in {os.getcwd()}", fix)
 
 
 def check_started_once() -> None:

@@ -35,6 +35,7 @@ class Orders(NamedTuple):
     own_port: bool
     control_file: str
     stdin_rank: int
+    one_stream: bool  # stdout and stderr end in the same place, so their order must be kept
     grace: float
     heartbeat: float
 

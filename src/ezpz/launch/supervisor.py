@@ -50,6 +50,9 @@ def supervise(options: Options) -> int:
     finally:
         session.signals.close()
     session.record(verdict, final=True)
+    if verdict.kind == "launcher" and options.launcher_flags:
+        hint = ("hint", f"ezpz passed these on to it: {show_command(options.launcher_flags)}")
+        verdict = verdict._replace(details=(*verdict.details, hint))
     if verdict.status:
         more = ("more", f"ezpz report {shlex.quote(session.folder.shown)}")
         _show(session, verdict._replace(details=(*verdict.details, more)))
@@ -187,7 +190,9 @@ def _orders(session: Session, plan: Plan, trial: int) -> Orders:
     if plan.end:
         env["EZPZ_JOB_END"] = plan.end
     if os.isatty(2):
-        env["EZPZ_COLOR"] = "1"
+        # The ranks write to pipes, and progress bars still need a width.
+        columns, lines = os.get_terminal_size(2)
+        env |= {"EZPZ_COLOR": "1", "COLUMNS": str(columns or 80), "LINES": str(lines or 24)}
     if not attempt and os.path.exists(folder.file(HOSTS)):
         env["EZPZ_JOB_HOSTS"] = folder.file(HOSTS)  # the library's own may be on this node's disk
     return Orders(
@@ -203,6 +208,7 @@ def _orders(session: Session, plan: Plan, trial: int) -> Orders:
         own_port=not plan.preset("MASTER_PORT"),
         control_file=folder.file(f"control-{attempt}-{trial}"),
         stdin_rank=options.stdin_rank,
+        one_stream=session.output.same_file,
         grace=DEFAULT_GRACE if options.grace is None else options.grace,
         heartbeat=max(HEARTBEAT, plan.world_size / HEARTBEATS_A_SECOND),
     )

@@ -107,7 +107,8 @@ def _blame(first: Failure, own: list[Failure], evidence: Evidence) -> Verdict:
             alike.setdefault(failure.signature(), []).append(failure)
     named = 1 + sum(map(len, alike.values()))
     place = user_place(first.stack)
-    details = [("at", f"{place}, {_after(first.seconds)}" if place else _after(first.seconds))]
+    when = _after(first.seconds)
+    details = [("at", f"{place}, {when}") if place else ("when", when)]
     if first.status > 128 and len(first.stack) > 1:  # a crash has no traceback above
         frames = [str(frame) for frame in first.stack[-MOST_FRAMES:]]
         details += zip(["stack", *[""] * MOST_FRAMES], frames, strict=False)
@@ -132,6 +133,7 @@ def _blame(first: Failure, own: list[Failure], evidence: Evidence) -> Verdict:
 
 def _stopped(number: int, own: list[Failure], evidence: Evidence) -> Verdict:
     cause = f"stopped by {signal_name(number) if number else 'the scheduler'}"
+    cause += " (Ctrl-C)" * (number == signal.SIGINT)
     raised = next((failure for failure in own if failure.stack), None)  # while saving, perhaps
     details = (("then", f"{evidence.name([raised.rank])}: {raised.cause}"),) if raised else ()
     return Verdict("stopped", 128 + (number or signal.SIGTERM), cause, details=details)

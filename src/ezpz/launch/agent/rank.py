@@ -7,7 +7,7 @@ import sys
 
 from ezpz.cluster import agent_link
 from ezpz.launch.agent.placement import Seat
-from ezpz.launch.protocol import STDERR, STDOUT
+from ezpz.launch.protocol import STDERR, STDOUT, Orders
 from ezpz.launch.sweep import send
 
 HOOK_FOLDER = os.path.join(os.path.dirname(__file__), "hook")
@@ -91,9 +91,9 @@ def _handles(pid: int, number: int) -> bool:
     return True
 
 
-def fork_rank(seat: Seat, stdin_rank: int, agents_own: list[int]) -> Rank | None:
+def fork_rank(seat: Seat, orders: Orders, agents_own: list[int]) -> Rank | None:
     """Returns None in the new process, which by then has the rank's streams and variables."""
-    number = seat.identity.rank
+    number, stdin_rank = seat.identity.rank, orders.stdin_rank
     out, err, notes = os.pipe(), os.pipe(), os.pipe()
     # Launchers bring input to rank 0 only; another rank's comes through the control file.
     stdin = os.pipe() if number == stdin_rank != 0 else None
@@ -113,7 +113,7 @@ def fork_rank(seat: Seat, stdin_rank: int, agents_own: list[int]) -> Rank | None
         source = stdin[0] if stdin else os.open(os.devnull, os.O_RDONLY)
         os.dup2(source, 0)
         os.close(stdin[1] if stdin else source)
-    os.dup2(out[1], 1)
+    os.dup2((err if orders.one_stream else out)[1], 1)
     os.dup2(err[1], 2)
     for descriptor in (*out, *err, notes[0], *agents_own):
         os.close(descriptor)

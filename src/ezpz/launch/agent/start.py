@@ -51,7 +51,7 @@ def main(role: str, pieces: list[str]) -> None:
     held.append(guard.pipe)
     ranks: list[Rank] = []
     for seat in seats:
-        rank = fork_rank(seat, orders.stdin_rank, agents_own=held)
+        rank = fork_rank(seat, orders, agents_own=held)
         if rank is None:
             return become_rank() if become_rank else execute(orders.command)
         guard.watch(rank.pid)
