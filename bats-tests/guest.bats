@@ -64,3 +64,19 @@ SCRIPT
   shell 'ezpz_setup mine; echo "$NHOSTS ${LD_LIBRARY_PATH%%:*}"'
   last_line_is "1 $PROJECT/mine/lib"
 }
+
+@test "log_message takes a lone argument as its text" {
+  shell 'log_message "just text"'
+  [[ $status == 0 && $output == '['*'] INFO: just text' ]]
+}
+
+@test "a flag is never taken for a folder or a file" {
+  local name
+  for name in ezpz_{setup_env,setup_python,setup_job,setup,activate_venv,get_num_hosts,print_hosts}; do
+    shell "$name --help; $name some -h; $name --force || echo alive \$?; [[ -z \$(find . -name '-*' -o -name some) ]]"
+    [[ $status == 0 && $output == "Usage: $name ["*".
+Usage: $name ["*"$name takes no flags"*'fix: '*'alive 1' ]]
+  done
+  shell 'ezpz_install -U --help; [[ ! -e .venv ]]'
+  [[ $status == 0 && $output == 'Usage: ezpz_install '* ]]
+}

@@ -34,6 +34,10 @@ IFS= read -r -d '' _EZPZ_BUILTIN_TABLE <"$_EZPZ_DIR/machines.yaml" || :
 
 # Usage: ezpz_setup_env [VENV [HOSTFILE]]    Sets up Python, then the job.
 ezpz_setup_env() {
+  if _ezpz_has_flag "$@"; then
+    _ezpz_usage ezpz_setup_env "$@"
+    return
+  fi
   local _EZPZ_DONE=:
   # A bad host file should fail before a venv is built, and after ssh the job names the machine.
   _ezpz_job_detect "${2-}" && ezpz_setup_python "${1-}" && ezpz_setup_job "${2-}"

@@ -1,8 +1,9 @@
 # shellcheck shell=bash
 # Getters and wrappers that existing scripts call. A getter prints its value and changes nothing.
 
-# Usage: log_message LEVEL TEXT...    LEVEL is DEBUG, INFO, WARN, ERROR or FATAL.
+# Usage: log_message LEVEL TEXT...    LEVEL is DEBUG, INFO, WARN, ERROR or FATAL. A lone word is text.
 log_message() {
+  (($# != 1)) || set -- INFO "$1"
   local IFS=' ' level="${1:-INFO}" threshold='' REPLY=''
   _ezpz_level_number "${EZPZ_LOG_LEVEL:-${LOG_LEVEL-}}"
   threshold=$REPLY
@@ -25,11 +26,25 @@ _ezpz_print_export() (
   _ezpz_job_detect "${2-}" && _ezpz_variable "$1" && printf '%s\n' "$REPLY"
 )
 
-ezpz_get_num_hosts() { _ezpz_print_export NHOSTS "${1-}"; }
 ezpz_get_num_gpus_per_host() { _ezpz_print_export NGPU_PER_HOST; }
 ezpz_get_num_gpus_total() { _ezpz_print_export NGPUS; }
 ezpz_get_tstamp() { command date +%Y-%m-%d-%H%M%S; }
-ezpz_print_hosts() (_ezpz_job_detect "${1-}" && command cat "$EZPZ_JOB_HOSTS")
+
+ezpz_get_num_hosts() {
+  if _ezpz_has_flag "$@"; then
+    _ezpz_usage ezpz_get_num_hosts "$@"
+    return
+  fi
+  _ezpz_print_export NHOSTS "${1-}"
+}
+
+ezpz_print_hosts() {
+  if _ezpz_has_flag "$@"; then
+    _ezpz_usage ezpz_print_hosts "$@"
+    return
+  fi
+  (_ezpz_job_detect "${1-}" && command cat "$EZPZ_JOB_HOSTS")
+}
 
 ezpz_get_scheduler_type() {
   local scheduler=''
@@ -46,6 +61,10 @@ ezpz_get_pbs_nodefile_from_hostname() (
 
 # Usage: ezpz_setup [VENV]    The job, the modules and a venv that exists; with none, ezpz_setup_env.
 ezpz_setup() {
+  if _ezpz_has_flag "$@"; then
+    _ezpz_usage ezpz_setup "$@"
+    return
+  fi
   if [[ -z ${1-} ]]; then
     ezpz_setup_env
   else

@@ -3,6 +3,10 @@
 
 # Usage: ezpz_install PACKAGE...    As `pip install`, but the base's torch is never covered.
 ezpz_install() {
+  if _ezpz_wants_help "$@"; then
+    _ezpz_usage ezpz_install "$@"
+    return
+  fi
   local _EZPZ_DONE="${_EZPZ_DONE:-:}"
   if [[ $# -eq 0 ]]; then
     _ezpz_error 'ezpz_install needs a package' 'for example: ezpz_install transformers'

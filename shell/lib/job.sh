@@ -4,6 +4,10 @@
 
 # Usage: ezpz_setup_job [HOSTFILE]    Exports NHOSTS, NGPUS, HOSTFILE, DIST_LAUNCH and their kin.
 ezpz_setup_job() {
+  if _ezpz_has_flag "$@"; then
+    _ezpz_usage ezpz_setup_job "$@"
+    return
+  fi
   local _EZPZ_DONE="${_EZPZ_DONE:-:}" job='none' gpus='no GPUs' hosts=''
   _ezpz_job_detect "${1-}" || return
   [[ -z $EZPZ_JOB_ID ]] || job="$EZPZ_JOB_SCHEDULER $EZPZ_JOB_ID"

@@ -2,7 +2,13 @@
 # Choosing the base Python and the venv on top of it.
 
 # Usage: ezpz_setup_python [VENV]    Makes the venv where needed, and activates it.
-ezpz_setup_python() { _ezpz_prepare_python "${1-}" && _ezpz_venv_report "$VENV_DIR"; }
+ezpz_setup_python() {
+  if _ezpz_has_flag "$@"; then
+    _ezpz_usage ezpz_setup_python "$@"
+    return
+  fi
+  _ezpz_prepare_python "${1-}" && _ezpz_venv_report "$VENV_DIR"
+}
 
 _ezpz_prepare_python() {
   local REPLY _EZPZ_DONE="${_EZPZ_DONE:-:}" _ezpz_active=''

@@ -3,6 +3,10 @@
 
 # Usage: ezpz_activate_venv [DIR]    Activates DIR as it is, with its lib first for the linker.
 ezpz_activate_venv() {
+  if _ezpz_has_flag "$@"; then
+    _ezpz_usage ezpz_activate_venv "$@"
+    return
+  fi
   local REPLY
   _ezpz_venv_path "${1:-.venv}" && _ezpz_venv_activate "$REPLY" || return
   _ezpz_list_without "$VENV_DIR/lib" "${LD_LIBRARY_PATH-}"

@@ -1,5 +1,6 @@
 """dist/, and the places that ezpz installs itself from."""
 
+import os
 import re
 import shutil
 import sys
@@ -84,3 +85,23 @@ def test_a_password_in_the_source_is_neither_shown_nor_stored(user):
     said += user.run().stderr
     assert "hunter2" not in said + (user.venv / ".ezpz-venv").read_text()
     assert "hunter2" not in user.fails("ezpz_setup_python second", PIP_RETRIES=0)
+
+
+def test_torch_dist_utils_must_go_and_what_it_takes_along_is_put_back(user):
+    user.run()
+    site = dummies.site(user.venv)
+    dummies.installed(site, "torch_dist_utils", "0.1.0")
+    os.utime(user.venv / ".ezpz-venv", (1, 1))
+    said = user.fails()
+    assert "holds torch-dist-utils 0.1.0" in said
+    user.run(said.partition("fix: ")[2])
+    assert not user.in_venv("torch_dist_utils/__init__.py")
+    own_copy = f"source '{site}/ezpz/bin/utils.sh'; ezpz_setup_python"
+    assert "has lost torch_dist_utils/__init__.py" in user.fails(own_copy)
+    user.run()
+    assert "init_distributed" in (site / "torch_dist_utils/__init__.py").read_text()
+
+
+def test_the_index_is_blamed_only_for_a_package_that_it_lacks(user):
+    assert "pip config list" in user.fails("ezpz_install absent")
+    assert "pip config list" not in user.fails("ezpz_install ./nothing-here")

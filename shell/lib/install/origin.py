@@ -1,11 +1,13 @@
 """Where ezpz itself comes from. Never from an index: the name there is another project's."""
 
+import csv
 import hashlib
 import http.client
 import os
 import ssl
 import urllib.request
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import network
@@ -82,11 +84,23 @@ def _download(url: str, tools: Tools) -> Path:
     return wheel
 
 
+def lost_files(dist: metadata.Distribution) -> list[str]:
+    """Uninstalling a namesake takes the files that it shares with us. `dist.files` hides those."""
+    rows = csv.reader((dist.read_text("RECORD") or "").splitlines())
+    files = (row[0] for row in rows if row and not row[0].endswith((".pyc", *NOT_PACKED)))
+    return [file for file in files if not os.path.exists(str(dist.locate_file(file)))]
+
+
 def _repack(site: Path, folder: Path) -> Path:
     """A wheel of the ezpz that is installed in `site`."""
     dist = distributions(str(site)).get(NAME)
     if dist is None or not dist.files:
         raise Failure("this copy of the shell library has no ezpz package around it", CHOOSE)
+    if lost := [file for file in lost_files(dist) if not file.startswith("..")]:
+        raise Failure(
+            f"the ezpz in {site} has lost {lost[0]}, and cannot put it back by itself",
+            "source the ezpz.sh that you first installed from, and run ezpz_setup_env again",
+        )
     stem = f"ezpz_env-{dist.version}"
     files = [
         str(file)

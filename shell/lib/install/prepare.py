@@ -133,13 +133,14 @@ def _review(tools: Tools, base: Python | None, known: dict[str, str], context: s
             notes.append(f"{venv} stands on {known['base']}, but {base.prefix} is what is loaded")
     env = env or _inspect_venv(venv)
     stand_ins.remove(Path(env.site))
-    shadows.refuse_old_ezpz(env)
+    shadows.refuse_namesakes(env)
     if env.inherits_torch and known.get("torch", "") not in ("", env.torch_version):
         messages.warn(
             f"the base's torch changed from {known['torch']} to {env.torch_version}; install "
             "again any package that was compiled against it"
         )
     whole = origin.NAME in env.own and "ezpz" in env.origins and (venv / "bin/ezpz-env").exists()
+    whole = whole and not origin.lost_files(env.own[origin.NAME])
     requirement = ""
     if not whole or origin.replaces(known.get("source", "")):
         requirement, known = origin.requirement(tools), known | {"source": origin.name()}
@@ -196,9 +197,11 @@ def _complete(
     """Install what is missing, and `ezpz` unless that is empty; then record the result."""
     venv = tools.venv
     env = _inspect_venv(venv)
-    shadows.refuse_old_ezpz(env)
+    shadows.refuse_namesakes(env)
     if ezpz:
-        messages.info("install", "ezpz and what it needs")
+        messages.info(
+            "install", "ezpz and what it needs; the first time, this takes a minute or two"
+        )
         packages.install_ezpz(tools, env, ezpz)
         env = _inspect_venv(venv)
     if not env.home_of("torch") or (_wants_another_torch(known) and not env.inherits_torch):
@@ -217,7 +220,7 @@ def _complete(
     if ezpz:
         library = shlex.quote(os.path.join(env.site, "ezpz", "bin", "utils.sh"))
         line = f"source {library} && ezpz_setup_env {shlex.quote(str(venv))}"
-        messages.info("offline", f"job scripts need no network if they start with\n  {line}")
+        messages.info("tip", f"start job scripts with this, which needs no network:\n  {line}")
 
 
 def _record(venv: Path, env: Python, known: dict[str, str], context: str, notes: list[str]) -> None:

@@ -10,14 +10,15 @@ from messages import Failure
 SHOWN = 3
 
 
-def refuse_old_ezpz(env: Python) -> None:
-    """Old ezpz has our import name, so the two cannot share a venv."""
-    if "ezpz" in env.own:
-        raise Failure(
-            f"{env.prefix} holds the older ezpz {env.own['ezpz'].version}, which has the same "
-            "import name",
-            shlex.join(tools.uninstall_command(env, "ezpz")),
-        )
+def refuse_namesakes(env: Python) -> None:
+    """These have our import names, so they cannot share a venv with us."""
+    for name, title in ("ezpz", "the older ezpz"), ("torch-dist-utils", "torch-dist-utils"):
+        if name in env.own:
+            raise Failure(
+                f"{env.prefix} holds {title} {env.own[name].version}, whose import name this "
+                "ezpz provides too",
+                shlex.join(tools.uninstall_command(env, name)),
+            )
     home = env.home_of("ezpz")
     if home in python_path() and not Path(home, "ezpz/cluster/library.py").exists():
         raise Failure(

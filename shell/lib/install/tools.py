@@ -20,7 +20,8 @@ NO_LOCKS = re.compile(
     r"(?:os error|errno) (?:37|38|95|524)\b|function not implemented|no locks available", re.I
 )
 NO_SPACE = re.compile(r"(?:os error|errno) (?:28|122)\b|no space left|quota exceeded", re.I)
-REMINDER = 60
+NO_PACKAGE = re.compile(r"no matching distribution|no solution found", re.I)
+REMINDER = 30
 LINES_SHOWN = 15
 IMPATIENT = {
     "UV_HTTP_RETRIES": "0",
@@ -183,11 +184,10 @@ class Tools(contextlib.ExitStack):
                 process.kill()
         if process.returncode:
             tail = "".join(f"\n    {line}" for line in output.strip().splitlines()[-LINES_SHOWN:])
-            raise ToolFailure(
-                f"{task} failed:{tail}",
-                "put right what those lines name (`pip config list` shows where packages come "
-                "from), and run the command again",
-            )
+            fix = "correct the error above, and run the command again"
+            if NO_PACKAGE.search(output):
+                fix = "check the names and versions; `pip config list` shows where they are sought"
+            raise ToolFailure(f"{task} failed:{tail}", fix)
 
     @staticmethod
     def _wait(process: "subprocess.Popen[str]", task: str) -> str:

@@ -1,0 +1,35 @@
+# shellcheck shell=bash
+# Help for the public functions that take arguments, so that `--help` never becomes a folder.
+
+_ezpz_has_flag() {
+  local word
+  for word in "$@"; do [[ $word != -* ]] || return 0; done
+  return 1
+}
+
+_ezpz_wants_help() {
+  local word
+  for word in "$@"; do [[ $word != -h && $word != --help ]] || return 0; done
+  return 1
+}
+
+# Usage: _ezpz_usage FUNCTION WORD...    Prints its help if a word asks for that, and else fails.
+_ezpz_usage() {
+  local name="$1" takes='[HOSTFILE]' does=''
+  shift
+  case $name in
+    ezpz_setup_env) takes='[VENV [HOSTFILE]]' does='Runs ezpz_setup_python, then ezpz_setup_job.' ;;
+    ezpz_setup_python) takes='[VENV]' does='Makes a venv with ezpz and torch where needed, and activates it.' ;;
+    ezpz_setup_job) does='Finds the hosts and GPUs, and exports NHOSTS, NGPUS, HOSTFILE and DIST_LAUNCH.' ;;
+    ezpz_setup) takes='[VENV]' does='Loads the modules, activates VENV and finds the job. With no VENV: ezpz_setup_env.' ;;
+    ezpz_activate_venv) takes='[DIR]' does='Activates the venv DIR (default: .venv) as it is.' ;;
+    ezpz_install) takes='[PIP_FLAGS] PACKAGE...' does="Installs into the venv as pip would, but never over the base's torch." ;;
+    ezpz_get_num_hosts) does='Prints the number of hosts.' ;;
+    ezpz_print_hosts) does='Prints the hosts, one on each line.' ;;
+  esac
+  if _ezpz_wants_help "$@"; then
+    printf 'Usage: %s %s\n\n%s\n' "$name" "$takes" "$does"
+  else
+    _ezpz_error "$name takes no flags" "run $name $takes; write a path that starts with - as ./-name"
+  fi
+}
