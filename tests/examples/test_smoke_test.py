@@ -26,6 +26,11 @@ def test_a_bad_flag_is_refused_before_anything_is_launched(tmp_path, flag):
     assert not list(tmp_path.iterdir())
 
 
+def test_only_the_flags_that_were_given_are_passed_on(tmp_path):
+    done = ezpz("test", "--dry-run", "-nh", "1", "--layer-sizes", "8,4", cwd=tmp_path)
+    assert (done.stdout + done.stderr).rstrip().endswith("ezpz.examples.test --layer-sizes=8,4")
+
+
 def test_it_fails_if_nothing_is_learnt_or_the_weights_differ(tmp_path):
     program = """
         import sys, pytest, torch, ezpz

@@ -7,8 +7,11 @@ from typing import Annotated
 import typer
 
 import ezpz
+from ezpz.cli.help import Group
+from ezpz.errors import EzpzError
 
 MODULES = ("launch", "submit", "doctor", "test", "machines", "runs", "plot", "stage")
+LEFT_OUT = ("benchmark", "export-amsc", "generate", "tar-env")
 
 
 def show_version(wanted: bool) -> None:
@@ -19,19 +22,24 @@ def show_version(wanted: bool) -> None:
 
 def options(
     version: Annotated[
-        bool, typer.Option("--version", callback=show_version, help="Print the version.")
+        bool, typer.Option("--version", callback=show_version, help="print the version")
     ] = False,
 ) -> None:
     """Start PyTorch on a Slurm or PBS cluster, and learn why it stopped."""
 
 
 def run_app(args: list[str]) -> None:
+    if args and args[0] in LEFT_OUT:
+        raise EzpzError(f"this ezpz leaves out the command {args[0]}", "see docs/migrating.md")
     app = typer.Typer(
+        name="ezpz",
+        cls=Group,
+        rich_markup_mode=None,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    app.callback()(options)
+    app.callback(cls=Group)(options)
     for name in MODULES:
         if importlib.util.find_spec(f"ezpz.cli.{name}"):
             importlib.import_module(f"ezpz.cli.{name}").register(app)

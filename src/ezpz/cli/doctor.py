@@ -7,17 +7,20 @@ from typing import Annotated
 
 import typer
 
+from ezpz.cli.help import Command
+
 COLORS = {"ok": "green", "warning": "yellow", "error": "red"}
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(doctor)
+    app.command(cls=Command)(doctor)
 
 
 def doctor(
-    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="print the findings as JSON")] = False,
     timeout: Annotated[
-        int, typer.Option(min=10, max=86400, metavar="S", help="End within S seconds.")
+        int,
+        typer.Option(min=10, max=86400, metavar="S", help="end within S seconds (default: 180)"),
     ] = 180,
 ) -> None:
     """Find what is wrong with this set-up, on every node of the job."""

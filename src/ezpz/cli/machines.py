@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
+from ezpz.cli.help import Command, Group
 from ezpz.cluster.library import Answer, ask
 from ezpz.cluster.secrets import HIDDEN, redact
 
@@ -24,7 +25,7 @@ class Entry(NamedTuple):
 
 
 def register(app: typer.Typer) -> None:
-    app.add_typer(commands, name="machines")
+    app.add_typer(commands, name="machines", cls=Group)
 
 
 @commands.callback(invoke_without_command=True)
@@ -33,7 +34,7 @@ def list_by_default(context: typer.Context) -> None:
         list_machines()
 
 
-@commands.command("list")
+@commands.command("list", cls=Command)
 def list_machines() -> None:
     """List the entries; * marks the one in force."""
     current = [entry.name for entry in read_entries(ask("machines", ""))]
@@ -48,8 +49,10 @@ def list_machines() -> None:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-@commands.command()
-def show(name: Annotated[str, typer.Argument(help="Default: the entry in force.")] = "") -> None:
+@commands.command(cls=Command)
+def show(
+    name: Annotated[str, typer.Argument(help="an entry (default: the one in force)")] = "",
+) -> None:
     """Print an entry as the tables add up to it, and why it matched."""
     answer = ask("machines", name)
     entries = read_entries(answer)
@@ -65,9 +68,11 @@ def show(name: Annotated[str, typer.Argument(help="Default: the entry in force."
         print(as_yaml(entry.name, entry.values), end="")
 
 
-@commands.command()
+@commands.command(cls=Command)
 def check(
-    file: Annotated[Path | None, typer.Argument(help="Default: every table in force.")] = None,
+    file: Annotated[
+        Path | None, typer.Argument(help="a table (default: every one in force)")
+    ] = None,
 ) -> None:
     """Read a table as the shell will, and name its first mistake."""
     answer = ask("machines", "*", str(file or ""))
@@ -78,8 +83,10 @@ def check(
             print(f"{entry.name} has no `match`, so only EZPZ_MACHINE={entry.name} selects it")
 
 
-@commands.command()
-def draft(name: Annotated[str, typer.Argument(help="Default: the cluster's name.")] = "") -> None:
+@commands.command(cls=Command)
+def draft(
+    name: Annotated[str, typer.Argument(help="the entry's name (default: the cluster's)")] = "",
+) -> None:
     """Print an entry for this shell's host and loaded modules."""
     answer = ask("draft")
     job = dict(export.split("=", 1) for export in answer["export"])

@@ -5,30 +5,36 @@ from typing import Annotated
 
 import typer
 
+from ezpz.cli.help import Command
 from ezpz.errors import EzpzError
 
 
 def plot(
     paths: Annotated[
-        list[Path],
-        typer.Argument(help="A History's log, or a folder with logs under it."),
-    ],
+        list[Path] | None,
+        typer.Argument(
+            metavar="PATH...", help="logs, or folders that hold some (default: outputs)"
+        ),
+    ] = None,
     metric: Annotated[
         list[str] | None,
-        typer.Option("--metric", "-m", help="Draw only this name or pattern. Repeatable."),
+        typer.Option(
+            "--metric", "-m", metavar="NAME", help="draw only this name or pattern; repeatable"
+        ),
     ] = None,
     warmup: Annotated[
-        float, typer.Option(min=0, help="Leave out this many steps, or this fraction of them.")
+        float, typer.Option(min=0, metavar="N", help="leave out N steps, or this fraction of them")
     ] = 0,
     out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="Also save PNG and text plots here.")
+        Path | None,
+        typer.Option("--out", "-o", metavar="DIR", help="also save PNG and text plots here"),
     ] = None,
 ) -> None:
     """Draw the metrics of finished, crashed or running jobs, laid over each other."""
     from ezpz.history import runs
 
     try:
-        runs.plot(paths, metric or [], warmup, out)
+        runs.plot(paths or [Path("outputs")], metric or [], warmup, out)
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -36,4 +42,4 @@ def plot(
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(plot)
+    app.command(cls=Command)(plot)

@@ -5,38 +5,55 @@ from typing import Annotated
 
 import typer
 
+from ezpz.cli.help import Command
 from ezpz.errors import EzpzError
 
 RunArgument = Annotated[
-    Path | None, typer.Argument(help="A run folder; by default the latest launched from here.")
+    str,
+    typer.Argument(
+        help="A run folder or a job id; by default the latest launched from here.",
+        show_default=False,
+    ),
 ]
 
 
-def report(run: RunArgument = None) -> None:
+def report(run: RunArgument = "") -> None:
     """Show what a launch ran, where, and how it ended."""
     from ezpz.launch import runs
 
-    print("\n".join(runs.report(runs.find_run(run))))
+    latest, *others = runs.find_runs(run)
+    print(
+        *runs.mention([other for other in others if other.is_running()]),
+        *runs.report(latest),
+        sep="\n",
+    )
 
 
-def stacks(run: RunArgument = None) -> None:
+def stacks(run: RunArgument = "") -> None:
     """Show where every rank of a running launch is, without disturbing it."""
     from ezpz.launch import runs
 
-    found = runs.find_run(run, running=True)
-    print(f"{found.folder}: {found.about['command']}", flush=True)
-    print(runs.request_stacks(found))
+    found = runs.find_runs(run)
+    chosen, *others = [each for each in found if each.is_running()] or found[:1]
+    print(
+        *runs.mention(others), f"{chosen.folder}: {chosen.about['command']}", sep="\n", flush=True
+    )
+    print(runs.request_stacks(chosen))
 
 
 def kill(
-    pattern: Annotated[str, typer.Argument(help="Only commands that contain this text.")] = "",
-    run: Annotated[Path | None, typer.Option(help="Only the launch of this run folder.")] = None,
+    pattern: Annotated[str, typer.Argument(help="only commands that contain this text")] = "",
+    run: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="only the launch of this run folder")
+    ] = None,
     all_nodes: Annotated[
-        bool, typer.Option("--all-nodes", help="On each of the job's nodes.")
+        bool, typer.Option("--all-nodes", help="on each of the job's nodes")
     ] = False,
-    hostfile: Annotated[str, typer.Option(help="On each of these hosts.")] = "",
-    signal: Annotated[str, typer.Option(help="The signal to send.")] = "TERM",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List them only.")] = False,
+    hostfile: Annotated[str, typer.Option(metavar="FILE", help="on each of these hosts")] = "",
+    signal: Annotated[
+        str, typer.Option(metavar="NAME", help="the signal to send (default: TERM)")
+    ] = "TERM",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="only list them")] = False,
 ) -> None:
     """End your processes that ezpz launched; inside a job, only that job's."""
     from ezpz.cluster.job import current_job
@@ -57,4 +74,4 @@ def kill(
 
 def register(app: typer.Typer) -> None:
     for command in (report, stacks, kill):
-        app.command()(command)
+        app.command(cls=Command)(command)

@@ -5,19 +5,24 @@ from typing import Annotated
 
 import typer
 
+from ezpz.cli.help import Command
 from ezpz.errors import EzpzError
 
 
 def stage(
     source: Annotated[
-        str, typer.Argument(help="A folder or a tarball; by default the active environment.")
+        str, typer.Argument(help="a folder or a tarball (default: the active environment)")
     ] = "",
-    src: Annotated[str, typer.Option(help="The same as SOURCE.")] = "",
-    dst: Annotated[str, typer.Option(help="Link the copy here, not at /tmp/NAME.")] = "",
-    hostfile: Annotated[str, typer.Option(help="These hosts, not the job's.")] = "",
-    compress: Annotated[bool, typer.Option("--compress", help="Gzip the pack.")] = False,
-    copy: Annotated[bool, typer.Option("--copy", help="Accepted and ignored.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what goes where.")] = False,
+    src: Annotated[str, typer.Option(metavar="PATH", help="the same as SOURCE")] = "",
+    dst: Annotated[
+        str, typer.Option(metavar="PATH", help="link the copy here (default: /tmp/NAME)")
+    ] = "",
+    hostfile: Annotated[
+        str, typer.Option(metavar="FILE", help="copy to these hosts (default: the job's)")
+    ] = "",
+    compress: Annotated[bool, typer.Option("--compress", help="gzip what is sent")] = False,
+    copy: Annotated[bool, typer.Option("--copy", help="accepted and ignored")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="only say what goes where")] = False,
 ) -> None:
     """Copy an environment, a folder or a tarball to each node's own disk, and print its path."""
     from ezpz.launch.stage import name_hosts
@@ -40,6 +45,6 @@ def stage(
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(stage)
+    app.command(cls=Command)(stage)
     for alias in ("yeet", "yeet-env"):
-        app.command(alias, hidden=True)(stage)
+        app.command(alias, cls=Command, hidden=True)(stage)

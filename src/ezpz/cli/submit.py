@@ -5,14 +5,14 @@ import re
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
+from ezpz.cli.help import Command
 from ezpz.cli.launch import PREFIX, declare_flags
 from ezpz.errors import EzpzError
 from ezpz.launch.options import FLAGS, SPELLINGS
 
 
-class SubmitCommand(TyperCommand):
+class SubmitCommand(Command):
     """Gives Click only our own flags: it would take `-nh` apart, and read on into the command."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -26,7 +26,7 @@ class SubmitCommand(TyperCommand):
         return super().parse_args(ctx, ours)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return ["[OPTIONS] [--] COMMAND..."]
+        return ["[FLAGS] [--] COMMAND..."]
 
 
 def split_words(
@@ -59,30 +59,50 @@ def split_words(
 def submit(
     context: typer.Context,
     nodes: Annotated[
-        int | None, typer.Option("-N", "--nodes", min=1, help="Nodes, without the spares; 1.")
+        int | None,
+        typer.Option(
+            "-N", "--nodes", min=1, metavar="N", help="nodes, without the spares (default: 1)"
+        ),
     ] = None,
-    time: Annotated[str, typer.Option("-t", "--time", help="Wall time; 01:00:00.")] = "",
-    queue: Annotated[str, typer.Option("-q", "--queue", help="Queue or partition.")] = "",
-    account: Annotated[
-        str, typer.Option("-A", "--account", help="Else $PBS_ACCOUNT or $PROJECT.")
+    time: Annotated[
+        str, typer.Option("-t", "--time", metavar="TIME", help="wall time (default: 01:00:00)")
     ] = "",
-    filesystems: Annotated[str, typer.Option(help="For PBS sites that ask: home:flare.")] = "",
-    job_name: Annotated[str, typer.Option(help="By default the program's name.")] = "",
-    scheduler: Annotated[str, typer.Option(help="slurm, pbs or torque.")] = "",
+    queue: Annotated[
+        str, typer.Option("-q", "--queue", metavar="NAME", help="queue or partition")
+    ] = "",
+    account: Annotated[
+        str,
+        typer.Option(
+            "-A", "--account", metavar="NAME", help="who pays (default: $PBS_ACCOUNT or $PROJECT)"
+        ),
+    ] = "",
+    filesystems: Annotated[
+        str, typer.Option(metavar="LIST", help="for PBS sites that ask, such as home:flare")
+    ] = "",
+    job_name: Annotated[
+        str, typer.Option(metavar="NAME", help="the job's name (default: the program's)")
+    ] = "",
+    scheduler: Annotated[
+        str, typer.Option(metavar="NAME", help="slurm, pbs or torque (default: the one found)")
+    ] = "",
     option: Annotated[
-        list[str] | None, typer.Option(help="One more directive, like --qos=long; repeatable.")
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="one more directive, such as --qos=long; repeatable"),
     ] = None,
     env: Annotated[
         str,
         typer.Option(
-            envvar="EZPZ_SETUP_ENV", help="A file or commands, in place of the active environment."
+            envvar="EZPZ_SETUP_ENV",
+            metavar="SETUP",
+            help="a file or commands that set the job up "
+            "(default: $EZPZ_SETUP_ENV, else the active environment)",
         ),
     ] = "",
-    launch: Annotated[bool, typer.Option(help="On every rank, or once.")] = True,
+    launch: Annotated[bool, typer.Option(help="run on every rank (the default), or once")] = True,
     follow: Annotated[
-        bool, typer.Option("--follow", help="Show the output, and exit with the job's status.")
+        bool, typer.Option("--follow", help="show the output, and exit with the job's status")
     ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the script.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="only print the script")] = False,
     **_: object,
 ) -> None:
     """Queue a job that sets up the active environment and launches a command."""

@@ -1,17 +1,8 @@
 """The smoke test's flags. `ezpz test` checks them before it launches, and without torch."""
 
 import argparse
+from collections.abc import Callable
 
-SIZES = {
-    "train-iters": (200, "training steps"),
-    "batch-size": (128, "samples in a step, for each rank"),
-    "tp": (1, "ranks in a tensor-parallel group"),
-    "pp": (1, "ranks in a pipeline-parallel group"),
-    "cp": (1, "ranks in a context-parallel group"),
-    "warmup": (5, "first steps to leave out of the metrics"),
-    "log-freq": (1, "record metrics every N steps"),
-    "print-freq": (10, "print them every N steps"),
-}
 DTYPES = ("bf16", "bfloat16", "fp16", "float16", "half", "fp32", "float32")
 
 
@@ -31,17 +22,32 @@ def widths(text: str) -> list[int]:
     return [positive(width) for width in text.strip("[]").split(",")]
 
 
-def make_parser(prog: str | None = None, epilog: str | None = None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog,
-        description="Train a small network, and fail unless it learns and all ranks agree.",
-        epilog=epilog,
-        allow_abbrev=False,
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
-    )
-    for name, (default, meaning) in SIZES.items():
-        kind = whole_number if name == "warmup" else positive
-        parser.add_argument(f"--{name}", type=kind, default=default, metavar="N", help=meaning)
-    parser.add_argument("--dtype", default="bf16", choices=DTYPES, help="of the arithmetic")
-    parser.add_argument("--layer-sizes", type=widths, default="512,256,128", help="hidden widths")
+def dtype(text: str) -> str:
+    if text not in DTYPES:
+        raise argparse.ArgumentTypeError(f"choose from {', '.join(DTYPES)}")
+    return text
+
+
+# Each flag with the name of its value; then its reader, default and meaning.
+FLAGS: dict[str, tuple[Callable[[str], object], str, str]] = {
+    "--train-iters N": (positive, "200", "training steps"),
+    "--batch-size N": (positive, "128", "samples in a step, for each rank"),
+    "--layer-sizes N,N,...": (widths, "512,256,128", "widths of the hidden layers"),
+    "--dtype NAME": (dtype, "bf16", "bf16, fp16 or fp32"),
+    "--tp N": (positive, "1", "ranks in a tensor-parallel group"),
+    "--pp N": (positive, "1", "ranks in a pipeline-parallel group"),
+    "--cp N": (positive, "1", "ranks in a context-parallel group"),
+    "--warmup N": (whole_number, "5", "first steps to leave out of the metrics"),
+    "--log-freq N": (positive, "1", "record metrics every N steps"),
+    "--print-freq N": (positive, "10", "print them every N steps"),
+}
+HELP = {flag: f"{meaning} (default: {default})" for flag, (_, default, meaning) in FLAGS.items()}
+
+
+def make_parser(prog: str | None = None) -> argparse.ArgumentParser:
+    about = "Train a small network, and fail unless it learns and all ranks agree."
+    parser = argparse.ArgumentParser(prog, "%(prog)s [FLAGS]", about, allow_abbrev=False)
+    for flag, (read, default, _) in FLAGS.items():
+        name, value = flag.split()
+        parser.add_argument(name, type=read, default=default, metavar=value, help=HELP[flag])
     return parser

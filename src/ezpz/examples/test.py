@@ -100,8 +100,9 @@ def main() -> None:
     if rank == 0:
         history.finalize(run_name="test")
         print(
-            f"ezpz test passed: world size {ezpz.get_world_size()} on {device.type}, "
-            f"the loss fell from {before:.4g} to {after:.4g}, and all ranks have the same weights"
+            f"ezpz test passed: world size {ezpz.get_world_size()} on {device.type}, and all ranks "
+            f"have the same weights.\n"
+            f"The loss on held-out samples fell from {before:.4g} to {after:.4g}."
         )
     ezpz.cleanup()
 
