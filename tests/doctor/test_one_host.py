@@ -212,3 +212,9 @@ def test_an_all_reduce_with_one_wrong_sum_fails(tmp_path):
     done = launch(program, 2, tmp_path, check=False)
     assert "first failure: rank 1" in done.stderr and "got 1 of 262,144 sums wrong" in done.stderr
     assert "correct" not in done.stdout
+
+
+def test_a_laptops_threads_are_those_of_a_launch_there(tmp_path):
+    said = ezpz("doctor", cwd=tmp_path, env={**LAPTOP, "OMP_NUM_THREADS": 4096}, check=False).stdout
+    assert "puts 2 ranks of 4,096 threads" in said
+    assert f"\n{' ' * len('warning threads     ')}fix: unset OMP_NUM_THREADS\n" in said

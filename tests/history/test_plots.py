@@ -13,7 +13,7 @@ from matplotlib.image import imread
 
 from ezpz.cli.plot import register
 from ezpz.errors import EzpzError
-from ezpz.history import History, curves, jsonl, plots, png_plot, text_plot
+from ezpz.history import History, curves, jsonl, plots, png_plot, report, text_plot
 from ezpz.history.table import Series
 from support import run
 
@@ -131,6 +131,39 @@ def test_awkward_numbers_are_drawn(kind):
     assert imread("m.png").std() > 0
 
 
+@pytest.mark.parametrize(
+    "values, ticks",
+    [
+        ([0.0787, 2.09, 3.41], "3 2 1"),
+        ([20.8, 0.0909, 0.05, 0.00787], "10 1 0.1 0.01"),
+        ([40, 2, 1.5, 0.9], "20 10 5 2 1"),
+    ],
+)
+def test_the_ticks_are_round_numbers(values, ticks):
+    lines = text_plot.draw("m", {"run": series(values)}).splitlines()
+    assert [line.split("┤")[0].strip() for line in lines if "┤" in line] == ticks.split()
+
+
+@pytest.mark.parametrize("ranks, steps", [(2, 30), (8, 200), (512, 1000)])
+def test_a_straggler_is_named_and_noise_is_not(ranks, steps):
+    def named(times):
+        figures = times.mean(0), times.min(0), times.max(0), times.std(0), np.full(steps, ranks)
+        timing = Series("dt", "step", np.arange(steps), *figures, times.argmax(0))
+        return [line[1] for line in report.slowest([timing], {})[1:]]
+
+    noise = np.random.default_rng(0).normal(1, 0.05, (ranks, steps))
+    steady, stalled = noise.copy(), noise.copy()
+    steady[1] *= 1.25
+    stalled[1, 7] += steps / 4
+    assert (named(noise), named(steady), named(stalled)) == ([], ["1"], ["1"])
+
+
+def test_ezpz_plot_alone_draws_outputs_under_the_scripts_name(capsys):
+    Path("outputs/train/today").mkdir(parents=True)
+    Path("outputs/train/today/metrics.jsonl").write_text(SAMPLE.read_text().splitlines()[0] + "\n")
+    assert "\ntrain/today\nmetric " in plot(capsys)
+
+
 def test_thinning_keeps_a_single_spike():
     curve = curves.thin(series([0] * 50_000 + [9] + [0] * 50_000), 100)
     assert len(curve.x) == 100 and curve.high.max() == 9
@@ -191,7 +224,7 @@ def test_ezpz_plot_lays_runs_over_each_other(capsys):
         (["other.jsonl"], "other.jsonl is not a History log"),
         (["empty.jsonl"], "there are no numbers to draw"),
         (["newer.jsonl"], "has format version 2, and this ezpz reads up to 1"),
-        (["good.jsonl", "-m", "los"], "no metric matches 'los'\n  fix: choose from iter, loss"),
+        (["good.jsonl", "-m", "los"], "no metric matches 'los'\n  fix: choose from loss"),
         (["good.jsonl", "--out", "empty.jsonl"], "Not a directory"),
     ],
 )

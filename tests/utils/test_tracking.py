@@ -46,6 +46,12 @@ def test_a_run_starts_only_where_no_login_is_needed(
     assert ezpz.setup_wandb() is None
 
 
+def test_without_wandb_the_fix_is_to_install_it(tmp_path):
+    program = "import sys, ezpz; sys.modules['wandb'] = None; assert ezpz.setup_wandb() is None"
+    said = run([sys.executable, "-c", program], tmp_path, {"HOME": tmp_path}).stderr
+    assert "fix: ezpz_install wandb" in said and "login" not in said
+
+
 def test_a_real_offline_run_gets_timings_without_losing_a_step(tmp_path):
     program = """
 import json, ezpz

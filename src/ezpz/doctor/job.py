@@ -155,7 +155,7 @@ def _check_launch(job: Job, situation: Situation) -> Iterator[Finding]:
         line=show_command(plan.line) or "local processes",
     )
     yield _check_mpi(plan)
-    yield from _check_threads(plan, remote)
+    yield from _check_threads(plan, remote, login)
 
 
 def _check_mpi(plan: Plan) -> Finding:
@@ -168,14 +168,14 @@ def _check_mpi(plan: Plan) -> Finding:
     return Finding("mpi", OK, f"{plan.launcher}, {shutil.which(plan.line[0])}")
 
 
-def _check_threads(plan: Plan, remote: bool) -> Iterator[Finding]:
+def _check_threads(plan: Plan, remote: bool, login: bool) -> Iterator[Finding]:
     preset = os.environ.get("OMP_NUM_THREADS", "")
     if not re.fullmatch(r"( *[1-9]\d{0,8} *(, *\d+ *)*)?", preset):
         message = f"OMP_NUM_THREADS={preset!r} is not a number of threads"
         yield Finding("threads", WARNING, message, "unset OMP_NUM_THREADS")
         return
-    # Outside a job the number of ranks is anybody's guess, and a host file gives no CPUs.
-    ranks_on = expand_counts(plan.counts) if remote else [1]
+    # On a login node the number of ranks is anybody's guess, and a host file gives no CPUs.
+    ranks_on = [1] if login else expand_counts(plan.counts)
     cpus_on = expand_counts(plan.env.get("EZPZ_JOB_CPUS", "")) if remote else [len(allowed_cpus())]
     for host, ranks, cpus in zip(plan.hosts, ranks_on, cpus_on, strict=False):
         threads = int(thread_setting(max(cpus // ranks, 1)).partition(",")[0])

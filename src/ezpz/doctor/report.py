@@ -73,7 +73,7 @@ def as_lines(
         yield f"{status} {finding.name:11} {_message(finding, hosts, MOST_HOSTS)}"
         if finding.remedy:
             repeats = finding.remedy in shown and len(finding.remedy) > LONG_REMEDY
-            yield f"{'fix:':>19} {'as above' if repeats else safe(finding.remedy)}"
+            yield f"{'':19} fix: {'as above' if repeats else safe(finding.remedy)}"
             shown.add(finding.remedy)
     statuses = [finding.status for finding in findings]
     totals = [count(statuses.count(kind), kind) for kind in (ERROR, WARNING) if kind in statuses]

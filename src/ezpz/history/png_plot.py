@@ -28,6 +28,8 @@ def draw(name: str, runs: Mapping[str, Series], path: Path, subtitle: str = "") 
         legend = _draw_runs(axes, runs)
         _dress(axes)
         axes.set_xlabel(curves.axis_name(runs.values()), color=INK)
+        if axes.get_yscale() == "log":
+            axes.set_ylabel(f"{_short(name, 24)} (log scale)", color=INK)
         axes.set_title(_short(name, 44), loc="left", fontweight="bold", pad=10)
         axes.set_title(_short(subtitle, 36), loc="right", fontsize=9, color=INK, pad=10)
         axes.legend(*zip(*legend, strict=True), fontsize=9, edgecolor="none", loc="best")
@@ -67,7 +69,6 @@ def _use_log_scale(axes: Any) -> None:
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter(NullFormatter())
-    axes.set_ylabel("log scale", color=INK)
 
 
 def _dress(axes: Any) -> None:

@@ -15,6 +15,9 @@ from ezpz.history.values import is_timing, printable
 
 Cells = list[list[str]]
 
+# Some rank is always the slowest. A straggler leads by far more than the others, and costs time.
+TIMES_USUAL, SHARE_OF_TIME = 3, 0.02
+
 SUMMARY_KEY = (
     "*last* and *mean* are of the mean across ranks. *min* and *max* are of any rank at any step.\n"
     "*spread* is the standard deviation across ranks, averaged over the steps."
@@ -37,14 +40,19 @@ def summary(run: Iterable[Series]) -> Cells:
 
 
 def slowest(run: Iterable[Series], hosts: Mapping[int, str]) -> Cells:
-    """For each timing, the rank whose lead over the mean adds up to the most."""
+    """For each timing, the rank whose lead over the mean adds up to the most, if it stands out."""
     cells = [["metric", "slowest rank", "slowest in", "its time then", "mean time then"]]
     for series in run:
         compared = (series.ranks > 1) & np.isfinite(series.mean) & (series.max > series.min)
         if not is_timing(series.name) or not compared.any():
             continue
         ranks, index = np.unique(series.max_rank[compared], return_inverse=True)
-        rank = int(ranks[np.bincount(index, (series.max - series.mean)[compared]).argmax()])
+        leads = np.bincount(index, (series.max - series.mean)[compared])
+        rank, lead = int(ranks[leads.argmax()]), leads.max()
+        others = max(min(series.ranks[compared].max(), compared.sum()) - 1, 1)
+        usual = (leads.sum() - lead) / others
+        if lead < max(TIMES_USUAL * usual, SHARE_OF_TIME * series.mean[compared].sum()):
+            continue
         then = compared & (series.max_rank == rank)
         who = f"{rank} on {hosts[rank]}" if rank in hosts else str(rank)
         share = f"{then.sum():,} of {(series.ranks > 1).sum():,} steps"

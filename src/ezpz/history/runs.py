@@ -9,7 +9,7 @@ from ezpz.errors import EzpzError
 from ezpz.history import jsonl, plots, report
 from ezpz.history.sinks import LOG
 from ezpz.history.table import Series, Table
-from ezpz.history.values import printable
+from ezpz.history.values import is_counter, printable
 from ezpz.history.warn import warn
 
 MAX_RUNS = 50
@@ -24,9 +24,8 @@ def plot(paths: Sequence[Path], metrics: Sequence[str], warmup: float, out: Path
         raise EzpzError("there are no numbers to draw", "wait for the run, or lower --warmup")
     for pattern in metrics:
         if not any(_matches(name, pattern) for name in names):
-            raise EzpzError(
-                f"no metric matches {pattern!r}", printable(f"choose from {', '.join(names[:50])}")
-            )
+            offered = ", ".join([name for name in names if not is_counter(name)][:50] or names)
+            raise EzpzError(f"no metric matches {pattern!r}", printable(f"choose from {offered}"))
     runs: dict[str, list[Series]] = {
         label: [each for name, each in run.items() if any(_matches(name, m) for m in metrics)]
         if metrics
@@ -50,12 +49,12 @@ def _matches(name: str, pattern: str) -> bool:
 
 
 def _load(paths: Sequence[Path]) -> dict[str, Table]:
-    """Each run, under the part of its path that tells it from the others."""
+    """Each run, under its path from the folder that holds all of `paths`."""
     files = list(dict.fromkeys(file.absolute() for path in paths for file in _logs(path)))
     if len(files) > MAX_RUNS:
         raise EzpzError(f"that is {len(files)} runs", f"name at most {MAX_RUNS}")
     places = [file.parent if file.name == LOG else file for file in files]
-    root = os.path.commonpath([place.parent for place in places])
+    root = os.path.commonpath([*(place.parent for place in places), *map(Path.absolute, paths)])
     runs = {}
     for file, place in zip(files, places, strict=True):
         tables, label = jsonl.load(file), os.path.relpath(place, root)

@@ -71,7 +71,7 @@ def _canvas(traces: list[Trace], x_range: tuple[float, float], width: int, log: 
 
     y_range = _range([y for trace in traces for y in trace.y])
     x_ticks = {tick: f"{tick:,.0f}" for tick in _ticks(*x_range, width // 12) if tick % 1 == 0}
-    y_ticks = _labels(np.linspace(*y_range, 5).tolist(), log)
+    y_ticks = _labels(_y_ticks(*y_range, log), log)
     build = _build_5 if hasattr(plotext, "clear_figure") else _build_6
     text = build(plotext, traces, width, (x_range, y_range), (x_ticks, y_ticks))
     lines = re.sub(r"\033\[[\d;]*m", "", text).rstrip().splitlines()
@@ -119,6 +119,19 @@ def _ticks(low: float, high: float, most: int) -> list[float]:
     unit = 10 ** math.floor(math.log10((high - low) / most))
     gap = next(unit * factor for factor in (1, 2, 5, 10) if (high - low) / unit / factor <= most)
     return [gap * index for index in range(math.ceil(low / gap), math.floor(high / gap) + 1)]
+
+
+def _y_ticks(low: float, high: float, log: bool) -> list[float]:
+    """Round numbers; on a log scale, powers of ten and, if those are few, 2 and 5 times them."""
+    ticks = [float(tick) for tick in _ticks(low, high, 6)]
+    if log and high - low <= 3:
+        powers = range(math.floor(low), math.ceil(high) + 1)
+        factors = (1, 2, 5) if high - low < 2 else (1,)
+        ticks = [power + math.log10(factor) for power in powers for factor in factors]
+    elif log:
+        ticks = [tick for tick in ticks if tick % 1 == 0]
+    ticks = [tick for tick in ticks if low <= tick <= high]
+    return ticks if ticks[1:] else [low, high]
 
 
 def _labels(ticks: list[float], log: bool) -> Ticks:

@@ -45,15 +45,15 @@ def _can_start(mode: str | None) -> bool:
     mode = (mode or os.environ.get("WANDB_MODE", "")).lower()
     if mode == "disabled" or is_switched_on("WANDB_DISABLED"):
         return False
-    if mode not in ("offline", "dryrun") and not (live_wandb_run() or has_credentials()):
-        get_logger(__name__).warning(
-            "W&B is off: it has no credentials\n  fix: run `wandb login`, or set WANDB_MODE=offline"
-        )
-        return False
     try:
         require("wandb", "wandb")
     except ModuleNotFoundError as error:
         get_logger(__name__).warning("W&B is off: %s", error)
+        return False
+    if mode not in ("offline", "dryrun") and not (live_wandb_run() or has_credentials()):
+        get_logger(__name__).warning(
+            "W&B is off: it has no credentials\n  fix: run `wandb login`, or set WANDB_MODE=offline"
+        )
         return False
     return True
 
