@@ -11,7 +11,7 @@ export TEST_TOOLS := $(CURDIR)/.tools
 # The tools come last, so that their bash 4.4 runs only where a test asks for it.
 IN_VENV := PATH="$(abspath $(VENV))/bin:$$PATH:$(TEST_TOOLS)/bin"
 
-.PHONY: help demo test lint bench faults dist tools
+.PHONY: help demo test lint bench faults dist ready
 
 help: ## list these targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
@@ -21,11 +21,11 @@ demo: ## set up as a user would, and train on local ranks
 	cd build/demo && source ../../shell/ezpz.sh && EZPZ_TORCH='$(TORCH)' ezpz_setup_env && \
 		ezpz_launch python -m ezpz.examples.minimal
 
-test: $(VENV)/installed tools ## install what is missing, and run every test
+test: ready ## install what is missing, and run every test
 	$(IN_VENV) scripts/test-shells
 	$(IN_VENV) pytest -q -n 3 --dist loadfile
 
-lint: $(VENV)/installed tools ## ruff, mypy, import-linter, shellcheck and shfmt
+lint: ready ## ruff, mypy, import-linter, shellcheck and shfmt
 	$(IN_VENV) ruff check
 	$(IN_VENV) ruff format --check
 	$(IN_VENV) mypy
@@ -34,10 +34,10 @@ lint: $(VENV)/installed tools ## ruff, mypy, import-linter, shellcheck and shfmt
 	$(IN_VENV) shellcheck $(SHELL_FILES)
 	$(IN_VENV) shfmt -d $(SHELL_FILES)
 
-bench: $(VENV)/installed tools ## every performance target, beside its baseline (needs root)
+bench: ready ## every performance target, beside its baseline (needs root)
 	$(IN_VENV) python benchmarks/all.py
 
-faults: $(VENV)/installed tools ## a campaign of seeded faults in the lab (needs root)
+faults: ready ## a campaign of seeded faults in the lab (needs root)
 	$(IN_VENV) python tests/faults/campaign.py
 
 dist: build/packer/installed ## dist/ezpz.sh and the wheel, to be served at URL=...
@@ -48,8 +48,10 @@ build/packer/installed:
 	build/packer/bin/python -m pip install -q hatchling
 	touch $@
 
-tools:
+# Bytecode is compiled as an install would, whatever PYTHONDONTWRITEBYTECODE says.
+ready: $(VENV)/installed
 	scripts/install-tools
+	$(VENV)/bin/python -m compileall -q src
 
 $(VENV)/installed: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)

@@ -9,7 +9,7 @@ _ezpz_is_stale() {
     OMPI_COMM_WORLD_* | MV2_COMM_WORLD_* | JSM_NAMESPACE_* | FLUX_TASK_* | MPI_LOCAL*) ;;
     PMI_RANK | PMI_SIZE | PMI_FD | PMI_LOCAL_* | PALS_RANKID | PALS_NODEID | PALS_LOCAL_*) ;;
     SLURM_PTY_* | SLURM_STEP_* | SLURM_STEPID | SLURM_LABELIO | SLURM_UNBUFFEREDIO) ;;
-    SLURM_NTASKS_PER_GPU) ;; # srun refuses it beside --ntasks-per-node
+    SLURM_NTASKS_PER_GPU | SLURM_NTASKS_PER_NODE) [[ $kind == srun ]] ;; # they clash with our sizes
     # With these each rank sees one GPU, and NCCL cannot reach its neighbours'. --gpu-bind=none is
     # no cure: it drops the job's mask too. A job that chose a binding keeps it.
     SLURM_GPUS | SLURM_GPUS_PER_TASK | SLURM_TRES_PER_TASK | SLURM_TRES_BIND) [[ -z ${SLURM_GPU_BIND-} ]] ;;

@@ -28,7 +28,7 @@ _ezpz_plan() {
   _ezpz_apply_site_flags
   placed=$counts
   if [[ -n $per_node && $kind != local ]]; then
-    own_bind=$bind bind=none
+    own_bind=$bind bind=''
     _ezpz_take_counts "1(x$nodes)" "$nodes"
     wish=$own_bind && "_ezpz_${kind}_line" && own_bind=$wish || return
   else

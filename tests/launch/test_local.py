@@ -385,3 +385,21 @@ def test_stdout_and_stderr_keep_their_order_where_they_share_a_file(tmp_path):
     script = "for i in 1 2 3; do echo err $i >&2; echo out $i; done"
     process = start("--quiet", "-n", "1", "sh", "-c", script, cwd=tmp_path)
     assert process.communicate(timeout=60)[0] == "".join(f"err {i}\nout {i}\n" for i in (1, 2, 3))
+
+
+def test_the_time_limit_is_named_and_a_report_is_found_by_job_id(tmp_path):
+    env = {"SLURM_JOB_ID": "77", "SLURM_JOB_NODELIST": socket.gethostname(), "SLURMD_NODENAME": "n"}
+    env |= {
+        "SLURM_TASKS_PER_NODE": "1",
+        "SLURM_JOB_END_TIME": str(int(time.time())),
+        "SLURM_ARRAY_TASK_ID": "3",
+    }
+    process = start("sh", "-c", "echo up; sleep 600", cwd=tmp_path, env=os.environ | env)
+    read_until(process, "\nup\n")
+    local("true", cwd=tmp_path)
+    assert "also running: " in ezpz("report", cwd=tmp_path).stdout
+    process.terminate()
+    process.wait(60)
+    report = ezpz("report", "77", cwd=tmp_path).stdout
+    assert "slurm job 77, array task 3" in report
+    assert "stopped at the job's time limit" in report

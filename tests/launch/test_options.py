@@ -74,3 +74,16 @@ def test_c12_a_given_master_address_is_kept(tmp_path):
 def test_the_old_script_name_implies_python(tmp_path):
     done = run(["ezpz-launch", "--launcher", "local", "-n", "1", "-c", "print(6 * 7)"], tmp_path)
     assert done.stdout == "42\n"
+
+
+def test_torchruns_habits_get_advice(tmp_path):
+    env = {"SLURM_JOB_ID": 1, "SLURM_JOB_NODELIST": "n[1-2]", "SLURM_TASKS_PER_NODE": "1(x2)"}
+    env |= {"SLURMD_NODENAME": "n1", "SLURM_NTASKS": 2, "SLURM_GPUS_ON_NODE": 4}
+
+    def advice(*args):
+        return ezpz("launch", "--dry-run", *args, cwd=tmp_path, env=env, check=False).stderr
+
+    assert "3 of 4 GPUs idle on each node; for all, pass -ppn 4" in advice("true")
+    assert advice("-ppn", "1", "true") == ""
+    assert "a whole launch of its own" in advice("torchrun", "train.py")
+    assert "leave it out" in advice("--rdzv_backend=c10d", "--", "true")

@@ -43,6 +43,11 @@ def wrap_model(
     kind = devices.get_torch_device_type()
     if not use_fsdp or (device_mesh is None and kind not in devices.INDEXED):
         return _replicate(model, device_mesh, device_id)
+    if kind != "cuda" and torch.__version__ < "2.6":
+        raise RuntimeError(
+            f"FSDP2 on {kind} needs torch 2.6, and this is {torch.__version__}\n"
+            "  fix: load a newer torch, or pass use_fsdp=False for DDP"
+        )
     mesh = device_mesh or DeviceMesh.from_group(get_data_parallel_group(), kind)
     _start_alike(model, mesh)
     # FSDP2 became public in torch 2.6.

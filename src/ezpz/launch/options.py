@@ -127,6 +127,14 @@ FLAGS = (
 )
 SPELLINGS = {spelling: flag for flag in FLAGS for spelling in flag.spellings.split()}
 
+TORCHRUN_ADVICE = {
+    **dict.fromkeys(
+        ("--rdzv", "--standalone", "--node-rank"), "leave it out: ezpz has no need of it"
+    ),
+    "--master-": "leave it out, or export MASTER_ADDR and MASTER_PORT",
+    "--max-restarts": "use --retries",
+}
+
 
 def parse_options(args: list[str]) -> Options:
     values: dict[str, Any] = {"env": {}}
@@ -137,7 +145,7 @@ def parse_options(args: list[str]) -> Options:
             _read_flag(rest, values)
         elif rest[0] in ("-m", "-c") and not (foreign or _is_sruns(rest)):
             break
-        elif "--" in rest:
+        elif "--" in rest and not rest[0].replace("_", "-").startswith(tuple(TORCHRUN_ADVICE)):
             foreign.append(rest.pop(0))
         else:
             raise _unknown_flag(rest[0])
@@ -183,10 +191,13 @@ def _unknown_flag(word: str) -> EzpzError:
     import difflib
 
     name = word.partition("=")[0]
+    for start, advice in TORCHRUN_ADVICE.items():
+        if name.replace("_", "-").startswith(start):
+            return EzpzError(f"{name} is torchrun's flag", advice)
     near = difflib.get_close_matches(name, SPELLINGS, n=1, cutoff=0.75)
     guess = f"did you mean {near[0]}? " if near else ""
     return EzpzError(
-        f"unknown flag {name}", f"{guess}To pass it to the launcher, put -- before the command"
+        f"unknown flag {name}", f"{guess}to pass it to the launcher, put -- before the command"
     )
 
 

@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import sys
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ezpz.cluster.identity import Identity, identity
@@ -26,6 +27,7 @@ DIVERTING_FLAGS = {
     "openmpi": ("--output-filename", "-output-filename", "--xml", "-xml", "--xterm"),
     "hydra": ("-errfile-pattern", "--errfile-pattern", "-errfile"),
 }
+LAUNCHERS = ("torchrun", "srun", "mpiexec", "mpirun", "accelerate", "deepspeed")
 
 
 class NoSuchCommand(EzpzError):
@@ -62,7 +64,8 @@ class Plan(NamedTuple):
 
     def summary(self) -> str:
         ranks, nodes = self.world_size, len(self.hosts)
-        return f"{ranks} rank{'s' * (ranks > 1)} on {nodes} node{'s' * (nodes > 1)}"
+        how = " (preloading)" * bool(self.preload)
+        return f"{ranks} rank{'s' * (ranks > 1)} on {nodes} node{'s' * (nodes > 1)}{how}"
 
     def shown(self) -> str:
         return show_command([*self.line, *self.command])
@@ -124,6 +127,7 @@ def _from_answer(options: Options, answer: Answer, env: dict[str, str], preload:
         warnings=[line.removeprefix("ezpz: warning: ") for line in answer.warnings.splitlines()],
     )
     _check(plan, options)
+    plan.warnings.extend(_doubts(plan, options))
     return plan
 
 
@@ -159,8 +163,24 @@ def _check(plan: Plan, options: Options) -> None:
                 f"{flag} would hide the ranks' output and failures from ezpz",
                 "redirect the output of ezpz launch itself, or use --log-ranks",
             )
+
+
+def _doubts(plan: Plan, options: Options) -> Iterator[str]:
+    """What is allowed, but seldom meant."""
     if plan.launcher == "local" and options.launcher_flags:
-        plan.warnings.append(f"the local launcher ignores {show_command(options.launcher_flags)}")
+        yield f"the local launcher ignores {show_command(options.launcher_flags)}"
+    most, gpus = max(expand_counts(plan.counts)), int(plan.env.get("NGPU_PER_HOST") or 0)
+    was_sized = options.ranks or options.ranks_per_node or "WORLD_SIZE" in os.environ
+    program = os.path.basename(options.command[0])
+    if program in LAUNCHERS or "torch.distributed.run" in options.command[1:3]:
+        if plan.world_size > 1:
+            yield (
+                f"each of the {plan.world_size} ranks will start a whole launch of its own; "
+                "for one world, launch the program itself: ezpz_launch python train.py"
+            )
+    elif most < gpus and not was_sized:
+        idle = f"{gpus - most} of {gpus} GPUs idle on each node"
+        yield f"the job's task count leaves {idle}; for all, pass -ppn {gpus}"
 
 
 def _check_script(plan: Plan) -> None:
@@ -186,10 +206,11 @@ def check_started_once() -> None:
     if outer.world_size > 1 and (
         outer.launcher != "torchrun" or "TORCHELASTIC_RUN_ID" in os.environ
     ):
+        starter = "an outer ezpz launch" if os.environ.get(RUN_DIR) else outer.launcher
         raise EzpzError(
-            f"{outer.launcher} has started {outer.world_size} copies of ezpz launch, "
+            f"{starter} has started {outer.world_size} copies of ezpz launch, "
             "and each would start ranks on all the nodes",
-            "run ezpz launch by itself, once; or give each copy its own --hostfile",
+            f"remove {starter}, or give each copy its own --hostfile",
         )
 
 

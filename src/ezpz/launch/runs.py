@@ -14,6 +14,7 @@ from ezpz.launch.sweep import send
 MISSED_PULSES = 6
 STACKS_PATIENCE = 30.0
 MOST_HOSTS_SHOWN = 8
+MOST_RUNS = 200  # how far back to look for others that still run
 
 
 class Run(NamedTuple):
@@ -29,13 +30,19 @@ class Run(NamedTuple):
             return False
         return time.time() - self.last_pulse() < MISSED_PULSES * run_folder.PULSE
 
+    def job(self) -> str:
+        job, task = self.about["job"], self.about.get("array_task")
+        return job and f"{self.about['scheduler']} job {job}" + (
+            f", array task {task}" if task else ""
+        )
+
     def last_pulse(self) -> float:
         requests = self.folder / run_folder.REQUESTS
         return requests.stat().st_mtime if requests.exists() else 0
 
 
 def open_run(folder: Path) -> Run:
-    if not (folder / run_folder.RUN).is_file():
+    if not os.path.isfile(folder / run_folder.RUN):
         raise EzpzError(
             f"{folder} is not a run folder that you can read: it has no {run_folder.RUN}",
             "name a folder under outputs/runs, or none for the latest",
@@ -56,21 +63,31 @@ def _read(path: Path, needs: str) -> dict[str, Any]:
     return content
 
 
-def find_run(folder: Path | None, running: bool = False) -> Run:
-    """The run in `folder`; or the latest that was launched from here."""
-    if folder:
-        return open_run(folder)
+def find_runs(name: str) -> list[Run]:
+    """The run in that folder; or those launched from here, of that job if any, latest first."""
+    if name and (os.sep in name or os.path.isdir(name)):
+        return [open_run(Path(name))]
     own, *fallbacks = run_folder.run_roots()
-    for root in (own, *fallbacks):
-        for path in sorted(Path(root).glob(f"*/{run_folder.RUN}"), key=os.path.getmtime)[::-1]:
-            run = open_run(path.parent)
-            is_ours = root == own or run.about["directory"] == os.getcwd()
-            if is_ours and (not running or run.is_running()):
-                return run
-    raise EzpzError(
-        f"there is no {'running ' * running}launch in {own}",
-        "go to the folder that it was launched from, or name its run folder",
-    )
+    files = [path for root in (own, *fallbacks) for path in Path(root).glob(f"*/{run_folder.RUN}")]
+    found = []
+    for path in sorted(files, key=os.path.getmtime, reverse=True):
+        run = open_run(path.parent)
+        is_ours = path.parent.parent == Path(own) or run.about["directory"] == os.getcwd()
+        job = run.about["job"]
+        if is_ours and name in ("", job, job.partition(".")[0], path.parent.name):
+            found.append(run)
+        if len(found) == MOST_RUNS:
+            break
+    if not found:
+        raise EzpzError(
+            f"there is no launch{name and f' of job {name}'} in {own}",
+            "go to the folder that it was launched from, or name its run folder",
+        )
+    return found
+
+
+def mention(runs: list[Run]) -> list[str]:
+    return [f"also running: {run.folder} ({run.job() or run.about['command']})" for run in runs]
 
 
 def report(run: Run) -> list[str]:
@@ -82,7 +99,8 @@ def report(run: Run) -> list[str]:
         "run": run.folder,
         "command": about["command"],
         "started": f"{about['started']} in {about['directory']}",
-        "job": about["job"] and f"{about['scheduler']} {about['job']} {about['machine']}".strip(),
+        "job": run.job(),
+        "machine": about["machine"],
         "ranks": f"{about['ranks']:,} on {shown}",
         "launcher": about["launcher_line"] or about["launcher"],
         "versions": ", ".join(" ".join(pair) for pair in about["versions"].items()),

@@ -33,7 +33,7 @@ Stack = tuple[Place, ...]  # outermost first
 
 def read_traceback(text: str) -> Stack:
     found = (Place(file, int(line), name) for file, line, name in _FRAME.findall(text))
-    places = [place for place in found if not place.file.startswith(_AGENT)]
+    places = [place for place in found if not place.file.startswith((_AGENT, "<frozen import"))]
     # The user's own frames are the outer ones, so a deep stack loses its middle.
     places[DEEPEST // 2 : -DEEPEST // 2] = []
     return tuple(places)

@@ -25,6 +25,7 @@ from ezpz.launch.verdict import Verdict
 # Below the ports that Linux gives to outgoing connections, and torchrun's 29400 and 29500.
 PORTS = range(20000, 29400)
 PORT_TRIES = 20
+CLOCK_SLACK = 5.0  # between the scheduler and this host
 # However many agents there are, about this many heartbeats arrive each second at most.
 HEARTBEAT, HEARTBEATS_A_SECOND = 2.0, 2000
 
@@ -72,7 +73,10 @@ def _run_attempts(session: Session, plan: Plan) -> Verdict:
     first_host = plan.hosts[0]
     while True:
         verdict = _attempt(session, _staged(plan) if options.stage else plan)
-        out_of_time = session.warned_of_the_end or time.time() > float(plan.end or "inf")
+        at_limit = time.time() > float(plan.end or "inf") - CLOCK_SLACK
+        if at_limit and verdict.kind == "stopped":
+            verdict = verdict._replace(cause="stopped at the job's time limit")
+        out_of_time = session.warned_of_the_end or at_limit
         step = retries.after(verdict._replace(kind="stopped") if out_of_time else verdict)
         if not step.go_on or session.ending_signal:
             note = [("note", step.why)] if step.why and not step.go_on else []
@@ -110,6 +114,7 @@ def _announce(session: Session, plan: Plan, retries: Retries) -> None:
         _check_failover(session, plan, retries)
     if not session.options.quiet:
         session.output.say(f"ezpz: launching {plan.summary()}: {plan.shown()}")
+        session.output.say(f"ezpz: run folder {folder.shown}")
     folder.write(HOSTS, "\n".join([*plan.job_hosts, ""]))
     folder.write_json(
         RUN,
@@ -120,6 +125,7 @@ def _announce(session: Session, plan: Plan, retries: Retries) -> None:
             "machine": plan.env.get("EZPZ_JOB_MACHINE", ""),
             "scheduler": plan.env["EZPZ_JOB_SCHEDULER"],
             "job": plan.env.get("EZPZ_JOB_ID", ""),
+            "array_task": plan.env.get("SLURM_ARRAY_TASK_ID", plan.env.get("PBS_ARRAY_INDEX", "")),
             "launcher": plan.launcher,
             "launcher_line": show_command(plan.line),
             "ranks": plan.world_size,

@@ -36,7 +36,9 @@ def describe(status: int, traceback: str, stderr: str) -> Event:
         # A loader worker's error is raised again in the rank, with the original as its message.
         original, inner = _last_exception(evidence, whole=False)
         evidence, stack = original or evidence, stack + inner
-        cause = _SOURCE_LOCATION.sub("", evidence.partition("\n")[0])
+        first, _, more = evidence.partition("\n")
+        first += more.strip().partition("\n")[0] if first.endswith(": ") else ""
+        cause = _SOURCE_LOCATION.sub("", first)
     if not cause:
         cause, hint, stack, evidence = _without_exception(status, stderr)
     return {
