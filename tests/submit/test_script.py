@@ -51,6 +51,7 @@ def submit(monkeypatch, tmp_path, capsys):
         out, err = capsys.readouterr()
         assert ended.value.code == status, err
         assert os.listdir(tmp_path) == []
+        dry_run.said = err
         return err if status else out.replace(str(tmp_path), "/project")
 
     return dry_run
@@ -83,6 +84,9 @@ def test_the_script_is_as_recorded(submit, case):
         ("", "--hostfile h x", "chooses a job's hosts"),
         ("", "--env gone/setup.sh x", "does not exist"),
         ("", "--follow --option=--output=o x", "cannot follow"),
+        ("", "--gres -- x", "--gres needs a value"),
+        ("aurora", "-A p --mem 1G -- x", "--mem is a flag of sbatch"),
+        ("", "-- ezpz launch x", "add --no-launch"),
         ("", "--folow x", "did you mean --follow?"),
         ("", "-N 2 --", "no command to submit"),
     ],
@@ -105,6 +109,39 @@ def test_defaults_come_from_the_environment(submit, monkeypatch, tmp_path):
     script = submit("--filesystems", "home,grand", "x", machine="polaris")
     assert "-A first\n#PBS -l filesystems=home:grand\n" in script
     assert f"source {quote(__file__)} " in script and "activate" not in script
+
+
+def test_sbatchs_flags_become_directives(submit):
+    flags = "-p gpu --gpus-per-node 2 --mem=1G -c 4 -J mine --requeue -a 0-2 -ppn 2 -- true"
+    script = submit("--scheduler=slurm", *flags.split())
+    wanted = "partition=gpu gpus-per-node=2 mem=1G cpus-per-task=4 requeue output=mine-%A_%a.log"
+    assert all(f"\n#SBATCH --{directive}\n" in script for directive in wanted.split())
+    assert "\nezpz_launch -ppn 2 -- true\n" in script and not submit.said
+
+
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [
+        ("--gpus-per-node=4 true", "GPUs but no CPUs"),
+        ("--mpi pmix --label-x -- true", "--mpi and --label-x will go to the launcher"),
+        ("train.py", "did you mean python train.py?"),
+        ("python3 trian.py", "there is no trian.py here"),
+        ("torchrun train.py", "every rank will run torchrun"),
+    ],
+)
+def test_what_is_seldom_meant_draws_a_warning(submit, flags, warning):
+    submit("--scheduler=slurm", *flags.split())
+    assert warning in submit.said
+
+
+@pytest.mark.parametrize("line", ["#SBATCH -N 2", "ezpz_launch python train.py"])
+def test_a_job_script_is_not_run_on_every_rank(submit, tmp_path_factory, line):
+    script = tmp_path_factory.mktemp("scripts") / "job"
+    script.write_text(f"#!/bin/bash\n{line}\n")
+    assert "is a job script" in submit("--scheduler=slurm", "bash", str(script), status=1)
+    submit("--scheduler=slurm", "--no-launch", "bash", str(script))
+    script.write_text("#!/bin/bash\n# for ezpz launch\nexec python train.py\n")
+    submit("--scheduler=slurm", "bash", str(script))
 
 
 def test_one_schedulers_options_are_not_given_to_another(submit):

@@ -103,3 +103,18 @@ def test_following_shows_the_queue_and_a_cancelled_job_is_no_success(tmp_path):
     )
     assert "invalid partition" in done.stdout and "refused 1" in done.stdout
     assert "cancelled 1\n" in done.stdout and "before its script did: cancelled" in done.stdout
+
+
+def test_a_job_that_can_never_start_says_so_and_an_array_names_its_logs(tmp_path):
+    done = lab(
+        """
+        scancel "$(ezpz submit -N 5 -- true)"
+        job=$(ezpz submit --array 0-1 -c 1 --no-launch -- true 2>array)
+        until [[ -z $(squeue -h) ]]; do sleep 0.2; done
+        ls "true-${job}_0.log" "true-${job}_1.log"
+        """,
+        tmp_path,
+        nodes=1,
+    )
+    assert "will not start\n  fix: scancel " in done.stderr
+    assert "warning" not in (tmp_path / "array").read_text()

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import shlex
 from typing import Annotated, Any
 
 import typer
@@ -10,6 +11,21 @@ from ezpz.cli.help import Command
 from ezpz.cli.launch import PREFIX, declare_flags
 from ezpz.errors import EzpzError
 from ezpz.launch.options import FLAGS, SPELLINGS
+
+# sbatch's own flags, which become directives: srun would take them too, and mean something else.
+SBATCH_SWITCHES = ("--exclusive", "--hold", "--no-requeue", "--requeue")
+SBATCH_VALUES = re.compile(
+    r"--(array|begin|comment|constraint|cpus-per-\w+|dependency|error|exclude|gpus(-per-\w+)?|gres"
+    r"|licenses|mail-\w+|mem(-per-\w+)?|nodelist|ntasks(-per-\w+)?|output|qos|reservation|signal)"
+)
+SBATCH_SHORT = {
+    "-a": "--array",
+    "-C": "--constraint",
+    "-G": "--gpus",
+    "-J": "--job-name",
+    "-o": "--output",
+    "-w": "--nodelist",
+}
 
 
 class SubmitCommand(Command):
@@ -37,7 +53,13 @@ def split_words(
     theirs: list[list[str]] = []
     rest, foreign = list(args), False
     while rest and rest[0] != "--" and (foreign or rest[0].startswith("-")):
+        if rest[0] == "-c" and "".join(rest[1:2]).isdecimal():
+            rest[0] = "--cpus-per-task"
+        rest[0] = SBATCH_SHORT.get(rest[0], rest[0])
         name, has_value, _ = rest[0].partition("=")
+        if name in SBATCH_SWITCHES or SBATCH_VALUES.fullmatch(name):
+            ours.append(["--option", _take_directive(rest)])
+            continue
         if name in takes_value or re.match(r"-[Nt]\d", name):
             wants_value, keep = takes_value.get(name, False), ours
         elif name in SPELLINGS:
@@ -56,6 +78,15 @@ def split_words(
     return [word for flag in ours for word in flag], theirs, rest
 
 
+def _take_directive(rest: list[str]) -> str:
+    name, has_value, value = rest.pop(0).partition("=")
+    if not has_value and name not in SBATCH_SWITCHES:
+        if not rest or rest[0].startswith("-"):
+            raise EzpzError(f"{name} needs a value", f"write {name}=VALUE")
+        value = rest.pop(0)
+    return f"{name}={shlex.quote(value)}" if value else name
+
+
 def submit(
     context: typer.Context,
     nodes: Annotated[
@@ -68,7 +99,10 @@ def submit(
         str, typer.Option("-t", "--time", metavar="TIME", help="wall time (default: 01:00:00)")
     ] = "",
     queue: Annotated[
-        str, typer.Option("-q", "--queue", metavar="NAME", help="queue or partition")
+        str,
+        typer.Option(
+            "-q", "--queue", "-p", "--partition", metavar="NAME", help="queue or partition"
+        ),
     ] = "",
     account: Annotated[
         str,
@@ -130,4 +164,5 @@ def submit(
 def register(app: typer.Typer) -> None:
     passed = [flag for flag in FLAGS if flag.field not in ("help", "dry_run", "hostfile", "filter")]
     declare_flags(submit, (flag._replace(spellings=flag.spellings.split()[0]) for flag in passed))
-    app.command(cls=SubmitCommand)(submit)
+    epilog = "The usual flags of sbatch, such as --gpus-per-node and --mem, become directives."
+    app.command(cls=SubmitCommand, epilog=epilog)(submit)

@@ -9,6 +9,7 @@ from ezpz.cluster.library import library_path
 from ezpz.errors import EzpzError
 from ezpz.launch.options import Options, parse_options
 from ezpz.launch.python_command import read_python_command
+from ezpz.launch.submit.command import doubts, refuse_second_launch
 from ezpz.launch.submit.environment import Environment, read_environment
 from ezpz.launch.submit.scheduler import lacks_queue
 from ezpz.launch.submit.site import Site
@@ -65,6 +66,8 @@ def make_request(wishes: Wishes, site: Site) -> Request:
         raise EzpzError(f"{flags[0][0]} is a flag of the launch", "leave it or --no-launch out")
     if launch.hostfile:
         raise EzpzError("the scheduler chooses a job's hosts", "leave --hostfile out")
+    if wishes.launch:
+        refuse_second_launch(launch.command)
     environment, nodes = read_environment(wishes.env), _count_nodes(wishes.nodes, launch)
     fullest = math.ceil(launch.ranks / (launch.nodes or nodes)) if launch.ranks else None
     sbatch = os.environ if site.scheduler == "slurm" else {}
@@ -82,7 +85,7 @@ def make_request(wishes: Wishes, site: Site) -> Request:
         ),
         filesystems=_word(_filesystems(wishes.filesystems, site, environment), "file systems"),
         select=_word(site.select, "submit.select"),
-        options=tuple(map(_option, site.options + wishes.options)),
+        options=tuple(_option(text, site) for text in site.options + wishes.options),
         ranks_per_node=launch.ranks_per_node or fullest,
         survives_node_loss=launch.auto_retry,
         directory=os.getcwd(),
@@ -158,7 +161,12 @@ def _word(text: str, what: str) -> str:
     return text
 
 
-def _option(text: str) -> str:
+def _option(text: str, site: Site) -> str:
+    if text.startswith("--") and site.scheduler != "slurm":
+        raise EzpzError(
+            f"{text.partition('=')[0]} is a flag of sbatch, and this job goes to qsub",
+            "give qsub's own: --option='-l select=1:ngpus=4'",
+        )
     if not text.startswith("-") or not text.isprintable():
         raise EzpzError(
             f"cannot use {text!r} as an option for the scheduler",
@@ -168,11 +176,18 @@ def _option(text: str) -> str:
 
 
 def _warnings(wishes: Wishes, site: Site, launch: Options) -> list[str]:
-    warnings = []
-    if launch.launcher_flags:
+    warnings = list(doubts(launch.command, wishes.launch, same_environment=not wishes.env))
+    if names := [word.partition("=")[0] for word in launch.launcher_flags if word.startswith("-")]:
         warnings.append(
-            f"{launch.launcher_flags[0].partition('=')[0]} goes to the launcher, inside the job; "
+            f"{' and '.join(names)} will go to the launcher, inside the job; "
             "--option passes a flag to the scheduler"
+        )
+    asked = " ".join(site.options + wishes.options)
+    names_gpus = re.search(r"(^| )(-G|--gpus|--gres)", " ".join(wishes.options))
+    if names_gpus and not re.search(r"(^| )(-c|--cpus-per|--exclusive)", asked):
+        warnings.append(
+            "the job asks for GPUs but no CPUs, so a node's ranks may have to share one CPU; "
+            "add --cpus-per-gpu N, or --exclusive for whole nodes"
         )
     if launch.auto_retry and site.scheduler == "torque":
         warnings.append("Torque cannot be asked to keep a job that loses a node")

@@ -71,7 +71,7 @@ class Job(NamedTuple):
         if not found:
             return FORGOTTEN if "Invalid job id" in text else _unknown(text)
         state, reason, code, number = found.groups()
-        text = state.lower().replace("_", " ")
+        text = state.lower().replace("_", " ").replace("timeout", "it reached its time limit")
         if state not in SLURM_ENDS:
             return State(text if reason == "None" else f"{text} ({reason})")
         status = int(code) or (128 + int(number) if int(number) else int(state != "COMPLETED"))
@@ -104,10 +104,10 @@ def send(scheduler: str, script: str) -> tuple[Job, str]:
     if status is None:
         raise EzpzError(text, "submit from a login node, and look at the queue before trying again")
     if status or not found:
-        raise EzpzError(
-            f"{command[0]} refused the job: {text.strip()}",
-            f"see the directives in {script}; -q, -A, -t, -N and --option change them",
-        )
+        fix = f"see the directives in {script}; -q, -A, -t, -N and --option change them"
+        if "invalid partition" in text.lower():
+            fix = "give -q one of the partitions that `sinfo -s` lists"
+        raise EzpzError(f"{command[0]} refused the job: {text.strip()}", fix)
     return Job(scheduler, found[1], found[2] or ""), pattern.sub("", text, 1).strip()
 
 

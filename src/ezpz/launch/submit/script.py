@@ -14,8 +14,12 @@ _STEERING = re.compile(r"PATH|HOME|LD_\w+|PYTHON\w+|\w+_VISIBLE_DEVICES")
 _SLURM_SHAPE = r"-[cnGs]|--(ntasks|cpus-per|gpus|gres|exclusive|oversubscribe)"
 
 
-def log_name(request: Request, job: str) -> str:
-    return f"{request.name}-{job}.log"
+def log_name(request: Request, job: str, task: str = "*") -> str:
+    return f"{request.name}-{job}{f'_{task}' * _is_array(request)}.log"
+
+
+def _is_array(request: Request) -> bool:
+    return request.scheduler == "slurm" and _has(request, "-a|--array")
 
 
 def last_line(job: str, status: str) -> str:
@@ -96,7 +100,7 @@ def _slurm_options(request: Request) -> list[str]:
         f"--time={_clock(request.seconds)}": True,
         f"--partition={request.queue}": request.queue,
         f"--account={request.account}": request.account,
-        f"--output={log_name(request, '%j')}": True,
+        f"--output={log_name(request, '%A' if _is_array(request) else '%j', '%a')}": True,
         "--open-mode=append": True,
         "--export=ALL": True,
         # Otherwise a node may give the job one CPU and no GPU.

@@ -20,6 +20,7 @@ _DIVERTING = {
     "pbs": r"-J",
     "torque": r"-t",
 }
+_NEVER_STARTS = re.compile(r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints")
 
 
 def file_stem() -> str:
@@ -58,7 +59,14 @@ def submit(request: Request, dry_run: bool, wait: bool) -> int:
         print(remarks, file=sys.stderr)
     log = log_name(request, job.number)
     say(f"submitted job {job.id}; script {stem}.sh, output {log}")
+    if request.scheduler == "slurm" and (reason := _NEVER_STARTS.search(job.state().text)):
+        say(
+            f"warning: job {job.id} asks for more than its partition allows ({reason[0]}), and "
+            f"will not start\n  fix: {job.cancel_command}, and compare -N, -t and -ppn with "
+            "`scontrol show partition`"
+        )
     if wait:
         return follow(job, log)
-    print(job.id)
+    if not (sys.stdout.isatty() and sys.stderr.isatty()):  # there it has just been said
+        print(job.id)
     return 0

@@ -1,0 +1,51 @@
+"""What can be told of a command before it has waited in the queue."""
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Iterator
+
+from ezpz.errors import EzpzError
+from ezpz.launch.plan import LAUNCHERS
+from ezpz.launch.python_command import read_python_command
+
+_LAUNCHES = r"ezpz(-env)?[ _-](launch|test|doctor)\b"
+_JOB_SCRIPT = re.compile(rf"^#(SBATCH|PBS) |^[^#\n]*\b{_LAUNCHES}", re.MULTILINE)
+
+
+def refuse_second_launch(command: list[str]) -> None:
+    program = os.path.basename(command[0])
+    if re.match(_LAUNCHES, " ".join([program, *command[1:2]])):
+        raise EzpzError(
+            "the command starts ranks, and ezpz submit would run it on every rank",
+            "submit the program itself (ezpz submit -- python train.py), or add --no-launch",
+        )
+    script = command[1] if program in ("bash", "sh", "zsh") and command[1:] else command[0]
+    if _JOB_SCRIPT.search(_shell_text(script)):
+        raise EzpzError(
+            f"{script} is a job script, and ezpz submit would run it on every rank",
+            "give it to sbatch or qsub; or add --no-launch, which ignores its directives",
+        )
+
+
+def _shell_text(path: str) -> str:
+    """Empty for anything but a shell script."""
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, errors="replace") as file:
+            text = file.read(1 << 16)
+            return text if path.endswith(".sh") or re.match(r"#!.*sh\b", text) else ""
+    return ""
+
+
+def doubts(command: list[str], launched: bool, same_environment: bool) -> Iterator[str]:
+    """Only warnings: the job may see files and programs that this host does not."""
+    program = os.path.basename(command[0])
+    python = read_python_command(command) if program.startswith("python") else None
+    if launched and program in LAUNCHERS:
+        yield f"every rank will run {program}; for one world, submit the program itself"
+    elif python and python.mode == "script" and not os.path.exists(python.target):
+        yield f"there is no {python.target} here, so the job is likely to fail"
+    elif same_environment and not shutil.which(command[0]):
+        hint = f"; did you mean python {command[0]}?" * program.endswith(".py")
+        yield f"there is no command {command[0]} here, so the job is likely to fail{hint}"
