@@ -12,12 +12,12 @@ ezpz_setup_job() {
   _ezpz_job_detect "${1-}" || return
   [[ -z $EZPZ_JOB_ID ]] || job="$EZPZ_JOB_SCHEDULER $EZPZ_JOB_ID"
   hosts="1 host ($_EZPZ_FIRST_HOST)"
-  ((NHOSTS == 1)) || hosts="$NHOSTS hosts ($_EZPZ_FIRST_HOST, ...)"
+  ((NHOSTS == 1)) || hosts="$NHOSTS hosts (first: $_EZPZ_FIRST_HOST)"
   [[ $_EZPZ_HOSTS_FROM != file ]] || hosts+=" from $HOSTFILE"
   ((NGPU_PER_HOST == 0)) || gpus="$NGPU_PER_HOST ${GPU_TYPE:+$GPU_TYPE }GPU"
   ((NGPU_PER_HOST <= 1)) || gpus+=s
   ((NGPU_PER_HOST == 0 || NHOSTS == 1)) || gpus+=' on each'
-  _ezpz_info machine "${EZPZ_JOB_MACHINE:-$_EZPZ_HOST (not in the machine table, which is fine)}"
+  _ezpz_info machine "${EZPZ_JOB_MACHINE:-not in the machine table, which is fine}"
   _ezpz_info job "$job, $hosts, $gpus"
   _ezpz_export_launch_line
 }

@@ -67,5 +67,11 @@ _ezpz_default_venv() {
     python=$(command readlink -f "$python") && prefix=${python%/*/*}
   fi
   _ezpz_working_dir || return
-  REPLY=venvs/$_EZPZ_MACHINE/${REPLY##*/}-${prefix##*/}
+  local folder="$REPLY"
+  REPLY=venvs/$_EZPZ_MACHINE/${folder##*/}-${prefix##*/}
+  # One from before the machine had an entry holds the user's packages.
+  if [[ ! -d $folder/$REPLY ]] && _ezpz_venv_is_ours "$folder/.venv" &&
+    _ezpz_venv_says "$folder/.venv" "context=$1 "; then
+    REPLY=.venv
+  fi
 }

@@ -31,11 +31,14 @@ _ezpz_venv_is_usable() {
   [[ -n $1 && -f $1/pyvenv.cfg ]] && [[ -x $1/bin/ezpz-env || (-O $1 && -w $1) ]]
 }
 
-_ezpz_venv_is_ours() {
+_ezpz_venv_is_ours() { _ezpz_venv_says "$1" owner=ezpz; }
+
+# Usage: _ezpz_venv_says DIR TEXT    Does a line of its marker start with TEXT?
+_ezpz_venv_says() {
   local line
   [[ -r $1/.ezpz-venv ]] || return 1
   while IFS= read -r line; do
-    [[ $line == owner=ezpz ]] && return 0
+    [[ $line == "$2"* ]] && return 0
   done <"$1/.ezpz-venv"
   return 1
 }

@@ -160,3 +160,29 @@ def test_the_gpu_chooses_the_index(user, driver, index):
     )
     said = user.fails(f"_ezpz_gpu_type() {{ REPLY={driver}; }}; ezpz_setup_python")
     assert (f"index=https://download.pytorch.org/{index}" if index else "index=.") in said
+
+
+def test_a_venv_stays_in_use_when_its_machine_gets_an_entry(user):
+    user.run()
+    user.table("{}")
+    script = 'ezpz_setup_python; echo "$VENV_DIR"'
+    assert user.run(script).stdout == f"{user.venv}\n"
+    user.base = dummies.base_python(user.folder / "other", torch="2.6.0")
+    assert user.run(script).stdout == f"{user.project}/venvs/mysite/my project-other\n"
+
+
+def test_a_forgotten_module_is_named(user):
+    files = [user.folder / "gcc.lua", user.folder / "torch.lua"]
+    files[0].touch()
+    files[1].write_text(f'prepend_path("PATH", "{user.base}/bin")')
+    said = user.run(LOADEDMODULES="gcc:pytorch/2.5", _LMFILES_=":".join(map(str, files))).stderr
+    assert "\n  module load pytorch/2.5\n  source " in said
+    user.base = user.world / "bare"
+    assert "; fix: module load pytorch/2.5\n" in user.run().stderr
+
+
+def test_a_module_that_comes_too_late_is_not_passed_over_in_silence(user):
+    user.base = user.world / "bare"
+    assert "module avail torch" in user.run(MODULEPATH="/soft").stderr
+    user.base = user.world / "base"
+    assert "fix: for that one's torch, mv " in user.run().stderr

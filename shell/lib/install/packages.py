@@ -58,6 +58,8 @@ def install_torch(tools: Tools, env: Python) -> None:
         )
     wanted = named or ANY_TORCH
     messages.info("install", f"{wanted}, as the base Python has no torch")
+    if os.environ.get("MODULEPATH") and not os.environ.get("_EZPZ_MACHINE"):
+        messages.info("tip", "if `module avail torch` lists one, press Ctrl-C and load it first")
     is_file = wanted.endswith(".whl") and os.path.isfile(wanted)
     request = _listed(tools, Path(wanted).resolve().as_uri() if is_file else wanted)
     if "find-links" in tools.settings and not os.environ.get("_EZPZ_SITE_TORCH_INDEX"):

@@ -96,7 +96,29 @@ def _build(tools: Tools, base: Python | None, requirement: str, context: str) ->
             # The name sorts last, so that the user's editable installs outrank the base.
             Path(_inspect_venv(venv).site, "zz-ezpz-base.pth").write_text(line)
         known = {"owner": "ezpz", "base": base.prefix, "source": origin.name()}
-        _complete(tools, known, requirement, context)
+        _complete(tools, known | {"modules": _modules_behind(base)}, requirement, context)
+
+
+def _modules_behind(base: Python) -> str:
+    """The loaded modules whose files name the base's torch or its prefix; failing that, all."""
+    if not base.home_of("torch"):
+        return ""
+    names, files = (os.environ.get(name, "").split(":") for name in ("LOADEDMODULES", "_LMFILES_"))
+    found = []
+    for name, file in zip(names, files, strict=False):
+        with contextlib.suppress(OSError):
+            text = Path(file).read_text(errors="replace")
+            found += [name] * (base.prefix in text or base.home_of("torch") in text)
+    return shlex.join(filter(None, found or names))
+
+
+def _load_modules(known: dict[str, str]) -> str:
+    modules = known.get("modules")
+    return f"module load {modules}" if modules else "load the modules that it was made with"
+
+
+def _start_afresh(venv: Path) -> str:
+    return shlex.join(["mv", str(venv), f"{venv}.old"])
 
 
 @contextlib.contextmanager
@@ -130,7 +152,13 @@ def _review(tools: Tools, base: Python | None, known: dict[str, str], context: s
         if reason := _reason_to_rebuild(venv, env, base, known):
             return _rebuild(tools, base, reason, context)
         if base and base.prefix != known["base"] and (base.home_of("torch") or known["torch"]):
-            notes.append(f"{venv} stands on {known['base']}, but {base.prefix} is what is loaded")
+            fix = _load_modules(known)
+            if not known["torch"]:
+                fix = f"for that one's torch, {_start_afresh(venv)} and set up again"
+            notes.append(
+                f"{venv} was made on the Python in {known['base']}, but python3 is now the one in "
+                f"{base.prefix}; fix: {fix}"
+            )
     env = env or _inspect_venv(venv)
     stand_ins.remove(Path(env.site))
     shadows.refuse_namesakes(env)
@@ -154,8 +182,7 @@ def _reason_to_rebuild(
     old = known["base"]
     gone = not os.path.isdir(old)
     torch, loaded = (python.home_of("torch") if python else "" for python in (env, base))
-    aside = shlex.join(["mv", str(venv), f"{venv}.old"])
-    fix = f"load the modules that it was made with; or, to start afresh: {aside}"
+    fix = f"{_load_modules(known)}; or, to start afresh: {_start_afresh(venv)}"
     if known["torch"] and not torch and not loaded:
         raise Failure(f"{venv} was made on a base with torch {known['torch']}, now not found", fix)
     another_torch = known["torch"] and loaded not in ("", torch)
@@ -220,6 +247,8 @@ def _complete(
     if ezpz:
         library = shlex.quote(os.path.join(env.site, "ezpz", "bin", "utils.sh"))
         line = f"source {library} && ezpz_setup_env {shlex.quote(str(venv))}"
+        if known.get("modules") and not os.environ.get("_EZPZ_MACHINE"):
+            line = f"{_load_modules(known)}\n  {line}"
         messages.info("tip", f"start job scripts with this, which needs no network:\n  {line}")
 
 
@@ -241,6 +270,7 @@ def _record(venv: Path, env: Python, known: dict[str, str], context: str, notes:
         torch=env.torch_version if env.inherits_torch else "",
         torch_request=os.environ["_EZPZ_TORCH_NAME"] or known.get("torch_request", ""),
         source=known.get("source", ""),
+        modules=known.get("modules", ""),
         context=context,
         need=[env.origins["torch"], env.origins["ezpz"]],
         watch=[env.user_site, *(p for p in env.path if env.folders.get(os.path.realpath(p)))],
