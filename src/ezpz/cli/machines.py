@@ -94,7 +94,8 @@ def draft(
     login = os.environ.get("PBS_O_HOST") or os.environ.get("SLURM_SUBMIT_HOST") or host
     scheduler = job["EZPZ_JOB_SCHEDULER"]
     values: dict[str, str | list[str]] = {
-        "match.hosts": list(dict.fromkeys(map(host_pattern, (login, host)))),
+        # Any one match is enough, and another cluster may have a `login` too.
+        "match.hosts": [] if cluster else list(dict.fromkeys(map(host_pattern, (login, host)))),
         "match.env.SLURM_CLUSTER_NAME": cluster,
         "match.env.PBS_O_HOST": host_pattern(login) + "*" if scheduler == "pbs" else "",
         "scheduler": scheduler,

@@ -39,7 +39,7 @@ def stage(
     if dry_run:
         print(f"from   {found.path} ({show_size(found.size)})")
         print(f"to     {staging.task.copy}\nlink   {staging.task.link}")
-        print(f"on     {name_hosts(plan.hosts)}, by way of {staging.launcher}")
+        print(f"on     {name_hosts(plan.hosts)}, started by {staging.launcher}")
     else:
         print(staging.run(compress))
 

@@ -73,7 +73,7 @@ def _fetch(folder: Path, name: str, download: bool) -> Path:
             if hashlib.md5(content, usedforsecurity=False).hexdigest() != MD5[name]:
                 raise OSError("wrong checksum")
         except (OSError, http.client.HTTPException) as error:
-            failures.append(f"{mirror}: {error}")
+            failures.append(str(getattr(error, "reason", error)))
             continue
         folder.mkdir(parents=True, exist_ok=True)
         partial = folder / f".{name}.{uuid.uuid4().hex}"
@@ -83,9 +83,10 @@ def _fetch(folder: Path, name: str, download: bool) -> Path:
         finally:
             partial.unlink(missing_ok=True)
         return folder / name
+    why = "; ".join(dict.fromkeys(failures)) or "turned off"
     where, urls = shlex.quote(str(folder)), shlex.quote(f"{MIRRORS[0]}{{{','.join(MD5)}}}")
     raise EzpzError(
-        f"{folder / name} is missing (download: {'; '.join(failures) or 'turned off'})",
+        f"{folder / name} is missing (download: {why})",
         "on a node with a network, such as a login node, run\n"
         f"    mkdir -p {where} && cd {where} && curl -fLO {urls}",
     )
