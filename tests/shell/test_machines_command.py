@@ -57,3 +57,8 @@ def test_a_draft_matches_the_shell_that_it_was_made_in(machines, tmp_path):
     assert entry["modules"] == ["cuda/12.4", "pytorch/2.5"]
     assert entry["module_paths"] == ["/soft/mf"]
     assert f"because host {socket.gethostname().lower().partition('.')[0]} matches" in shown
+
+
+def test_a_draft_goes_by_the_clusters_name_where_there_is_one(machines):
+    entry = yaml.safe_load(machines("draft", SLURM_CLUSTER_NAME="ours").stdout)["machines"]["ours"]
+    assert entry["match"] == {"env": {"SLURM_CLUSTER_NAME": "ours"}}
