@@ -59,6 +59,12 @@ SCRIPT
   last_line_is 'mpi unset unset'
 }
 
+@test "the old names of ezpz_load_modules load the entry, and FATAL passes every level" {
+  table <<<'machines: {m: {env: {A: b}}}'
+  shell EZPZ_MACHINE=m LOG_LEVEL=ERROR '(ezpz_setup_xpu; echo "xpu $A"); ezpz_setup_conda; log_message FATAL "$A"'
+  succeeded 'xpu b' 'FATAL: b'
+}
+
 @test "ezpz_setup activates a venv as it is, and sets up the job" {
   python3 -m venv --without-pip mine
   shell 'ezpz_setup mine; echo "$NHOSTS ${LD_LIBRARY_PATH%%:*}"'

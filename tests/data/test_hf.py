@@ -167,3 +167,32 @@ def test_llama_batches_are_padded_with_eos_or_cut(tmp_path, numerals):
         "attention_mask": [[1, 0, 0], [1, 1, 1]],
     }
     assert len(llama.dataset) == 2 and llama.tokenizer.pad_token_id == EOS
+
+
+def test_split_names_limits_workers_and_the_cache_switch_are_honoured(tmp_path, numerals):
+    path = write(tmp_path / "a.txt", ["1 2 3 4"] * 10)
+    args = HfDataTrainingArguments(
+        train_file=path,
+        validation_file=path,
+        train_split_name="fit",
+        validation_split_name="dev",
+        block_size=4,
+        max_train_samples=3,
+        preprocessing_num_workers=2,
+        overwrite_cache=True,
+        keep_linebreaks=False,
+    )
+    splits = get_hf_datasets(args, numerals, None, do_train=True)
+    assert {name: tokens(split) for name, split in splits.items()} == {
+        "fit": [1, 2, 3, 4] * 3,
+        "dev": [1, 2, 3, 4] * 10,
+    }
+
+
+def test_the_config_name_chooses_among_a_data_sets_configs(tmp_path, numerals):
+    configs = [{"config_name": name, "data_files": f"{name}.txt"} for name in "12"]
+    write(tmp_path / "set" / "README.md", ["---", f"configs: {json.dumps(configs)}", "---"])
+    for name in "12":
+        write(tmp_path / "set" / f"{name}.txt", [name])
+    args = SimpleNamespace(dataset_name="set", dataset_config_name="2", block_size=1)
+    assert tokens(get_hf_datasets(args, numerals, None)["train"]) == [2]

@@ -24,6 +24,11 @@ def test_the_job_is_known_with_nothing_sourced(tmp_path):
     assert (tmp_path / "out").read_text() == "SLURM 2 2 4 1 node001\n"
 
 
+def test_the_scheduler_of_a_laptop_is_unknown(tmp_path):
+    done = run([sys.executable, "-c", GETTERS], tmp_path, {"EZPZ_SCHEDULER": "none"})
+    assert done.stdout.startswith("UNKNOWN 1 ")
+
+
 def test_a_forced_machine_has_its_title_and_no_job(tmp_path):
     env = {"EZPZ_MACHINE": "sunspot", "NGPU_PER_HOST": 12}
     done = run([sys.executable, "-c", GETTERS], tmp_path, env)

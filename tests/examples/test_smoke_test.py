@@ -1,7 +1,7 @@
 import pytest
 
 from ezpz.examples._test_flags import make_parser
-from support import ezpz, launch
+from support import ezpz, launch, run
 
 
 def test_the_defaults_are_those_of_old_ezpz():
@@ -27,7 +27,7 @@ def test_a_bad_flag_is_refused_before_anything_is_launched(tmp_path, flag):
 
 
 def test_only_the_flags_that_were_given_are_passed_on(tmp_path):
-    done = ezpz("test", "--dry-run", "-nh", "1", "--layer-sizes", "8,4", cwd=tmp_path)
+    done = run(["ezpz-test", "--dry-run", "-nh", "1", "--layer-sizes", "8,4"], tmp_path)
     assert (done.stdout + done.stderr).rstrip().endswith("ezpz.examples.test --layer-sizes=8,4")
 
 

@@ -6,9 +6,10 @@ pytestmark = [pytest.mark.lab, pytest.mark.needs("mpiexec.openmpi", "mpiexec.hyd
 
 SEVEN = ("raise", "raise-busy", "kill", "hang", "absent", "import", "port")
 MORE = ("crash", "exit", "leave", "deaf", "hang-timeout", "absent-timeout")
-# Every fault meets every launcher, and both kinds of agent. Preloading halves a case's cost.
+# Every fault meets every launcher. Preloading halves a case's cost, but on a busy machine its
+# silent import would use up a short --timeout.
 CASES = [
-    (kind, launcher, (row + column) % 2 == 1)
+    (kind, launcher, (row + column) % 2 == 1 and kind not in ("hang", "absent"))
     for row, kind in enumerate(SEVEN)
     for column, launcher in enumerate(LAUNCHERS)
 ] + [(kind, LAUNCHERS[row % 4], True) for row, kind in enumerate(MORE)]

@@ -5,6 +5,8 @@ import signal
 import sys
 import textwrap
 
+import pytest
+
 from ezpz.history import jsonl
 from support import launch, run
 
@@ -73,13 +75,16 @@ def test_an_exception_on_rank_0_keeps_the_records_and_the_blame(tmp_path):
     assert statistics(tmp_path)["loss/min"] == [0, 0]
 
 
-def test_a_switch_keeps_the_ranks_apart(tmp_path):
+@pytest.mark.parametrize("switch", ["EZPZ_LOCAL_HISTORY", "EZPZ_NO_DISTRIBUTED_HISTORY"])
+def test_a_switch_keeps_the_ranks_apart(tmp_path, switch):
     source = """
         history = History(outdir="out")
         history.update({"loss": int(os.environ["RANK"])})
-        pathlib.Path(os.environ["RANK"]).write_text(json.dumps(history.finalize(plot=False)))
+        old = "append_tplot title data dataset xkey plot_kwargs subplots_kwargs tplot_type env_info timings"
+        values = history.finalize(plot=False, **dict.fromkeys(old.split()))
+        pathlib.Path(os.environ["RANK"]).write_text(json.dumps(values))
     """
-    launch(program(source), 2, tmp_path, env={"EZPZ_LOCAL_HISTORY": "1"})
+    launch(program(source), 2, tmp_path, env={switch: "1"})
     for rank in (0, 1):
         assert json.loads((tmp_path / str(rank)).read_text()) == {"loss": [rank]}
     assert json.loads((tmp_path / "out/metrics.jsonl").read_text())["aggregated"] == {}

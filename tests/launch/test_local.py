@@ -403,3 +403,10 @@ def test_the_time_limit_is_named_and_a_report_is_found_by_job_id(tmp_path):
     report = ezpz("report", "77", cwd=tmp_path).stdout
     assert "slurm job 77, array task 3" in report
     assert "stopped at the job's time limit" in report
+
+
+@pytest.mark.needs("mpiexec.openmpi")
+def test_the_launchers_own_flags_reach_it_and_ranks_know_the_command(tmp_path):
+    flags = ("--launcher", "openmpi", "-n", "1", "--tag-output")
+    done = ezpz("launch", *flags, "--", "printenv", "EZPZ_RUN_COMMAND", cwd=tmp_path)
+    assert re.fullmatch(r"\[\d+,0\]<stdout>: ?printenv EZPZ_RUN_COMMAND\n", done.stdout)

@@ -336,3 +336,15 @@ def test_slurms_settings_and_signals_do_not_hide_the_verdict_or_cause_a_retry(tm
     done = lab(f"{IN_JOB} bash -euo pipefail scenario.sh", tmp_path)
     assert "first failure: rank 3 on node002: " in done.stderr
     assert (done.stdout, "retry" in done.stderr) == ("status 99\n", False)
+
+
+@pytest.mark.parametrize("way", ["srun", "openmpi over ssh", "hydra over ssh"])
+def test_stacks_do_not_harm_a_job_whose_other_node_has_finished(tmp_path, way):
+    done = in_lab(
+        tmp_path,
+        way,
+        "sh -c 'touch up-$RANK; [ $RANK != 0 ] || until [ -e go ]; do sleep 0.1; done' &",
+        before=WAIT_FOR,
+        after="wait_for up; sleep 1; ezpz stacks; touch go; wait $!",
+    )
+    assert "ranks 1-3 on node001 and node002: ended early with status 0" in done.stdout

@@ -106,9 +106,9 @@ def cleanup() -> None:
     try:
         _run_callbacks()
     finally:
-        if dist.is_initialized() and torch.__version__ < "2.8":
-            # Older torch joins gloo's threads with the GIL held, and a thread that has just ended
-            # a collective needs the GIL to free its tensors.
+        if dist.is_initialized() and dist.get_world_size() > 1:
+            # A gloo thread that has just ended a collective needs the GIL to free its tensors. If
+            # it asks too late, it aborts an exiting Python, or deadlocks with torch 2.5's join.
             time.sleep(0.1)
         _local_groups.clear()
         if dist.is_initialized():

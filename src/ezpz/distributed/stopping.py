@@ -1,13 +1,16 @@
 """Stopping every rank at the same step, while there is still time to save."""
 
+import contextlib
 import os
 import signal
 import threading
 import time
+from datetime import timedelta
 from types import FrameType
 from typing import Any
 
 WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
+LAST_VOTE_PATIENCE = timedelta(seconds=5)
 
 _warned = False
 _vote: "_Vote | None" = None
@@ -106,8 +109,12 @@ def _is_main_thread() -> bool:
 def _end_vote() -> None:
     """With no more votes, TERM must end the process again."""
     global _vote
-    _vote = None
+    vote, _vote = _vote, None
     _release_term()
+    if vote and vote.pending is not None and vote.flag.is_cpu:
+        # One that ended while Python was exiting would abort it.
+        with contextlib.suppress(RuntimeError):
+            vote.pending.wait(LAST_VOTE_PATIENCE)
 
 
 def _release_term() -> None:

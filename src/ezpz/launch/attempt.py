@@ -124,6 +124,8 @@ class Attempt:
     def _on_event(self, rank: int, event: Event) -> None:
         name = event["event"]
         self.evidence.add(rank, event, time.monotonic() - self.began)
+        if name == "alive" and rank not in self.heartbeats.heard:
+            self.last_output = self.now  # its ranks have only now begun
         self.heartbeats.add(rank, event, self.now)
         if name == "started":
             self.control.step, self.last_start = event["step"], self.now
@@ -156,6 +158,8 @@ class Attempt:
             self._look_for_failure()
         else:
             self._see_the_stop_through()
+        if len(self.evidence.ended) == self.evidence.world_size:
+            self.control.release()
         # The doorbell would kill an agent that is still starting.
         settled = len(self.evidence.reported_hosts) == self.evidence.world_size
         if self.evidence.reported_hosts and (settled or self.now > self.last_start + 2):

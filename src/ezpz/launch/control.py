@@ -9,6 +9,7 @@ import os
 import signal
 import subprocess
 
+from ezpz.launch.protocol import HELD_LAUNCHERS
 from ezpz.launch.sweep import send
 
 MOST_MISSES = 4  # a busy Slurm controller refuses now and then
@@ -20,14 +21,21 @@ class Control:
         self.launcher = launcher
         self.step = ""  # Slurm's JOB.STEP, which the agents report
         self.unannounced = False
-        self.failed = False
+        self.failed = self._released = False
         self._misses, self._not_before = 0, 0.0
         self._ringing: subprocess.Popen[bytes] | None = None
         self._append("")  # NFS would go on denying a file that an agent once missed
 
     def post(self, do: str, **fields: object) -> None:
-        self._append(json.dumps({"do": do, **fields}) + "\n")
-        self.unannounced = True
+        if not self._released:
+            self._append(json.dumps({"do": do, **fields}) + "\n")
+            self.unannounced = True
+
+    def release(self) -> None:
+        """The last command: no bell follows it."""
+        if self.launcher in HELD_LAUNCHERS and not self._released:
+            self.post("release")
+            self._released = True
 
     def ring(self, launcher_pid: int, now: float) -> None:
         """Announce what has been posted, if anything."""

@@ -64,7 +64,8 @@ def find_odd_group(groups: list[Group], evidence: Evidence) -> tuple[Group, bool
         return elsewhere[0], len(elsewhere) == 1
     # All wait, in different collectives; or none does, as when a GPU queues them.
     running = [group for group in groups if group.state != FINISHED] or groups
-    return running[0], len(running) == 2 and len(running[0].ranks) < len(running[1].ranks)
+    is_minority = len(running) == 2 and len(running[0].ranks) < len(running[1].ranks)
+    return running[0], is_minority and bool(running[1].stack)
 
 
 def is_at_rendezvous(groups: list[Group]) -> bool:

@@ -18,6 +18,8 @@ FRAME_PAYLOAD = 720
 ORDERS_PIECE = 100_000
 # A variable that must reach the ranks whatever the launcher does travels under this prefix.
 SET_PREFIX = "EZPZ_SET_"
+# Hydra aborts on a signal once any node has finished, so one agent on each node stays to the end.
+HELD_LAUNCHERS = ("hydra",)
 
 Event = dict[str, Any]
 

@@ -10,7 +10,7 @@ from ezpz.launch.agent import placement
 from ezpz.launch.agent.channel import Channel
 from ezpz.launch.agent.rank import Rank, execute, fork_rank
 from ezpz.launch.agent.watch import SIGNALS, Watch
-from ezpz.launch.protocol import SET_PREFIX, Orders
+from ezpz.launch.protocol import HELD_LAUNCHERS, SET_PREFIX, Orders
 from ezpz.launch.python_command import read_python_command
 from ezpz.launch.signals import WARNINGS
 from ezpz.launch.sweep import AGENT_ID, ENTRY, Guard
@@ -57,7 +57,8 @@ def main(role: str, pieces: list[str]) -> None:
         guard.watch(rank.pid)
         ranks.append(rank)
         held += rank.descriptors()
-    status = Watch(orders, channel, ranks).run()
+    keeps_node = orders.launcher in HELD_LAUNCHERS and seats[0].identity.local_rank == 0
+    status = Watch(orders, channel, ranks, keeps_node).run()
     if not channel.broken:  # else the guard signs the roll
         guard.release()
     # Slurm records a step's status. The other launchers would answer one by killing every rank.

@@ -24,10 +24,11 @@ LAST_READS = 16
 
 
 class Watch:
-    def __init__(self, orders: Orders, channel: Channel, ranks: list[Rank]) -> None:
+    def __init__(self, orders: Orders, channel: Channel, ranks: list[Rank], held: bool) -> None:
         self.orders = orders
         self.channel = channel
         self.ranks = ranks
+        self.held = held  # it stays after its ranks, until the supervisor releases it
         self.first = ranks[0].number
         self.commands_read = 0
         self.unsent_input = b""
@@ -39,9 +40,9 @@ class Watch:
         signals = SignalPipe(SIGNALS)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
         next_heartbeat = 0.0
-        while self.ranks:
+        while self.ranks or self.held:
             deadlines = [min(rank.kill_at, rank.dump_due) for rank in self.ranks]
-            wait = min(next_heartbeat, *deadlines) - time.monotonic()
+            wait = min([next_heartbeat, *deadlines]) - time.monotonic()
             polling = any(rank.children_told for rank in self.ranks)
             self._relay(signals, min(wait, CHILDREN_POLL) if polling else wait)
             for number in signals.take():
@@ -50,6 +51,7 @@ class Watch:
                 self.channel.event(self.first, "alive")
                 next_heartbeat = time.monotonic() + self.orders.heartbeat
             if self.channel.broken:
+                self.held = False
                 self._stop(signal.SIGTERM, self.orders.grace)
             self.ranks = [rank for rank in self.ranks if not self._tend(rank)]
         sweep((), os.environ[AGENT_ID])
@@ -102,6 +104,7 @@ class Watch:
 
     def _on_signal(self, number: int) -> None:
         if number in ENDING:
+            self.held = False
             self.channel.event(self.first, "signalled", signal=number)
             self._stop(number if number == signal.SIGINT else signal.SIGTERM, self.orders.grace)
         elif number in WARNINGS and self.orders.launcher == "srun":
@@ -117,6 +120,7 @@ class Watch:
                 text = file.read().rpartition(b"\n")[0]
         except OSError:
             self.channel.event(self.first, "deaf")
+            self.held = False
             return [{"do": "stacks"}]  # the one thing that is harmless to guess
         self.commands_read += len(text)
         return [json.loads(line) for line in text.splitlines() if line]
@@ -124,6 +128,8 @@ class Watch:
     def _obey(self, command: Event) -> None:
         if command["do"] == "stop":
             self._stop(command["signal"], command["grace"])
+        elif command["do"] == "release":
+            self.held = False
         elif command["do"] == "input":
             self.unsent_input += command["text"].encode("latin-1")
             self.input_ended = not command["text"]
