@@ -15,7 +15,18 @@ STEPS = 200
 
 
 def measure() -> Iterable[Row]:
-    launch = ["-m", "ezpz", "launch", "--launcher", "local", "--preload", "-n", str(RANKS), "--"]
+    launch = [
+        "-m",
+        "ezpz",
+        "launch",
+        "--quiet",
+        "--launcher",
+        "local",
+        "--preload",
+        "-n",
+        str(RANKS),
+        "--",
+    ]
     command = [sys.executable, *launch, sys.executable, str(Path(__file__).resolve()), "--rank"]
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(command, cwd=folder, check=True, timeout=600, stdout=subprocess.DEVNULL)

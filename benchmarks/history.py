@@ -4,7 +4,6 @@ import copy
 import json
 import os
 import random
-import resource
 import socket
 import statistics
 import subprocess
@@ -12,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable
+from pathlib import Path
 
 from report import Row, main
 
@@ -61,15 +61,20 @@ def two_ranks() -> dict[str, float]:
     return {"update": update, "all_reduce": reduction, "longest": longest}
 
 
+def peak_kib() -> int:
+    """Not getrusage's figure, which starts at the peak of the parent process."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
 def long_run(count: str) -> dict[str, float]:
     from ezpz.history import History
 
     history = History()
-    start, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    start, before = time.perf_counter(), peak_kib()
     for _ in range(int(count)):
         history.update({"loss": random.random()})
     assert len(history.finalize(plot=False, save=False)["loss/mean"]) == int(count)
-    grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    grown = peak_kib() - before
     return {"seconds": time.perf_counter() - start, "MiB": grown / 1024}
 
 

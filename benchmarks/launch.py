@@ -40,7 +40,7 @@ if os.environ.get("WEIGH"):
     dist.barrier()
 dist.destroy_process_group()
 """
-MEET = "MASTER_ADDR=node001 MASTER_PORT=29500 OMP_NUM_THREADS=1"
+MEET = "MASTER_ADDR=node001 MASTER_PORT=29500"
 
 
 def shell(command: str) -> str:
@@ -78,7 +78,7 @@ def start_up(per_node: int) -> Iterator[Row]:
             "-nh", "--preload -nh"
         )
     takes = {name: lambda line=line: to_first_all_reduce(line) for name, line in commands.items()}
-    seconds = interleaved(ROUNDS, **takes)
+    seconds = interleaved(ROUNDS * (3 if per_node == 1 else 1), **takes)  # short runs are noisier
     bare = seconds.pop("bare")
     for name, value in seconds.items():
         what = f"{name} to the first all-reduce, 2 x {per_node} ranks, against a bare srun"
@@ -157,21 +157,10 @@ def verdicts() -> Iterator[Row]:
 
 def gigabyte() -> Iterator[Row]:
     def peak(megabytes: int) -> float:
-        chatter = f"yes 'a line of a log' | head -c {megabytes}M"
-        launch = [
-            "ezpz",
-            "launch",
-            "--quiet",
-            "--launcher",
-            "local",
-            "-n",
-            "1",
-            "sh",
-            "-c",
-            chatter,
-        ]
-        process = subprocess.Popen(launch, stdout=subprocess.DEVNULL)
-        return os.wait4(process.pid, 0)[2].ru_maxrss / 1024
+        supervisor = "/proc/$(($(ps -o ppid= -p $PPID)))/status"
+        rank = f"yes a line of a log | head -c {megabytes}M; grep VmHWM {supervisor} >peak"
+        shell(f"ezpz launch --launcher local -n 1 sh -c '{rank}' >/dev/null")
+        return int(Path("peak").read_text().split()[1]) / 1024
 
     what = "memory of the supervisor when a rank prints 1 GB, against 1 MB"
     yield Row(what, peak(1024), peak(1), "MB", None)
@@ -182,7 +171,8 @@ def in_lab(part: str, nodes: int) -> Iterator[Row]:
         for name, start in START.items():
             Path(folder, name).write_text(start + FINISH)
         job = ["salloc", "-Q", f"-N{nodes}", "--exclusive", sys.executable, __file__, part]
-        env = os.environ | {"LAB_NODES": str(nodes)}
+        # The lab's nodes share their cores, so every contender gets one thread for each rank.
+        env = os.environ | {"LAB_NODES": str(nodes), "OMP_NUM_THREADS": "1"}
         printed = subprocess.check_output(
             [LAB, *job], cwd=folder, env=env, stdin=subprocess.DEVNULL
         )

@@ -47,7 +47,7 @@ def measure() -> Iterable[Row]:
     flags = ["--launcher", "local", "--preload", "-n", "4", "-x", "TORCH_DEVICE=cpu"]
     program = [sys.executable, str(Path(__file__).resolve()), "--rank"]
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "ezpz", "launch", *flags, "--", *program]
+        command = [sys.executable, "-m", "ezpz", "launch", "--quiet", *flags, "--", *program]
         subprocess.run(command, cwd=folder, check=True, timeout=600, stdout=subprocess.DEVNULL)
         times = json.loads(Path(folder, "times.json").read_text())
     what = "`TPBroadcastDataLoader`, a 39 MB batch on 4 ranks (baseline: `broadcast_object_list`)"

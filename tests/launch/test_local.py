@@ -266,15 +266,20 @@ def test_equal_stacks_are_unclear_evidence(tmp_path):
 
 
 def test_output_arrives_byte_for_byte_and_does_not_grow_the_supervisor(tmp_path):
-    code = "import sys\nfor _ in range(int(sys.argv[1])): sys.stdout.buffer.write(bytes(range(256)) * 4096)"
-    peaks = {}
-    for megabytes in (1, 120):
-        process = start("--quiet", "-n", "1", *python(code), str(megabytes), cwd=tmp_path)
+    code = (
+        "import sys\nwhile sys.stdin.readline(): sys.stdout.buffer.write(bytes(range(256)) * 4096)"
+    )
+    process = start("--quiet", "-n", "1", *python(code), cwd=tmp_path, stdin=subprocess.PIPE)
+    peaks = []
+    for megabytes in (2, 60):
+        process.stdin.write("\n" * megabytes)
+        process.stdin.flush()
         for _ in range(megabytes):
             assert process.stdout.buffer.read(1 << 20) == bytes(range(256)) * 4096
-        assert not process.stdout.buffer.read()
-        peaks[megabytes] = os.wait4(process.pid, 0)[2].ru_maxrss
-    assert peaks[120] - peaks[1] < 10_000  # KiB
+        with open(f"/proc/{process.pid}/status") as status:
+            peaks.append(int(status.read().partition("VmHWM:")[2].split()[0]))
+    assert process.communicate(timeout=60)[0] == ""
+    assert peaks[1] - peaks[0] < 10_000  # KiB
 
 
 def test_a_reader_that_goes_away_ends_the_launch(tmp_path):
