@@ -96,8 +96,8 @@ _ezpz_placement_file() {
   _ezpz_error "cannot write the host list $REPLY" 'free some space there'
 }
 
-# Usage: _ezpz_has_flag PATTERN    Did the user or the table pass such a flag?
-_ezpz_has_flag() { [[ " ${flags[*]-} " == *" $1"* || " ${flags[*]-} " == *" -$1"* ]]; }
+# Usage: _ezpz_is_passed FLAG    Did the user or the table pass such a flag?
+_ezpz_is_passed() { [[ " ${flags[*]-} " == *" $1"* || " ${flags[*]-} " == *" -$1"* ]]; }
 
 _ezpz_srun_line() {
   local REPLY='' cpus="${SLURM_CPUS_PER_TASK-}" room=0
@@ -123,10 +123,10 @@ _ezpz_srun_line() {
     cpus=''
     [[ $_EZPZ_HOSTS_FROM:$counts == "job:${EZPZ_JOB_SLOTS-}" ]] || line+=(--overcommit)
   fi
-  [[ -z $cpus ]] || _ezpz_has_flag -cpus-per-task || line+=("--cpus-per-task=$cpus")
+  [[ -z $cpus ]] || _ezpz_is_passed -cpus-per-task || line+=("--cpus-per-task=$cpus")
   # A step with other sizes than its job's cannot take GPUs by the task or in total.
   if [[ -n ${SLURM_GPUS_PER_TASK-}${SLURM_GPUS-}${SLURM_NTASKS_PER_GPU-} && -z ${SLURM_GPU_BIND-} ]]; then
-    ((most > NGPU_PER_HOST)) || _ezpz_has_flag -gpu || line+=("--gpus-per-node=$NGPU_PER_HOST")
+    ((most > NGPU_PER_HOST)) || _ezpz_is_passed -gpu || line+=("--gpus-per-node=$NGPU_PER_HOST")
   fi
   # Without --overlap a step waits in silence for the shell that it was typed in.
   line+=(--overlap --export=ALL)
@@ -153,15 +153,15 @@ _ezpz_openmpi_line() {
   if ((most != least)) || { ((nodes > 1)) && [[ ${_EZPZ_FIRST_HOST%%.*} != "${_EZPZ_HOST%%.*}" ]]; }; then
     _ezpz_placement_file repeat || return
     line+=(--hostfile "$REPLY")
-    _ezpz_has_flag -map-by || line+=(--map-by seq)
+    _ezpz_is_passed -map-by || line+=(--map-by seq)
   elif [[ $_EZPZ_HOSTS_FROM != local ]]; then
     REPLY=$EZPZ_JOB_HOSTS
     ((nodes == NHOSTS)) || _ezpz_placement_file bare || return
     line+=(--hostfile "$REPLY")
-    _ezpz_has_flag -map-by || line+=(--map-by "ppr:${most}:node")
+    _ezpz_is_passed -map-by || line+=(--map-by "ppr:${most}:node")
   fi
   _ezpz_bind_to
-  _ezpz_has_flag -bind-to || line+=(--bind-to "$REPLY")
+  _ezpz_is_passed -bind-to || line+=(--bind-to "$REPLY")
   line+=(--oversubscribe)
   ((EUID != 0)) || line+=(--allow-run-as-root)
 }

@@ -415,3 +415,19 @@ def test_the_launchers_own_flags_reach_it_and_ranks_know_the_command(tmp_path):
     flags = ("--launcher", "openmpi", "-n", "1", "--tag-output")
     done = ezpz("launch", *flags, "--", "printenv", "EZPZ_RUN_COMMAND", cwd=tmp_path)
     assert re.fullmatch(r"\[\d+,0\]<stdout>: ?printenv EZPZ_RUN_COMMAND\n", done.stdout)
+
+
+def test_stacks_neither_interrupt_a_system_call_nor_need_the_gil(tmp_path):
+    """torch gives up on its store when a signal cuts its sleep short."""
+    (tmp_path / "waits.py").write_text(
+        "import ctypes, os\n"
+        "libc = (ctypes.CDLL, ctypes.PyDLL)[int(os.environ['RANK'])](None)  # the second keeps the GIL\n"
+        "print('ready')\n"
+        "libc.pause(); print('interrupted')"
+    )
+    process = start("--quiet", "python", "waits.py", cwd=tmp_path)
+    read_until(process, "ready\nready\n")
+    stacks = ezpz("stacks", cwd=tmp_path).stdout
+    process.terminate()
+    assert "interrupted" not in process.communicate(timeout=60)[0]
+    assert re.search(r"ranks 0-1 on \S+: at waits.py:4 in <module>", stacks)

@@ -1,6 +1,8 @@
 """The whole set-up from outside bash: through the checkout's command, and from zsh."""
 
+import re
 import sys
+from collections import Counter
 
 import pytest
 
@@ -53,3 +55,10 @@ def test_c24_c25_a_strict_zsh_sources_a_pipe_and_loads_two_modules(dist, tmp_pat
     env = {"LIB": dist / "ezpz.sh", "EZPZ_MACHINES": "table.yaml", "EZPZ_MACHINE": "m"}
     done = run(["zsh", "-f", "-u", "-c", script], tmp_path, env=offline(tmp_path) | env)
     assert done.stdout == "yes yes 1 m\n"
+
+
+def test_no_two_files_of_the_library_define_the_same_function():
+    text = "".join(file.read_text() for file in ROOT.glob("shell/**/*.sh"))
+    names = Counter(re.findall(r"(?m)^(\w+)\(\) ", text))
+    assert names["ezpz_launch"] == 1
+    assert not [name for name, count in names.items() if count > 1]

@@ -1,7 +1,6 @@
 """The Typer application: every module named here has `register(app)`."""
 
 import importlib
-import importlib.util
 from typing import Annotated
 
 import typer
@@ -41,7 +40,6 @@ def run_app(args: list[str]) -> None:
     )
     app.callback(cls=Group)(options)
     for name in MODULES:
-        if importlib.util.find_spec(f"ezpz.cli.{name}"):
-            importlib.import_module(f"ezpz.cli.{name}").register(app)
+        importlib.import_module(f"ezpz.cli.{name}").register(app)
     # Click swallows `--`, so commands that care find the words as typed in `context.obj`.
     app(args, obj=args)

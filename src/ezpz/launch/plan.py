@@ -198,9 +198,7 @@ def _check_script(plan: Plan) -> None:
 
 def check_started_once() -> None:
     outer = Identity()
-    with contextlib.suppress(
-        EzpzError
-    ):  # stale variables are dropped, however little sense they make
+    with contextlib.suppress(EzpzError):  # stale variables need not make sense
         outer = identity()
     # RANK alone may be a job script's own export.
     if outer.world_size > 1 and (

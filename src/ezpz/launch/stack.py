@@ -39,10 +39,10 @@ def read_traceback(text: str) -> Stack:
     return tuple(places)
 
 
-def read_dump(text: str) -> Stack:
+def read_dump(text: str, crashed: bool) -> Stack:
     """From faulthandler, which lists the innermost frame first and the main thread last."""
     threads = re.split(r"^(?=Current thread|Thread 0x)", text, flags=re.MULTILINE)
-    current = [thread for thread in threads if thread.startswith("Current thread")]
+    current = [thread for thread in threads if crashed and thread.startswith("Current thread")]
     return read_traceback((current or threads)[-1])[::-1]
 
 

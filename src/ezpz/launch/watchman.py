@@ -6,8 +6,8 @@ from ezpz.launch.evidence import Evidence
 from ezpz.launch.run_folder import STACKS
 from ezpz.launch.session import Session, seconds_setting
 
-# An agent waits 2 s for its rank's stack; the rest is for the trip.
-STACKS_PATIENCE = 5.0
+# An agent waits 3 s for its rank's stack; the rest is for the trip.
+STACKS_PATIENCE = 6.0
 REQUEST_POLL = 1.0
 
 

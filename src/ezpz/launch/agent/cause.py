@@ -68,7 +68,7 @@ def _last_exception(text: str, whole: bool) -> tuple[str, Stack]:
 def _without_exception(status: int, stderr: str) -> tuple[str, str, Stack, str]:
     before, fatal, dump = stderr.rpartition("Fatal Python error")
     lines = [line.strip() for line in (before if fatal else stderr).splitlines() if line.strip()]
-    stack = read_dump(dump) if fatal else ()
+    stack = read_dump(dump, crashed=True) if fatal else ()
     cause = f"exit code {status}" if status > 0 else f"killed by {signal_name(-status)}"
     if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
         return cause, "SIGKILL often means out of memory: ask for more, or use less", (), ""

@@ -1,5 +1,6 @@
 """One rank's process, as its agent sees it."""
 
+import _socket
 import contextlib
 import os
 import signal
@@ -25,6 +26,8 @@ class Rank:
         self.stderr_tail = b""
         self.traceback = ""
         self.dump = b""
+        self.dump_thread = 0
+        self.dump_forced = False
         self.status: int | None = None  # negative for a signal
         self.reported = False
         self.stopped = False
@@ -37,7 +40,7 @@ class Rank:
         return [*self.pipes, *([] if self.stdin is None else [self.stdin])]
 
     def read_notes(self, data: bytes) -> list[tuple[str, str]]:
-        """Notes lie between NULs. What lies outside them is faulthandler's dump of the stack."""
+        """Notes lie between NULs. What lies outside them is a dump of the stack."""
         notes = []
         for index, piece in enumerate(data.split(b"\0")):
             if index and self._note is not None:
@@ -59,6 +62,21 @@ class Rank:
         return [
             pid for pid in dict.fromkeys(self.python_pids) if _session_of(pid) in (self.pid, pid)
         ]
+
+    def ask_for_stack(self) -> bool:
+        self.dump, self.dump_forced = b"", False
+        for pipe, kind in self.pipes.items():
+            if kind == NOTES and self.programs():
+                with contextlib.suppress(OSError):
+                    return bool(os.write(pipe, b"?"))
+        return False
+
+    def force_stack(self) -> bool:
+        """Once, for a program that holds on to the GIL. Linux takes a thread's id as a hint."""
+        if self.dump or self.dump_forced or not self.dump_thread:
+            return False
+        self.dump_forced = True
+        return _session_of(self.dump_thread) == self.pid and send(self.dump_thread, signal.SIGURG)
 
     def ask_to_end(self, number: int) -> None:
         """Signal the program but not its loader workers, which it needs while it saves."""
@@ -94,7 +112,8 @@ def _handles(pid: int, number: int) -> bool:
 def fork_rank(seat: Seat, orders: Orders, agents_own: list[int]) -> Rank | None:
     """Returns None in the new process, which by then has the rank's streams and variables."""
     number, stdin_rank = seat.identity.rank, orders.stdin_rank
-    out, err, notes = os.pipe(), os.pipe(), os.pipe()
+    out, err = os.pipe(), os.pipe()
+    notes = [end.detach() for end in _socket.socketpair()]  # `socket` is slow to import
     # Launchers bring input to rank 0 only; another rank's comes through the control file.
     stdin = os.pipe() if number == stdin_rank != 0 else None
     pid = os.fork()

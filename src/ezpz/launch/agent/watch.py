@@ -18,7 +18,7 @@ NEVER = float("inf")
 # How long a rank's children may go on writing after it has ended.
 LINGER = 1.0
 CHILDRENS_GRACE, CHILDREN_POLL = 2.0, 0.02
-DUMP_PATIENCE, DUMP_QUIET = 2.0, 0.2
+DUMP_PATIENCE, DUMP_QUIET = 1.5, 0.2
 # A pipe holds 16 reads at most, unless somebody keeps filling it.
 LAST_READS = 16
 
@@ -71,6 +71,8 @@ class Watch:
             data = os.read(pipe, 65536)
         except BlockingIOError:
             return False
+        except ConnectionResetError:  # it ended without reading a request
+            data = b""
         kind = rank.pipes[pipe]
         if not data:
             os.close(pipe)
@@ -95,6 +97,8 @@ class Watch:
     def _on_note(self, rank: Rank, word: str, text: str) -> None:
         if word == "python" and text.isdecimal():
             rank.python_pids, rank.traceback = [*rank.programs(), int(text)], ""
+        elif word == "thread" and text.isdecimal():
+            rank.dump_thread = int(text)
         elif word == "raised":
             rank.traceback = text
             if rank.is_python():  # it has failed, however long its exit takes
@@ -140,8 +144,7 @@ class Watch:
                     text = f"{name} is kept from ranks with no handler for it"
                     self.channel.event(rank.number, "warning", text=text)
             elif command["do"] == "stacks":
-                asked = any(send(pid, signal.SIGURG) for pid in rank.programs()[-1:])
-                rank.dump, rank.dump_due = b"", time.monotonic() + (DUMP_PATIENCE if asked else 0)
+                rank.dump_due = time.monotonic() + DUMP_PATIENCE * rank.ask_for_stack()
 
     def _stop(self, number: int, grace: float) -> None:
         for rank in self.ranks:
@@ -157,11 +160,7 @@ class Watch:
         self._feed(rank)
         now = time.monotonic()
         if now >= rank.dump_due:
-            from ezpz.launch.stack import read_dump
-
-            stack = read_dump(rank.dump.decode(errors="replace"))
-            self.channel.event(rank.number, "stack", stack=stack, python=bool(rank.python_pids))
-            rank.dump_due = NEVER
+            self._report_stack(rank)
         overdue = now >= rank.kill_at
         if rank.status is None:
             if overdue:
@@ -179,6 +178,16 @@ class Watch:
         for descriptor in rank.descriptors():
             os.close(descriptor)
         return True
+
+    def _report_stack(self, rank: Rank) -> None:
+        if rank.force_stack():
+            rank.dump_due = time.monotonic() + DUMP_PATIENCE
+            return
+        from ezpz.launch.stack import read_dump
+
+        stack = read_dump(rank.dump.decode(errors="replace"), crashed=False)
+        self.channel.event(rank.number, "stack", stack=stack, python=bool(rank.python_pids))
+        rank.dump_due = NEVER
 
     def _feed(self, rank: Rank) -> None:
         if rank.stdin is None:

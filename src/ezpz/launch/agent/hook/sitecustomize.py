@@ -3,6 +3,7 @@
 This runs in whichever Python the command starts, so it imports nothing of ours.
 """
 
+import _thread
 import faulthandler
 import os
 import signal
@@ -36,9 +37,27 @@ def install() -> None:
 
     sys.excepthook = report
     faulthandler.enable(2)
-    # Nothing else minds SIGURG. Walking other threads while they run is not safe.
-    faulthandler.register(signal.SIGURG, pipe, all_threads=False)
+    faulthandler.register(signal.SIGURG, pipe)
     os.write(pipe, b"\0python %d\0" % pid)
+    _thread.start_new_thread(show_stack_on_request, (pipe, _thread.get_ident()))
+
+
+def show_stack_on_request(pipe: int, main_thread: int) -> None:
+    """A thread's job, because a signal to the main thread aborts torch's wait for its store."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - {signal.SIGURG})
+    try:
+        if sys.platform == "linux":
+            # If the GIL is never free, the agent signals this thread; no frame can change then.
+            os.write(pipe, b"\0thread %d\0" % _thread.get_native_id())
+        while os.read(pipe, 64):
+            frame, text = sys._current_frames().get(main_thread), ""
+            while frame:
+                code = frame.f_code
+                text += f'File "{code.co_filename}", line {frame.f_lineno} in {code.co_name}\n'
+                frame = frame.f_back
+            os.write(pipe, text.encode(errors="replace"))
+    except OSError:  # the program has closed it
+        return
 
 
 def step_aside() -> None:
