@@ -14,7 +14,7 @@ from ezpz.doctor.finding import ERROR, OK, Finding, Situation, count
 from ezpz.doctor.meeting import check_meeting
 from ezpz.doctor.survey import run_here, survey
 from ezpz.errors import EzpzError
-from ezpz.launch.plan import check_started_once
+from ezpz.launch.checks import check_started_once
 
 
 def examine(timeout: float, announce: Callable[[str], None]) -> tuple[list[Finding], list[str]]:

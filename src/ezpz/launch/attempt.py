@@ -12,8 +12,8 @@ from ezpz.launch.evidence import Evidence
 from ezpz.launch.heartbeats import Heartbeats
 from ezpz.launch.launcher_process import LAUNCHER_GRACE, LauncherProcess
 from ezpz.launch.options import DEFAULT_SAVING_GRACE
-from ezpz.launch.plan import RUN_DIR, Plan
-from ezpz.launch.protocol import Event, Frame, Orders
+from ezpz.launch.plan import Plan
+from ezpz.launch.protocol import RUN_DIR, Event, Frame, Orders
 from ezpz.launch.session import Session, seconds_setting
 from ezpz.launch.signals import WARNINGS
 from ezpz.launch.stdin import MOST_REDIRECTED, Input

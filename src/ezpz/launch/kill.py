@@ -12,7 +12,7 @@ from ezpz.cluster.ancestry import process_stat
 from ezpz.cluster.secrets import show_command
 from ezpz.errors import EzpzError
 from ezpz.launch.options import parse_options
-from ezpz.launch.plan import RUN_COMMAND, RUN_DIR
+from ezpz.launch.protocol import RUN_COMMAND, RUN_DIR
 from ezpz.launch.runs import open_run
 from ezpz.launch.supervisor import supervise
 from ezpz.launch.sweep import own_processes, send

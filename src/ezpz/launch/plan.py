@@ -1,33 +1,19 @@
 """What a launch will be: the shell library's launcher line, checked, and the ranks' variables."""
 
-import contextlib
 import os
-import shlex
 import shutil
 import sys
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from ezpz.cluster.identity import Identity, identity
 from ezpz.cluster.library import Answer, ask
 from ezpz.cluster.secrets import show_command
 from ezpz.cluster.slurm import expand_counts
 from ezpz.errors import EzpzError
-from ezpz.launch import cpus
+from ezpz.launch import checks
 from ezpz.launch.options import Options
-from ezpz.launch.protocol import SET_PREFIX
+from ezpz.launch.protocol import RUN_COMMAND, RUN_DIR, SET_PREFIX
 from ezpz.launch.python_command import read_python_command
 from ezpz.launch.sweep import ENTRY, isolated_entry
-
-# Every process of a launch starts with these, which is how `ezpz kill` knows it.
-RUN_COMMAND, RUN_DIR = "EZPZ_RUN_COMMAND", "EZPZ_RUN_DIR"
-# With these the launcher would write the agents' reports where the supervisor cannot read them.
-DIVERTING_FLAGS = {
-    "srun": ("-o", "--output", "-e", "--error", "--pty"),
-    "openmpi": ("--output-filename", "-output-filename", "--xml", "-xml", "--xterm"),
-    "hydra": ("-errfile-pattern", "--errfile-pattern", "-errfile"),
-}
-LAUNCHERS = ("torchrun", "srun", "mpiexec", "mpirun", "accelerate", "deepspeed")
 
 
 class NoSuchCommand(EzpzError):
@@ -126,8 +112,8 @@ def _from_answer(options: Options, answer: Answer, env: dict[str, str], preload:
         end=answer.text("end"),
         warnings=[line.removeprefix("ezpz: warning: ") for line in answer.warnings.splitlines()],
     )
-    _check(plan, options)
-    plan.warnings.extend(_doubts(plan, options))
+    checks.check(plan, options)
+    plan.warnings.extend(checks.doubts(plan, options))
     return plan
 
 
@@ -135,81 +121,6 @@ def _buffered(line: list[str], launcher: str) -> list[str]:
     """An unbuffered srun cuts the agents' frames; the ranks are unbuffered without it."""
     changes = {"-u": "", "--unbuffered": "", "-ul": "-l", "-lu": "-l"} if launcher == "srun" else {}
     return [changes.get(word, word) for word in line if changes.get(word) != ""]
-
-
-def _check(plan: Plan, options: Options) -> None:
-    cpus.read_binding(plan.bind)
-    if not options.dry_run and not options.launcher_flags:  # a flag may change the folder
-        _check_script(plan)
-    port = plan.preset("MASTER_PORT")
-    if port and not (port.isdecimal() and len(port) < 6 and 0 < int(port) < 65536):
-        raise EzpzError(f"MASTER_PORT={port!r} is not a port", "unset it, and ezpz chooses one")
-    address = plan.preset("MASTER_ADDR")
-    if len(plan.hosts) > 1 and (address in ("localhost", "::1") or address.startswith("127.")):
-        raise EzpzError(
-            f"MASTER_ADDR={address} is loopback, and the launch spans {len(plan.hosts)} nodes",
-            "unset MASTER_ADDR, and ezpz uses rank 0's host",
-        )
-    if len(plan.hosts) > 1 and not options.hostfile and not options.errand:
-        check_started_once()
-    if options.stdin_rank >= plan.world_size:
-        raise EzpzError(
-            f"--stdin-rank {options.stdin_rank} is not one of the {plan.world_size} ranks",
-            f"choose from 0 to {plan.world_size - 1}",
-        )
-    for flag in options.launcher_flags:
-        if {flag.partition("=")[0], flag[:2]} & set(DIVERTING_FLAGS.get(plan.launcher, ())):
-            raise EzpzError(
-                f"{flag} would hide the ranks' output and failures from ezpz",
-                "redirect the output of ezpz launch itself, or use --log-ranks",
-            )
-
-
-def _doubts(plan: Plan, options: Options) -> Iterator[str]:
-    """What is allowed, but seldom meant."""
-    if plan.launcher == "local" and options.launcher_flags:
-        yield f"the local launcher ignores {show_command(options.launcher_flags)}"
-    most, gpus = max(expand_counts(plan.counts)), int(plan.env.get("NGPU_PER_HOST") or 0)
-    was_sized = options.ranks or options.ranks_per_node or "WORLD_SIZE" in os.environ
-    program = os.path.basename(options.command[0])
-    if program in LAUNCHERS or "torch.distributed.run" in options.command[1:3]:
-        if plan.world_size > 1:
-            yield (
-                f"each of the {plan.world_size} ranks will start a whole launch of its own; "
-                "for one world, launch the program itself: ezpz_launch python train.py"
-            )
-    elif most < gpus and not was_sized:
-        idle = f"{gpus - most} of {gpus} GPUs idle on each node"
-        yield f"the job's task count leaves {idle}; for all, pass -ppn {gpus}"
-
-
-def _check_script(plan: Plan) -> None:
-    is_python = os.path.basename(plan.command[0]).startswith("python")
-    python = read_python_command(plan.command) if is_python else None
-    # An absolute path may lie on the nodes' own disks.
-    if not python or python.mode != "script" or os.path.isabs(python.target):
-        return
-    if not os.path.exists(python.target):
-        project = plan.env.get("WORKING_DIR", "")
-        is_there = os.path.exists(os.path.join(project, python.target))
-        fix = f"cd {shlex.quote(project)}" if is_there else "check its spelling, and the folder"
-        raise EzpzError(f"there is no {python.target} in {os.getcwd()}", fix)
-
-
-def check_started_once() -> None:
-    outer = Identity()
-    with contextlib.suppress(EzpzError):  # stale variables need not make sense
-        outer = identity()
-    # RANK alone may be a job script's own export.
-    if outer.world_size > 1 and (
-        outer.launcher != "torchrun" or "TORCHELASTIC_RUN_ID" in os.environ
-    ):
-        starter = "an outer ezpz launch" if os.environ.get(RUN_DIR) else outer.launcher
-        raise EzpzError(
-            f"{starter} has started {outer.world_size} copies of ezpz launch, "
-            "and each would start ranks on all the nodes",
-            f"remove {starter}, or give each copy its own --hostfile",
-        )
 
 
 def _base_environment(options: Options) -> dict[str, str]:

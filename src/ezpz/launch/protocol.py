@@ -18,6 +18,8 @@ FRAME_PAYLOAD = 720
 ORDERS_PIECE = 100_000
 # A variable that must reach the ranks whatever the launcher does travels under this prefix.
 SET_PREFIX = "EZPZ_SET_"
+# Every process of a launch starts with these, which is how `ezpz kill` knows it.
+RUN_COMMAND, RUN_DIR = "EZPZ_RUN_COMMAND", "EZPZ_RUN_DIR"
 # Hydra aborts on a signal once any node has finished, so one agent on each node stays to the end.
 HELD_LAUNCHERS = ("hydra",)
 

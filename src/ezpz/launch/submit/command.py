@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 
 from ezpz.errors import EzpzError
-from ezpz.launch.plan import LAUNCHERS
+from ezpz.launch.checks import LAUNCHERS
 from ezpz.launch.python_command import read_python_command
 
 _LAUNCHES = r"ezpz(-env)?[ _-](launch|test|doctor)\b"
