@@ -83,8 +83,11 @@ def test_a_mirror_that_never_answers_is_given_up_for_the_next(tmp_path, monkeypa
     with socket.create_server(("127.0.0.1", 0)) as silent:
         mirror = f"http://127.0.0.1:{silent.getsockname()[1]}/"
         monkeypatch.setattr(mnist, "MIRRORS", (f"{mirror}a/", f"{mirror}b/"))
-        with pytest.raises(EzpzError, match=r"a/: no answer.*b/: no answer"):
+        with pytest.raises(EzpzError, match="no answer in"):
             get_mnist(outdir=tmp_path)
+        silent.settimeout(30)
+        asked = {silent.accept()[0].recv(7) for _ in range(2)}
+        assert asked == {b"GET /a/", b"GET /b/"}
 
 
 @pytest.mark.needs("curl")

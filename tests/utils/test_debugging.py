@@ -20,7 +20,7 @@ train(secret=rank * 1111)
 def test_a_prompt_for_rank_3_on_another_node_while_the_others_wait(tmp_path):
     (tmp_path / "train.py").write_text(PROGRAM)
     commands = (
-        "p secret, os.uname().nodename\n!open('visited', 'w').close()\nn\nn\np total * 111\nc\n"
+        "p secret, os.uname().nodename\n!open('visited', 'w').close()\nuntil 8\np total * 111\nc\n"
     )
     (tmp_path / "commands").write_text(commands)
     script = """

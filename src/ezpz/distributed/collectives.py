@@ -3,8 +3,10 @@
 As in torch, a rank outside `group` takes no part. A process that is alone needs no set-up.
 """
 
+import atexit
 import pickle
 import sys
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -158,6 +160,16 @@ def scatter_objects(objs: Sequence[Any] | None = None, src: int = 0, group: Grou
     if isinstance(received[0], ValueError):
         raise received[0]
     return _unpack(received, error)[0]
+
+
+@atexit.register  # for a group that the program made, and leaves standing
+def let_threads_finish() -> None:
+    """A gloo thread that has just ended a collective needs the GIL to free its tensors.
+
+    If it asks too late, it aborts an exiting Python, or deadlocks with torch 2.5's join.
+    """
+    if dist.is_initialized() and dist.get_world_size() > 1:
+        time.sleep(0.1)
 
 
 def _pack(obj: object) -> tuple[bytes | Failure, Exception | None]:

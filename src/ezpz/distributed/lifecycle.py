@@ -6,7 +6,6 @@ import importlib
 import os
 import socket
 import sys
-import time
 from collections.abc import Callable
 from datetime import timedelta
 
@@ -16,7 +15,7 @@ import torch.distributed as dist
 from ezpz.cluster.agent_link import tell_agent
 from ezpz.cluster.identity import Identity, candidates
 from ezpz.distributed import devices, master
-from ezpz.distributed.collectives import all_gather_object, barrier, broadcast
+from ezpz.distributed.collectives import all_gather_object, barrier, broadcast, let_threads_finish
 from ezpz.distributed.logs import get_logger, is_switched_on
 from ezpz.distributed.ranks import place
 from ezpz.distributed.rendezvous import Node, group_by_node, meet, node_name
@@ -106,10 +105,7 @@ def cleanup() -> None:
     try:
         _run_callbacks()
     finally:
-        if dist.is_initialized() and dist.get_world_size() > 1:
-            # A gloo thread that has just ended a collective needs the GIL to free its tensors. If
-            # it asks too late, it aborts an exiting Python, or deadlocks with torch 2.5's join.
-            time.sleep(0.1)
+        let_threads_finish()
         _local_groups.clear()
         if dist.is_initialized():
             dist.destroy_process_group()

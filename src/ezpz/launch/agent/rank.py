@@ -104,7 +104,7 @@ def _session_of(pid: int) -> int | None:
 def _handles(pid: int, number: int) -> bool:
     """Without /proc there is no telling."""
     with contextlib.suppress(OSError), open(f"/proc/{pid}/status") as file:
-        masks = [line.split()[1] for line in file if line.startswith(("SigCgt", "SigBlk"))]
+        masks = [line.split()[1] for line in file if line.startswith("SigCgt")]
         return any(int(mask, 16) >> (number - 1) & 1 for mask in masks)
     return True
 
