@@ -48,7 +48,7 @@ class Attempt:
         # so that nobody is blamed for a silence that was ours.
         self.now = 0.0
         self.last_output = self.last_start = 0.0
-        self.heartbeats = Heartbeats(orders.heartbeat)
+        self.heartbeats = Heartbeats(orders.heartbeat, bool(orders.preload))
         self.ending = Ending()
         self.suffering_since = self.stopping_since = self.give_up_at = inf
         self.stacks_asked = self.launcher_told = False

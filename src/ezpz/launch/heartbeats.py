@@ -8,9 +8,10 @@ MISSED_HEARTBEATS = 3
 
 
 class Heartbeats:
-    """An agent is known by its first rank, and listened for once it watches its ranks."""
+    """An agent is known by its first rank. While it preloads it cannot speak, and is not missed."""
 
-    def __init__(self, interval: float) -> None:
+    def __init__(self, interval: float, preloading: bool) -> None:
+        self.preloading = preloading
         self.interval = interval
         self.heard: dict[int, float] = {}
         self._sizes: dict[int, int] = {}
@@ -18,7 +19,7 @@ class Heartbeats:
     def add(self, rank: int, event: Event, now: float) -> None:
         if event["event"] == "started":
             self._sizes[rank] = event["ranks"]
-        elif event["event"] == "alive" and rank in self._sizes:
+        if rank in self._sizes and (event["event"] == "alive" or not self.preloading):
             self.heard[rank] = now
 
     def silent_ranks(self, now: float, patience: float, ended: Container[int]) -> set[int]:
