@@ -90,3 +90,11 @@ placed() {
     [[ $(trap) == "$before" ]]; kill -USR2 $$; :'
   succeeded '[launch][-n][2][a b][]in' 'status 9' mine
 }
+
+@test "the status of a command that ends at once is never lost" {
+  ln -s /bin/false "$T/bin/ezpz-env"
+  # On one CPU the child often ends before the shell goes on.
+  shell 'taskset -cp "$(taskset -cp $$ | grep -o "[0-9]*$")" $$ >/dev/null
+    for _ in {1..200}; do ezpz_launch || echo "$?"; done | sort -u | xargs echo statuses | sed "s/$/./"'
+  succeeded 'statuses 1.'
+}

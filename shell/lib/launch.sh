@@ -43,7 +43,12 @@ _ezpz_run_passing_signals() {
     # shellcheck disable=SC2064 # the name is meant to expand now
     trap "_ezpz_pass_signal $_ezpz_name" "$_ezpz_name"
   done
-  if { : <&0; } 2>/dev/null; then { exec "$@" <&0 & } else { exec "$@" & } fi
+  # No braces: zsh loses the status of a `{ command & }` that ends at once.
+  if { : <&0; } 2>/dev/null; then
+    exec "$@" <&0 &
+  else
+    exec "$@" &
+  fi
   _ezpz_child=$!
   # A trapped signal ends the wait, though not the command.
   while :; do

@@ -90,7 +90,11 @@ _ezpz_run_local_ranks() {
   trap 'outcome=130' INT # this is a subshell
   trap 'outcome=143' TERM
   for ((index = 0; index < ranks; index++)); do
-    if ((index)); then { RANK=$index /bin/sh -c "$shim" </dev/null & } else { RANK=0 /bin/sh -c "$shim" <&0 & } fi
+    if ((index)); then
+      RANK=$index /bin/sh -c "$shim" </dev/null &
+    else
+      RANK=0 /bin/sh -c "$shim" <&0 &
+    fi
     children+=("$!")
   done
   while ((${#children[@]} && outcome == 0)); do
