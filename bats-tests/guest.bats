@@ -32,7 +32,16 @@ SCRIPT
   succeeded 'needs the lib folder' 'alive 1'
 }
 
-@test "the loader reads every awk program" {
+@test "noglob and aliases of our unprefixed names do not keep the library from loading" {
+  shell '[[ -z ${BASH_VERSION-} ]] || shopt -s expand_aliases
+    alias launch="mpiexec -n 4" log_message=echo; set -f; source "$EZPZ_LIB"; ezpz_get_num_hosts'
+  last_line_is 1
+}
+
+@test "the loader reads every file" {
+  for file in "$ROOT"/shell/lib/*.sh; do
+    grep -A1 '^for _ezpz_file in' "$ROOT/shell/ezpz.sh" | grep -qw "$(basename "$file" .sh)"
+  done
   for file in "$ROOT"/shell/lib/*.awk; do
     name=$(basename "$file" .awk)
     shell "printf %s \"\$_EZPZ_AWK_${name^^}\" | cmp - '$file'"

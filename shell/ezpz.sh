@@ -15,9 +15,11 @@ if [[ ! -r $_EZPZ_DIR/lib/log.sh ]]; then
     'source it by its path in the checkout, or use the single file that make dist writes' >&2
   return 1
 fi
-for _ezpz_file in "$_EZPZ_DIR"/lib/*.sh; do
+# By name, since a glob obeys the user's options.
+for _ezpz_file in compat doctor gpus install job launch launch_env launch_plan launcher log machine \
+  modules python scheduler sizes stage submit unsupervised usage util venv; do
   # shellcheck source=/dev/null
-  source "$_ezpz_file" || return
+  source "$_EZPZ_DIR/lib/$_ezpz_file.sh" || return
 done
 unset _ezpz_file
 # bash 3.2 cannot change case without a process, so each name is spelt out. `read` fails at the end.

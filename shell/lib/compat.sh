@@ -2,7 +2,7 @@
 # Getters and wrappers that existing scripts call. A getter prints its value and changes nothing.
 
 # Usage: log_message LEVEL TEXT...    LEVEL is DEBUG, INFO, WARN, ERROR or FATAL. A lone word is text.
-log_message() {
+function log_message {
   (($# != 1)) || set -- INFO "$1"
   local IFS=' ' level="${1:-INFO}" threshold='' REPLY=''
   _ezpz_level_number "${EZPZ_LOG_LEVEL:-${LOG_LEVEL-}}"

@@ -17,8 +17,8 @@ ezpz_launch() {
   (_ezpz_launch_unsupervised "$@")
 }
 
-# Usage: launch COMMAND...    The old name.
-launch() { ezpz_launch "$@"; }
+# Usage: launch COMMAND...    The old name. As `launch()`, an alias of it would be a syntax error.
+function launch { ezpz_launch "$@"; }
 
 # Usage: _ezpz_run_passing_signals COMMAND...
 # Schedulers signal the job script, which would die and take the ranks' time to save with it. So
