@@ -54,8 +54,9 @@ def test_all_numbers_come_from_one_launcher(variables, expected):
     assert who(variables) == expected
 
 
-def test_c04_pals_without_a_size_is_never_a_world_of_one(tmp_path):
-    (tmp_path / "nodes").write_text("a\n\nb\n")
+@pytest.mark.parametrize("nodes", ["a\n\nb\n", "\ufeffa\r\n# spare: c\r\na:4\r\nb slots=4 # slow"])
+def test_c04_pals_without_a_size_is_never_a_world_of_one(tmp_path, nodes):
+    (tmp_path / "nodes").write_bytes(nodes.encode())
     pals = "PALS_RANKID=5 PALS_LOCAL_RANKID=1 PALS_LOCAL_SIZE=4"
     assert who(f"{pals} PBS_NODEFILE={tmp_path}/nodes") == (5, 8, 1, 4)
     with pytest.raises(EzpzError, match="WORLD_SIZE"):
@@ -98,6 +99,22 @@ def test_the_innermost_launcher_wins_in_any_order_of_nesting(tmp_path):
     )
     expected = [f"{case} {rank} 2" for case in "abc" for rank in (0, 1)]
     assert sorted(done.stdout.splitlines()) == expected
+
+
+@pytest.mark.lab
+@pytest.mark.needs("script")
+def test_the_shell_of_srun_pty_is_no_rank_and_a_step_started_from_it_is(tmp_path):
+    (tmp_path / "who.py").write_text(
+        "import sys\nfrom ezpz.cluster.identity import identity\n"
+        "open(sys.argv[1], 'a').write(str(identity().world_size))"
+    )
+    (tmp_path / "typed.sh").write_text(
+        "((SLURM_PROCID)) && exit\npython who.py shell\nsetsid -w python who.py detached\n"
+        "srun --overlap -n3 python who.py step"
+    )
+    lab("script -qec 'srun -n4 --pty bash typed.sh' /dev/null", tmp_path, nodes=1)
+    sizes = [(tmp_path / name).read_text() for name in ("shell", "detached", "step")]
+    assert sizes == ["1", "1", "333"]
 
 
 def test_the_launch_path_imports_nothing_heavy(tmp_path):

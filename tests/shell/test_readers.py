@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ezpz.cli.machines import read_entries
+from ezpz.cluster.hostfile import read_hostfile
 from ezpz.cluster.library import ask
 from ezpz.cluster.slurm import first_host
 from ezpz.errors import EzpzError
@@ -45,7 +46,9 @@ class Library:
 
     def hostfile(self, data):
         self.file.write_bytes(data)
-        return self.job(HOSTFILE=self.file)
+        hosts, slots = self.job(HOSTFILE=self.file)
+        assert read_hostfile(self.file) == hosts, data  # a rank's own reader
+        return hosts, slots
 
     def nodelist(self, text):
         return self.job(SLURM_JOB_ID="1", SLURM_JOB_NODELIST=text)[0]
@@ -184,6 +187,9 @@ SAVED_AS = {
 @every_awk
 def test_files_as_people_save_them_read_like_clean_ones(awk):
     hosts = "# mine\nn2:4\n\nn1 slots = 2 max_slots=8 # slow\nn3.example.org\t\n"
+    assert awk.hostfile(b"r[1-2]n[09-10,7]:2\n[::1]:2\nfe80::2\n")[0][2:] == [
+        *("r1n7", "r2n09", "r2n10", "r2n7", "::1", "fe80::2")
+    ]
     for how, save in SAVED_AS.items():
         assert awk.entry(save(BY_HAND)) == by_pyyaml(BY_HAND), how
         assert awk.hostfile(save(hosts)) == (["n2", "n1", "n3.example.org"], "4,2,1"), how

@@ -23,10 +23,13 @@ def lineage(pid: int) -> Iterator[tuple[str, dict[str, str] | None]]:
 
 
 def is_slurm_task_without_terminal() -> bool:
-    stat = process_stat(os.getpid())
+    """Goes by the process that Slurm started, as `setsid` takes a descendant's terminal away."""
+    task = os.environ.get("SLURM_TASK_PID", "")
+    pid = int(task) if task.isdecimal() else os.getpid()
+    stat = process_stat(pid)
     if not stat or stat[1][4] != "0":
         return False
-    return any(name.startswith("slurmstepd") for name, _ in lineage(os.getpid()))
+    return any(name.startswith("slurmstepd") for name, _ in lineage(pid))
 
 
 def process_stat(pid: int) -> tuple[str, list[str]] | None:

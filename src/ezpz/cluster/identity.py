@@ -157,11 +157,13 @@ def _pals_world_size(environ: Mapping[str, str], local_size: int | None) -> int:
 
 @functools.cache
 def _count_hosts(nodefile: str) -> int:
+    """A node file has no ranges, so the agent is spared the imports of `read_hostfile`."""
     try:
-        with open(nodefile) as lines:
-            return len(set(lines.read().split()))
+        with open(nodefile, encoding="utf-8-sig", errors="replace") as file:
+            lines = [line.partition("#")[0].split() for line in set(file)]
     except OSError:
         return 0
+    return len({words[0].partition(":")[0] for words in lines if words})
 
 
 @functools.cache

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ezpz.cluster.hostfile import read_hostfile
 from ezpz.cluster.library import ask
 
 
@@ -21,10 +22,8 @@ class Job(NamedTuple):
 
     def hosts(self) -> list[str]:
         """The distinct hosts, in order."""
-        try:
-            return _read_hosts(self.hosts_path)
-        except OSError:  # the list lies on the launch host's own disk
-            return _read_hosts(_ask(job_key(os.environ))["EZPZ_JOB_HOSTS"])
+        hosts = read_hostfile(self.hosts_path)  # which lies on the launch host's own disk
+        return hosts or read_hostfile(_ask(job_key(os.environ))["EZPZ_JOB_HOSTS"])
 
 
 def job_key(environ: Mapping[str, str]) -> str:
@@ -51,8 +50,3 @@ def current_job() -> Job:
 @functools.cache
 def _ask(key: str) -> dict[str, str]:
     return dict(entry.split("=", 1) for entry in ask("job")["export"])
-
-
-def _read_hosts(path: str) -> list[str]:
-    with open(path) as file:
-        return file.read().split()

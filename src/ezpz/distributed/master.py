@@ -7,6 +7,7 @@ import socket
 import zlib
 
 from ezpz.cluster import ancestry
+from ezpz.cluster.hostfile import read_hostfile as read_hostfile
 from ezpz.cluster.identity import Identity
 from ezpz.cluster.job import job_key
 from ezpz.cluster.slurm import first_host
@@ -102,15 +103,6 @@ def _first_host_of_launch(launcher: str) -> str:
     if not listed and (job := os.environ.get("SLURM_JOB_NODELIST")):
         return first_host(job)
     return listed or next(iter(read_hostfile(os.getenv("PBS_NODEFILE", ""))), "")
-
-
-def read_hostfile(path: str | os.PathLike[str]) -> list[str]:
-    """The distinct hosts, in order; none if the file cannot be read."""
-    try:
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            return list(dict.fromkeys(re.findall(r"(?m)^[ \t]*([^\s:#]+)", file.read())))
-    except OSError:
-        return []
 
 
 def _check_address(host: str, me: Identity, guessed: bool) -> None:

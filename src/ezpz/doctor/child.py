@@ -69,8 +69,7 @@ class Child:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             errors="replace",
-            # Not a session: its terminal is what tells the shell of `srun --pty` from a rank.
-            preexec_fn=os.setpgrp,
+            start_new_session=True,
         )
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()

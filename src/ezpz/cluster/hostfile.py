@@ -1,0 +1,46 @@
+"""The hosts in a host file, for ranks, which start no process. shell/lib/hosts.awk is the rule."""
+
+import codecs
+import itertools
+import os
+import re
+from collections.abc import Iterator
+
+from ezpz.cluster.slurm import MAX_HOSTS
+
+_FIRST_WORD = re.compile(r"^[^\S\n]*([^\s#]+)", re.MULTILINE)
+_ADDRESS_IN_BRACKETS = re.compile(r"\[(.*:.*)\]")
+_SPAN = r"\d{1,15}(?:-\d{1,15})?"
+_RANGES = re.compile(rf"\[({_SPAN}(?:,{_SPAN})*)\]")
+
+
+def read_hostfile(path: str | os.PathLike[str]) -> list[str]:
+    """The distinct hosts, in order; none if the file cannot be read."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read()
+    except OSError:
+        return []
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data.decode("utf-16" if is_wide else "utf-8", "replace")
+    words = dict.fromkeys(_FIRST_WORD.findall(text.replace("\r", "\n").replace("\ufeff", " ")))
+    names = (name for word in words for name in _expand(_without_count(word)))
+    return list(dict.fromkeys(itertools.islice(names, MAX_HOSTS)))
+
+
+def _without_count(word: str) -> str:
+    """An IPv6 address has colons of its own, so it takes a count only when it is in brackets."""
+    if address := _ADDRESS_IN_BRACKETS.match(word):
+        return address[1]
+    return word if word.count(":") > 1 else word.partition(":")[0]
+
+
+def _expand(name: str) -> Iterator[str]:
+    head, *rest = _RANGES.split(name, maxsplit=1)
+    if not rest:
+        yield name
+        return
+    for span in rest[0].split(","):
+        first, _, last = span.partition("-")
+        for number in range(int(first), int(last or first) + 1):
+            yield from _expand(f"{head}{number:0{len(first)}}{rest[1]}")
