@@ -345,9 +345,15 @@ def test_an_agent_that_went_silent_fails_the_launch_even_if_it_comes_back(tmp_pa
 
 
 def test_a_slow_preload_is_not_a_vanished_node(tmp_path):
-    (tmp_path / "slow.py").write_text("import time; time.sleep(7)")
+    # It holds the GIL, as loading a library does.
+    (tmp_path / "slow.py").write_text("import ctypes; ctypes.PyDLL(None).sleep(7)")
     args = ("-n", "1", "--preload=slow", *python("print('ran')"))
     assert local(*args, cwd=tmp_path, env={"EZPZ_NODE_TIMEOUT": 1}).stdout == "ran\n"
+
+
+def test_a_program_that_only_prints_mpichs_last_words_has_not_failed(tmp_path):
+    done = local("-n", "2", "echo", "Abort(5) on node 1 (rank 1 in comm 0)", cwd=tmp_path)
+    assert (done.returncode, "failure" in done.stderr) == (0, False)
 
 
 def test_a_programs_own_taken_port_does_not_run_it_again(tmp_path):

@@ -318,6 +318,28 @@ def test_a_node_that_slurm_takes_down_is_swapped_and_the_master_moves_with_rank_
     assert set(done.stdout.splitlines()) == {"node002 node002", "node003 node002"}
 
 
+def test_two_nodes_that_die_while_they_preload_are_both_swapped(tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import os, time\n"
+        "if os.environ['EZPZ_ATTEMPT'] == '0':\n"
+        "    open('up-' + os.environ['SLURM_NODEID'], 'w').close()\n"
+        "    time.sleep(600)"
+    )
+    (tmp_path / "scenario.sh").write_text(
+        f"""{WAIT_FOR}
+        EZPZ_NODE_TIMEOUT=1 ezpz launch --spare-nodes 2 -ppn 1 --preload=slow \\
+          -c 'import socket; print(socket.gethostname())' &
+        wait_for up
+        for node in node002 node003; do ip netns exec $node ip link set hsn0 down; done
+        wait $!
+        """
+    )
+    done = lab("salloc -Q -N6 --no-kill bash -euo pipefail scenario.sh", tmp_path, nodes=6)
+    assert "first failure: rank 1 on node002: vanished" in done.stderr
+    assert "swapping node002, node003 for the spares node005, node006" in done.stderr
+    assert sorted(done.stdout.split()) == ["node001", "node004", "node005", "node006"]
+
+
 def test_slurms_settings_and_signals_do_not_hide_the_verdict_or_cause_a_retry(tmp_path):
     (tmp_path / "timeout.py").write_text(
         "import os, time\n"

@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 
 from ezpz.launch import protocol, runs
 from ezpz.launch.agent.cause import describe
+from ezpz.launch.control import Control
 from ezpz.launch.evidence import Evidence
+from ezpz.launch.heartbeats import Heartbeats
 from ezpz.launch.options import parse_options
 from ezpz.launch.retry import Retries
 from ezpz.launch.verdict import Ending, Verdict, decide
@@ -198,6 +200,50 @@ def test_only_a_host_that_the_verdict_names_is_swapped():
     assert retries.after(Verdict("lost", 137, host="a")).swapped
     assert retries.hosts == ["b.net", "c.net"]
     assert "used up" in retries.after(Verdict("lost", 137, host="b")).why
+
+
+def test_lost_nodes_are_swapped_all_or_none():
+    retries = Retries(parse_options(["--auto-retry", "true"]), list("abc"), list("abcde"))
+    assert (
+        "more than there are spares" in retries.after(Verdict("lost", 1, lost_hosts=(*"abc",))).why
+    )
+    assert retries.after(Verdict("lost", 1, lost_hosts=("a", "c"))).swapped
+    assert retries.hosts == list("bde")
+
+
+@pytest.mark.parametrize(("seconds", "kind"), [(2, "error"), (3600, "lost")])
+def test_only_fresh_words_of_an_abort_explain_the_end(seconds, kind):
+    evidence = evidence_of()
+    evidence.add_output(1, b"Abort(5) on node 1 (rank 1 in comm 0)\n", 1)
+    evidence.vanished.update([2, 3])
+    assert decide(evidence, Ending(seconds)).kind == kind
+
+
+def test_an_agent_is_silent_until_its_ranks_have_ended_or_it_speaks():
+    heartbeats = Heartbeats(interval=1)
+    for first in (0, 2, 4):
+        heartbeats.add(first, {"event": "started", "ranks": 2}, now=0)
+    heartbeats.add(0, {"event": "alive"}, now=9)
+    assert heartbeats.silent_ranks(10, 0, ended={2, 3, 4}) == {5}
+    heartbeats.add(4, {"event": "alive"}, now=10)
+    assert heartbeats.silent_ranks(12.5, 0, ended={2, 3, 4}) == {0, 1}
+
+
+def test_a_controller_that_refuses_now_and_then_does_not_make_the_ranks_unreachable(
+    tmp_path, monkeypatch
+):
+    scancel = tmp_path / "scancel"
+    scancel.write_text('#!/bin/sh\necho >>"$0.calls"; exit $(($(wc -l <"$0.calls") % 2))')
+    scancel.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    control, clock = Control(str(tmp_path / "control"), "srun"), itertools.count()
+    calls = tmp_path / "scancel.calls"
+    calls.touch()
+    while len(calls.read_text()) < 20:
+        control.post("stacks")
+        control.ring(0, next(clock))
+        assert not control.failed
+    control.close()
 
 
 @given(st.binary(max_size=3000), st.integers(0, 10**6))

@@ -138,6 +138,18 @@ def test_a_full_or_silent_node_is_named_and_nothing_runs(cluster, env, tmp_path)
     assert "left: ." in done.stdout and not (tmp_path / "ran").exists()
 
 
+def test_auto_retry_swaps_a_node_that_is_full(cluster):
+    done = cluster(
+        """
+        hide node002 /mnt -o size=16k
+        salloc -Q -N3 --exclusive --no-kill ezpz launch --stage --spare-nodes 1 -ppn 1 hostname
+        """,
+        nodes=3,
+    )
+    assert "cannot stage on node002" in done.stderr
+    assert sorted(done.stdout.split()) == ["node001", "node003"]
+
+
 def test_a_scratch_folder_that_nodes_share_is_filled_once_with_a_warning(cluster, tmp_path):
     done = cluster("EZPZ_SCRATCH=$PWD/shared salloc -Q -N2 ezpz launch --stage tool")
     assert done.stdout.count(f"{tmp_path}/shared/ezpz-0/") == 2

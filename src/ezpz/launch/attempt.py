@@ -48,10 +48,11 @@ class Attempt:
         # so that nobody is blamed for a silence that was ours.
         self.now = 0.0
         self.last_output = self.last_start = 0.0
-        self.heartbeats = Heartbeats(orders.heartbeat, bool(orders.preload))
+        self.heartbeats = Heartbeats(orders.heartbeat)
+        self.watching: set[int] = set()  # the agents that have started their ranks
         self.ending = Ending()
-        self.suffering_since = self.stopping_since = self.give_up_at = inf
-        self.stacks_asked = self.launcher_told = False
+        self.suffering_since = self.stopping_since = self.give_up_at = self.launcher_told_at = inf
+        self.stacks_asked = False
 
     def run(self) -> Verdict:
         try:
@@ -71,6 +72,9 @@ class Attempt:
             self._call_the_roll()
             verdict = self._verdict()
         return verdict
+
+    def _seconds(self) -> float:
+        return time.monotonic() - self.began
 
     def _call_the_roll(self) -> None:
         """Hydra answers a lost node by killing the rest, without a word about which it was."""
@@ -101,8 +105,7 @@ class Attempt:
             if isinstance(item, Frame):
                 self.last_output = self.now
                 self.output.add(item, self.now)
-                if b"Abort(" in item.data:  # MPICH's last words come from the rank
-                    self.evidence.launcher_said.append(item.data.decode(errors="replace"))
+                self.evidence.add_output(item.rank, item.data, self._seconds())
             elif isinstance(item, str):
                 self._on_launcher_line(item)
             else:
@@ -112,19 +115,20 @@ class Attempt:
         self.now += min(time.monotonic() - before, 2 * TICK)
 
     def _on_launcher_line(self, line: str) -> None:
-        self.evidence.launcher_said.append(line)
+        self.evidence.add_launcher_line(line, self._seconds())
         if failed := _NODE_FAILURE.search(line):
             self.evidence.vanished.update(self.evidence.running_on(first_host(failed[1])))
             self.ending = self.ending._replace(node_failed=True)
-        if _CANCELLED.search(line) and not self.launcher_told:
+        if _CANCELLED.search(line) and self.launcher_told_at == inf:
             self.ending = self.ending._replace(cancelled=True)
         if not _NOISE.search(line):
             self.output.say(line)
 
     def _on_event(self, rank: int, event: Event) -> None:
         name = event["event"]
-        self.evidence.add(rank, event, time.monotonic() - self.began)
-        if name == "alive" and rank not in self.heartbeats.heard:
+        self.evidence.add(rank, event, self._seconds())
+        if name == "alive" and rank not in self.watching:
+            self.watching.add(rank)
             self.last_output = self.now  # its ranks have only now begun
         self.heartbeats.add(rank, event, self.now)
         if name == "started":
@@ -196,16 +200,16 @@ class Attempt:
     def _stop(self, number: int, grace: float) -> None:
         if self.stopping_since == inf:
             self.stopping_since = self.now
-            self.ending = self.ending._replace(seconds=time.monotonic() - self.began)
+            self.ending = self.ending._replace(seconds=self._seconds())
         self.control.post("stop", signal=number, grace=grace)
         self.give_up_at = min(self.give_up_at, self.now + grace + LAUNCHER_GRACE)
 
     def _see_the_stop_through(self) -> None:
         evidence, started = self.evidence, len(self.evidence.reported_hosts)
-        importing = self.now > self.stopping_since + SETTLE and not self.heartbeats.heard
-        if (self.control.failed or not started or importing) and not self.launcher_told:
+        importing = self.now > self.stopping_since + SETTLE and not self.watching
+        if (self.control.failed or not started or importing) and self.launcher_told_at == inf:
             # The agents cannot be told; the launcher has ways of its own.
-            self.launcher_told = send(self.launcher.pid, signal.SIGTERM)
+            self.launcher_told_at = self.now if send(self.launcher.pid, signal.SIGTERM) else inf
         silent = self._silent_ranks(0) | (evidence.vanished - evidence.ended)
         # The launcher would wait for ever for the ranks that vanished or never started.
         if (
@@ -219,7 +223,8 @@ class Attempt:
 
     def _finish(self) -> None:
         self.output.show_unfinished()
-        self.evidence.vanished |= self._silent_ranks(0)
+        until = min(self.now, self.launcher_told_at)  # from then on, a silence is our doing
+        self.evidence.vanished |= self.heartbeats.silent_ranks(until, 0, self.evidence.ended)
         deadline = time.monotonic() + LAUNCHER_GRACE
         while self.launcher.at_end and self.launcher.status() is None:
             if time.monotonic() > deadline:
@@ -227,6 +232,6 @@ class Attempt:
             time.sleep(0.002)
         self.session.take_signals()
         self.ending = self.ending._replace(
-            seconds=self.ending.seconds or time.monotonic() - self.began,
+            seconds=self.ending.seconds or self._seconds(),
             launcher_status=self.launcher.status() or 0,
         )

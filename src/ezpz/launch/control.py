@@ -12,7 +12,7 @@ import subprocess
 from ezpz.launch.protocol import HELD_LAUNCHERS
 from ezpz.launch.sweep import send
 
-MOST_MISSES = 4  # a busy Slurm controller refuses now and then
+MOST_MISSES = 4  # in a row: a busy Slurm controller refuses now and then
 
 
 class Control:
@@ -44,8 +44,10 @@ class Control:
                 return
             if self._ringing.returncode:
                 self._misses += 1
-                self.failed = self._misses >= MOST_MISSES
-                self.unannounced, self._not_before = True, now + self._misses
+                self.failed |= self._misses >= MOST_MISSES
+                self.unannounced, self._not_before = True, now + min(self._misses, MOST_MISSES)
+            else:
+                self._misses = 0
             self._ringing = None
         if not self.unannounced or now < self._not_before:
             return

@@ -11,6 +11,9 @@ from ezpz.launch.protocol import Event
 from ezpz.launch.stack import Stack, as_stack, user_place
 
 _NUMBER = re.compile(r"0x[\da-f]+|\d+")
+# Open MPI's launcher announces an MPI_Abort; under MPICH, the rank does.
+_OPEN_MPI_ABORT = re.compile(r"MPI_ABORT was invoked on rank (\d+)")
+_MPICH_ABORT = re.compile(rb"^Abort\(\d+\) on node \d+", re.MULTILINE)
 MOST_RANGES = 6
 
 
@@ -46,6 +49,7 @@ class Evidence:
         self.vanished: set[int] = set()  # for good, even if they are heard from again
         self.agents_signalled = 0
         self.launcher_said: deque[str] = deque(maxlen=200)
+        self.aborts: dict[int, float] = {}  # when a rank was said to abort MPI
         self._known_stacks: dict[Stack, Stack] = {}
 
     def add(self, rank: int, event: Event, seconds: float) -> None:
@@ -67,6 +71,15 @@ class Evidence:
             self.stacks[rank] = self._shared(event["stack"]) if event["python"] else None
         elif name == "signalled":
             self.agents_signalled = self.agents_signalled or event["signal"]
+
+    def add_output(self, rank: int, data: bytes, seconds: float) -> None:
+        if b"Abort(" in data and _MPICH_ABORT.search(data):
+            self.aborts[rank] = seconds
+
+    def add_launcher_line(self, line: str, seconds: float) -> None:
+        self.launcher_said.append(line)
+        if aborted := _OPEN_MPI_ABORT.search(line):
+            self.aborts[min(int(aborted[1]), self.world_size - 1)] = seconds
 
     def _add_failure(self, rank: int, event: Event, seconds: float) -> None:
         failure = Failure(

@@ -1,5 +1,6 @@
 """Which agents have gone silent."""
 
+from collections import OrderedDict
 from collections.abc import Container
 
 from ezpz.launch.protocol import Event
@@ -8,26 +9,31 @@ MISSED_HEARTBEATS = 3
 
 
 class Heartbeats:
-    """An agent is known by its first rank. While it preloads it cannot speak, and is not missed."""
+    """An agent is known by its first rank."""
 
-    def __init__(self, interval: float, preloading: bool) -> None:
-        self.preloading = preloading
+    def __init__(self, interval: float) -> None:
         self.interval = interval
-        self.heard: dict[int, float] = {}
-        self._sizes: dict[int, int] = {}
+        self._ranks: dict[int, range] = {}
+        # The longest silent first, so that a look at a healthy job ends after one agent.
+        self._heard: OrderedDict[int, float] = OrderedDict()
 
     def add(self, rank: int, event: Event, now: float) -> None:
         if event["event"] == "started":
-            self._sizes[rank] = event["ranks"]
-        if rank in self._sizes and (event["event"] == "alive" or not self.preloading):
-            self.heard[rank] = now
+            self._ranks[rank] = range(rank, rank + event["ranks"])
+        if rank in self._ranks:
+            self._heard[rank] = now
+            self._heard.move_to_end(rank)
 
     def silent_ranks(self, now: float, patience: float, ended: Container[int]) -> set[int]:
         since = now - max(patience, MISSED_HEARTBEATS * self.interval)
-        return {
-            rank
-            for first, heard in self.heard.items()
-            if heard < since
-            for rank in range(first, first + self._sizes[first])
-            if rank not in ended
-        }
+        silent, done = set[int](), []
+        for agent, heard in self._heard.items():
+            if heard >= since:
+                break
+            running = [rank for rank in self._ranks[agent] if rank not in ended]
+            silent.update(running)
+            if not running:
+                done.append(agent)
+        for agent in done:
+            del self._heard[agent]
+        return silent

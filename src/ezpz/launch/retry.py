@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ezpz.launch.options import Options
+from ezpz.launch.stage import name_hosts
 from ezpz.launch.verdict import Verdict
 
 FIRST_PAUSE, LONGEST_PAUSE = 5, 60
@@ -51,17 +52,25 @@ class Retries:
         return host if host in self.hosts else short[0] if len(short) == 1 else None
 
     def _why_not_swap(self, verdict: Verdict) -> str:
-        if not verdict.certain or not self._find(verdict.host):
-            return "the verdict does not name one host"
+        blamed = _blamed(verdict)
         if not self.spares:
             return "there is no spare left"
+        if len(blamed) > len(self.spares):
+            return f"{len(blamed):,} nodes are lost, which is more than there are spares"
+        if not verdict.certain or not all(map(self._find, blamed)):
+            return "the verdict does not name one host"
         return "" if self._swaps_left else "--max-failover-retries is used up"
 
     def _swap(self, verdict: Verdict) -> Next:
-        bad, spare = self._find(verdict.host), self.spares.pop(0)
+        bad = list(dict.fromkeys(filter(None, map(self._find, _blamed(verdict)))))
+        spares, self.spares = self.spares[: len(bad)], self.spares[len(bad) :]
         # In the job's order, which is the only one that srun follows.
-        kept = [host for host in self.hosts if host != bad]
-        self.hosts = sorted([*kept, spare], key=self._order.__getitem__)
+        self.hosts = sorted({*self.hosts, *spares} - {*bad}, key=self._order.__getitem__)
         self._swaps_left = (self._swaps_left or 1) - 1
         self._swapped_for = verdict.signature
-        return Next(True, f"swapping {bad} for the spare {spare}", 1, swapped=True)
+        why = f"swapping {name_hosts(bad)} for the spare{'s' * (len(bad) > 1)} {name_hosts(spares)}"
+        return Next(True, why, 1, swapped=True)
+
+
+def _blamed(verdict: Verdict) -> tuple[str, ...]:
+    return verdict.lost_hosts or (verdict.host,)

@@ -19,6 +19,7 @@ from ezpz.launch.protocol import SET_PREFIX, Orders
 from ezpz.launch.retry import Retries
 from ezpz.launch.run_folder import HOSTS, RUN
 from ezpz.launch.session import Session
+from ezpz.launch.stage import NodesFailed, staged_plan
 from ezpz.launch.stdin import has_input
 from ezpz.launch.verdict import Verdict
 
@@ -72,7 +73,7 @@ def _run_attempts(session: Session, plan: Plan) -> Verdict:
     _announce(session, plan, retries)
     first_host = plan.hosts[0]
     while True:
-        verdict = _attempt(session, _staged(plan) if options.stage else plan)
+        verdict = _staged_attempt(session, plan) if options.stage else _attempt(session, plan)
         at_limit = time.time() > float(plan.end or "inf") - CLOCK_SLACK
         if at_limit and verdict.kind == "stopped":
             verdict = verdict._replace(cause="stopped at the job's time limit")
@@ -98,10 +99,15 @@ def _run_attempts(session: Session, plan: Plan) -> Verdict:
                 plan.env["MASTER_ADDR"] = plan.env[SET_PREFIX + "MASTER_ADDR"] = plan.master
 
 
-def _staged(plan: Plan) -> Plan:
-    from ezpz.launch.stage import staged_plan
-
-    return staged_plan(plan)
+def _staged_attempt(session: Session, plan: Plan) -> Verdict:
+    try:
+        plan = staged_plan(plan)
+    except NodesFailed as failure:
+        if not session.options.auto_retry:
+            raise
+        fix, hosts = (("fix", failure.fix),) * bool(failure.fix), tuple(failure.hosts)
+        return Verdict("launcher", failure.status, failure.cause, details=fix, lost_hosts=hosts)
+    return _attempt(session, plan)
 
 
 def _announce(session: Session, plan: Plan, retries: Retries) -> None:

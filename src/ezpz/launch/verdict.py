@@ -17,9 +17,8 @@ _LOST_HOST = re.compile(
     r"error: (\S+): tasks? \S+ Killed|Remote daemon:.* on node (\S+)"
     r"|on node (\S+) exited on signal 9|RUNNING AT (\S+)"
 )
-_MPI_ABORT = re.compile(
-    r"(?:MPI_ABORT was invoked on rank|^Abort\(\d+\) on node) (\d+)", re.MULTILINE
-)
+# An abort ends a launch within this many seconds; older words of one were only text.
+ABORT_TAKES = 30
 
 
 class Ending(NamedTuple):
@@ -42,6 +41,7 @@ class Verdict(NamedTuple):
     certain: bool = True
     signature: str = ""  # equal for the same error on another rank or host
     details: tuple[tuple[str, str], ...] = ()
+    lost_hosts: tuple[str, ...] = ()  # a switch or a chassis takes several with it
 
     def lines(self) -> list[str]:
         first = "" if self.rank is None else f"first failure: rank {self.rank} on {self.host}: "
@@ -59,8 +59,8 @@ def decide(evidence: Evidence, ending: Ending) -> Verdict:
     if first and not (told_to_end and first.status == 128 + signal.SIGTERM):
         return _blame(first, own, evidence)
     # Launchers answer MPI_Abort by killing every agent; Slurm calls that a cancellation.
-    if aborted := _MPI_ABORT.search("\n".join(evidence.launcher_said)):
-        rank, status = min(int(aborted[1]), evidence.world_size - 1), ending.launcher_status or 1
+    if not ending.signal and (rank := _aborter(evidence, ending)) is not None:
+        status = ending.launcher_status or 1
         return Verdict(
             "error", status, "it aborted MPI", rank, evidence.host_of(rank), True, "abort"
         )
@@ -82,6 +82,14 @@ def decide(evidence: Evidence, ending: Ending) -> Verdict:
     if len(evidence.finished) < evidence.world_size:
         return _stopped(0, own, evidence)
     return Verdict("success", 0, f"all {evidence.world_size:,} ranks ended well")
+
+
+def _aborter(evidence: Evidence, ending: Ending) -> int | None:
+    """A program may print such words too, from a log or from an MPI job of its own."""
+    for rank, seconds in evidence.aborts.items():
+        if ending.seconds - seconds < ABORT_TAKES and rank not in evidence.finished:
+            return rank
+    return None
 
 
 def _after(seconds: float) -> str:
@@ -145,7 +153,8 @@ def _vanished(ranks: Collection[int], evidence: Evidence, ending: Ending) -> Ver
     details += _the_rest(evidence, len(ranks))
     rank = min(ranks)
     status = 128 + signal.SIGKILL
-    return Verdict("lost", status, cause, rank, evidence.host_of(rank), details=tuple(details))
+    hosts = tuple(dict.fromkeys(map(evidence.host_of, sorted(ranks))))
+    return Verdict("lost", status, cause, rank, hosts[0], details=tuple(details), lost_hosts=hosts)
 
 
 def _launcher_gave_up(evidence: Evidence, ending: Ending) -> Verdict:

@@ -35,16 +35,17 @@ def main(role: str, pieces: list[str]) -> None:
         if role == "agent":
             _greet(channel, seats)
             if orders.preload:
-                _restart_for_preload(orders, pieces, seats[0])
+                _restart_for_preload(orders, channel, pieces, seats[0])
         held = _hold_port(orders, seats[0])
     except EzpzError as error:
         _refuse(channel, seats, error)
 
     become_rank = None
     if role == "preload":
-        from ezpz.launch.agent import preload
+        from ezpz.launch.agent import preload, pulse
 
         become_rank = preload.prepare(orders, channel, seats[0].identity.rank)
+        pulse.stop()
 
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     guard = Guard(os.environ[AGENT_ID], control_file=orders.control_file)
@@ -102,8 +103,13 @@ def _greet(channel: Channel, seats: list[placement.Seat]) -> None:
     channel.event(seats[0].identity.rank, "started", host=host, ranks=len(seats), step=step)
 
 
-def _restart_for_preload(orders: Orders, pieces: list[str], seat: placement.Seat) -> None:
+def _restart_for_preload(
+    orders: Orders, channel: Channel, pieces: list[str], seat: placement.Seat
+) -> None:
     """Libraries read their thread count and search path once, so those must be set first."""
+    from ezpz.launch.agent import pulse
+
+    pulse.start(channel, seat.identity.rank, orders.heartbeat)
     command = read_python_command(orders.command)
     assert command
     os.environ["OMP_NUM_THREADS"] = seat.env["OMP_NUM_THREADS"]
