@@ -98,6 +98,20 @@ def test_what_a_scheduler_or_the_job_would_trip_on_is_caught(submit, machine, fl
     assert complaint in error and "fix: " in error
 
 
+@pytest.mark.parametrize(
+    ("given", "clock"),
+    [
+        ("1-12", "36:00:00"),
+        ("2-00:30", "48:30:00"),
+        ("1:0:5", "01:00:05"),
+        ("90:30", "01:30:30"),
+        ("1h30m", "01:30:00"),
+    ],
+)
+def test_a_wall_time_means_what_it_means_to_slurm(submit, given, clock):
+    assert f"--time={clock}\n" in submit("--scheduler=slurm", "-t", given, "x")
+
+
 def test_defaults_come_from_the_environment(submit, monkeypatch, tmp_path):
     monkeypatch.setenv("PROJECT", "/projects/a-folder")
     assert "--account" not in submit("--scheduler=slurm", "x")

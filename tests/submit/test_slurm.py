@@ -105,10 +105,10 @@ def test_following_shows_the_queue_and_a_cancelled_job_is_no_success(tmp_path):
     assert "cancelled 1\n" in done.stdout and "before its script did: cancelled" in done.stdout
 
 
-def test_a_job_that_can_never_start_says_so_and_an_array_names_its_logs(tmp_path):
+def test_a_job_that_can_never_start_is_withdrawn_and_an_array_names_its_logs(tmp_path):
     done = lab(
         """
-        scancel "$(ezpz submit -N 5 -- true)"
+        ezpz submit -N 5 -x KEY=hunter2 -- true || echo "refused $?"
         job=$(ezpz submit --array 0-1 -c 1 --no-launch -- true 2>array)
         until [[ -z $(squeue -h) ]]; do sleep 0.2; done
         ls "true-${job}_0.log" "true-${job}_1.log"
@@ -116,5 +116,42 @@ def test_a_job_that_can_never_start_says_so_and_an_array_names_its_logs(tmp_path
         tmp_path,
         nodes=1,
     )
-    assert "will not start\n  fix: scancel " in done.stderr
+    assert "refused 1" in done.stdout and "for ever, so it was cancelled" in done.stderr
+    assert not list(tmp_path.rglob("*.env"))
     assert "warning" not in (tmp_path / "array").read_text()
+
+
+def test_neither_an_old_log_nor_a_variable_outranks_this_submission(tmp_path):
+    (tmp_path / "false-1.log").write_text("ezpz: job 1 ended with status 0\n")
+    done = lab(
+        """
+        export SBATCH_MEM_PER_CPU=100 SBATCH_ARRAY_INX=5 SBATCH_NETWORK=kept
+        env -u SBATCH_ARRAY_INX ezpz submit --follow --no-launch false || echo "status $?"
+        scontrol show job "$(ezpz submit --hold --mem 200 --array 1-2 true)"
+        """,
+        tmp_path,
+        nodes=1,
+    )
+    assert "status 0" not in done.stdout and "\nstatus 1\n" in done.stdout
+    assert {"MinMemoryNode=200M", "ArrayTaskId=1-2", "Network=kept"} <= set(done.stdout.split())
+
+
+def test_values_are_kept_while_slurm_could_run_their_job(tmp_path):
+    done = lab(
+        """
+        held() { ezpz submit --hold -x KEY="$1" true >/dev/null; }
+        held queued; held ended; held again; held forgotten; held elsewhere
+        scancel 2 4
+        file() { grep -l "KEY=$1" outputs/jobs/*.env; }
+        sed -i 's/job [345]$/job 99/' outputs/jobs/*.env
+        sed -i 's/From login/From another/' "$(file elsewhere)"
+        mv "$(file forgotten)" outputs/jobs/one.env
+        mv "$(file elsewhere)" outputs/jobs/two.env
+        SQUEUE_NAMES=other held last
+        cat outputs/jobs/*.env
+        """,
+        tmp_path,
+        nodes=1,
+    )
+    kept = set(re.findall(r"KEY=(\w+)", done.stdout))
+    assert kept == {"queued", "ended", "again", "elsewhere", "last"}

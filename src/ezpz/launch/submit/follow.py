@@ -5,6 +5,7 @@ import re
 import sys
 import time
 
+from ezpz.errors import EzpzError
 from ezpz.launch.submit.scheduler import Job, State
 from ezpz.launch.submit.script import last_line
 
@@ -12,6 +13,9 @@ TICK = 0.2
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 30.0  # between questions to the scheduler
 # A shared file system may show the end of the log this much later than the job ends.
 LOG_DELAY = 3.0
+REMINDER = 600.0
+# PBS also says "Can Never Run" until a file system is back, or a cloud has added nodes.
+PATIENCE = 300.0
 
 
 def say(text: str) -> None:
@@ -19,8 +23,9 @@ def say(text: str) -> None:
 
 
 class Log:
-    def __init__(self, path: str, job: Job) -> None:
+    def __init__(self, path: str, job: Job, start: int) -> None:
         self.path = path
+        self.start = start
         self.shown = 0
         self._tail = b""
         self._end = re.compile(last_line(re.escape(job.number), r"(\d+)\n\Z").encode())
@@ -29,7 +34,7 @@ class Log:
         """The script's status, once it has written that."""
         # Opened each time, which is what makes NFS look again.
         with contextlib.suppress(FileNotFoundError), open(self.path, "rb") as file:
-            file.seek(self.shown)
+            file.seek(self.start + self.shown)
             while data := file.read(1 << 16):
                 self.shown += sys.stdout.buffer.write(data)
                 self._tail = (self._tail + data)[-200:]
@@ -38,9 +43,10 @@ class Log:
         return int(found[1]) if found else None
 
 
-def follow(job: Job, path: str) -> int:
+def follow(job: Job, path: str, start: int = 0) -> int:
+    """`start` is the size that the log had before the job."""
     try:
-        return _watch(job, Log(path, job))
+        return _watch(job, Log(path, job, start))
     except KeyboardInterrupt:
         say(f"job {job.id} goes on, and writes to {path}; to end it: {job.cancel_command}")
         return 130
@@ -48,6 +54,7 @@ def follow(job: Job, path: str) -> int:
 
 def _watch(job: Job, log: Log) -> int:
     state, pause, due = State(""), FIRST_PAUSE, 0.0
+    said = hopeful = time.monotonic()
     while (status := log.show_more()) is None:
         if time.monotonic() < due:
             time.sleep(TICK)
@@ -56,8 +63,18 @@ def _watch(job: Job, log: Log) -> int:
             return 1 if state.status is None else state.status
         else:
             before, state = state, job.state()
-            if state != before and not state.ended and not (log.shown and state.text == "running"):
-                say(f"job {job.id} is {state.text}")
-            due = time.monotonic() + (LOG_DELAY if state.ended else pause)
+            now, is_writing = time.monotonic(), log.shown and state.text == "running"
+            if (state != before or now - said > REMINDER) and not state.ended and not is_writing:
+                say(f"job {job.id} is {'still ' * (state == before)}{state.text}")
+                said = now
+            if not state.hopeless:
+                hopeful = now
+            elif now - hopeful > PATIENCE:
+                raise EzpzError(
+                    f"job {job.id} cannot start, and is no longer followed: it is {state.text}",
+                    f"{job.cancel_command}, and ask for what the queue allows; or leave it queued, "
+                    f"and look for {log.path}",
+                )
+            due = now + (LOG_DELAY if state.ended else pause)
             pause = min(pause * 1.3, LONGEST_PAUSE)
     return status

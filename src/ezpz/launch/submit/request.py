@@ -16,7 +16,12 @@ from ezpz.launch.submit.site import Site
 
 USUAL_QUEUE, USUAL_FILESYSTEMS, USUAL_TIME = "debug", "home", "01:00:00"
 LONGEST_NAME = 64
-_TIME = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)|(?:(\d+)h)?(?:(\d+)m?)?(?::([0-5]\d))?")
+# Each captures days, hours, minutes and seconds.
+_TIMES = (
+    r"(\d+)-(\d+)(?::([0-5]?\d)(?::([0-5]?\d))?)?",
+    r"()(\d+):([0-5]?\d):([0-5]?\d)",
+    r"()(?:(\d+)h)?(?:(\d+)m?)?(?::([0-5]\d))?",
+)
 
 
 class Wishes(NamedTuple):
@@ -44,7 +49,8 @@ class Request(NamedTuple):
     account: str
     filesystems: str
     select: str
-    options: tuple[str, ...]
+    options: tuple[str, ...]  # the site's, then the user's
+    own_options: tuple[str, ...]
     ranks_per_node: int | None
     survives_node_loss: bool
     directory: str
@@ -86,6 +92,7 @@ def make_request(wishes: Wishes, site: Site) -> Request:
         filesystems=_word(_filesystems(wishes.filesystems, site, environment), "file systems"),
         select=_word(site.select, "submit.select"),
         options=tuple(_option(text, site) for text in site.options + wishes.options),
+        own_options=wishes.options,
         ranks_per_node=launch.ranks_per_node or fullest,
         survives_node_loss=launch.auto_retry,
         directory=os.getcwd(),
@@ -100,10 +107,9 @@ def make_request(wishes: Wishes, site: Site) -> Request:
 
 def read_time(text: str) -> int:
     """In seconds. A bare number is minutes, as for Slurm."""
-    found = _TIME.fullmatch(text) if len(text) < 20 else None
-    parts = [int(part or 0) for part in found.groups()] if found else []
-    units = (86400, 3600, 60, 1, 3600, 60, 1)
-    seconds = sum(part * unit for part, unit in zip(parts, units, strict=False))
+    found = next(filter(None, (re.fullmatch(form, text) for form in _TIMES)), None)
+    parts = [int(part or 0) for part in found.groups()] if found and len(text) < 20 else []
+    seconds = sum(part * unit for part, unit in zip(parts, (86400, 3600, 60, 1), strict=False))
     if not seconds:
         raise EzpzError(f"{text!r} is not a wall time", "write it like 01:30:00, 90m or 2-00:00:00")
     return seconds

@@ -1,26 +1,23 @@
 """Talking to sbatch, qsub and their kin."""
 
 import os
+import pwd
 import re
 import subprocess
+from collections.abc import Collection
 from typing import NamedTuple
 
 from ezpz.errors import EzpzError
 
 TIME_LIMIT = 120
-# These outrank a script's directives. Those that ezpz honours are in the script by now.
-SBATCH_OVERRIDES = tuple(
-    f"SBATCH_{name}"
-    for name in (
-        "JOB_NAME",
-        "ACCOUNT",
-        "PARTITION",
-        "TIMELIMIT",
-        "OUTPUT",
-        "ERROR",
-        "EXPORT",
-        "WAIT",
-    )
+# Where ezpz honours the variables of these flags, their values are in the script by now.
+SETTLED = ("job-name", "account", "partition", "time", "output", "error", "export", "wait")
+# SBATCH_MEM_PER_CPU outranks a script's --mem-per-cpu, and so on; these are spelt otherwise.
+SBATCH_NAMES = {"time": "TIMELIMIT", "mem": "MEM_PER_NODE", "array": "ARRAY_INX"}
+# Slurm's reasons that no waiting cures, as opposed to its limits on all of a user's jobs together.
+NEVER_STARTS = re.compile(
+    r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|DependencyNeverSatisfied"
+    r"|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+|(QOS|Account)NotAllowed"
 )
 SLURM_ENDS = (
     *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED"),
@@ -43,6 +40,7 @@ class State(NamedTuple):
     text: str
     ended: bool = False
     status: int | None = None  # where the scheduler knows it
+    hopeless: bool = False  # the scheduler says that it cannot start as it is
 
 
 FORGOTTEN = State("over", ended=True)
@@ -59,21 +57,29 @@ class Job(NamedTuple):
 
     @property
     def cancel_command(self) -> str:
-        return f"{'scancel' if self.scheduler == 'slurm' else 'qdel'} {self.id}"
+        return " ".join(self._command("scancel" if self.scheduler == "slurm" else "qdel", self.id))
+
+    def cancel(self) -> bool:
+        return _run(*self.cancel_command.split())[0] == 0
+
+    def _command(self, program: str, *args: str) -> list[str]:
+        return [program, *["-M", self.cluster] * bool(self.cluster), *args]
 
     def state(self) -> State:
         return self._slurm_state() if self.scheduler == "slurm" else self._pbs_state()
 
     def _slurm_state(self) -> State:
-        cluster = ["-M", self.cluster] * bool(self.cluster)
-        _, text = _run("scontrol", *cluster, "show", "job", self.id)
+        _, text = _run(*self._command("scontrol", "show", "job", self.id))
         found = re.search(r"JobState=(\w+) Reason=(\S+).*? ExitCode=(\d+):(\d+)", text, re.DOTALL)
         if not found:
             return FORGOTTEN if "Invalid job id" in text else _unknown(text)
         state, reason, code, number = found.groups()
+        # With several partitions, the reason may be that of one which the job does not need.
+        hopeless = bool(NEVER_STARTS.fullmatch(reason)) and not re.search(r" Partition=\S+,", text)
         text = state.lower().replace("_", " ").replace("timeout", "it reached its time limit")
         if state not in SLURM_ENDS:
-            return State(text if reason == "None" else f"{text} ({reason})")
+            text += f" ({reason})" * (reason != "None")
+            return State(text, hopeless=hopeless and state == "PENDING")
         status = int(code) or (128 + int(number) if int(number) else int(state != "COMPLETED"))
         return State(text, True, status)
 
@@ -87,18 +93,18 @@ class Job(NamedTuple):
             return FORGOTTEN if finished or "Unknown Job Id" in text else _unknown(text)
         text = PBS_STATES.get(fields["job_state"], f"in state {fields['job_state']}")
         if text != "finished":
-            why = fields.get("comment") if text in ("queued", "held") else ""
-            return State(f"{text} ({why})" if why else text)
+            why = fields.get("comment", "") if text in ("queued", "held") else ""
+            return State(f"{text} ({why})" if why else text, hopeless="Can Never Run" in why)
         if "exit_status" not in fields:
             return State(text, True)
         status = int(fields["exit_status"])  # below 0 for PBS's own failures; 256 + N for a signal
         return State(text, True, 1 if status < 0 else status - 128 if status > 256 else status)
 
 
-def send(scheduler: str, script: str) -> tuple[Job, str]:
-    """The job, and whatever else the scheduler said."""
+def send(scheduler: str, script: str, given: Collection[str]) -> tuple[Job, str]:
+    """The job, and whatever else the scheduler said. `given` are the user's own directives."""
     command = ["sbatch", "--parsable"] if scheduler == "slurm" else ["qsub"]
-    status, text = _run(*command, script)
+    status, text = _run(*command, script, unset=_overrides(given))
     pattern = re.compile(r"^(\d+(?:\[\])?(?:\.\S+)?)(?:;(\S+))?$\n?", re.MULTILINE)
     found = pattern.search(text)
     if status is None:
@@ -109,6 +115,25 @@ def send(scheduler: str, script: str) -> tuple[Job, str]:
             fix = "give -q one of the partitions that `sinfo -s` lists"
         raise EzpzError(f"{command[0]} refused the job: {text.strip()}", fix)
     return Job(scheduler, found[1], found[2] or ""), pattern.sub("", text, 1).strip()
+
+
+def _overrides(given: Collection[str]) -> set[str]:
+    """The variables that sbatch must not see, as they would outrank the script."""
+    flags = [*SETTLED, *re.findall(r"(?:^| )--([\w-]+)", " ".join(given))]
+    if any(re.fullmatch(r"mem(-per-\w+)?", flag) for flag in flags):  # they exclude each other
+        flags += ["mem", "mem-per-cpu", "mem-per-gpu"]
+    return {f"SBATCH_{SBATCH_NAMES.get(flag, flag)}".upper().replace("-", "_") for flag in flags}
+
+
+def own_jobs(scheduler: str) -> str | None:
+    """A line for each of this user's jobs that may yet run: its id, and under Slurm its script."""
+    if scheduler == "slurm":
+        command = ["squeue", "-h", "--all", "-t", "all", "-u", str(os.getuid()), "-o", "%F %o"]
+    else:
+        command = ["qselect", "-u", pwd.getpwuid(os.getuid()).pw_name]
+    filters = {name for name in os.environ if name.startswith("SQUEUE_")} | {"SLURM_CLUSTERS"}
+    status, text = _run(*command, unset=filters)
+    return text if status == 0 else None
 
 
 def is_torque() -> bool:
@@ -127,9 +152,9 @@ def _unknown(text: str) -> State:
     return State(f"in an unknown state ({complaint or 'no answer'})")
 
 
-def _run(*command: str) -> tuple[int | None, str]:
+def _run(*command: str, unset: Collection[str] = ()) -> tuple[int | None, str]:
     """The status is None if the command did not run to its end."""
-    env = {name: value for name, value in os.environ.items() if name not in SBATCH_OVERRIDES}
+    env = {name: value for name, value in os.environ.items() if name not in unset}
     try:
         done = subprocess.run(
             command,

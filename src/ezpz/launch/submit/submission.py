@@ -1,5 +1,6 @@
 """Writing a request's files, and handing them to the scheduler."""
 
+import contextlib
 import os
 import re
 import sys
@@ -8,9 +9,10 @@ from pathlib import Path
 
 from ezpz.errors import EzpzError
 from ezpz.launch.run_folder import write_file
+from ezpz.launch.submit import variables_file
 from ezpz.launch.submit.follow import follow, say
 from ezpz.launch.submit.request import Request
-from ezpz.launch.submit.scheduler import send
+from ezpz.launch.submit.scheduler import Job, send
 from ezpz.launch.submit.script import job_script, log_name, private_variables
 
 JOBS = os.path.join("outputs", "jobs")
@@ -20,7 +22,7 @@ _DIVERTING = {
     "pbs": r"-J",
     "torque": r"-t",
 }
-_NEVER_STARTS = re.compile(r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints")
+SECOND_LOOK = 3.5  # Slurm schedules within 3 s of a submission
 
 
 def file_stem() -> str:
@@ -54,19 +56,50 @@ def submit(request: Request, dry_run: bool, wait: bool) -> int:
             f"cannot write the job script in {JOBS}: {error.strerror}",
             "submit from a folder that you can write, since the job's log goes there too",
         ) from None
-    job, remarks = send(request.scheduler, f"{stem}.sh")
-    if remarks:
-        print(remarks, file=sys.stderr)
+    # Job numbers come round again, and an earlier job's last line must not pass for this one's.
+    earlier = _sizes(log_name(request, "*")) if wait else {}
+    job = _queue(request, stem)
     log = log_name(request, job.number)
     say(f"submitted job {job.id}; script {stem}.sh, output {log}")
-    if request.scheduler == "slurm" and (reason := _NEVER_STARTS.search(job.state().text)):
-        say(
-            f"warning: job {job.id} asks for more than its partition allows ({reason[0]}), and "
-            f"will not start\n  fix: {job.cancel_command}, and compare -N, -t and -ppn with "
-            "`scontrol show partition`"
-        )
+    variables_file.remove_spent(JOBS, request.scheduler)
     if wait:
-        return follow(job, log)
+        return follow(job, log, earlier.get(log, 0))
     if not (sys.stdout.isatty() and sys.stderr.isatty()):  # there it has just been said
         print(job.id)
     return 0
+
+
+def _sizes(pattern: str) -> dict[str, int]:
+    sizes = {}
+    for file in Path().glob(pattern):
+        with contextlib.suppress(OSError):
+            sizes[file.name] = file.stat().st_size
+    return sizes
+
+
+def _queue(request: Request, stem: str) -> Job:
+    values = Path(f"{stem}.env")
+    try:
+        job, remarks = send(request.scheduler, f"{stem}.sh", request.own_options)
+        if remarks:
+            print(remarks, file=sys.stderr)
+        if request.scheduler == "slurm":
+            _withdraw_if_hopeless(job, f"{stem}.sh")
+    except EzpzError:
+        values.unlink(missing_ok=True)
+        raise
+    if values.exists():
+        variables_file.assign(values, job)
+    return job
+
+
+def _withdraw_if_hopeless(job: Job, script: str) -> None:
+    """By default Slurm accepts a job that its partition can never run."""
+    if job.state().hopeless:
+        time.sleep(SECOND_LOOK)
+        if (state := job.state()).hopeless and job.cancel():
+            raise EzpzError(
+                f"job {job.id} would be {state.text} for ever, so it was cancelled",
+                f"compare the directives in {script} with `scontrol show partition` and "
+                "`sacctmgr show qos`; -q, -A, -t, -N, -ppn and --option change them",
+            )
