@@ -356,6 +356,15 @@ def test_a_program_that_only_prints_mpichs_last_words_has_not_failed(tmp_path):
     assert (done.returncode, "failure" in done.stderr) == (0, False)
 
 
+def test_an_abort_is_named_though_the_agent_was_killed_before_it_read_the_words(tmp_path):
+    words = "Abort(5) on node 0 (rank 0 in comm 0): application called MPI_Abort"
+    script = f"kill -STOP $PPID; echo '{words}' >&2; kill -KILL $PPID"
+    done = local("-n", "1", "sh", "-c", script, cwd=tmp_path)
+    assert re.search(
+        rf"\n{re.escape(words)}\nezpz: first failure: rank 0 .*aborted MPI", done.stderr
+    )
+
+
 def test_a_programs_own_taken_port_does_not_run_it_again(tmp_path):
     code = "import os; print('ran'); raise RuntimeError(f'TCPStore EADDRINUSE {os.environ[\"MASTER_PORT\"]}')"
     assert local("-n", "1", *python(code), cwd=tmp_path).stdout == "ran\n"

@@ -214,7 +214,7 @@ def test_lost_nodes_are_swapped_all_or_none():
 @pytest.mark.parametrize(("seconds", "kind"), [(2, "error"), (3600, "lost")])
 def test_only_fresh_words_of_an_abort_explain_the_end(seconds, kind):
     evidence = evidence_of()
-    evidence.add_output(1, b"Abort(5) on node 1 (rank 1 in comm 0)\n", 1)
+    evidence.add_output(b"Abort(5) on node 1 (rank 1 in comm 0)\n", 1)
     evidence.vanished.update([2, 3])
     assert decide(evidence, Ending(seconds)).kind == kind
 

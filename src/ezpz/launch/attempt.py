@@ -10,6 +10,7 @@ from ezpz.cluster.slurm import expand_counts, first_host
 from ezpz.launch.control import Control
 from ezpz.launch.evidence import Evidence
 from ezpz.launch.heartbeats import Heartbeats
+from ezpz.launch.inquest import hold_inquest
 from ezpz.launch.launcher_process import LAUNCHER_GRACE, LauncherProcess
 from ezpz.launch.options import DEFAULT_SAVING_GRACE
 from ezpz.launch.plan import Plan
@@ -17,14 +18,13 @@ from ezpz.launch.protocol import RUN_DIR, Event, Frame, Orders
 from ezpz.launch.session import Session, seconds_setting
 from ezpz.launch.signals import WARNINGS
 from ezpz.launch.stdin import MOST_REDIRECTED, Input
-from ezpz.launch.sweep import read_roll, send
+from ezpz.launch.sweep import send
 from ezpz.launch.verdict import Ending, Verdict, decide
 from ezpz.launch.watchman import Watchman
 
 TICK = 0.1
 # A rank that lost its connection can be heard from before the rank that it lost.
 SETTLE = 2.0
-ROLL_PATIENCE = 5.0
 _CANCELLED = re.compile(r"CANCELLED AT (?!.*NODE FAILURE)|Force Terminated|has been revoked")
 _NODE_FAILURE = re.compile(r"^srun: error: Node failure on ([\w.,\[\]-]+)")
 _NOISE = re.compile(r"Forwarding signal \d+ to job|^srun: error: \S+: tasks? \S+ Exited with exit")
@@ -68,24 +68,13 @@ class Attempt:
             self.control.close()
             self.launcher.close()
         verdict = self._verdict()
-        if verdict.kind == "launcher" and len(set(self.evidence.reported_hosts.values())) > 1:
-            self._call_the_roll()
+        if verdict.kind == "launcher":
+            hold_inquest(self.evidence, self.control.path, self.output.say, self.ending.seconds)
             verdict = self._verdict()
         return verdict
 
     def _seconds(self) -> float:
         return time.monotonic() - self.began
-
-    def _call_the_roll(self) -> None:
-        """Hydra answers a lost node by killing the rest, without a word about which it was."""
-        evidence, deadline = self.evidence, time.monotonic() + ROLL_PATIENCE
-        unheard = [rank for rank in evidence.running() if rank in evidence.reported_hosts]
-        hosts, alive = set(map(evidence.host_of, unheard)), set[str]()
-        while not hosts <= alive and time.monotonic() < deadline:
-            time.sleep(TICK)
-            alive = read_roll(self.control.path)
-        if alive and len(hosts - alive) == 1:
-            evidence.vanished.update(evidence.running_on(*(hosts - alive)))
 
     def _verdict(self) -> Verdict:
         return decide(self.evidence, self.ending._replace(signal=self.session.ending_signal))
@@ -105,7 +94,7 @@ class Attempt:
             if isinstance(item, Frame):
                 self.last_output = self.now
                 self.output.add(item, self.now)
-                self.evidence.add_output(item.rank, item.data, self._seconds())
+                self.evidence.add_output(item.data, self._seconds())
             elif isinstance(item, str):
                 self._on_launcher_line(item)
             else:

@@ -7,13 +7,11 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ezpz.launch import abort
 from ezpz.launch.protocol import Event
 from ezpz.launch.stack import Stack, as_stack, user_place
 
 _NUMBER = re.compile(r"0x[\da-f]+|\d+")
-# Open MPI's launcher announces an MPI_Abort; under MPICH, the rank does.
-_OPEN_MPI_ABORT = re.compile(r"MPI_ABORT was invoked on rank (\d+)")
-_MPICH_ABORT = re.compile(rb"^Abort\(\d+\) on node \d+", re.MULTILINE)
 MOST_RANGES = 6
 
 
@@ -72,14 +70,16 @@ class Evidence:
         elif name == "signalled":
             self.agents_signalled = self.agents_signalled or event["signal"]
 
-    def add_output(self, rank: int, data: bytes, seconds: float) -> None:
-        if b"Abort(" in data and _MPICH_ABORT.search(data):
-            self.aborts[rank] = seconds
+    def add_output(self, output: bytes, seconds: float) -> None:
+        self._add_abort(abort.named_in_output(output), seconds)
 
     def add_launcher_line(self, line: str, seconds: float) -> None:
         self.launcher_said.append(line)
-        if aborted := _OPEN_MPI_ABORT.search(line):
-            self.aborts[min(int(aborted[1]), self.world_size - 1)] = seconds
+        self._add_abort(abort.named_by_launcher(line), seconds)
+
+    def _add_abort(self, rank: int | None, seconds: float) -> None:
+        if rank is not None and rank < self.world_size:
+            self.aborts[rank] = seconds
 
     def _add_failure(self, rank: int, event: Event, seconds: float) -> None:
         failure = Failure(

@@ -12,6 +12,7 @@ from ezpz.cluster.ancestry import environ_of
 ENTRY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "agent", "entry.py")
 AGENT_ID = "EZPZ_AGENT_ID"
 ROLL = ".alive-"
+WORDS_DESCRIPTOR = 9  # in the guard
 # A shell costs a megabyte, and starts Python only when it is needed. It leaves its parent at
 # once, because schedulers kill by walking the process tree.
 _GUARD = """trap '' HUP INT TERM USR1 USR2
@@ -26,9 +27,14 @@ def isolated_entry(python: str = sys.executable, entry: str = ENTRY) -> list[str
 
 
 class Guard:
-    """Sweeps the watched process groups if this process ends before `release`."""
+    """Sweeps the watched process groups if this process ends before `release`.
 
-    def __init__(self, agent_id: str = "", grace: float = 0, control_file: str = "") -> None:
+    `words` is a rank's stderr, where the guard then looks for what nobody has read.
+    """
+
+    def __init__(
+        self, agent_id: str = "", grace: float = 0, control_file: str = "", words: int | None = None
+    ) -> None:
         duty = [*isolated_entry(), "sweep", agent_id, str(grace), control_file]
         read, self.pipe = os.pipe()
         shell = os.posix_spawn(
@@ -39,6 +45,7 @@ class Guard:
                 (os.POSIX_SPAWN_DUP2, read, 0),
                 (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
                 (os.POSIX_SPAWN_DUP2, 1, 2),
+                (os.POSIX_SPAWN_DUP2, words or 1, WORDS_DESCRIPTOR),
             ],
             setpgroup=0,
         )
@@ -90,6 +97,13 @@ def sweep(groups: Iterable[int], agent_id: str, grace: float = 0) -> None:
             break
         for pid in strays:
             send(pid, signal.SIGKILL)
+
+
+def unread_words() -> bytes:
+    with contextlib.suppress(OSError):
+        os.set_blocking(WORDS_DESCRIPTOR, False)
+        return os.read(WORDS_DESCRIPTOR, 1 << 16)
+    return b""
 
 
 def sign_roll(control_file: str) -> None:

@@ -6,7 +6,7 @@ import sys
 
 def main(role: str, *args: str) -> None:
     sys.path.append(os.path.abspath(os.path.join(__file__, *[os.pardir] * 4)))
-    from ezpz.launch import sweep
+    from ezpz.launch import abort, sweep
     from ezpz.launch.agent import start
 
     sys.path.pop()
@@ -14,6 +14,7 @@ def main(role: str, *args: str) -> None:
         agent_id, grace, control_file, *groups = args
         sweep.sweep(map(int, groups), agent_id, float(grace))
         if control_file:
+            abort.keep_words(control_file, sweep.unread_words())
             sweep.sign_roll(control_file)
     else:
         start.main(role, list(args))

@@ -109,10 +109,12 @@ def _handles(pid: int, number: int) -> bool:
     return True
 
 
-def fork_rank(seat: Seat, orders: Orders, agents_own: list[int]) -> Rank | None:
+def fork_rank(
+    seat: Seat, orders: Orders, err: tuple[int, int], agents_own: list[int]
+) -> Rank | None:
     """Returns None in the new process, which by then has the rank's streams and variables."""
     number, stdin_rank = seat.identity.rank, orders.stdin_rank
-    out, err = os.pipe(), os.pipe()
+    out = os.pipe()
     notes = [end.detach() for end in _socket.socketpair()]  # `socket` is slow to import
     # Launchers bring input to rank 0 only; another rank's comes through the control file.
     stdin = os.pipe() if number == stdin_rank != 0 else None

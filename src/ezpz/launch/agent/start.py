@@ -48,11 +48,12 @@ def main(role: str, pieces: list[str]) -> None:
         pulse.stop()
 
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
-    guard = Guard(os.environ[AGENT_ID], control_file=orders.control_file)
+    first_err = os.pipe()  # an MPI program has an agent for each rank
+    guard = Guard(os.environ[AGENT_ID], control_file=orders.control_file, words=first_err[0])
     held.append(guard.pipe)
     ranks: list[Rank] = []
     for seat in seats:
-        rank = fork_rank(seat, orders, agents_own=held)
+        rank = fork_rank(seat, orders, os.pipe() if ranks else first_err, agents_own=held)
         if rank is None:
             return become_rank() if become_rank else execute(orders.command)
         guard.watch(rank.pid)

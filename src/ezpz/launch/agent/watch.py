@@ -7,6 +7,7 @@ import select
 import signal
 import time
 
+from ezpz.launch import abort
 from ezpz.launch.agent.channel import Channel
 from ezpz.launch.agent.rank import KEPT_BYTES, NOTES, Rank
 from ezpz.launch.protocol import STDERR, Event, Orders
@@ -83,9 +84,10 @@ class Watch:
             if rank.dump and rank.dump_due != NEVER:
                 rank.dump_due = time.monotonic() + DUMP_QUIET
         else:
-            self.channel.output(rank.number, kind, data)
             if kind == STDERR:
+                abort.keep_words(self.orders.control_file, data)
                 rank.stderr_tail = (rank.stderr_tail + data)[-KEPT_BYTES:]
+            self.channel.output(rank.number, kind, data)
         return bool(data)
 
     def _drain(self, rank: Rank) -> None:
