@@ -123,6 +123,10 @@ _ezpz_say_plan() {
     # Given a host file, Intel's Hydra no longer looks for Slurm.
     hydra:slurm) _ezpz_say export "I_MPI_HYDRA_BOOTSTRAP=${I_MPI_HYDRA_BOOTSTRAP:-slurm}" ;;
   esac
+  if [[ $kind != srun && -z ${SLURM_GPUS-}${SLURM_GPUS_PER_NODE-}${SLURM_GPUS_PER_TASK-} ]]; then
+    # For the srun by which mpiexec reaches the nodes.
+    ! _ezpz_holds_unasked_gpus || _ezpz_say export "SLURM_GRES=gpu:$_EZPZ_JOB_GPUS"
+  fi
   reply=()
   [[ -z ${EZPZ_JOB_ID-} ]] || _ezpz_machine_list wrapper
   _ezpz_say wrapper ${reply[@]+"${reply[@]}"}

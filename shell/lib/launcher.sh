@@ -99,6 +99,14 @@ _ezpz_placement_file() {
 # Usage: _ezpz_is_passed FLAG    Did the user or the table pass such a flag?
 _ezpz_is_passed() { [[ " ${flags[*]-} " == *" $1"* || " ${flags[*]-} " == *" -$1"* ]]; }
 
+# An exclusive job holds all of its nodes' GPUs, but a step gets only those that were asked for.
+_ezpz_holds_unasked_gpus() {
+  local REPLY="${SLURM_GPUS_PER_NODE-}"
+  ((${_EZPZ_JOB_GPUS:-0} > 0)) && [[ ${REPLY##*:} != "$_EZPZ_JOB_GPUS" && -z ${SLURM_GRES-}${SLURM_GPU_BIND-} ]] || return
+  _ezpz_job_account
+  [[ $REPLY == *' OverSubscribe=NO'* && $REPLY == *[=,]gpu:*'(IDX:'* ]]
+}
+
 _ezpz_srun_line() {
   local REPLY='' cpus="${SLURM_CPUS_PER_TASK-}" room=0
   _ezpz_extreme least "${EZPZ_JOB_CPUS-}"
@@ -127,6 +135,10 @@ _ezpz_srun_line() {
   # A step with other sizes than its job's cannot take GPUs by the task or in total.
   if [[ -n ${SLURM_GPUS_PER_TASK-}${SLURM_GPUS-}${SLURM_NTASKS_PER_GPU-} && -z ${SLURM_GPU_BIND-} ]]; then
     ((most > NGPU_PER_HOST)) || _ezpz_is_passed -gpu || line+=("--gpus-per-node=$NGPU_PER_HOST")
+  elif ! _ezpz_is_passed -gpu && ! _ezpz_is_passed -gres= && ! _ezpz_is_passed '-gres ' && _ezpz_holds_unasked_gpus; then
+    # --gres suits every Slurm, but must not be mixed with the job's own spelling.
+    if [[ -n ${SLURM_GPUS_PER_NODE-} ]]; then REPLY=--gpus-per-node=; else REPLY=--gres=gpu:; fi
+    line+=("$REPLY$_EZPZ_JOB_GPUS")
   fi
   # Without --overlap a step waits in silence for the shell that it was typed in.
   line+=(--overlap --export=ALL)

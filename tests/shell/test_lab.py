@@ -59,6 +59,19 @@ cat *.out
     assert "from 1 to 2 GPUs" in (tmp_path / "log").read_text()
 
 
+@pytest.mark.needs("mpiexec.hydra")
+def test_ranks_get_the_gpus_that_an_exclusive_job_holds_without_asking(tmp_path):
+    script = """
+seen() { salloc -Q -N2 --exclusive $2 ezpz launch --quiet $3 printenv CUDA_VISIBLE_DEVICES | xargs echo $1; }
+seen bare '' ''
+seen gres --gres=gpu:1 ''
+seen per-node --gpus-per-node=1 ''
+seen hydra '' --launcher=hydra
+"""
+    labels = ("bare", "gres", "per-node", "hydra")
+    assert scenario(script, tmp_path, gpus=2) == dict.fromkeys(labels, "0,1 0,1 0,1 0,1")
+
+
 def test_c05_c06_heterogeneous_jobs_ssh_two_jobs_and_a_job_that_has_ended(tmp_path):
     script = """
 hold() { sbatch --parsable -o /dev/null "$@"; }
