@@ -135,3 +135,17 @@ def test_secrets_are_hidden_and_ordinary_text_is_not(monkeypatch):
         show_command(command)
         == "t.py --hf-token '***' --tokenizer gpt2 '--password=***' --max-tokens=9"
     )
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--wandb_key", "hunter22"],
+        ["--aws-secret-key", "hunter22"],
+        ["SECRET_KEY=hunter22"],
+        ['{"api_key": "hunter22"}'],
+        ["-H", "Authorization: Bearer hunter22"],
+    ],
+)
+def test_a_secret_is_hidden_however_it_is_passed(words):
+    assert "hunter22" not in show_command(words)

@@ -6,12 +6,15 @@ import shlex
 from collections.abc import Sequence
 
 HIDDEN = "***"
-_NAME = r"(?:token|secret|password|passwd|passphrase|credentials?|api[_-]?key|access[_-]?key)"
+_KEY = r"(?:api|access|secret|wandb)[_.-]?key"
+_NAME = rf"(?:token|secret|password|passwd|passphrase|credentials?|{_KEY})"
 _SECRET_VARIABLE = re.compile(rf"(?:{_NAME}|_key|_jwt|cookie)(?:$|_)", re.IGNORECASE)
 _SECRET_FLAG = re.compile(rf"-[\w.-]*{_NAME}$", re.IGNORECASE)
 _PATTERNS = (
     re.compile(r"(://)[^/\s]+(?=@)"),
     re.compile(rf"({_NAME}=)[^\s&'\"]+", re.IGNORECASE),
+    re.compile(rf"""({_NAME}["']\s*:\s*["'])[^"']+""", re.IGNORECASE),
+    re.compile(r"(\bBearer )[\w.~+/=-]{8,}"),
     re.compile(r"()\b(?:hf_|ghp_|github_pat_|glpat-|sk-)[\w-]{20,}"),
 )
 # Shorter values are switches, such as USE_TOKEN=true.
