@@ -1,6 +1,7 @@
 """From flags to a script, with no scheduler. RECORD=1 writes the records afresh."""
 
 import os
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -131,6 +132,8 @@ def test_sbatchs_flags_become_directives(submit):
     wanted = "partition=gpu gpus-per-node=2 mem=1G cpus-per-task=4 requeue output=mine-%A_%a.log"
     assert all(f"\n#SBATCH --{directive}\n" in script for directive in wanted.split())
     assert "\nezpz_launch -ppn 2 -- true\n" in script and not submit.said
+    script = submit("--scheduler=slurm", "-Amine", "-qlong", "-d", "afterok:1", "--", "true")
+    assert {"--account=mine", "--partition=long", "--dependency=afterok:1"} <= set(script.split())
 
 
 @pytest.mark.parametrize(
@@ -139,12 +142,13 @@ def test_sbatchs_flags_become_directives(submit):
         ("--gpus-per-node=4 true", "GPUs but no CPUs"),
         ("--mpi pmix --label-x -- true", "--mpi and --label-x will go to the launcher"),
         ("train.py", "did you mean python train.py?"),
+        ("python\\ a.py", "without the quotes"),
         ("python3 trian.py", "there is no trian.py here"),
         ("torchrun train.py", "every rank will run torchrun"),
     ],
 )
 def test_what_is_seldom_meant_draws_a_warning(submit, flags, warning):
-    submit("--scheduler=slurm", *flags.split())
+    submit("--scheduler=slurm", *shlex.split(flags))
     assert warning in submit.said
 
 

@@ -21,6 +21,7 @@ SBATCH_VALUES = re.compile(
 SBATCH_SHORT = {
     "-a": "--array",
     "-C": "--constraint",
+    "-e": "--error",
     "-G": "--gpus",
     "-J": "--job-name",
     "-o": "--output",
@@ -55,12 +56,14 @@ def split_words(
     while rest and rest[0] != "--" and (foreign or rest[0].startswith("-")):
         if rest[0] == "-c" and "".join(rest[1:2]).isdecimal():
             rest[0] = "--cpus-per-task"
+        if rest[0] == "-d" and "".join(rest[1:2]).startswith(("after", "singleton")):
+            rest[0] = "--dependency"  # otherwise it is the depth of PALS
         rest[0] = SBATCH_SHORT.get(rest[0], rest[0])
         name, has_value, _ = rest[0].partition("=")
         if name in SBATCH_SWITCHES or SBATCH_VALUES.fullmatch(name):
             ours.append(["--option", _take_directive(rest)])
             continue
-        if name in takes_value or re.match(r"-[Nt]\d", name):
+        if name in takes_value or re.match(r"-([Nt]\d|A\w|q(?!uiet$)\w)", name):
             wants_value, keep = takes_value.get(name, False), ours
         elif name in SPELLINGS:
             wants_value, keep = bool(SPELLINGS[name].value), theirs

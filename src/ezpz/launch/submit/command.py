@@ -48,4 +48,6 @@ def doubts(command: list[str], launched: bool, same_environment: bool) -> Iterat
         yield f"there is no {python.target} here, so the job is likely to fail"
     elif same_environment and not shutil.which(command[0]):
         hint = f"; did you mean python {command[0]}?" * program.endswith(".py")
+        if " " in command[0]:
+            hint = "; write it without the quotes, or after `bash -c`"
         yield f"there is no command {command[0]} here, so the job is likely to fail{hint}"

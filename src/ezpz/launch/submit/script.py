@@ -136,10 +136,9 @@ def _pbs_options(request: Request) -> list[str]:
 
 
 def _set_up(environment: Environment, inherits: bool) -> list[str]:
-    if environment.file:
-        return [f"source {quote(environment.file)} || exit"]
-    if environment.commands:
-        return [f"eval {quote(environment.commands)} || exit"]
+    if own := environment.file or environment.commands:
+        how = "source" if environment.file else "eval"
+        return [f"{how} {quote(own)} || exit", "set +e # so that the last lines run"]
     variables = () if inherits else environment.variables
     modules = [environment.module_path, *environment.modules]
     lines = [f"export {name}={quote(text)}" for name, text in variables if name not in SEARCH_PATHS]
