@@ -93,6 +93,13 @@ def epochs(new, rank):
         history.update({"step": step % 6 // 2, **given(rank, step, "loss")})
 
 
+def uneven_epochs(new, rank):
+    history = new()
+    for step in range(STEPS):
+        if step % 4 < 4 - rank:
+            history.update({"epoch": step // 4, **given(rank, step, "loss")})
+
+
 def ambiguous(new, rank):
     history = new()
     for step in range(STEPS):
@@ -161,7 +168,7 @@ def with_setup():
 
     for pattern in (
         *(any_order, some_ranks, evaluation, helper, branches, skipped, epochs, last_stage),
-        *(several, tiny_spread, values, timing, ambiguous, uneven),
+        *(several, tiny_spread, values, timing, ambiguous, uneven_epochs, uneven),
     ):
         pattern(new, rank)
     if rank == 0:

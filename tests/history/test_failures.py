@@ -57,6 +57,27 @@ def test_rank_0_neither_waits_for_a_late_rank_nor_hides_a_dead_one(tmp_path):
     assert statistics(tmp_path)["loss/std"] == [(2 / 3) ** 0.5, (2 / 3) ** 0.5, 1]
 
 
+def test_a_rank_in_backward_is_not_waited_for_and_says_what_came_too_late(tmp_path):
+    source = """
+        import contextlib, ezpz, torch
+        from ezpz.history import background
+        background.PATIENCE = background.SILENCE = 1000  # any wait would end in a warning
+        rank = ezpz.setup_torch()
+        history = History(outdir="out")
+        model = ezpz.wrap_model(torch.nn.Linear(2, 1))
+        history.update({"loss": rank})
+        if rank == 0:
+            assert history.finalize(plot=False)["loss/ranks"] == [2]
+        else:
+            with contextlib.suppress(RuntimeError):  # once rank 0 has ended
+                model(torch.ones(2)).backward()
+            history.update({"loss": rank})
+    """
+    done = launch(program(source), 2, tmp_path)
+    assert "incomplete" not in done.stderr
+    assert done.stderr.count("rank 0 did not take the last records of rank 1") == 1
+
+
 def test_an_exception_on_rank_0_keeps_the_records_and_the_blame(tmp_path):
     source = """
         import ezpz

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from ezpz.history import History, jsonl
-from ezpz.history.values import is_step, is_timing
+from ezpz.history.values import is_counter, is_step, is_timing
 
 
 def strict_lines(path):
@@ -175,6 +175,7 @@ def test_steps_are_known_by_their_names():
     steps = ["step", "iter", "train/iter", "global_step", "trainer/global_step", "Iteration"]
     others = ["time/step", "tokens/step", "tokens_per_step", "steps", "step_time"]
     assert [name for name in steps + others if is_step(name)] == steps
+    assert is_counter("train/epoch") and not is_counter("loss/epoch")
 
 
 def test_timings_are_known_by_their_names():

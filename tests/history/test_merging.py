@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from ezpz.history import messages
 from ezpz.history.merge import Merger
-from ezpz.history.peers import named
 from ezpz.history.steps import Clock, Update
 
 NUMBERS = st.floats(-1e6, 1e6) | st.sampled_from([np.nan, np.inf, -np.inf])
@@ -32,13 +31,57 @@ def test_any_keys_in_any_order_of_arrival_give_numpys_statistics(ranks, random):
     merger.world_size = len(ranks)
     for rank, record in arrivals:
         merger.add(rank, record)
-    steps = dict.fromkeys(record.position[2] - 1 for _, record in arrivals)
+    steps = dict.fromkeys(record.position[2] for _, record in arrivals)
     for step, row in zip(steps, merger.take(everything=True), strict=True):
         here = [each[step] for each in ranks if step < len(each)]
         for key in {key for metrics in here for key in metrics}:
             values = [metrics[key] for metrics in here if key in metrics]
             expected = [f(values) for f in (np.mean, np.min, np.max, np.std, len)]
             np.testing.assert_allclose(row.statistics[key][:5], expected, 1e-9, 1e-9)
+
+
+def counted(*steps, site="train", **more):
+    return [(site, None, {"loss": step, **more}) for step in steps]
+
+
+def stepped(*steps, name="loss"):
+    return [("", step, {name: step, "lr": 0}) for step in steps]
+
+
+def in_epochs(*epochs):
+    return [("train", None, {"epoch": epoch, "loss": epoch}) for epoch in epochs]
+
+
+# The updates of rank 0 and of rank 1, and whether a doubt is due. Each loss is its true step.
+PATTERNS = {
+    "a skip": (counted(0, 1, 2), counted(0, 2), True),
+    "a skip with step=": (stepped(0, 1, 2), stepped(0, 2), False),
+    "a skipped epoch": (in_epochs(0, 1, 2, 2), in_epochs(0, 2, 2), False),
+    "skipped epochs": (in_epochs(0, 1, 2, 3), in_epochs(1, 3), False),
+    "folds": (in_epochs(0, 1, 0, 1), in_epochs(0, 1, 0, 1), False),
+    "an evaluation's own line": (counted(9, site="eval") + counted(0, 1), counted(0, 1), False),
+    "an evaluation's shared line": (counted(0, 9, 1), counted(0, 1), True),
+    "an evaluation at the same step": (stepped(0, 1, 1, 2), stepped(0, 1, 2), True),
+    "an evaluation with other steps": (
+        stepped(5) + stepped(0, name="val") + stepped(6),
+        stepped(5, 6),
+        True,
+    ),
+    "steps on one rank": (counted(0, step=0) + counted(1, step=1), counted(0, 1), True),
+}
+
+
+@pytest.mark.parametrize("name", PATTERNS)
+def test_steps_are_matched_rightly_or_doubted(name):
+    *ranks, doubted = PATTERNS[name]
+    merger = Merger()
+    merger.world_size = 2
+    for rank, updates in enumerate(ranks):
+        clock = Clock()
+        for update in updates:
+            merger.add(rank, clock.place(Update(0, *update)))
+    assert ("loss" in merger.doubtful()) == doubted
+    assert doubted or not any(row.statistics["loss"][3] for row in merger.take(everything=True))
 
 
 def test_records_keep_their_order_in_a_message():
@@ -83,7 +126,3 @@ def test_a_long_backlog_goes_in_messages_that_the_store_takes():
     while backlog:
         sizes.append(len(messages.encode(0, "updating", "", [], messages.batch(backlog))))
     assert len(sizes) > 1 and max(sizes) < messages.MAX_BYTES
-
-
-def test_ranks_are_named_in_ranges():
-    assert (named([3]), named([1, 2, 3, 7])) == ("rank 3", "ranks 1-3, 7")

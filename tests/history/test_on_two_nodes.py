@@ -59,6 +59,7 @@ EXPECTED = [
     ("skipped_iter", "loss", SKIPPED),
     ("skipped_step", "loss", SKIPPED),
     ("epochs", "loss", numbers("loss")),
+    ("uneven_epochs", "loss", numbers("loss", lambda step: range(4 - step % 4))),
     ("last_stage", "loss", numbers("loss", lambda step: [2, 3])),
     ("first", "loss", numbers("first")),
     ("second", "loss", numbers("second")),
@@ -104,8 +105,9 @@ def test_the_report_names_the_job_and_the_rank_that_loses_most_time(job):
 
 def test_steps_that_cannot_be_matched_for_certain_are_reported(job):
     warning = "the steps of 'loss' may be mismatched"
-    assert (job / "output").read_text().count("mismatched") == 1
-    assert warning in (job / "ambiguous/report.md").read_text()
+    warned = {path.parent.name for path in job.glob("*/report.md") if warning in path.read_text()}
+    assert warned == {"ambiguous", "uneven", "uneven_epochs"}
+    assert (job / "output").read_text().count(warning) == 4  # own_group's, at exit
 
 
 def test_nothing_is_missed_and_only_rank_0_writes(job):

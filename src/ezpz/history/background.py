@@ -22,6 +22,8 @@ from ezpz.history.warn import tell, warn
 
 # The longest that rank 0 waits for ranks that go on updating, in `finalize` and at its end.
 MAX_WAIT = 60.0
+# Seconds, beyond those that messages take, before a wait is announced.
+QUIET = 2.0
 # Seconds of updates without a process group, after which the ranks meet without one.
 MEET_AFTER = 0.5
 # Seconds between rounds while one message cannot hold what a rank has.
@@ -94,26 +96,26 @@ class Background:
         while self._shared() and time.monotonic() < deadline:
             self._work(ending=True)
             if sender.done:
-                return
+                break
             if len(sender.backlog) != left:
                 left, deadline = len(sender.backlog), time.monotonic() + self._patience()
             time.sleep(self.link.interval / 5)
         if sender.has_records and not _is_failing():
-            warn(f"rank 0 did not take the last records of rank {self.link.rank}")
+            warn(
+                f"rank 0 did not take the last records of rank {self.link.rank}: it has no "
+                "History, or has ended (a barrier on every rank prevents that)"
+            )
 
     def finish(self, recorder: Recorder) -> list[str]:
         """On rank 0, write all that the ranks have for one History. Returns any warnings."""
         gaps = self._wait(recorder.name, PATIENCE, MAX_WAIT) if recorder.shared else []
         with self.lock:
             self._work(finish=[recorder])
-            doubtful = recorder.merger.doubtful()
-        notes = [f"the statistics are incomplete: {'; '.join(gaps)}"] if gaps else []
-        if doubtful:
-            notes.append(
-                f"the steps of {', '.join(map(repr, doubtful))} may be mismatched: ranks gave them "
-                "from several lines, unequally often (pass step= to update)"
-            )
-        return notes
+            doubts = _doubts([recorder])
+        return [f"the statistics are incomplete: {'; '.join(gaps)}"] if gaps else doubts
+
+    def _quiet(self) -> float:
+        return QUIET + 3 * self.link.interval
 
     def _wait(self, history: str | None, patience: float, limit: float) -> list[str]:
         if self.link.world_size == 1:
@@ -123,7 +125,7 @@ class Background:
             wait = self._collector.peers.begin_wait(history, patience, 2 * self.link.interval)
         announced = False
         while self.link.store and (working := wait.working()) and wait.seconds() < limit:
-            if wait.seconds() > SILENCE + 3 * self.link.interval and not announced:
+            if wait.seconds() > self._quiet() and not announced:
                 tell(f"waiting for the last records of {named(working)}, up to {limit:g} s")
                 announced = True
             time.sleep(self.link.interval / 5)
@@ -137,21 +139,35 @@ class Background:
             return
         self.link.look_for_group()
         self._stop.set()
-        self._thread.join(self._patience() + (0 if _is_failing() else MAX_WAIT))
+        self._thread.join(self._patience() if _is_failing() else self._quiet())
+        if self._thread.is_alive() and not _is_failing():
+            tell(f"rank {self.link.rank} is handing over its last records, up to {MAX_WAIT:g} s")
+            self._thread.join(MAX_WAIT)
         if self._thread.is_alive() or self.link.rank != 0:
             return
         # The store goes with this process, so it stays a while for ranks that are still updating.
         shared = self._shared()
         gaps = self._wait(None, SILENCE, 0 if _is_failing() else MAX_WAIT) if shared else []
         self._work(finish=list(self._recorders.values()))
-        if gaps and not _is_failing() and not all(recorder.finalized for recorder in shared):
-            warn(f"the log is incomplete: {'; '.join(gaps)}")
+        if not _is_failing() and (untold := [each for each in shared if not each.finalized]):
+            for note in [f"the log is incomplete: {'; '.join(gaps)}"] if gaps else _doubts(untold):
+                warn(note)
         if strays := self._collector.strays():
             warn(f"rank 0 has no History like that of {', '.join(strays)}, which is not recorded")
         if alive := self._collector.peers.alive():
             # Else torch would log a stack trace on each of them, when the store goes.
             self.link.put(alive, messages.CLOSED)
             time.sleep(1.5 * self.link.interval)
+
+
+def _doubts(recorders: Collection[Recorder]) -> list[str]:
+    names = [repr(name) for recorder in recorders for name in recorder.merger.doubtful()]
+    note = (
+        f"the steps of {', '.join(names[:5])}{', ...' * (len(names) > 5)} may be mismatched: ranks "
+        "gave them unequally often, which is safe only if some stopped early (pass step= on every "
+        "rank, and give an evaluation's metrics names of their own)"
+    )
+    return [note] if names else []
 
 
 def _is_failing() -> bool:

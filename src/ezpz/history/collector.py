@@ -38,6 +38,8 @@ class Collector:
         taken = self._link.take()
         recorders, now = list(self._recorders.values()), time.monotonic()
         for recorder in recorders:  # first, so that rows are in the order of rank 0's updates
+            if recorder.shared and recorder.queue:
+                self.peers.own_update = now
             recorder.merge_own(self._link.world_size)
         if self._link.store or taken:
             self.peers.expect(self._link.world_size, now)

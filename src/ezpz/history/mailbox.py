@@ -67,7 +67,7 @@ class Link:
         if hasattr(store, "path"):
             return store  # a FileStore
         if hasattr(store, "port"):
-            return _tcp_store(store.host, store.port, serve=False)
+            return _tcp_store(store.host, store.port, serve=False, has_listened=True)
         host, port = os.environ.get("MASTER_ADDR"), os.environ.get("MASTER_PORT", "")
         if not (host and port.isdecimal() and (without_group or self._has_group)):
             return None
@@ -117,14 +117,16 @@ def _batches(ranks: Sequence[int]) -> Iterator[Sequence[int]]:
     return (ranks[first : first + KEYS_PER_CALL] for first in range(0, len(ranks), KEYS_PER_CALL))
 
 
-def _tcp_store(host: str, port: int, serve: bool) -> Any:
-    """None while nothing listens."""
+def _tcp_store(host: str, port: int, serve: bool, has_listened: bool = False) -> Any:
+    """None while nothing listens yet."""
     dist = importlib.import_module("torch.distributed")
 
     if not serve:
         try:  # torch would keep trying, and log each attempt
             socket.create_connection((host, port), timeout=5).close()
-        except OSError:
+        except OSError as error:
+            if has_listened and isinstance(error, ConnectionRefusedError):
+                raise  # rank 0 has ended
             return None
     # A later init_process_group shares a multi-tenant server.
     options = {"is_master": serve, "multi_tenant": serve, "wait_for_workers": False}

@@ -1,11 +1,11 @@
 """Statistics across ranks, from records that come in any order and at any time."""
 
 import math
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from dataclasses import dataclass
 from typing import Any
 
-from ezpz.history.steps import NO_STEP, Position, Record, Tracks, Update
+from ezpz.history.steps import NO_STEP, Position, Record, Tracks, Update, subjects
 
 # A row is given out when every rank has added to it, or after this many seconds.
 HOLD = 0.75
@@ -84,6 +84,8 @@ class Merger:
         self._tracks = Tracks()
         self._open: OrderedDict[tuple[int, Position], _OpenRow] = OrderedDict()
         self._changed: deque[_OpenRow] = deque()
+        # On each track, each rank's last lap, and whether it had no step.
+        self._laps: dict[int, dict[int, tuple[int, bool]]] = defaultdict(dict)
         self._count = 0
         self.now = 0.0  # seconds on a steady clock, and the time of day, set by the caller
         self.timestamp = 0.0
@@ -91,7 +93,9 @@ class Merger:
 
     def add(self, rank: int, record: Record, own: Update | None = None) -> None:
         site, names, position, values = record
-        key = self._tracks.find(site, names), position
+        track = self._tracks.find(site, names)
+        self._laps[track][rank] = position[0], position[1] == NO_STEP
+        key = track, position
         row = self._open.get(key)
         if row is None:
             row = self._open[key] = _OpenRow(self._count, self.timestamp, position[1])
@@ -114,14 +118,18 @@ class Merger:
             self._changed.append(row)
 
     def doubtful(self) -> list[str]:
-        """Metrics that ranks gave from several lines, unequally often, and with no step."""
-        uneven = {
+        """Metrics that were matched by counting laps or repeats, where the ranks' counts differ.
+
+        A rank may just have stopped early; but if it skipped an update, all later ones are shifted.
+        """
+        apart = {track for track, laps in self._laps.items() if len({*laps.values()}) > 1}
+        names = {
             name
-            for row in self._open.values()
-            for name, moments in row.moments.items()
-            if row.step is None and (moments.count > 1 or moments.high_rank != 0)
+            for (track, (_, _, repeat)), row in self._open.items()
+            if row.ranks < len(self._laps[track]) and (repeat or track in apart)
+            for name in row.moments
         }
-        return sorted(uneven & self._tracks.names_with_several_sites())
+        return sorted(subjects(names))
 
     def take(self, everything: bool = False) -> list[Row]:
         """The rows that are ready to be written, oldest first."""

@@ -18,11 +18,14 @@ UPDATING, BUSY, WAITING, ENDED = STATES = ("updating", "busy", "waiting", "ended
 # The one thing that rank 0 ever says: stop sending.
 CLOSED = b"closed"
 
+# The Histories that a rank has nothing more for; None stands for all of them.
+Finalized = list[str | None]
+
 
 class Message(NamedTuple):
     state: str
     host: str
-    finalized: list[str]  # the Histories that it has nothing more for
+    finalized: Finalized
     records: list[tuple[str, Record]]  # each with the name of its History
 
 
@@ -41,7 +44,7 @@ def batch(backlog: deque[tuple[str, Record]]) -> tuple[list[Any], list[Any]]:
     return list(layouts), rows
 
 
-def encode(serial: int, state: str, host: str, finalized: list[str], records: Any) -> bytes:
+def encode(serial: int, state: str, host: str, finalized: Finalized, records: Any) -> bytes:
     return json.dumps([serial, state, host, finalized, *records], separators=(",", ":")).encode()
 
 

@@ -4,7 +4,7 @@ import itertools
 import time
 from dataclasses import dataclass, field
 
-from ezpz.history.messages import ENDED, WAITING, Message
+from ezpz.history.messages import ENDED, WAITING, Finalized, Message
 
 # Seconds without a word after which a rank counts as dead.
 SILENCE = 5.0
@@ -22,19 +22,24 @@ class Peer:
     host: str = ""
     state: str = ""  # empty until its first message
     waits: int = 0  # how many messages in a row have said WAITING
-    finalized: list[str] = field(default_factory=list)
+    finalized: Finalized = field(default_factory=list)
     updated: dict[str | None, float] = field(default_factory=dict)  # by History; None for any
     missed: bool = False  # it has been silent through one wait, and gets no second
+    idled: float = 0.0  # when it had been idle through one, and has been since
 
     def hear(self, message: Message, now: float) -> None:
         self.state, self.host, self.finalized = message[:3]
         self.heard, self.missed = now, False
         self.waits = self.waits + 1 if self.state == WAITING else 0
+        if message.records or self.waits:
+            self.idled = 0.0
         for history, _ in message.records:
             self.updated[None] = self.updated[history] = now
 
 
 class Peers(dict[int, Peer]):
+    own_update = 0.0  # rank 0's last, after which an idle rank may have one to make too
+
     def expect(self, world_size: int, now: float) -> None:
         for rank in range(len(self) + 1, world_size):
             self[rank] = Peer(now)
@@ -66,15 +71,22 @@ class Wait:
     def _verdict(self, peer: Peer) -> str:
         """What is to be said of a rank if the wait ends now; nothing if all is well."""
         now = time.monotonic()
-        if peer.state == ENDED or peer.waits >= 2 or self.history in peer.finalized:
+        if self._is_done(peer):
             return ""
         if not peer.state:  # it may still be connecting, which a slow name server holds up
             return UNKNOWN if now > peer.heard + self.silence + SILENCE else WORKING
         if peer.missed or now > max(peer.heard, self.since) + self.silence:
             return SILENT
+        if peer.idled > self.peers.own_update or self._is_idle(peer, self.history):
+            return ""
+        return WORKING
+
+    def _is_done(self, peer: Peer) -> bool:
+        return peer.state == ENDED or peer.waits >= 2 or self.history in peer.finalized
+
+    def _is_idle(self, peer: Peer, history: str | None) -> bool:
         # Only a rank that has spoken since then is known to have been idle for so long.
-        idle_from = max(peer.updated.get(self.history, 0), self.since) + self.patience
-        return "" if peer.heard > idle_from else WORKING
+        return peer.heard > max(peer.updated.get(history, 0), self.since) + self.patience
 
     def working(self) -> list[int]:
         return [rank for rank, peer in self.peers.items() if self._verdict(peer) == WORKING]
@@ -85,6 +97,8 @@ class Wait:
             if verdict := self._verdict(peer):
                 ranks.setdefault(verdict, []).append(rank)
                 peer.missed = verdict == SILENT
+            elif not self._is_done(peer) and self._is_idle(peer, None):
+                peer.idled = time.monotonic()
         return [f"{named(each)} {verdict}" for verdict, each in ranks.items()]
 
 

@@ -3,6 +3,7 @@
 import socket
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Sequence
 
@@ -13,6 +14,10 @@ from ezpz.history.steps import Record
 from ezpz.history.warn import warn
 
 MAX_BACKLOG = 1_000_000
+COLLECTIVES = ("torch.distributed.distributed_c10d", "ezpz.distributed")
+# These compute too, so a process in them waits for others only if it hardly uses a core.
+MAY_WAIT = ("torch.distributed", "torch.autograd", "torch.nn.parallel")
+IDLE_CORES = 0.05
 
 
 class Sender:
@@ -23,6 +28,9 @@ class Sender:
         self._host = socket.gethostname()
         self._serial = 0
         self._unsent = b""
+        self._sent = b""  # the last message with records
+        self._untaken = self._dropped = False
+        self._clocks = time.monotonic(), time.process_time()
 
     @property
     def done(self) -> bool:
@@ -30,16 +38,19 @@ class Sender:
 
     @property
     def has_records(self) -> bool:
-        return bool(self.backlog or self._unsent)
+        """Whether any have not reached rank 0."""
+        return bool(self.backlog or self._unsent or self._dropped or self._untaken)
 
     def send(self, recorders: Sequence[Recorder], ending: bool) -> bool:
         """Offer records, or else a sign of life. Returns whether many more wait."""
         # The state comes first, so that it cannot hide an update made in between.
-        idle = messages.WAITING if _main_thread_is_in_a_collective() else messages.BUSY
-        finalized = [recorder.name for recorder in recorders if recorder.finalized]
+        idle = messages.WAITING if self._waits_for_others() else messages.BUSY
+        finalized: messages.Finalized = [each.name for each in recorders if each.finalized]
+        finalized += [None] * (len(finalized) == len(recorders))
         for recorder in recorders:
             self.backlog.extend((recorder.name, record) for record, _ in recorder.drain())
         if self.done:
+            self._dropped |= bool(self.backlog)
             self.backlog.clear()
         elif len(self.backlog) == MAX_BACKLOG:
             warn(f"rank 0 takes no records from rank {self._link.rank}, which drops its oldest")
@@ -49,11 +60,12 @@ class Sender:
         message = self._unsent or self._compose(messages.ENDED if ending else idle, finalized)
         found = self._link.offer(message)
         self._over = found == messages.CLOSED or (found == message and ending and not self._unsent)
-        if found == message:
-            self._unsent = b""
+        if found == self._unsent:
+            self._sent, self._unsent = found, b""
+        self._untaken = bool(found) and found == self._sent
         return len(self.backlog) > 1000
 
-    def _compose(self, idle: str, finalized: list[str]) -> bytes:
+    def _compose(self, idle: str, finalized: messages.Finalized) -> bytes:
         self._serial += 1  # no two messages are alike, so the store's answer is never in doubt
         state = messages.UPDATING if self.backlog else idle
         records = messages.batch(self.backlog)
@@ -65,8 +77,9 @@ class Sender:
         self._unsent = message if state == messages.UPDATING else b""
         return message
 
-
-def _main_thread_is_in_a_collective() -> bool:
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    module = frame.f_globals.get("__name__", "") if frame else ""
-    return bool(module.startswith(("torch.distributed.distributed_c10d", "ezpz.distributed")))
+    def _waits_for_others(self) -> bool:
+        (then, used), self._clocks = self._clocks, (time.monotonic(), time.process_time())
+        is_idle = self._clocks[1] - used < IDLE_CORES * (self._clocks[0] - then)
+        frame = sys._current_frames().get(threading.main_thread().ident or 0)
+        module = str(frame and frame.f_globals.get("__name__"))
+        return module.startswith(COLLECTIVES) or (is_idle and module.startswith(MAY_WAIT))

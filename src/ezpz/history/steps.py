@@ -4,14 +4,14 @@ Counting all calls would go wrong at the first `if rank == 0: history.update(...
 counts on separate tracks, one for each line that calls `update` and each set of related metrics.
 """
 
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ezpz.history.values import is_counter, is_step, numbers_in
+from ezpz.history.values import is_counter, is_epoch, is_step, numbers_in
 
 Names = tuple[str, ...]
-# The lap, which grows when the step goes back; the step; and how often it has been repeated.
+# The lap, which grows when the step goes back, or without steps when the epoch changes; the step;
+# and how often it has been repeated.
 Position = tuple[int, int, int]
 NO_STEP = -1
 MAX_STEP = 2**53
@@ -58,30 +58,32 @@ class Tracks:
                 self._by_name.setdefault(key, track)
         return track
 
-    def names_with_several_sites(self) -> set[str]:
-        counts = Counter(name for _, name in self._by_name)
-        return {name for name, count in counts.items() if count > 1}
-
 
 class Clock:
     """Places the updates of one History on one rank."""
 
     def __init__(self) -> None:
         self._tracks = Tracks()
-        self._layouts: dict[tuple[str, Names], tuple[int, str]] = {}
+        self._layouts: dict[tuple[str, Names], tuple[int, str, str]] = {}
         self._last: dict[int, Position] = {}
+        self._epochs: dict[int, int] = {}
 
     def place(self, update: Update) -> Record:
         numbers = numbers_in(update.metrics)
         site, names = update.site, tuple(numbers)
         layout = self._layouts.get((site, names))
         if layout is None:
-            step_name = min(filter(is_step, names), default="")
-            layout = self._layouts[site, names] = self._tracks.find(site, names), step_name
-        track, step_name = layout
+            step_name, epoch_name = (min(filter(f, names), default="") for f in (is_step, is_epoch))
+            layout = self._tracks.find(site, names), step_name, epoch_name
+            self._layouts[site, names] = layout
+        track, step_name, epoch_name = layout
         step = numbers.get(step_name) if update.step is None and step_name else update.step
-        lap, before, repeat = self._last.get(track, (0, NO_STEP, 0))
-        if step is None or step == before or step % 1 != 0 or abs(step) > MAX_STEP:
+        lap, before, repeat = self._last.get(track, (0, NO_STEP, -1))
+        epoch = numbers[epoch_name] if step is None and epoch_name else None
+        if isinstance(epoch, int) and (passed := epoch - self._epochs.get(track, 0)):
+            self._epochs[track] = epoch
+            position = (lap + max(passed, 1), before, 0)
+        elif step is None or step == before or step % 1 != 0 or abs(step) > MAX_STEP:
             position = (lap, before, repeat + 1)
         else:
             position = (lap + (step < before), int(step), 0)

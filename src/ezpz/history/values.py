@@ -6,15 +6,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from ezpz.history.warn import warn
+from ezpz.utils.inspection import is_split
 
 MAX_ARRAY = 256
 MAX_TEXT = 10_000
 MAX_NAME = 500
 
 _READY = (float, bool, type(None))
-# Not any prefix: `time/step` and `tokens/step` are measurements.
-_STEP = re.compile(r"(?:(?:global|train|eval|val|test)[a-z]*[/_])*(?:step|iter|iteration)", re.I)
-_COUNTER = re.compile(r"(?:.*/)?(?:epoch|batch_idx)", re.I)
+# Not any prefix: `time/step` and `loss/epoch` are measurements.
+_PHASE = r"(?:(?:global|train|eval|val|test)[a-z]*[/_])*"
+_STEP = re.compile(_PHASE + "(?:step|iter|iteration)", re.I)
+_EPOCH = re.compile(_PHASE + "epoch", re.I)
+_BATCH = re.compile(_PHASE + "batch_idx", re.I)
 _TIMING = re.compile(
     r"(?:^|[\W_])(?:dt[a-z]?|times?|timeit|duration|latency|elapsed|(?<!per_)(?<!/)seconds)"
     r"(?:$|[\W_])|(?<!_per)_(?:m?s|secs?)$",
@@ -26,9 +29,13 @@ def is_step(name: str) -> bool:
     return bool(_STEP.fullmatch(name))
 
 
+def is_epoch(name: str) -> bool:
+    return bool(_EPOCH.fullmatch(name))
+
+
 def is_counter(name: str) -> bool:
     """Whether it says where the loop is, and so is neither plotted nor typical of a loop."""
-    return is_step(name) or bool(_COUNTER.fullmatch(name))
+    return is_step(name) or is_epoch(name) or bool(_BATCH.fullmatch(name))
 
 
 def is_timing(name: str) -> bool:
@@ -45,6 +52,8 @@ def plain_metrics(metrics: Mapping[Any, Any], prefix: str = "") -> dict[str, Any
         elif type(value) is not int and isinstance(value, Mapping):
             plain.update(plain_metrics(value, f"{name}."))
         else:
+            if type(value) is not int and is_split(value):
+                warn(f"{name!r} is only this rank's part of a DTensor: pass its .full_tensor()")
             try:
                 plain[name] = _plain(value)
             except OverflowError:

@@ -8,6 +8,11 @@ from ezpz.distributed.logs import get_logger
 from ezpz.extras import require
 
 
+def is_split(value: Any) -> bool:
+    """Whether it is a DTensor that a rank holds only a shard or a partial result of."""
+    return not all(each.is_replicate() for each in getattr(value, "placements", ()))
+
+
 def grab_tensor(x: Any, force: bool = False) -> Any:
     """A tensor, or a list of numbers or tensors, as a numpy array. Scalars and None pass through.
 

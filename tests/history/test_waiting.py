@@ -1,0 +1,50 @@
+"""How long rank 0 waits for another rank, on a clock that the test moves."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from ezpz.history import messages, peers
+
+
+@pytest.fixture
+def job(monkeypatch):
+    job = SimpleNamespace(now=1000.0, peers=peers.Peers())
+    monkeypatch.setattr(peers, "time", SimpleNamespace(monotonic=lambda: job.now))
+    job.peers.expect(2, job.now)
+    return job
+
+
+def hear(job, after, records=(), finalized=()):
+    job.now += after
+    job.peers[1].hear(messages.Message(messages.BUSY, "", [*finalized], [*records]), job.now)
+
+
+def update(job, after):
+    hear(job, after, [("h", None)])
+
+
+def seconds_waited(job, history, **message):
+    wait = job.peers.begin_wait(history, peers.PATIENCE, 0)
+    while wait.working():
+        hear(job, 1, **message)
+    assert not wait.gaps()
+    return wait.seconds()
+
+
+def test_an_idle_rank_is_waited_for_once_until_somebody_updates(job):
+    update(job, 1)
+    assert [seconds_waited(job, history) for history in ("h", "other", None)] == [11, 0, 0]
+    update(job, 0)
+    assert seconds_waited(job, "h") == 11
+    job.peers.own_update = job.now
+    assert seconds_waited(job, "h") == 11
+
+
+def test_a_rank_that_has_finalized_everything_is_not_waited_for_at_exit(job):
+    update(job, 1)
+    assert seconds_waited(job, None, finalized=["h", None]) == 1
+
+
+def test_ranks_are_named_in_ranges():
+    assert (peers.named([3]), peers.named([1, 2, 3, 7])) == ("rank 3", "ranks 1-3, 7")
