@@ -32,6 +32,10 @@ def grab_tensor(x: Any, force: bool = False) -> Any:
         raise TypeError(f"cannot make an array of {type(x).__name__}")
     if not hasattr(x, "detach"):
         return x.numpy()
+    if is_split(x):
+        raise ValueError("this rank holds only a part of the DTensor: pass its .full_tensor()")
+    if hasattr(x, "to_local"):
+        x = x.to_local()
     if str(getattr(x, "dtype", "")).startswith(("torch.bfloat16", "torch.float8")):
         x = x.float()  # numpy has no such types
     return x.numpy(force=True) if force else x.numpy()

@@ -1,16 +1,18 @@
 """On 4 ranks, each way to wrap a model gives the gradients of one process."""
 
 import copy
+from unittest import mock
 
 import torch
 import torch.distributed as dist
 from checking import passed, raises, run_checks
 from torch import nn
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DTensor, Partial, Replicate
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import ezpz
 from ezpz import tp
+from ezpz.history import values
 
 rank = ezpz.setup_torch()
 TOKENS = torch.randint(11, (8, 5), generator=torch.Generator().manual_seed(1))
@@ -150,6 +152,20 @@ def check_tensor_with_data_parallelism():
     wrapped = ezpz.wrap_model(model, dtype="fp32", device_mesh=mesh["dp"])
     assert wrapped.body["blocks"][0].up.weight.to_local().shape == (3, 6)
     assert_like_one_process(wrapped)
+
+
+def check_a_ranks_part_of_a_dtensor_is_not_taken_for_the_whole():
+    mesh = ezpz.init_device_mesh_safe("cpu", (4,))
+    part = DTensor.from_local(torch.tensor(float(rank)), mesh, [Partial()])
+    whole = part.redistribute(mesh, [Replicate()])
+    assert ezpz.grab_tensor(whole) == 6
+    with raises(ValueError, "full_tensor"):
+        ezpz.grab_tensor(part)
+    with mock.patch.object(values, "warn") as warn:
+        assert values.plain_metrics({"part": part, "whole": whole}) == {"part": rank, "whole": 6}
+    warn.assert_called_once_with(
+        "'part' is only this rank's part of a DTensor: pass its .full_tensor()"
+    )
 
 
 def check_wrong_arguments():
