@@ -73,7 +73,7 @@ def test_the_first_column_stands_in_for_text_with_a_warning(tmp_path, caplog):
         ("a.txt", "ok\ncafé\n".encode("cp1252"), None, "line 2 .* not UTF-8"),
         ("a.txt", "no mark".encode("utf-16-le"), None, "line 1 has a NUL"),
         ("a.txt", "a\n", "body", r"no column 'body'; the columns are \['text'\]"),
-        ("a.txt.gz", gzip.compress(b"text" * 99)[:-9], None, "ended before"),
+        ("a.txt.gz", gzip.compress(b"text" * 99, mtime=0)[:-9], None, "ended before"),
         ("a.csv", "id,text\n1,fine\n2,one, two\n", None, "line 3: 3 cells"),
         ("a.csv", "text,id\nfine,1\nTotal: 1 row\n", None, "line 3: 1 cells"),
         ("a.csv", 'id,text\n1,"never closed\n2,b\n', None, "unexpected end"),
