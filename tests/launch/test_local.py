@@ -16,6 +16,7 @@ import pytest
 import ezpz.launch as launch_api
 from ezpz.errors import EzpzError
 from ezpz.launch import supervisor
+from ezpz.launch.agent.rank import HOOK_FOLDER
 from support import LIBRARY, ezpz, run
 
 LOCAL = ("launch", "--launcher", "local")
@@ -446,3 +447,14 @@ def test_stacks_neither_interrupt_a_system_call_nor_need_the_gil(tmp_path):
     process.terminate()
     assert "interrupted" not in process.communicate(timeout=60)[0]
     assert re.search(r"ranks 0-1 on \S+: at waits.py:4 in <module>", stacks)
+
+
+def test_the_agent_knows_the_stack_thread_before_the_program_can_take_the_gil():
+    for _ in range(10):
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            link = f"{theirs.fileno()}:{os.fstat(theirs.fileno()).st_ino}"
+            env = os.environ | {"PYTHONPATH": HOOK_FOLDER, "EZPZ_AGENT_PIPE": link}
+            command = [sys.executable, "-c", "import os; os._exit(0)"]
+            subprocess.run(command, env=env, pass_fds=[theirs.fileno()], check=True)
+            assert b"\0thread " in ours.recv(1024, socket.MSG_DONTWAIT)

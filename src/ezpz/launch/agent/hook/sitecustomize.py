@@ -39,16 +39,20 @@ def install() -> None:
     faulthandler.enable(2)
     faulthandler.register(signal.SIGURG, pipe)
     os.write(pipe, b"\0python %d\0" % pid)
-    _thread.start_new_thread(show_stack_on_request, (pipe, _thread.get_ident()))
+    announced = _thread.allocate_lock()
+    announced.acquire()
+    _thread.start_new_thread(show_stack_on_request, (pipe, _thread.get_ident(), announced))
+    announced.acquire(timeout=5)  # or the program could take the GIL for good before it has run
 
 
-def show_stack_on_request(pipe: int, main_thread: int) -> None:
+def show_stack_on_request(pipe: int, main_thread: int, announced: _thread.LockType) -> None:
     """A thread's job, because a signal to the main thread aborts torch's wait for its store."""
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - {signal.SIGURG})
     try:
         if sys.platform == "linux":
             # If the GIL is never free, the agent signals this thread; no frame can change then.
             os.write(pipe, b"\0thread %d\0" % _thread.get_native_id())
+        announced.release()
         while os.read(pipe, 64):
             frame, text = sys._current_frames().get(main_thread), ""
             while frame:
