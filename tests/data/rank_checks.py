@@ -45,12 +45,15 @@ class Stream(IterableDataset):
 def check_shards_cover_the_data_once_and_match_in_a_tensor_group():
     table = datasets.Dataset.from_dict({"n": range(23)})
     streams = [table.to_iterable_dataset(files) for files in (1, 3, 4)]
+    mine = []
     for source in (list(range(23)), Stream(23), table, *streams):
         for workers in (0, 2):
             loader = DataLoader(DataParallelIterableDataset(source), None, num_workers=workers)
-            seen = ezpz.all_gather_object([x["n"] if isinstance(x, dict) else x for x in loader])
-            assert seen[0] == seen[1] and seen[2] == seen[3], (source, workers, seen)
-            assert sorted(seen[0] + seen[2]) == list(range(23)), (source, workers, seen)
+            mine.append([x["n"] if isinstance(x, dict) else x for x in loader])
+    # Gathered last: a worker forked right after a gloo collective can deadlock.
+    for case, seen in enumerate(zip(*ezpz.all_gather_object(mine), strict=True)):
+        assert seen[0] == seen[1] and seen[2] == seen[3], (case, seen)
+        assert sorted(seen[0] + seen[2]) == list(range(23)), (case, seen)
     assert len(DataParallelIterableDataset(table)) == (12, 12, 11, 11)[rank]
 
 
