@@ -157,13 +157,9 @@ def _pals_world_size(environ: Mapping[str, str], local_size: int | None) -> int:
 
 @functools.cache
 def _count_hosts(nodefile: str) -> int:
-    """A node file has no ranges, so the agent is spared the imports of `read_hostfile`."""
-    try:
-        with open(nodefile, encoding="utf-8-sig", errors="replace") as file:
-            lines = [line.partition("#")[0].split() for line in set(file)]
-    except OSError:
-        return 0
-    return len({words[0].partition(":")[0] for words in lines if words})
+    from ezpz.cluster.hostfile import read_hostfile  # only under PALS does an agent need it
+
+    return len(read_hostfile(nodefile))
 
 
 @functools.cache

@@ -4,11 +4,11 @@ import json
 import os
 from typing import Any
 
+from ezpz.cluster.hostfile import read_hostfile
 from ezpz.cluster.job import current_job
 from ezpz.cluster.library import ask
 from ezpz.distributed import ranks
 from ezpz.distributed.logs import get_logger
-from ezpz.distributed.master import read_hostfile
 from ezpz.errors import EzpzError
 
 Hostfile = str | os.PathLike[str] | None

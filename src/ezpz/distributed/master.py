@@ -7,7 +7,7 @@ import socket
 import zlib
 
 from ezpz.cluster import ancestry
-from ezpz.cluster.hostfile import read_hostfile as read_hostfile
+from ezpz.cluster.hostfile import read_hostfile
 from ezpz.cluster.identity import Identity
 from ezpz.cluster.job import job_key
 from ezpz.cluster.slurm import first_host
