@@ -1,11 +1,9 @@
-import os
 import sys
 
 import pytest
 
+from ezpz.cluster.hosts import first_host
 from ezpz.cluster.identity import candidates
-from ezpz.cluster.secrets import redact, show_command
-from ezpz.cluster.slurm import first_host
 from ezpz.errors import EzpzError
 from support import lab, run
 
@@ -121,31 +119,3 @@ def test_the_launch_path_imports_nothing_heavy(tmp_path):
     code = "import sys, ezpz.cli, ezpz.launch.supervisor; print(*sys.modules)"
     loaded = run([sys.executable, "-c", code], tmp_path).stdout.split()
     assert not {"torch", "typer", "numpy", "yaml", "rich"} & set(loaded)
-
-
-def test_secrets_are_hidden_and_ordinary_text_is_not(monkeypatch):
-    monkeypatch.setitem(os.environ, "WANDB_API_KEY", "0123456789abcdef")
-    monkeypatch.setitem(os.environ, "TOKENIZERS_PARALLELISM", "falsefalse")
-    assert (
-        redact("0123456789abcdef falsefalse http://u:p@ss@proxy:1")
-        == "*** falsefalse http://***@proxy:1"
-    )
-    command = ["t.py", "--hf-token", "abc", "--tokenizer", "gpt2", "--password=x", "--max-tokens=9"]
-    assert (
-        show_command(command)
-        == "t.py --hf-token '***' --tokenizer gpt2 '--password=***' --max-tokens=9"
-    )
-
-
-@pytest.mark.parametrize(
-    "words",
-    [
-        ["--wandb_key", "hunter22"],
-        ["--aws-secret-key", "hunter22"],
-        ["SECRET_KEY=hunter22"],
-        ['{"api_key": "hunter22"}'],
-        ["-H", "Authorization: Bearer hunter22"],
-    ],
-)
-def test_a_secret_is_hidden_however_it_is_passed(words):
-    assert "hunter22" not in show_command(words)

@@ -2,13 +2,12 @@
 
 import itertools
 import signal
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ezpz.launch import protocol, runs
+from ezpz.launch import protocol
 from ezpz.launch.agent.cause import describe
 from ezpz.launch.control import Control
 from ezpz.launch.evidence import Evidence
@@ -251,10 +250,3 @@ def test_frames_carry_any_bytes_in_lines_that_slurm_keeps_whole(data, rank):
     lines = list(protocol.frames(rank, protocol.STDOUT, data))
     assert all(len(line) < 1024 and line.count(b"\n") == 1 for line in lines)
     assert b"".join(protocol.read_frame(line[:-1]).data for line in lines) == data
-
-
-def test_a_run_folder_of_format_1_still_opens():
-    report = runs.report(runs.open_run(Path(__file__).with_name("run-format-1")))
-    assert "ranks     4 on node001, node002" in report
-    assert "state     ended with status 7" in report
-    assert "ezpz: first failure: rank 3 on node002: exit code 7" in report

@@ -12,9 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ezpz.cli.machines import read_entries
-from ezpz.cluster.hostfile import read_hostfile
+from ezpz.cluster.hosts import first_host, read_hostfile
 from ezpz.cluster.library import ask
-from ezpz.cluster.slurm import first_host
 from ezpz.errors import EzpzError
 from support import ROOT
 

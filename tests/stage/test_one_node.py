@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from ezpz.errors import EzpzError
-from ezpz.launch.stage.source import active_environment, read_source
+from ezpz.stage.source import active_environment, read_source
 from support import ezpz, run
 
 

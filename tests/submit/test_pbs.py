@@ -7,8 +7,8 @@ import venv
 import pytest
 
 from ezpz.errors import EzpzError
-from ezpz.launch.submit import follow, variables_file
-from ezpz.launch.submit.scheduler import Job, State
+from ezpz.submit import follow, variables_file
+from ezpz.submit.scheduler import Job, State
 from support import ROOT, ezpz
 
 RUNNING = (ROOT / "bats-tests/fixtures/pbs/two-nodes/qstat-f").read_text()

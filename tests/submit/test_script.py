@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ezpz.cli import main
-from ezpz.launch.submit import request
-from ezpz.launch.submit.environment import SEARCH_PATHS
-from ezpz.launch.submit.script import quote
+from ezpz.submit import request
+from ezpz.submit.environment import SEARCH_PATHS
+from ezpz.submit.script import quote
 
 RECORDS = Path(__file__).parent / "records"
 CASES = {
@@ -43,7 +43,7 @@ def submit(monkeypatch, tmp_path, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(request, "library_path", lambda: "/venv/ezpz.sh")
     monkeypatch.setattr(request, "lacks_queue", lambda *_: False)
-    monkeypatch.setattr("ezpz.launch.submit.submission.file_stem", lambda: "outputs/jobs/TIME")
+    monkeypatch.setattr("ezpz.submit.submission.file_stem", lambda: "outputs/jobs/TIME")
 
     def dry_run(*args, machine="", status=0):
         monkeypatch.setenv("EZPZ_MACHINE", machine)

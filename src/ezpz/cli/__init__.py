@@ -2,6 +2,7 @@
 
 import sys
 
+from ezpz.common import messages
 from ezpz.errors import EzpzError
 
 
@@ -16,7 +17,7 @@ def main(argv: list[str] | None = None) -> None:
 
         run_app(args)
     except EzpzError as error:
-        print(f"ezpz: {error}", file=sys.stderr)
+        messages.error(str(error))
         sys.exit(error.status)
 
 

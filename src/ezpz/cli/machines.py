@@ -9,7 +9,7 @@ import typer
 
 from ezpz.cli.help import Command, Group
 from ezpz.cluster.library import Answer, ask
-from ezpz.cluster.secrets import HIDDEN, redact
+from ezpz.common.secrets import HIDDEN, is_secret_name, redact
 
 USER_TABLE = "~/.config/ezpz/machines.yaml"
 BUILT_IN = "the built-in table"
@@ -150,15 +150,10 @@ def as_yaml(name: str, values: dict[str, str | list[str]]) -> str:
         if isinstance(value, list):
             branch[typed(last)] = [redact(item) for item in value]
         else:
-            branch[typed(last)] = typed(hidden(last, value))
+            branch[typed(last)] = HIDDEN if is_secret_name(last) else typed(redact(value))
     return yaml.safe_dump(
         {"machines": {name: entry}}, sort_keys=False, allow_unicode=True, width=96
     )
-
-
-def hidden(name: str, value: str) -> str:
-    """The value, unless it or its name looks like a secret."""
-    return HIDDEN if HIDDEN in redact(f"{name}=x") else redact(value)
 
 
 def typed(text: str) -> object:

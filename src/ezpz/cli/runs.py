@@ -19,26 +19,28 @@ RunArgument = Annotated[
 
 def report(run: RunArgument = "") -> None:
     """Show what a launch ran, where, and how it ended."""
-    from ezpz.launch import runs
+    from ezpz.runs.reading import find_runs
+    from ezpz.runs.report import also_running, describe
 
-    latest, *others = runs.find_runs(run)
+    latest, *others = find_runs(run)
     print(
-        *runs.mention([other for other in others if other.is_running()]),
-        *runs.report(latest),
+        *also_running([other for other in others if other.is_running()]),
+        *describe(latest),
         sep="\n",
     )
 
 
 def stacks(run: RunArgument = "") -> None:
     """Show where every rank of a running launch is, without disturbing it."""
-    from ezpz.launch import runs
+    from ezpz.runs.reading import find_runs, request_stacks
+    from ezpz.runs.report import also_running
 
-    found = runs.find_runs(run)
+    found = find_runs(run)
     chosen, *others = [each for each in found if each.is_running()] or found[:1]
     print(
-        *runs.mention(others), f"{chosen.folder}: {chosen.about['command']}", sep="\n", flush=True
+        *also_running(others), f"{chosen.folder}: {chosen.about['command']}", sep="\n", flush=True
     )
-    print(runs.request_stacks(chosen))
+    print(request_stacks(chosen))
 
 
 def kill(
@@ -57,10 +59,11 @@ def kill(
 ) -> None:
     """End your processes that ezpz launched; inside a job, only that job's."""
     from ezpz.cluster.job import current_job
-    from ezpz.launch import kill, runs
+    from ezpz.runs import kill
+    from ezpz.runs.reading import open_run
 
     number = kill.read_signal(signal)
-    folder = str(runs.open_run(run).folder.resolve()) if run else ""
+    folder = str(open_run(run).folder.resolve()) if run else ""
     selection = kill.Selection("" if run else current_job().id, folder, pattern)
     if not any(selection):
         raise EzpzError(

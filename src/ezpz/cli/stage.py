@@ -25,11 +25,11 @@ def stage(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="only say what goes where")] = False,
 ) -> None:
     """Copy an environment, a folder or a tarball to each node's own disk, and print its path."""
-    from ezpz.launch.stage import name_hosts
-    from ezpz.launch.stage.errand import plan_for_each_node
-    from ezpz.launch.stage.progress import show_size
-    from ezpz.launch.stage.source import active_environment, read_source
-    from ezpz.launch.stage.spread import Staging
+    from ezpz.common.text import listing
+    from ezpz.stage.errand import plan_for_each_node
+    from ezpz.stage.progress import show_size
+    from ezpz.stage.source import active_environment, read_source
+    from ezpz.stage.staging import Staging
 
     if source and src:
         raise EzpzError(f"there are two sources, {source} and {src}", "stage one at a time")
@@ -39,7 +39,7 @@ def stage(
     if dry_run:
         print(f"from   {found.path} ({show_size(found.size)})")
         print(f"to     {staging.task.copy}\nlink   {staging.task.link}")
-        print(f"on     {name_hosts(plan.hosts)}, started by {staging.launcher}")
+        print(f"on     {listing(plan.hosts)}, started by {staging.launcher}")
     else:
         print(staging.run(compress))
 

@@ -143,9 +143,9 @@ def submit(
     **_: object,
 ) -> None:
     """Queue a job that sets up the active environment and launches a command."""
-    from ezpz.launch.submit import submission
-    from ezpz.launch.submit.request import Wishes, make_request
-    from ezpz.launch.submit.site import find_site
+    from ezpz.submit import submission
+    from ezpz.submit.request import Wishes, make_request
+    from ezpz.submit.site import find_site
 
     wishes = Wishes(
         launch_flags=context.meta["launch_flags"],

@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ezpz.cluster import ancestry
 from ezpz.cluster.slurm import expand_counts
+from ezpz.common.processes import environ_of, lineage, read_process
 from ezpz.errors import EzpzError
 
 # Slurm numbers its batch, extern and interactive steps from here; none of them is a rank.
@@ -130,8 +130,17 @@ def _is_slurm_task(environ: Mapping[str, str]) -> bool:
         return False
     if "SLURM_PTY_PORT" in environ and environ["SLURM_PROCID"] == "0":
         # `srun --pty bash` looks like rank 0, and steps started from it inherit the variable.
-        return ancestry.is_slurm_task_without_terminal()
+        return _is_task_without_terminal()
     return True
+
+
+def _is_task_without_terminal() -> bool:
+    """Look at the process that Slurm started, since `setsid` takes a descendant's terminal away."""
+    task = os.environ.get("SLURM_TASK_PID", "")
+    process = read_process(int(task) if task.isdecimal() else os.getpid())
+    if not process or process.has_terminal:
+        return False
+    return any(each.name.startswith("slurmstepd") for each in lineage(process.pid))
 
 
 def _number(names: str, environ: Mapping[str, str]) -> int | None:
@@ -157,7 +166,7 @@ def _pals_world_size(environ: Mapping[str, str], local_size: int | None) -> int:
 
 @functools.cache
 def _count_hosts(nodefile: str) -> int:
-    from ezpz.cluster.hostfile import read_hostfile  # only under PALS does an agent need it
+    from ezpz.cluster.hosts import read_hostfile  # only under PALS does an agent need it
 
     return len(read_hostfile(nodefile))
 
@@ -165,12 +174,13 @@ def _count_hosts(nodefile: str) -> int:
 @functools.cache
 def _innermost(found: tuple[Identity, ...], pid: int) -> Identity:
     """The launchers disagree: walk up the process tree to see whose variables were set last."""
-    for name, environ in ancestry.lineage(pid):
-        if name.startswith("slurmstepd"):
+    for process in lineage(pid):
+        if process.name.startswith("slurmstepd"):
             step = next((other for other in found if other.launcher == "srun"), found[0])
             # `srun env RANK=... WORLD_SIZE=...` may join several steps into one world.
             joined = found[0].launcher == "torchrun" and found[0].world_size > step.world_size
             return found[0] if joined else step
+        environ = environ_of(process.pid)
         if environ is None:
             break
         for candidate in found:

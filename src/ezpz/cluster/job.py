@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ezpz.cluster.hostfile import read_hostfile
+from ezpz.cluster.hosts import read_hostfile
 from ezpz.cluster.library import ask
 
 

@@ -14,9 +14,10 @@ import torch.distributed as dist
 
 from ezpz.cluster.agent_link import tell_agent
 from ezpz.cluster.identity import Identity, candidates
+from ezpz.common.env import is_switched_on
 from ezpz.distributed import devices, master
 from ezpz.distributed.collectives import all_gather_object, barrier, broadcast, let_threads_finish
-from ezpz.distributed.logs import get_logger, is_switched_on
+from ezpz.distributed.logs import get_logger
 from ezpz.distributed.ranks import place
 from ezpz.distributed.rendezvous import Node, group_by_node, meet, node_name
 from ezpz.distributed.workers import prepare_for_workers

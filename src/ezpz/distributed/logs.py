@@ -4,14 +4,11 @@ import logging
 import os
 import sys
 
+from ezpz.common.env import is_switched_on
+from ezpz.common.messages import INFO, LEVEL_VARIABLES, parse_level
 from ezpz.distributed.ranks import get_rank
 
 COLORS = {"DEBUG": 34, "INFO": 32, "WARNING": 33, "ERROR": 31, "CRITICAL": 35}
-
-
-def is_switched_on(*variables: str) -> bool:
-    values = (os.environ.get(name, "").strip().lower() for name in variables)
-    return any(value not in ("", "0", "false", "no", "off") for value in values)
 
 
 def get_logger(
@@ -35,14 +32,15 @@ def get_logger(
 def _threshold(level: str | int | None) -> int:
     if isinstance(level, int):
         return level
-    given = {"level": level, **{name: os.getenv(name) for name in ("EZPZ_LOG_LEVEL", "LOG_LEVEL")}}
+    given = {"level": level, **{name: os.getenv(name) for name in LEVEL_VARIABLES}}
     origin, text = next((item for item in given.items() if item[1]), ("", "INFO"))
     text = str(text).strip().upper()
-    number = int(text) if text.isdecimal() else logging.getLevelName(text)
-    if isinstance(number, int):
-        return number
+    # `logging` comes first, since it also knows the levels that the program has added.
+    for number in (logging.getLevelName(text), parse_level(text)):
+        if isinstance(number, int):
+            return number
     if origin == "LOG_LEVEL":  # other tools read it too, and have other words
-        return logging.INFO
+        return INFO
     raise ValueError(f"{origin}={text} is no log level\n  fix: choose from {', '.join(COLORS)}")
 
 

@@ -4,7 +4,7 @@ import json
 import os
 from typing import Any
 
-from ezpz.cluster.hostfile import read_hostfile
+from ezpz.cluster.hosts import read_hostfile
 from ezpz.cluster.job import current_job
 from ezpz.cluster.library import ask
 from ezpz.distributed import ranks

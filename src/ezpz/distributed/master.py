@@ -6,11 +6,10 @@ import re
 import socket
 import zlib
 
-from ezpz.cluster import ancestry
-from ezpz.cluster.hostfile import read_hostfile
+from ezpz.cluster.hosts import first_host, read_hostfile
 from ezpz.cluster.identity import Identity
 from ezpz.cluster.job import job_key
-from ezpz.cluster.slurm import first_host
+from ezpz.common.processes import command_of, lineage
 from ezpz.errors import EzpzError
 
 LOOPBACK = "127.0.0.1"
@@ -140,10 +139,8 @@ def _port_of_launch(launcher: str) -> int:
 
 def _hydra_control_port() -> str:
     """Hydra names a launch in no variable, but its proxies are all told mpiexec's address."""
-    pid = os.getpid()
-    while pid > 1 and (stat := ancestry.process_stat(pid)):
-        pid = int(stat[1][1])
-        with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", errors="replace") as file:
-            if found := re.search(r"\0--(?:control|upstream)-port\0([^\0]+)", file.read()):
-                return found[1]
+    for process in lineage(os.getppid()):
+        words = "\0".join(command_of(process.pid))
+        if found := re.search(r"\0--(?:control|upstream)-port\0([^\0]+)", words):
+            return found[1]
     return ""

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 from ezpz.cluster.job import Job, current_job
 from ezpz.cluster.library import ask
-from ezpz.cluster.secrets import show_command
 from ezpz.cluster.slurm import expand_counts
+from ezpz.common.secrets import show_command
 from ezpz.doctor import space
 from ezpz.doctor.child import run_checks, tell
 from ezpz.doctor.finding import (

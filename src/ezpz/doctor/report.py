@@ -1,11 +1,10 @@
 """The findings as text and as JSON, both safe to paste into a ticket."""
 
 import json
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from ezpz.cluster.secrets import HIDDEN, redact
+from ezpz.common.secrets import redact
 from ezpz.doctor.finding import ERROR, OK, WARNING, Finding, count, listing
 
 ORDER = (
@@ -19,10 +18,6 @@ MOST_HOSTS, LONGEST_MESSAGE, LONG_REMEDY = 8, 600, 60
 
 def safe(text: str) -> str:
     """One printable line without secrets."""
-    for name, value in os.environ.items():
-        # curl and pip take a proxy without its scheme, which `redact` goes by.
-        if name.lower().endswith("_proxy") and (login := re.search(r"([^/]+:.+)@", value)):
-            text = text.replace(login[1].rpartition("://")[2], HIDDEN)
     text = re.sub(r"\s*\n\s*", " ", redact(text))
     return "".join(character if character.isprintable() else "?" for character in text)
 

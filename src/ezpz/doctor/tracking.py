@@ -6,7 +6,7 @@ import importlib.util
 import os
 from collections.abc import Iterator
 
-from ezpz.distributed.logs import is_switched_on
+from ezpz.common.env import is_switched_on
 from ezpz.doctor.finding import ERROR, OK, WARNING, Finding, Situation, setup_command
 from ezpz.utils.tracking import has_credentials
 

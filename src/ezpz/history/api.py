@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ezpz.distributed.logs import is_switched_on
+from ezpz.common.env import is_switched_on
 from ezpz.errors import EzpzError
 from ezpz.history import plots, report, sinks
 from ezpz.history.background import background

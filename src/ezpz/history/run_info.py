@@ -11,7 +11,7 @@ from typing import Any
 
 from ezpz import __version__
 from ezpz.cluster.job import current_job
-from ezpz.cluster.secrets import HIDDEN, redact, show_command
+from ezpz.common.secrets import HIDDEN, is_secret_name, redact, show_command
 from ezpz.errors import EzpzError
 
 
@@ -56,7 +56,7 @@ def _public(name: str, value: Any, depth: int = 0) -> Any:
         return value
     if depth < 10 and isinstance(value, Mapping):
         return {str(key): _public(str(key), item, depth + 1) for key, item in value.items()}
-    if HIDDEN in show_command([f"--{name}", "x"]):
+    if is_secret_name(name):
         return HIDDEN
     if depth < 10 and isinstance(value, list | tuple):
         return [_public(name, item, depth + 1) for item in value]

@@ -6,7 +6,8 @@ import signal
 import time
 from math import inf
 
-from ezpz.cluster.slurm import expand_counts, first_host
+from ezpz.cluster.hosts import first_host
+from ezpz.cluster.slurm import expand_counts
 from ezpz.launch.control import Control
 from ezpz.launch.evidence import Evidence
 from ezpz.launch.heartbeats import Heartbeats

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ezpz.cluster.identity import Identity, identity
-from ezpz.cluster.secrets import show_command
 from ezpz.cluster.slurm import expand_counts
+from ezpz.common.secrets import show_command
 from ezpz.errors import EzpzError
 from ezpz.launch import cpus
 from ezpz.launch.options import Options

@@ -6,8 +6,8 @@ import sys
 from typing import NamedTuple
 
 from ezpz.cluster.library import Answer, ask
-from ezpz.cluster.secrets import show_command
 from ezpz.cluster.slurm import expand_counts
+from ezpz.common.secrets import show_command
 from ezpz.errors import EzpzError
 from ezpz.launch import checks
 from ezpz.launch.options import Options

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from ezpz.common.text import listing
 from ezpz.launch.options import Options
-from ezpz.launch.stage import name_hosts
 from ezpz.launch.verdict import Verdict
 
 FIRST_PAUSE, LONGEST_PAUSE = 5, 60
@@ -68,7 +68,7 @@ class Retries:
         self.hosts = sorted({*self.hosts, *spares} - {*bad}, key=self._order.__getitem__)
         self._swaps_left = (self._swaps_left or 1) - 1
         self._swapped_for = verdict.signature
-        why = f"swapping {name_hosts(bad)} for the spare{'s' * (len(bad) > 1)} {name_hosts(spares)}"
+        why = f"swapping {listing(bad)} for the spare{'s' * (len(bad) > 1)} {listing(spares)}"
         return Next(True, why, 1, swapped=True)
 
 

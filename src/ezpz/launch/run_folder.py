@@ -7,7 +7,7 @@ import os
 import time
 from typing import Any
 
-from ezpz.cluster.secrets import redact
+from ezpz.common.secrets import redact
 from ezpz.launch.verdict import Verdict
 
 FORMAT = 1

@@ -9,7 +9,7 @@ import time
 
 import ezpz
 from ezpz.cluster.library import ask
-from ezpz.cluster.secrets import redact, show_command
+from ezpz.common.secrets import redact, show_command
 from ezpz.errors import EzpzError
 from ezpz.launch.agent.rendezvous import hold_port
 from ezpz.launch.attempt import Attempt
@@ -19,9 +19,9 @@ from ezpz.launch.protocol import SET_PREFIX, Orders
 from ezpz.launch.retry import Retries
 from ezpz.launch.run_folder import HOSTS, RUN
 from ezpz.launch.session import Session
-from ezpz.launch.stage import NodesFailed, staged_plan
 from ezpz.launch.stdin import has_input
 from ezpz.launch.verdict import Verdict
+from ezpz.stage import NodesFailed, staged_plan
 
 # Below the ports that Linux gives to outgoing connections, and torchrun's 29400 and 29500.
 PORTS = range(20000, 29400)

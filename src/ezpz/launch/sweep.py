@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 
-from ezpz.cluster.ancestry import environ_of
+from ezpz.common.processes import environ_of
 
 ENTRY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "agent", "entry.py")
 AGENT_ID = "EZPZ_AGENT_ID"
@@ -78,7 +78,9 @@ def own_processes() -> Iterator[tuple[int, dict[str, str]]]:
         for entry in entries:
             if entry.name.isdigit() and int(entry.name) != os.getpid():
                 with contextlib.suppress(OSError):
-                    if entry.stat().st_uid == os.getuid() and (environ := environ_of(entry.name)):
+                    if entry.stat().st_uid == os.getuid() and (
+                        environ := environ_of(int(entry.name))
+                    ):
                         yield int(entry.name), environ
 
 

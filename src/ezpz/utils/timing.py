@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
-from ezpz.distributed.logs import get_logger, is_switched_on
+from ezpz.common.env import is_switched_on
+from ezpz.distributed.logs import get_logger
 from ezpz.distributed.ranks import get_rank
 from ezpz.extras import require
 from ezpz.utils.formatting import get_timestamp

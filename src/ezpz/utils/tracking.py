@@ -7,7 +7,8 @@ import sys
 from typing import Any
 from urllib.parse import urlsplit
 
-from ezpz.distributed.logs import get_logger, is_switched_on
+from ezpz.common.env import is_switched_on
+from ezpz.distributed.logs import get_logger
 from ezpz.distributed.ranks import get_rank
 from ezpz.extras import require
 

@@ -3,7 +3,7 @@
 import re
 import signal
 
-from ezpz.cluster.secrets import redact
+from ezpz.common.secrets import redact
 from ezpz.launch.protocol import Event
 from ezpz.launch.signals import signal_name
 from ezpz.launch.stack import Stack, is_waiting_for_others, read_dump, read_traceback

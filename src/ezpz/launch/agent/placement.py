@@ -3,8 +3,9 @@
 import os
 from typing import NamedTuple
 
+from ezpz.cluster.hosts import first_host
 from ezpz.cluster.identity import LAUNCHERS, Identity, read_identity
-from ezpz.cluster.slurm import expand_counts, first_host
+from ezpz.cluster.slurm import expand_counts
 from ezpz.errors import EzpzError
 from ezpz.launch import cpus
 from ezpz.launch.protocol import Orders

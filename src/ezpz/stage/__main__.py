@@ -3,8 +3,8 @@
 import os
 import sys
 
-sys.path.append(os.path.abspath(os.path.join(__file__, *[os.pardir] * 4)))
+sys.path.append(os.path.abspath(os.path.join(__file__, *[os.pardir] * 3)))
 
-from ezpz.launch.stage import node
+from ezpz.stage import node
 
 node.main(node.Task.decode(sys.argv[1]))

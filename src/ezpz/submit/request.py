@@ -9,10 +9,10 @@ from ezpz.cluster.library import library_path
 from ezpz.errors import EzpzError
 from ezpz.launch.options import Options, parse_options
 from ezpz.launch.python_command import read_python_command
-from ezpz.launch.submit.command import doubts, refuse_second_launch
-from ezpz.launch.submit.environment import Environment, read_environment
-from ezpz.launch.submit.scheduler import lacks_queue
-from ezpz.launch.submit.site import Site
+from ezpz.submit.command import doubts, refuse_second_launch
+from ezpz.submit.environment import Environment, read_environment
+from ezpz.submit.scheduler import lacks_queue
+from ezpz.submit.site import Site
 
 USUAL_QUEUE, USUAL_FILESYSTEMS, USUAL_TIME = "debug", "home", "01:00:00"
 LONGEST_NAME = 64

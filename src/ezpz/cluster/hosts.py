@@ -1,4 +1,8 @@
-"""The hosts in a host file, for ranks, which start no process. shell/lib/hosts.awk is the rule."""
+"""Host names, host files and node lists.
+
+The shell library has the same rules (text.awk, hosts.awk), and tests compare the two. Python needs
+its own copy because thousands of ranks must not each start a shell.
+"""
 
 import codecs
 import itertools
@@ -7,11 +11,35 @@ import re
 from collections.abc import Iterator
 
 from ezpz.cluster.slurm import MAX_HOSTS
+from ezpz.errors import EzpzError
 
 _FIRST_WORD = re.compile(r"^[^\S\n]*([^\s#]+)", re.MULTILINE)
 _ADDRESS_IN_BRACKETS = re.compile(r"\[(.*:.*)\]")
 _SPAN = r"\d{1,15}(?:-\d{1,15})?"
 _RANGES = re.compile(rf"\[({_SPAN}(?:,{_SPAN})*)\]")
+_FIRST_OF_RANGES = re.compile(r"\[([0-9]{1,18})(?:[-,][^][]*)?\]")
+
+
+def host_key(name: str) -> str:
+    """What all of a node's names have in common: X1, x1.site and x1-hsn0.hsn.site give x1.
+
+    An IPv4 address stays whole.
+    """
+    if re.fullmatch(r"[0-9.]+", name):
+        return name
+    return re.sub(r"-(hsn|ib|opa|eth)[0-9]*$", "", name.lower().partition(".")[0])
+
+
+def same_host(one: str, other: str) -> bool:
+    return host_key(one) == host_key(other)
+
+
+def first_host(nodelist: str) -> str:
+    """The first host of a Slurm node list: gpu008 for `gpu[008-010],elm`."""
+    host = _FIRST_OF_RANGES.sub(r"\1", nodelist).partition(",")[0]
+    if not host or "[" in host or "]" in host:
+        raise EzpzError(f"cannot read the node list {nodelist!r}", "set MASTER_ADDR")
+    return host
 
 
 def read_hostfile(path: str | os.PathLike[str]) -> list[str]:

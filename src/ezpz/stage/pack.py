@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from ezpz.errors import EzpzError
-from ezpz.launch.stage.folders import make_private, remove_leftovers
-from ezpz.launch.stage.progress import Progress, show_size
-from ezpz.launch.stage.source import PACKS, Entry, Source, read_source
-from ezpz.launch.stage.transfer import read_chunks
+from ezpz.stage.folders import make_private, remove_leftovers
+from ezpz.stage.progress import Progress, show_size
+from ezpz.stage.source import PACKS, Entry, Source, read_source
+from ezpz.stage.transfer import read_chunks
 
 
 class Pack(NamedTuple):

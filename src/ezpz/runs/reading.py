@@ -1,4 +1,4 @@
-"""Reading run folders: the report on a launch, and the stacks of one that still runs."""
+"""Finding and reading run folders, and asking a running launch for its stacks."""
 
 import json
 import os
@@ -6,14 +6,14 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ezpz.common import messages
+from ezpz.common.processes import send_signal
 from ezpz.errors import EzpzError
 from ezpz.launch import run_folder
-from ezpz.launch.sweep import send
 
 # A supervisor on another host counts as gone after this many missed pulses.
 MISSED_PULSES = 6
 STACKS_PATIENCE = 30.0
-MOST_HOSTS_SHOWN = 8
 MOST_RUNS = 200  # how far back to look for others that still run
 
 
@@ -26,7 +26,7 @@ class Run(NamedTuple):
         if self.verdict.get("final"):
             return False
         supervisor = self.about["supervisor"]
-        if supervisor["host"] == os.uname().nodename and not send(supervisor["pid"], 0):
+        if supervisor["host"] == os.uname().nodename and not send_signal(supervisor["pid"], 0):
             return False
         return time.time() - self.last_pulse() < MISSED_PULSES * run_folder.PULSE
 
@@ -69,9 +69,16 @@ def find_runs(name: str) -> list[Run]:
         return [open_run(Path(name))]
     own, *fallbacks = run_folder.run_roots()
     files = [path for root in (own, *fallbacks) for path in Path(root).glob(f"*/{run_folder.RUN}")]
-    found = []
+    found: list[Run] = []
     for path in sorted(files, key=os.path.getmtime, reverse=True):
-        run = open_run(path.parent)
+        try:
+            run = open_run(path.parent)
+        except EzpzError as error:
+            if name == path.parent.name:
+                raise
+            if not found and path.parent.parent == Path(own):  # it may be the one that is meant
+                messages.warn(f"skipping a run: {error.cause}")
+            continue
         is_ours = path.parent.parent == Path(own) or run.about["directory"] == os.getcwd()
         job = run.about["job"]
         if is_ours and name in ("", job, job.partition(".")[0], path.parent.name):
@@ -84,46 +91,6 @@ def find_runs(name: str) -> list[Run]:
             "go to the folder that it was launched from, or name its run folder",
         )
     return found
-
-
-def mention(runs: list[Run]) -> list[str]:
-    return [f"also running: {run.folder} ({run.job() or run.about['command']})" for run in runs]
-
-
-def report(run: Run) -> list[str]:
-    about, hosts = run.about, run.about["hosts"]
-    shown = ", ".join(hosts[:MOST_HOSTS_SHOWN])
-    shown += f" and {len(hosts) - MOST_HOSTS_SHOWN:,} more" * (len(hosts) > MOST_HOSTS_SHOWN)
-    logs = len(list(run.folder.glob("rank-*.log")))
-    facts = {
-        "run": run.folder,
-        "command": about["command"],
-        "started": f"{about['started']} in {about['directory']}",
-        "job": run.job(),
-        "machine": about["machine"],
-        "ranks": f"{about['ranks']:,} on {shown}",
-        "launcher": about["launcher_line"] or about["launcher"],
-        "versions": ", ".join(" ".join(pair) for pair in about["versions"].items()),
-        "logs": logs and f"{logs:,} files, {run.folder}/rank-*.log",
-        "state": _state(run),
-    }
-    lines = [f"{name:9} {value}" for name, value in facts.items() if value]
-    verdicts = [*run.verdict["earlier"], run.verdict] if run.verdict else []
-    for number, verdict in enumerate(verdicts):
-        lines += ["", *[f"attempt {number}"] * (len(verdicts) > 1), *verdict["lines"]]
-    return lines
-
-
-def _state(run: Run) -> str:
-    if run.verdict.get("final"):
-        return f"ended with status {run.verdict['status']}"
-    if run.is_running():
-        return "running; `ezpz stacks` shows where"
-    seen = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run.last_pulse()))
-    return (
-        f"its supervisor was killed (last seen {seen}): "
-        "by the wall time, a lack of memory, the loss of its node, or by hand"
-    )
 
 
 def request_stacks(run: Run) -> str:

@@ -12,16 +12,17 @@ from collections.abc import Iterator
 from types import FrameType
 
 from ezpz.cluster.library import ask
+from ezpz.common.text import listing
 from ezpz.errors import EzpzError
 from ezpz.launch.plan import Plan
 from ezpz.launch.protocol import Event
 from ezpz.launch.signals import ENDING, signal_name
-from ezpz.launch.stage import NodesFailed, name_hosts
-from ezpz.launch.stage.errand import NO_ANSWER, Errand
-from ezpz.launch.stage.node import DAMAGED, ELSEWHERE, Task
-from ezpz.launch.stage.pack import get_pack
-from ezpz.launch.stage.progress import Progress, count_nodes, show_size
-from ezpz.launch.stage.source import Source
+from ezpz.stage import NodesFailed
+from ezpz.stage.errand import NO_ANSWER, Errand
+from ezpz.stage.node import DAMAGED, ELSEWHERE, Task
+from ezpz.stage.pack import get_pack
+from ezpz.stage.progress import Progress, count_nodes, show_size
+from ezpz.stage.source import Source
 
 USUAL_SCRATCH = "/tmp"
 _FIND_TORCH = "import importlib.util as u; print(getattr(u.find_spec('torch'), 'origin', 0) or '')"
@@ -51,7 +52,7 @@ class Staging:
         path = self.task.link or self.task.copy
         if taken := [host for host in self.hosts if answers[host]["taken"]]:
             self.progress.warn(
-                f"{path} is not a link of yours to a staged copy on {name_hosts(taken)}, "
+                f"{path} is not a link of yours to a staged copy on {listing(taken)}, "
                 "and was left alone: do not run from it"
             )
             path = self.task.copy

@@ -5,8 +5,8 @@ import shutil
 
 from ezpz.launch.plan import Plan
 from ezpz.launch.protocol import SET_PREFIX
-from ezpz.launch.stage.source import active_environment, read_source
-from ezpz.launch.stage.spread import Staging
+from ezpz.stage.source import active_environment, read_source
+from ezpz.stage.staging import Staging
 
 # No others: a variable may as well name a place for output, which must not go to the copy.
 VARIABLES = (

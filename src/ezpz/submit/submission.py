@@ -9,11 +9,11 @@ from pathlib import Path
 
 from ezpz.errors import EzpzError
 from ezpz.launch.run_folder import write_file
-from ezpz.launch.submit import variables_file
-from ezpz.launch.submit.follow import follow, say
-from ezpz.launch.submit.request import Request
-from ezpz.launch.submit.scheduler import Job, send
-from ezpz.launch.submit.script import job_script, log_name, private_variables
+from ezpz.submit import variables_file
+from ezpz.submit.follow import follow, say
+from ezpz.submit.request import Request
+from ezpz.submit.scheduler import Job, send
+from ezpz.submit.script import job_script, log_name, private_variables
 
 JOBS = os.path.join("outputs", "jobs")
 # With these the output would not be in the one file that --follow reads.

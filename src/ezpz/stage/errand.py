@@ -14,10 +14,10 @@ from ezpz.launch.options import Options
 from ezpz.launch.plan import Plan, make_plan
 from ezpz.launch.protocol import Event, Frame
 from ezpz.launch.session import seconds_setting
-from ezpz.launch.stage import NodesFailed
-from ezpz.launch.stage.node import ELSEWHERE, Task
-from ezpz.launch.stage.progress import Progress
 from ezpz.launch.sweep import isolated_entry
+from ezpz.stage import NodesFailed
+from ezpz.stage.node import ELSEWHERE, Task
+from ezpz.stage.progress import Progress
 
 NODE_ENTRY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "__main__.py")
 NO_ANSWER = "no answer"

@@ -6,8 +6,8 @@ import sys
 import time
 
 from ezpz.errors import EzpzError
-from ezpz.launch.submit.scheduler import Job, State
-from ezpz.launch.submit.script import last_line
+from ezpz.submit.scheduler import Job, State
+from ezpz.submit.script import last_line
 
 TICK = 0.2
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 30.0  # between questions to the scheduler

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 from ezpz.cluster.identity import LAUNCHERS
 from ezpz.errors import EzpzError
 from ezpz.launch.agent.channel import Channel
-from ezpz.launch.stage import transfer
-from ezpz.launch.stage.folders import discard, make_private, remove_leftovers
-from ezpz.launch.stage.relocate import relocate, walk_files
+from ezpz.stage import transfer
+from ezpz.stage.folders import discard, make_private, remove_leftovers
+from ezpz.stage.relocate import relocate, walk_files
 
 COUNT = ".files"
 BEAT = 1.0

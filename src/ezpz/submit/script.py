@@ -4,8 +4,8 @@ import os
 import re
 import shlex
 
-from ezpz.launch.submit.environment import SEARCH_PATHS, Environment
-from ezpz.launch.submit.request import Request
+from ezpz.submit.environment import SEARCH_PATHS, Environment
+from ezpz.submit.request import Request
 
 # Slurm may send the warning a minute early, which would leave a short job no time to work.
 WARNING_SECONDS, SHORTEST_WARNED = 120, 600

@@ -2,30 +2,24 @@
 
 from typing import TYPE_CHECKING
 
+from ezpz.common.text import listing
 from ezpz.errors import EzpzError
 
 if TYPE_CHECKING:
     from ezpz.launch.plan import Plan
-
-MOST_NAMED = 5
 
 
 class NodesFailed(EzpzError):
     """Some nodes have no copy: they are full, or did not answer."""
 
     def __init__(self, hosts: list[str], reason: str, fix: str) -> None:
-        super().__init__(f"cannot stage on {name_hosts(hosts)}: {reason}", fix)
+        super().__init__(f"cannot stage on {listing(hosts)}: {reason}", fix)
         self.hosts, self.reason = hosts, reason
-
-
-def name_hosts(hosts: list[str]) -> str:
-    more = f" and {len(hosts) - MOST_NAMED:,} more" if len(hosts) > MOST_NAMED else ""
-    return ", ".join(hosts[:MOST_NAMED]) + more
 
 
 def staged_plan(plan: "Plan") -> "Plan":
     """Stage the active environment on the plan's hosts, and have the plan run from the copy."""
     # Every node imports this package too, from the shared file system.
-    from ezpz.launch.stage.redirect import stage_and_redirect
+    from ezpz.stage.redirect import stage_and_redirect
 
     return stage_and_redirect(plan)

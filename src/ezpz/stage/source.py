@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ezpz.errors import EzpzError
-from ezpz.launch.stage.relocate import BYTECODE, INTERPRETER, python_home
+from ezpz.stage.relocate import BYTECODE, INTERPRETER, python_home
 
 # Part of every digest: a release that packs or relocates differently raises it.
 FORMAT = 1

@@ -9,7 +9,7 @@ import re
 import socket
 from pathlib import Path
 
-from ezpz.launch.submit.scheduler import Job, own_jobs
+from ezpz.submit.scheduler import Job, own_jobs
 
 
 def _mark(scheduler: str) -> str:

@@ -8,14 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ezpz.cluster.ancestry import process_stat
-from ezpz.cluster.secrets import show_command
+from ezpz.common.processes import command_of, lineage, own_processes, read_process, send_signal
+from ezpz.common.secrets import show_command
 from ezpz.errors import EzpzError
 from ezpz.launch.options import parse_options
 from ezpz.launch.protocol import RUN_COMMAND, RUN_DIR
-from ezpz.launch.runs import open_run
 from ezpz.launch.supervisor import supervise
-from ezpz.launch.sweep import own_processes, send
+from ezpz.runs.reading import open_run
 
 
 class Selection(NamedTuple):
@@ -39,7 +38,7 @@ def select_processes(selection: Selection) -> Iterator[tuple[int, dict[str, str]
     """Each process with its environment. This process's own launch, if any, is spared."""
     if not os.path.isdir("/proc/self"):
         raise EzpzError("ezpz kill needs Linux's /proc", "end the launch with Ctrl-C")
-    ours, spared = os.environ.get(RUN_DIR), _parents()
+    ours, spared = os.environ.get(RUN_DIR), {parent.pid for parent in lineage(os.getppid())}
     for pid, environ in own_processes():
         if RUN_COMMAND not in environ or pid in spared or environ.get(RUN_DIR, "") == ours:
             continue
@@ -51,19 +50,8 @@ def select_processes(selection: Selection) -> Iterator[tuple[int, dict[str, str]
             yield pid, environ
 
 
-def _parents() -> set[int]:
-    pids, pid = set(), os.getpid()
-    while pid > 0 and (stat := process_stat(pid)):
-        pid = int(stat[1][1])
-        pids.add(pid)
-    return pids
-
-
 def _command(pid: int) -> str:
-    try:
-        words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
-    except OSError:
-        return ""
+    words = command_of(pid)
     # An agent's arguments are encoded, and would match a short pattern by chance.
     return "" if any(word.endswith("agent/entry.py") for word in words) else show_command(words)
 
@@ -71,9 +59,9 @@ def _command(pid: int) -> str:
 def _supervisor_of(pid: int, run: str) -> int | None:
     """The supervisor's id, if `pid` is the launcher that it started."""
     with contextlib.suppress(EzpzError):
-        stat, supervisor = process_stat(pid), open_run(Path(run)).about["supervisor"]
-        if stat and supervisor == {"host": os.uname().nodename, "pid": int(stat[1][1])}:
-            return int(stat[1][1])
+        process, supervisor = read_process(pid), open_run(Path(run)).about["supervisor"]
+        if process and supervisor == {"host": os.uname().nodename, "pid": process.parent}:
+            return process.parent
     return None
 
 
@@ -86,7 +74,9 @@ def kill_here(selection: Selection, number: int, dry_run: bool) -> None:
         # A supervisor ends its ranks gracefully, where srun would kill them; and it must not retry.
         if supervisors := [parent for pid in pids if (parent := _supervisor_of(pid, run))]:
             pids = supervisors + pids if number == signal.SIGKILL else supervisors
-        found.setdefault(command, []).extend(pid for pid in pids if dry_run or send(pid, number))
+        found.setdefault(command, []).extend(
+            pid for pid in pids if dry_run or send_signal(pid, number)
+        )
     host, name = os.uname().nodename, signal.Signals(number).name
     for command, pids in found.items():
         verb = "would send" if dry_run else "sent"

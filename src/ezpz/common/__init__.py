@@ -1,0 +1,1 @@
+"""Helpers that every part shares. They use only the standard library, and are quick to import."""

@@ -1,0 +1,11 @@
+"""Reading settings from environment variables."""
+
+import os
+from collections.abc import Mapping
+
+_OFF = ("", "0", "false", "no", "off")
+
+
+def is_switched_on(*names: str, environ: Mapping[str, str] = os.environ) -> bool:
+    """Is any of these variables set to something other than 0, false, no or off?"""
+    return any(environ.get(name, "").strip().lower() not in _OFF for name in names)

@@ -1,0 +1,37 @@
+"""Where ezpz keeps files, and how it writes one that others may be reading."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+# Run folders, metrics folders and job scripts all go under this, in the current folder.
+OUTPUTS = "outputs"
+
+
+def cache_folder() -> str:
+    """ezpz's folder in the user's cache. It may not exist yet."""
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ezpz")
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[str]:
+    """Yield a temporary path, and rename it to `path` if the block succeeds.
+
+    Readers see the old file or the new one, never a part. The temporary name is random, since
+    several hosts may write the same file at once.
+    """
+    temporary = f"{os.fspath(path)}.{os.urandom(4).hex()}.new"
+    try:
+        yield temporary
+        os.replace(temporary, path)
+    finally:
+        with contextlib.suppress(OSError):
+            os.remove(temporary)
+
+
+def write_atomically(path: str | os.PathLike[str], content: str | bytes, mode: int = 0o600) -> None:
+    """Replace a file in one step. By default only its owner can read it."""
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    with replacing(path) as temporary, open(os.open(temporary, flags, mode), "wb") as file:
+        file.write(data)

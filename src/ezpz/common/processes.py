@@ -1,0 +1,79 @@
+"""Signalling processes, and reading about them in /proc. Without /proc, the readers find none."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Iterator
+from typing import NamedTuple
+
+
+class Process(NamedTuple):
+    pid: int
+    name: str
+    state: str  # as `ps` shows it: R, S, D, T or Z
+    parent: int
+    has_terminal: bool
+
+
+def send_signal(pid: int, number: int) -> bool:
+    """Signal a process, or a process group if `pid` is negative. False if it is gone."""
+    try:
+        os.kill(pid, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def read_process(pid: int) -> Process | None:
+    # The name stands in brackets, and may itself hold brackets and spaces.
+    name, _, rest = _read(pid, "stat").partition("(")[2].rpartition(")")
+    if not rest:
+        return None
+    state, parent, _group, _session, terminal, *_ = rest.split()
+    return Process(pid, name, state, parent=int(parent), has_terminal=terminal != "0")
+
+
+def lineage(pid: int) -> Iterator[Process]:
+    """A process, then its parent, and so on."""
+    while pid > 0 and (process := read_process(pid)):
+        yield process
+        pid = process.parent
+
+
+def environ_of(pid: int) -> dict[str, str] | None:
+    """The environment that a process started with, or None if it cannot be read."""
+    try:
+        with open(f"/proc/{pid}/environ", "rb") as file:
+            entries = os.fsdecode(file.read()).split("\0")
+    except OSError:
+        return None
+    return {name: value for name, _, value in (entry.partition("=") for entry in entries) if name}
+
+
+def command_of(pid: int) -> list[str]:
+    """A process's command line; empty if it cannot be read."""
+    text = _read(pid, "cmdline")
+    return text.removesuffix("\0").split("\0") if text else []
+
+
+def own_processes() -> Iterator[tuple[int, dict[str, str]]]:
+    """This user's other processes, each with the environment that it started with."""
+    with contextlib.suppress(FileNotFoundError), os.scandir("/proc") as entries:
+        for entry in entries:
+            if entry.name.isdigit() and (pid := int(entry.name)) != os.getpid():
+                with contextlib.suppress(OSError):
+                    if entry.stat().st_uid == os.getuid() and (environ := environ_of(pid)):
+                        yield pid, environ
+
+
+def _read(pid: int, name: str) -> str:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
+        return os.fsdecode(file.read())
+    return ""

@@ -1,0 +1,32 @@
+"""Numbers and lists, worded for messages."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+
+def plural(number: int, noun: str) -> str:
+    """`node` for one, and otherwise `nodes`."""
+    return noun if number == 1 else f"{noun}s"
+
+
+def count(number: int, noun: str) -> str:
+    """`1 node`, or `1,024 nodes`."""
+    return f"{number:,} {plural(number, noun)}"
+
+
+def listing(names: Sequence[str], most: int = 5) -> str:
+    """`a, b`, or after `most` names `a, b and 3 more`."""
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+
+
+def name_ranks(ranks: Iterable[int], most_ranges: int = 20) -> str:
+    """`rank 3`, `ranks 0-2, 5`, or after `most_ranges` ranges `ranks 0-2, 5 and 9 more`."""
+    ordered = sorted(ranks)
+    # Within a range of consecutive ranks, a rank minus its position is constant.
+    groups = itertools.groupby(enumerate(ordered), lambda pair: pair[1] - pair[0])
+    ranges = [[rank for _, rank in group] for _, group in itertools.islice(groups, most_ranges)]
+    text = ", ".join(f"{each[0]}-{each[-1]}" if len(each) > 1 else str(each[0]) for each in ranges)
+    if left_out := len(ordered) - sum(map(len, ranges)):
+        text += f" and {left_out:,} more"
+    return f"{plural(len(ordered), 'rank')} {text}"

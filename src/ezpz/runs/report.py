@@ -1,0 +1,47 @@
+"""The text of `ezpz report`."""
+
+import time
+
+from ezpz.common.text import listing
+from ezpz.runs.reading import Run
+
+MOST_HOSTS_SHOWN = 8
+
+
+def also_running(runs: list[Run]) -> list[str]:
+    return [f"also running: {run.folder} ({run.job() or run.about['command']})" for run in runs]
+
+
+def describe(run: Run) -> list[str]:
+    about = run.about
+    logs = len(list(run.folder.glob("rank-*.log")))
+    facts = {
+        "run": run.folder,
+        "command": about["command"],
+        "started": f"{about['started']} in {about['directory']}",
+        "job": run.job(),
+        "machine": about["machine"],
+        "ranks": f"{about['ranks']:,} on {listing(about['hosts'], MOST_HOSTS_SHOWN)}",
+        "launcher": about["launcher_line"] or about["launcher"],
+        "versions": ", ".join(" ".join(pair) for pair in about["versions"].items()),
+        "logs": logs and f"{logs:,} files, {run.folder}/rank-*.log",
+        "state": _state(run),
+    }
+    lines = [f"{name:9} {value}" for name, value in facts.items() if value]
+    verdicts = [*run.verdict["earlier"], run.verdict] if run.verdict else []
+    for number, verdict in enumerate(verdicts):
+        heading = [f"attempt {number}"] if len(verdicts) > 1 else []
+        lines += ["", *heading, *verdict["lines"]]
+    return lines
+
+
+def _state(run: Run) -> str:
+    if run.verdict.get("final"):
+        return f"ended with status {run.verdict['status']}"
+    if run.is_running():
+        return "running; `ezpz stacks` shows where"
+    seen = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run.last_pulse()))
+    return (
+        f"its supervisor was killed (last seen {seen}): "
+        "by the wall time, a lack of memory, the loss of its node, or by hand"
+    )
