@@ -46,7 +46,7 @@ def assert_layout(folder, label, nodes):
     return records[0]["env"]
 
 
-def test_c08_plain_python_in_a_batch_script_is_alone_and_srun_is_not(tmp_path):
+def test_plain_python_in_a_batch_script_is_alone_and_srun_is_not(tmp_path):
     script = """
         python "$WHERE" plain
         srun -K -n3 -m cyclic --job-name=interactive python "$WHERE" cyclic
@@ -104,7 +104,7 @@ def test_ranks_agree_on_a_port_for_each_launch_or_name_master_addr(tmp_path):
         assert "MASTER_ADDR is not set" in (tmp_path / failure).read_text()
 
 
-def test_c11_nodes_whose_own_names_are_loopback_still_meet(tmp_path):
+def test_nodes_whose_own_names_are_loopback_still_meet(tmp_path):
     # Each node gets a hosts file of its own, the way Debian writes them.
     prelude = """
         for node in node001 node002; do

@@ -1,5 +1,7 @@
 """Accelerators are mocked here: these tests show the choices, not that a GPU accepts them."""
 
+from unittest import mock
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -16,6 +18,7 @@ def fit(monkeypatch, environ):
     """fit(cuda=4) gives this machine devices, and returns the list of calls made to them."""
     calls = []
     monkeypatch.setattr(devices, "_chosen_index", None)
+    monkeypatch.setattr(devices, "_has_selected", False)
 
     def fit(mps=False, **counts):
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
@@ -71,7 +74,7 @@ def test_fallbacks_and_overrides(fit, environ, monkeypatch):
 
 
 @pytest.mark.parametrize("mask", ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"])
-def test_c14_a_rank_that_sees_one_masked_gpu_takes_that_one(mask, fit, environ):
+def test_a_rank_that_sees_one_masked_gpu_takes_that_one(mask, fit, environ):
     calls = fit(cuda=1)
     environ.update(FOURTH_TASK | {mask: "3"})
     devices.select_device()
@@ -116,3 +119,69 @@ def test_memory_figures(kind, fit, monkeypatch):
     assert ezpz.get_max_memory_allocated(torch.device(kind)) == 2.0 * 2**30
     for device in ("cpu", "mps"):
         assert (ezpz.get_memory_metrics(device), ezpz.get_max_memory_allocated(device)) == ({}, 0.0)
+
+
+@pytest.fixture
+def own_group(fit, monkeypatch):
+    """own_group(bound, current): the program made its group on a node with 4 GPUs."""
+
+    def make(bound, current):
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        if bound is not None:
+            dist.group.WORLD.bound_device_id = torch.device("cuda", bound)
+        monkeypatch.setattr(torch.cuda, "is_initialized", lambda: current is not None)
+        monkeypatch.setattr(torch.cuda, "current_device", lambda: current)
+        return fit(cuda=4)
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("bound", "current", "device_id", "expected"),
+    [(3, None, None, 3), (0, 2, None, 0), (None, 2, None, 2), (None, 0, None, 1), (None, 2, 0, 0)],
+)
+def test_a_gpu_that_the_program_chose_is_kept(
+    bound, current, device_id, expected, own_group, environ, monkeypatch
+):
+    environ.update(RANK="1", WORLD_SIZE="2", LOCAL_RANK="1", LOCAL_WORLD_SIZE="2")
+    calls = own_group(bound, current)
+    if device_id is None:
+        assert ezpz.get_device().index == expected
+    devices.select_device(device_id)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)  # as in `with cuda.device(3)`
+    assert (calls, ezpz.get_device().index) == ([f"set_device cuda:{expected}"], expected)
+
+
+def test_the_grid_is_not_split_from_a_bound_group(own_group, environ, monkeypatch):
+    own_group(bound=3, current=None)
+    environ.update(TORCH_DEVICE="cpu")
+    world, seen = dist.group.WORLD, []
+
+    def new_subgroups(*_):
+        seen.append(world.bound_device_id)
+        return world, None
+
+    monkeypatch.setattr(dist, "new_subgroups_by_enumeration", new_subgroups)
+    ezpz.tp.initialize_tensor_parallel(tensor_parallel_backend="gloo")
+    assert (seen, world.bound_device_id) == ([None], torch.device("cuda:3"))
+
+
+@pytest.mark.parametrize(("ranks", "lazy"), [(8, None), (10_000, "1")])
+def test_gloo_beside_nccl_connects_lazily_in_a_large_job(ranks, lazy, fit, environ, monkeypatch):
+    fit(cuda=4)
+    monkeypatch.setattr(dist, "is_backend_available", lambda name: True)
+    environ.update(FOURTH_TASK, SLURM_NTASKS=str(ranks))
+    assert lifecycle._prepare_backend(lifecycle.place(), cpu_too=True) == "cpu:gloo,cuda:nccl"
+    assert environ.get("TORCH_GLOO_LAZY_INIT") == lazy
+
+
+@pytest.mark.parametrize(
+    ("answers", "seconds"), [([False, False, True], 60), ([False], 0), ([RuntimeError], 60)]
+)
+def test_the_wait_for_queued_work_ends(answers, seconds, fit, monkeypatch):
+    fit(cuda=1)
+    stream = mock.Mock(**{"query.side_effect": answers})
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: stream)
+    devices.wait_for_queued_work(seconds)
+    assert stream.query.call_count == len(answers)

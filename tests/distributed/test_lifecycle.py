@@ -1,3 +1,4 @@
+import resource
 import socket
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import torch.distributed as dist
 
 import ezpz
 from ezpz.cluster.identity import identity
-from ezpz.distributed import lifecycle, master, rendezvous
+from ezpz.distributed import lifecycle, master, rendezvous, workers
 from ezpz.errors import EzpzError
 from support import launch
 
@@ -59,7 +60,7 @@ def test_bad_settings_are_named_before_a_group_is_made(arguments, variables, mes
     assert not dist.is_initialized()
 
 
-def test_c10_a_taken_port_fails_at_once_and_is_named(environ):
+def test_a_taken_port_fails_at_once_and_is_named(environ):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         environ.update(FIRST_OF_TWO, MASTER_PORT=str(port))
@@ -81,7 +82,7 @@ def test_a_wait_is_announced_and_the_timeout_names_who_is_missing(environ, monke
 
 
 @pytest.mark.parametrize("given", [{"SLURM_STEP_NODELIST": "n[1-2]"}, {"MASTER_ADDR": "n1"}])
-def test_c11_loopback_is_never_handed_to_a_second_host(given, environ, monkeypatch):
+def test_loopback_is_never_handed_to_a_second_host(given, environ, monkeypatch):
     monkeypatch.setattr(socket, "gethostbyname", {"n1": "127.0.1.1"}.get)
     environ.update(SRUN | given)
     with pytest.raises(EzpzError, match=r"MASTER_ADDR would be n1.*loopback address 127\.0\.1\.1"):
@@ -127,3 +128,13 @@ def test_a_master_that_is_unknown_or_silent_is_named(environ, monkeypatch):
     environ.update(MASTER_ADDR="typo")
     with pytest.raises(EzpzError, match="MASTER_ADDR=typo is unknown"):
         ezpz.setup_torch()
+
+
+@pytest.mark.parametrize(("hard", "raised"), [(2**20, 265_536), (-1, 265_536), (4096, 4096)])
+def test_the_limit_on_open_files_leaves_room_for_every_rank(hard, raised, environ, monkeypatch):
+    hard = resource.RLIM_INFINITY if hard == -1 else hard
+    environ.update(FIRST_OF_TWO, WORLD_SIZE="100000")
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (1024, hard))
+    monkeypatch.setattr(resource, "setrlimit", setrlimit := mock.Mock())
+    workers.prepare_for_workers()
+    setrlimit.assert_called_once_with(resource.RLIMIT_NOFILE, (raised, hard))

@@ -8,7 +8,7 @@ import ezpz
 from support import launch
 
 
-def test_c28_all_ranks_stop_at_one_step_and_own_handlers_still_run(tmp_path):
+def test_all_ranks_stop_at_one_step_and_own_handlers_still_run(tmp_path):
     launch(Path(__file__).parent / "programs" / "stopping.py", 3, tmp_path)
     expected = {"nothing": None, "far": None, "near": 6, "SIGUSR1": 6, "SIGUSR2": 6, "SIGTERM": 6}
     for rank in range(3):

@@ -87,3 +87,8 @@ def test_ten_thousand_nodes_make_a_few_lines_and_the_json_names_every_odd_one():
     assert len(lines) == 6 and max(map(len, lines)) < 160
     assert lines[0].endswith("2.7 (9,991 of 10,000 nodes)") and "all 10,000 nodes: low" in lines[2]
     assert "n8000, n9000: torch 2.6" in json.loads(report.as_json(merged, hosts))[-1]["message"]
+
+
+def test_a_libvirt_bridge_gets_no_warning_because_nccl_skips_it(monkeypatch):
+    monkeypatch.delenv("NCCL_SOCKET_IFNAME", raising=False)
+    assert not list(network.check_variables(["lo", "virbr0", "hsn0"], "hsn0", JOB))

@@ -43,7 +43,7 @@ class Failure(NamedTuple):
 
 
 def group_size(group: Group, root: int | None = None) -> int:
-    """0 for a rank outside the group. Checks that `root` is inside."""
+    """The number of ranks in the group, or 0 on a rank outside it. `root` must be a member."""
     if dist.is_initialized():
         size = max(dist.get_world_size(group), 0)
     elif (size := get_world_size()) > 1:
@@ -70,7 +70,7 @@ def carrier(group: Group, device: torch.device) -> torch.device:
 def barrier(group: Group = None, implementation: str | None = None) -> None:
     """Wait for every rank of the group. `implementation` is ignored."""
     if group_size(group) > 1:
-        # torch's own barrier has to guess the device.
+        # Name the device, or torch guesses it from the rank.
         device = carrier(group, torch.device("cpu"))
         dist.barrier(group, device_ids=[device.index] if device.type in INDEXED else None)
 
@@ -99,7 +99,11 @@ def all_reduce(obj: Any, op: Any = None, implementation: str | None = None) -> A
     if exact and name not in ("AVG", "MEAN") and not torch.as_tensor(given).is_floating_point():
         total = total.long()
     if total.ndim and isinstance(obj, torch.Tensor):
-        return total.to(obj.device, obj.dtype if obj.is_floating_point() else None)
+        if obj.is_floating_point():
+            total = total.to(obj.dtype)
+        elif obj.is_mps and total.is_floating_point():
+            total = total.float()  # mps has no float64
+        return total.to(obj.device)
     return total.numpy() if total.ndim and hasattr(obj, "shape") else total.tolist()
 
 
@@ -164,9 +168,10 @@ def scatter_objects(objs: Sequence[Any] | None = None, src: int = 0, group: Grou
 
 @atexit.register  # for a group that the program made, and leaves standing
 def let_threads_finish() -> None:
-    """A gloo thread that has just ended a collective needs the GIL to free its tensors.
+    """Sleep briefly, so that gloo's threads can free the tensors of the last collective.
 
-    If it asks too late, it aborts an exiting Python, or deadlocks with torch 2.5's join.
+    They need the GIL for that. A thread that asks for it while Python exits aborts the process,
+    and in torch 2.5 it deadlocks with `destroy_process_group`.
     """
     if dist.is_initialized() and dist.get_world_size() > 1:
         time.sleep(0.1)

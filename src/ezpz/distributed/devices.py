@@ -1,7 +1,10 @@
 """Which device this rank computes on, and which backend suits it."""
 
+import contextlib
 import os
 import random
+import time
+from collections.abc import Iterator
 
 import torch
 import torch.distributed as dist
@@ -14,7 +17,8 @@ INDEXED = ("xpu", "cuda")
 
 Device = torch.device | str | int | None
 
-_chosen_index: int | None = None
+_chosen_index: int | None = None  # from `device_id`, or from the program's own set-up
+_has_selected = False
 
 
 def get_torch_device_type(device_type: str | None = None) -> str:
@@ -44,8 +48,9 @@ def get_device() -> torch.device:
     kind = get_torch_device_type()
     if kind not in INDEXED:
         return torch.device(kind)
-    forced = _forced_device()
-    index = forced.index if forced and _chosen_index is None else _chosen_index
+    index = _requested_index()
+    if index is None and not _has_selected:
+        index = _index_chosen_by_program(kind)
     count = torch.get_device_module(kind).device_count()
     if (index or 0) >= count:
         raise EzpzError(
@@ -57,12 +62,45 @@ def get_device() -> torch.device:
 
 
 def select_device(device_id: Device = None) -> None:
-    global _chosen_index
+    """Make this rank's device the current one. A `device_id` holds for later calls too."""
+    global _chosen_index, _has_selected
     if device_id is not None:
         _chosen_index = device_id if isinstance(device_id, int) else torch.device(device_id).index
+    if _requested_index() is None:
+        _chosen_index = _index_chosen_by_program(get_torch_device_type())
+    _has_selected = True
     device = get_device()
     if device.type in INDEXED:
         torch.get_device_module(device).set_device(device)
+
+
+@contextlib.contextmanager
+def unbound_default_group() -> Iterator[None]:
+    """Hide the device that the default group is bound to, while new groups are made.
+
+    With a bound device, torch makes each new group by splitting the whole world's communicator.
+    That takes one collective of all ranks for each group, and XCCL cannot do it at all.
+    """
+    world = dist.group.WORLD
+    if world is None or (bound := world.bound_device_id) is None:
+        yield
+        return
+    world.bound_device_id = None
+    try:
+        yield
+    finally:
+        world.bound_device_id = bound
+
+
+def wait_for_queued_work(seconds: float) -> None:
+    """Like `synchronize` for the current stream, but give up after `seconds` or on an error."""
+    kind = get_torch_device_type()
+    if kind not in INDEXED or not (module := torch.get_device_module(kind)).is_initialized():
+        return
+    deadline = time.monotonic() + seconds
+    with contextlib.suppress(RuntimeError):
+        while not module.current_stream().query() and time.monotonic() < deadline:
+            time.sleep(0.01)
 
 
 def get_torch_backend() -> str:
@@ -118,6 +156,25 @@ def resolve(device: Device) -> torch.device:
     if isinstance(device, int):
         return torch.device(get_torch_device_type(), device)
     return torch.device(device)
+
+
+def _requested_index() -> int | None:
+    forced = _forced_device()
+    return forced.index if forced and _chosen_index is None else _chosen_index
+
+
+def _index_chosen_by_program(kind: str) -> int | None:
+    """The device of a program that made the default group itself, if it chose one."""
+    world = dist.group.WORLD
+    if world is None or kind not in INDEXED:
+        return None
+    if world.bound_device_id is not None:
+        return world.bound_device_id.index
+    module = torch.get_device_module(kind)
+    # Device 0 is also the current one in a program that never chose, so it shows nothing.
+    if module.is_initialized() and module.current_device() != 0:
+        return int(module.current_device())
+    return None
 
 
 def _forced_device() -> torch.device | None:

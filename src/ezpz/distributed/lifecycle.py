@@ -1,4 +1,4 @@
-"""The one life cycle of the process groups, behind `setup_torch` and `init_distributed`."""
+"""Making and destroying the process groups: `setup_torch`, `init_distributed` and `cleanup`."""
 
 import atexit
 import contextlib
@@ -25,8 +25,10 @@ from ezpz.errors import EzpzError
 
 FRAMEWORKS = ("ddp", "deepspeed")
 DEFAULT_TIMEOUT = 3600
+EXIT_WAIT_SECONDS = 10  # for GPU work that is still queued when the program ends
+LAZY_GLOO_RANKS = 256
 
-# By default group, because a program may destroy that and make another without telling us.
+# Each node's group, keyed by the default group: a program may replace that without telling us.
 _local_groups: dict[dist.ProcessGroup | None, dist.ProcessGroup] = {}
 _callbacks: list[Callable[[], object]] = []
 
@@ -102,7 +104,14 @@ def init_distributed() -> None:
 
 
 def cleanup() -> None:
-    """Destroy the process groups. Safe twice, or without set-up; it also runs at exit."""
+    """Destroy the process groups. It is safe to call twice, or without set-up.
+
+    While an exception is being raised or handled, GPU groups are left standing. Destroying them
+    would wait for ranks that wait for this one, and the exception would never be printed.
+    """
+    if _is_failing() and _destroy_can_block():
+        _run_callbacks()
+        return
     try:
         _run_callbacks()
     finally:
@@ -155,7 +164,7 @@ def _start(
         me = place()
         backend = None if dist.is_initialized() else _prepare_backend(me, cpu_too)
         if backend in (None, "mpi"):
-            if me.local_size or device_id is not None:  # else only the program can know
+            if me.local_size or device_id is not None:  # otherwise the local rank is unknown
                 devices.select_device(device_id)
             if backend:
                 dist.init_process_group(backend, timeout=timeout)
@@ -174,7 +183,7 @@ def _create(
     timeout: timedelta,
     device_id: devices.Device,
 ) -> None:
-    _advise(me)
+    _warn_of_unused_hardware(me)
     store, node = meet(me, port, timeout)
     _export(me, node)
     devices.select_device(device_id)  # XPU hangs if the group comes first
@@ -199,13 +208,15 @@ def _adopt() -> None:
     _export(me, nodes[node_name(me)])
     local = dist.group.WORLD
     if len(nodes) > 1:
-        local, _ = dist.new_subgroups_by_enumeration([node.ranks for node in nodes.values()])
+        with devices.unbound_default_group():
+            local, _ = dist.new_subgroups_by_enumeration([node.ranks for node in nodes.values()])
     assert local is not None
     _local_groups[dist.group.WORLD] = local
 
 
 def _export(me: Identity, node: Node) -> None:
-    # Without a local size the launcher said little, and a local rank of 0 may be only a default.
+    """Set torchrun's variables for this rank."""
+    # If the launcher gave no local size, a local rank of 0 may be only our default.
     trusted = me.local_size is not None or me.local_rank > 0
     os.environ.update(
         RANK=str(me.rank),
@@ -217,7 +228,8 @@ def _export(me: Identity, node: Node) -> None:
 
 
 def _prepare_backend(me: Identity, cpu_too: bool) -> str:
-    # A rank forked by --preload or torchrun is no MPI process.
+    """Import what the backend needs, and return its name for `init_process_group`."""
+    # Only the launcher's own task may start MPI, not a rank forked by --preload or torchrun.
     outer = [other[:2] for other in candidates(os.environ) if other.launcher != "torchrun"]
     if is_switched_on("EZPZ_MPI_FIRST") and me[:2] in outer:
         with contextlib.suppress(ImportError):
@@ -234,11 +246,14 @@ def _prepare_backend(me: Identity, cpu_too: bool) -> str:
             "set TORCH_BACKEND to one that it has, such as gloo, or load the site's PyTorch",
         )
     if cpu_too and kind in devices.INDEXED and not os.environ.get("TORCH_BACKEND"):
+        if me.world_size >= LAZY_GLOO_RANKS:
+            # By default gloo connects every pair of ranks at once, used or not.
+            os.environ.setdefault("TORCH_GLOO_LAZY_INIT", "1")
         return f"cpu:gloo,{kind}:{backend}"
     return backend
 
 
-def _advise(me: Identity) -> None:
+def _warn_of_unused_hardware(me: Identity) -> None:
     sizes = (os.environ.get(name, "") for name in ("SLURM_NTASKS", "SLURM_JOB_NUM_NODES", "NHOSTS"))
     if me.launcher == "none" and any(size not in ("", "1") for size in sizes):
         get_logger(__name__).warning(
@@ -256,10 +271,27 @@ def _run_callbacks() -> None:
         _callbacks.clear()
 
 
+def _destroy_can_block() -> bool:
+    """Whether destroying the groups may wait for other ranks, as with NCCL but not with gloo."""
+    return dist.is_initialized() and dist.get_world_size() > 1 and dist.get_backend() != "gloo"
+
+
+def _is_failing() -> bool:
+    """Whether an exception is in flight, or has ended the program. `sys.exit(0)` is no failure."""
+    error = sys.exc_info()[1] or getattr(sys, "last_value", None)
+    if isinstance(error, SystemExit):
+        return error.code not in (None, 0)
+    return error is not None
+
+
 def _cleanup_at_exit(owner: int) -> None:
-    if os.getpid() != owner:
+    if os.getpid() != owner:  # a forked child
         return
-    if hasattr(sys, "last_value") and devices.get_torch_backend() != "gloo":
-        _run_callbacks()  # after an exception, NCCL's shutdown would wait for the other ranks
-    else:
+    if not _destroy_can_block():
         cleanup()
+        return
+    # An exit handler cannot see the exit code, so this rank may be leaving by sys.exit(1) while
+    # the others wait for it. Leave the groups standing, and only let a last collective finish.
+    _run_callbacks()
+    if not _is_failing():
+        devices.wait_for_queued_work(EXIT_WAIT_SECONDS)

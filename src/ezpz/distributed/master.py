@@ -30,7 +30,7 @@ def master_address(me: Identity) -> str:
         return _find_address(me)
     except EzpzError:
         if me.launcher == "hydra":
-            # Hydra lets the other ranks wait on, unless the rank that ends has greeted it.
+            # Start PMI first: Hydra ends the job for a failed rank only if that rank has done so.
             with contextlib.suppress(OSError, KeyError, ValueError):
                 os.write(int(os.environ["PMI_FD"]), b"cmd=init pmi_version=1 pmi_subversion=1\n")
         raise
@@ -105,7 +105,7 @@ def _first_host_of_launch(launcher: str) -> str:
 
 
 def _check_address(host: str, me: Identity, guessed: bool) -> None:
-    """Each node's first rank can tell whether its node should be the one that is named."""
+    """Fail if `host` cannot be rank 0's node. Each node's first rank checks this."""
     address = resolve(host)
     if me.rank and me.local_size and is_loopback(address):
         raise EzpzError(
@@ -138,7 +138,7 @@ def _port_of_launch(launcher: str) -> int:
 
 
 def _hydra_control_port() -> str:
-    """Hydra names a launch in no variable, but its proxies are all told mpiexec's address."""
+    """mpiexec's port, from the command line of Hydra's proxy. No variable identifies a launch."""
     for process in lineage(os.getppid()):
         words = "\0".join(command_of(process.pid))
         if found := re.search(r"\0--(?:control|upstream)-port\0([^\0]+)", words):

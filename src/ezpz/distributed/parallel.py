@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
 from ezpz.distributed.collectives import barrier
-from ezpz.distributed.devices import get_torch_device_type
+from ezpz.distributed.devices import get_torch_device_type, unbound_default_group
 from ezpz.distributed.lifecycle import as_timeout, before_cleanup
 from ezpz.distributed.ranks import get_rank, get_world_size
 from ezpz.errors import EzpzError
@@ -80,12 +80,14 @@ def initialize_tensor_parallel(
         tensor_parallel_backend,
     )
     groups: dict[str, Any] = {}
+    limit = as_timeout(timeout)
     for axis, (name, backend) in enumerate(zip(DIMENSIONS, backends, strict=True)):
         lines = ranks.movedim(axis, -1).reshape(-1, ranks.size(axis)).tolist()
         if len(lines) == 1 and backend is None:
             groups[name] = dist.group.WORLD
         else:
-            groups[name], _ = dist.new_subgroups_by_enumeration(lines, as_timeout(timeout), backend)
+            with unbound_default_group():
+                groups[name], _ = dist.new_subgroups_by_enumeration(lines, limit, backend)
     mesh = DeviceMesh.from_group(
         list(groups.values()), get_torch_device_type(), ranks, mesh_dim_names=DIMENSIONS
     )

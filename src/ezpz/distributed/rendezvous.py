@@ -19,10 +19,10 @@ from ezpz.distributed.logs import get_logger
 from ezpz.errors import EzpzError
 
 SILENT_SECONDS = 60
-NAME_SERVER_SECONDS = 10  # one that thousands of ranks ask at once may drop a question
+NAME_SERVER_SECONDS = 10  # retry look-ups this long: a busy name server drops some
 
 _meetings = itertools.count()
-# A store outlives cleanup(): else a quick rank could join again at one that is about to close.
+# Stores are kept after cleanup(), or a fast rank's next set-up could reach one that is closing.
 _stores: dict[tuple[str, int], Store] = {}
 
 
@@ -36,7 +36,7 @@ def node_name(me: Identity) -> str:
 
 
 def group_by_node(names: Iterable[str]) -> dict[str, Node]:
-    """From each rank's node name, in rank order."""
+    """Number the nodes and list their ranks, given each rank's node name in rank order."""
     nodes: dict[str, Node] = {}
     for rank, name in enumerate(names):
         nodes.setdefault(name, Node(len(nodes), [])).ranks.append(rank)
@@ -53,7 +53,7 @@ def meet(me: Identity, port: int | str | None, timeout: timedelta) -> tuple[Stor
         return HashStore(), Node(0, [0])
 
     reminder = threading.Timer(SILENT_SECONDS, _say_waiting, (me, address, number, timeout))
-    if me.local_rank == 0 and agent_pipe() is None:  # a supervisor knows more, and says it
+    if me.local_rank == 0 and agent_pipe() is None:  # under ezpz launch, the supervisor warns
         reminder.start()
     try:
         # A restart, or a set-up after cleanup(), must not read the keys of the one before.
@@ -93,7 +93,7 @@ def _connect(address: str, port: int, me: Identity, timeout: timedelta) -> Store
 
 
 def _await_listener(address: str, port: int, world_size: int, limit: float) -> None:
-    """A client of torch's that comes a moment before rank 0 would sleep for up to a second."""
+    """Poll until rank 0 listens. Torch's own client sleeps up to a second between its tries."""
     start = time.monotonic()
     while True:
         try:
@@ -115,27 +115,31 @@ def _await_listener(address: str, port: int, world_size: int, limit: float) -> N
 def _find_node(store: Store, me: Identity) -> Node:
     store.set(f"rank/{me.rank}", node_name(me))
     if me.rank == 0:
-        for name, node in group_by_node(_roll_call(store, me.world_size)).items():
+        for name, node in group_by_node(_node_names(store, me.world_size)).items():
             store.set(f"node/{name}", " ".join(map(str, [node.number, *node.ranks])))
     number, *ranks = map(int, store.get(f"node/{node_name(me)}").split())
     return Node(number, ranks)
 
 
-def _roll_call(store: Store, size: int) -> list[str]:
+def _node_names(store: Store, size: int) -> list[str]:
     keys = [f"rank/{rank}" for rank in range(size)]
     try:
         return [name.decode() for name in store.multi_get(keys)]
     except RuntimeError as error:
         absent = [str(rank) for rank, key in enumerate(keys) if not store.check([key])]
+        shown = [*absent[:10], "..."] if len(absent) > 10 else absent
         raise dist.DistStoreError(
             f"timed out at the rendezvous: {len(absent)} of {size} ranks did not come "
-            f"({', '.join(absent[:10])}{', ...' * (len(absent) > 10)})\n"
+            f"({', '.join(shown)})\n"
             "  fix: see that every rank reaches setup_torch(), or raise TORCH_DDP_TIMEOUT"
         ) from error
 
 
 def _avoid_loopback(store: Store, me: Identity, node: Node, master_host: str) -> None:
-    """Gloo and RPC advertise the address of this node's name, which many hosts files make 127.*."""
+    """Name an interface for gloo and RPC if this node's name resolves to a loopback address.
+
+    They would give that address to their peers, who could not connect to it.
+    """
     if (node.number, node.ranks[0]) == (1, me.rank):
         store.set("master", master.resolve(master_host))  # as it is seen from another node
     own = master.resolve(socket.gethostname())

@@ -67,7 +67,7 @@ class _Vote:
     def cast(self, margin: float) -> bool:
         now, left = time.monotonic(), time_left()
         step, self.last_call = now - self.last_call, now
-        # A wish that is first made in the next call is heard in the one after it.
+        # Allow for two steps: the next call can vote to stop, and the one after it reads that vote.
         wish = _warned or (left is not None and left < margin + 2 * step)
         if self.alone or self.stop:
             self.stop = self.stop or wish
@@ -95,7 +95,7 @@ class _Listener:
 
 
 def _listen() -> None:
-    """Runs at every call, because the program may have set a handler since the last."""
+    """Wrap the signals' handlers. This runs at every step, as the program may set new ones."""
     for number in WARNINGS:
         handler = signal.getsignal(number)  # None for one that was set from C
         if handler is not None and not isinstance(handler, _Listener) and _is_main_thread():
@@ -107,12 +107,12 @@ def _is_main_thread() -> bool:
 
 
 def _end_vote() -> None:
-    """With no more votes, TERM must end the process again."""
+    """Finish the last all-reduce, and let TERM end the process again."""
     global _vote
     vote, _vote = _vote, None
     _release_term()
     if vote and vote.pending is not None and vote.flag.is_cpu:
-        # One that ended while Python was exiting would abort it.
+        # A gloo collective that finishes while Python exits aborts the process.
         with contextlib.suppress(RuntimeError):
             vote.pending.wait(LAST_VOTE_PATIENCE)
 

@@ -60,12 +60,12 @@ def broadcast_tensors(tensors: Iterable[torch.Tensor], src: int = 0, group: Grou
 
 
 def _check_alike(tensors: list[torch.Tensor], group: Group) -> None:
-    """Lists that differ would hang the ranks, or fill tensors with each other's bytes."""
-    mark = -1
+    """Raise on all ranks if their lists differ, which would hang them or mix up the data."""
+    checksum = -1  # for a list with anything but dense tensors
     if all(map(_is_dense, tensors)):
         layouts = [(each.shape, each.dtype, each.is_cpu) for each in tensors]
-        mark = zlib.crc32(repr(layouts).encode())
-    extremes = torch.tensor([mark, -mark], device=carrier(group, torch.device("cpu")))
+        checksum = zlib.crc32(repr(layouts).encode())
+    extremes = torch.tensor([checksum, -checksum], device=carrier(group, torch.device("cpu")))
     dist.all_reduce(extremes, dist.ReduceOp.MAX, group)
     highest, negated_lowest = extremes.tolist()
     if negated_lowest == 1:

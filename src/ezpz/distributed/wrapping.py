@@ -1,5 +1,6 @@
 """Data parallelism for a model: replicated with DDP, or sharded with FSDP2."""
 
+import contextlib
 import importlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from ezpz.distributed import devices
 from ezpz.distributed.collectives import group_size
 from ezpz.distributed.parallel import get_data_parallel_group
+from ezpz.distributed.precision import allow_fp32_buffers
 from ezpz.distributed.tensors import broadcast_tensors
 
 DTYPES = {
@@ -30,7 +32,7 @@ def wrap_model(
     reshard_after_forward: bool = True,
     device_id: devices.Device = None,
 ) -> nn.Module:
-    """The model itself when alone; else FSDP2, or DDP if `use_fsdp` is false.
+    """Shard the model with FSDP2, or wrap it in DDP if not `use_fsdp`. One rank gets it unchanged.
 
     On cpu and mps, only an explicit `device_mesh` selects FSDP2. Either way, all ranks start from
     the first rank's weights. `dtype` is what FSDP2 computes in; gradients are reduced in fp32.
@@ -48,17 +50,22 @@ def wrap_model(
             f"FSDP2 on {kind} needs torch 2.6, and this is {torch.__version__}\n"
             "  fix: load a newer torch, or pass use_fsdp=False for DDP"
         )
+    if device_id is not None:
+        devices.select_device(device_id)  # FSDP2 puts its shards on the current device
     mesh = device_mesh or DeviceMesh.from_group(get_data_parallel_group(), kind)
-    _start_alike(model, mesh)
+    _broadcast_state(model, mesh)
+    allow_fp32_buffers(model, param_dtype, mesh.device_type)
     # FSDP2 became public in torch 2.6.
     fsdp = importlib.import_module("torch.distributed.fsdp")
     if not hasattr(fsdp, "fully_shard"):
         fsdp = importlib.import_module("torch.distributed._composable.fsdp")
     policy = fsdp.MixedPrecisionPolicy(param_dtype=param_dtype, reduce_dtype=torch.float32)
-    for module in [*_blocks(model), model]:
+    for block in list(_blocks(model)):
         fsdp.fully_shard(
-            module, mesh=mesh, mp_policy=policy, reshard_after_forward=reshard_after_forward
+            block, mesh=mesh, mp_policy=policy, reshard_after_forward=reshard_after_forward
         )
+    # The backward pass needs the root's weights first, so freeing them only costs an all-gather.
+    fsdp.fully_shard(model, mesh=mesh, mp_policy=policy, reshard_after_forward=False)
     return model
 
 
@@ -72,17 +79,9 @@ def init_device_mesh_safe(
 ) -> DeviceMesh:
     """torch's `init_device_mesh`, in a way that works on xccl, which cannot split groups."""
     group_size(None)
-    # torch splits the default group only if that is bound to a device.
-    world = dist.group.WORLD if device_type == "xpu" else None
-    bound = world and world.bound_device_id
     names = None if mesh_dim_names is None else tuple(mesh_dim_names)
-    try:
-        if world and bound:
-            world.bound_device_id = None
+    with devices.unbound_default_group() if device_type == "xpu" else contextlib.nullcontext():
         return init_device_mesh(device_type, tuple(mesh_shape), mesh_dim_names=names)
-    finally:
-        if world and bound:
-            world.bound_device_id = bound
 
 
 def _replicate(model: nn.Module, mesh: DeviceMesh | None, device_id: devices.Device) -> nn.Module:
@@ -106,8 +105,8 @@ def _replicate(model: nn.Module, mesh: DeviceMesh | None, device_id: devices.Dev
 
 
 @torch.no_grad()
-def _start_alike(model: nn.Module, mesh: DeviceMesh) -> None:
-    """Left alone, FSDP2 keeps a piece of each rank's own random weights."""
+def _broadcast_state(model: nn.Module, mesh: DeviceMesh) -> None:
+    """Copy the first rank's weights and buffers to the others. DDP does this; FSDP2 does not."""
     state = [*model.parameters(), *model.buffers()]
     local = [each.to_local() if _is_sharded(each) else each for each in state]  # type: ignore[attr-defined]
     for group in mesh.get_all_groups():
@@ -120,7 +119,7 @@ def _is_sharded(tensor: torch.Tensor) -> bool:
 
 
 def _blocks(model: nn.Module) -> Iterator[nn.Module]:
-    """What FSDP2 gathers one at a time. Weights that are tied across blocks stay with the root."""
+    """The modules to shard separately. Those that share weights with another stay with the root."""
     uses = _parameter_uses(model)
     for block in _layers(model):
         own = _parameter_uses(block)

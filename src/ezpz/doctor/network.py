@@ -83,8 +83,8 @@ def check_variables(usable: list[str], fabric: str, situation: Situation) -> Ite
         remedy = f"export {name}={fabric}" if fabric else f"unset {name}"
         yield Finding("network", status, message, remedy)
     if fabric and situation.gpu_type in ("NVIDIA", "AMD") and not os.environ.get(NCCL_VARIABLE):
-        # NCCL's own order of preference.
-        default = [*nccl_choice("ib", usable), *nccl_choice("^docker,lo", usable), fabric][0]
+        # NCCL's own order of preference. It skips virbr since 2.28.3.
+        default = [*nccl_choice("ib", usable), *nccl_choice("^docker,lo,virbr", usable), fabric][0]
         if default != fabric and default.startswith(CONTAINER_PREFIXES):
             message = f"{NCCL_VARIABLE} is not set, so NCCL will take {default}, a container's"
             yield Finding("network", WARNING, message, f"export {NCCL_VARIABLE}={fabric}")

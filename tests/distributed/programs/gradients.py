@@ -16,6 +16,10 @@ from ezpz.history import values
 
 rank = ezpz.setup_torch()
 TOKENS = torch.randint(11, (8, 5), generator=torch.Generator().manual_seed(1))
+TOKENS = TOKENS.to(ezpz.get_device())
+KIND = TOKENS.device.type
+if KIND != "cpu":
+    torch.set_default_device(TOKENS.device)
 
 
 class Block(nn.Module):
@@ -57,14 +61,18 @@ def is_sharded(module):
 
 
 def check_ddp():
-    for options in ({}, {"use_fsdp": False, "device_mesh": ezpz.init_device_mesh_safe("cpu", [4])}):
+    plain = {} if KIND == "cpu" else {"use_fsdp": False}
+    for options in (
+        plain,
+        {"use_fsdp": False, "device_mesh": ezpz.init_device_mesh_safe(KIND, [4])},
+    ):
         wrapped = ezpz.wrap_model(Model(seed=rank), **options)
         assert isinstance(wrapped, nn.parallel.DistributedDataParallel)
         assert_like_one_process(wrapped)
 
 
 def check_fsdp_by_block():
-    mesh = ezpz.init_device_mesh_safe("cpu", (4,))
+    mesh = ezpz.init_device_mesh_safe(KIND, (4,))
     wrapped = ezpz.wrap_model(Model(seed=rank), dtype="fp32", device_mesh=mesh)
     sharded = [name for name, module in wrapped.named_modules() if is_sharded(module)]
     assert sharded == ["", "body.blocks.0", "body.blocks.1"]
@@ -82,7 +90,7 @@ def check_which_modules_are_blocks():
     def stack():
         return nn.ModuleList([Block(), Block()])
 
-    mesh, linear = ezpz.init_device_mesh_safe("cpu", (4,)), lambda: nn.Linear(6, 6)
+    mesh, linear = ezpz.init_device_mesh_safe(KIND, (4,)), lambda: nn.Linear(6, 6)
     for model, blocks in [
         (nn.Sequential(linear(), nn.Sequential(Block(), Block()), nn.ReLU()), "0 1.0 1.1"),
         (nn.Sequential(linear(), nn.ReLU(inplace=True), linear()), "2"),
@@ -101,14 +109,14 @@ def check_which_modules_are_blocks():
 
 
 def check_fsdp_computes_in_bfloat16_and_keeps_fp32():
-    mesh = ezpz.init_device_mesh_safe("cpu", (4,))
+    mesh = ezpz.init_device_mesh_safe(KIND, (4,))
     wrapped = ezpz.wrap_model(Model(seed=rank), device_mesh=mesh, reshard_after_forward=False)
     assert_like_one_process(wrapped, atol=0.03, rtol=0.05)
     assert wrapped(TOKENS).dtype == torch.bfloat16
 
 
 def check_hybrid_sharding():
-    mesh = ezpz.init_device_mesh_safe("cpu", (2, 2), mesh_dim_names=["replicate", "shard"])
+    mesh = ezpz.init_device_mesh_safe(KIND, (2, 2), mesh_dim_names=["replicate", "shard"])
     assert_like_one_process(ezpz.wrap_model(Model(seed=rank), dtype="float32", device_mesh=mesh))
 
 
@@ -144,7 +152,7 @@ def check_grid_order():
 def check_tensor_with_data_parallelism():
     ezpz.setup_torch(tensor_parallel_size=2)
     mesh, model = tp.get_device_mesh(), Model(seed=tp.get_data_parallel_rank())
-    assert_like_one_process(ezpz.wrap_model(copy.deepcopy(model)))
+    assert_like_one_process(ezpz.wrap_model(copy.deepcopy(model), dtype="fp32"))
     for block in model.body["blocks"]:
         parallelize_module(block, mesh["tp"], {"up": ColwiseParallel(), "down": RowwiseParallel()})
     with raises(ValueError, "device_mesh="):
@@ -155,7 +163,7 @@ def check_tensor_with_data_parallelism():
 
 
 def check_a_ranks_part_of_a_dtensor_is_not_taken_for_the_whole():
-    mesh = ezpz.init_device_mesh_safe("cpu", (4,))
+    mesh = ezpz.init_device_mesh_safe(KIND, (4,))
     part = DTensor.from_local(torch.tensor(float(rank)), mesh, [Partial()])
     whole = part.redistribute(mesh, [Replicate()])
     assert ezpz.grab_tensor(whole) == 6
