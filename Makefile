@@ -11,10 +11,10 @@ export TEST_TOOLS := $(CURDIR)/.tools
 # The tools come last, so that their bash 4.4 runs only where a test asks for it.
 IN_VENV := PATH="$(abspath $(VENV))/bin:$$PATH:$(TEST_TOOLS)/bin"
 
-.PHONY: help demo test lint bench faults dist ready
+.PHONY: help demo test test-gpu lint bench faults dist ready
 
 help: ## list these targets
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
 
 demo: ## set up as a user would, and train on local ranks
 	mkdir -p build/demo
@@ -24,6 +24,9 @@ demo: ## set up as a user would, and train on local ranks
 test: ready ## install what is missing, and run every test
 	$(IN_VENV) scripts/test-shells
 	$(IN_VENV) pytest -q -n 3 --dist loadfile
+
+test-gpu: ## what only a GPU can show, with PYTHON's own torch; installs nothing
+	PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m pytest -q -n 6 tests/gpu
 
 lint: ready ## ruff, mypy, import-linter, shellcheck and shfmt
 	$(IN_VENV) ruff check
