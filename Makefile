@@ -3,7 +3,7 @@ VENV ?= .venv
 # The package allows a range; these environments pin one build.
 TORCH ?= torch==2.13.0
 EXTRAS := hf,wandb,tensorboard,summary,profile,tqdm,mpi
-SHELL_FILES = $(wildcard shell/*.sh shell/lib/*.sh src/ezpz/bin/*.sh bats-tests/*.bats bats-tests/*.bash) \
+SHELL_FILES = $(wildcard shell/*.sh shell/lib/*.sh shell/lib/*/*.sh src/ezpz/bin/*.sh bats-tests/*.bats bats-tests/*.bash) \
 	bin/ezpz-env scripts/install-tools scripts/test-shells tests/lab/slurm-lab .ci/run
 
 SHELL := bash
@@ -32,7 +32,6 @@ lint: ready ## ruff, mypy, import-linter, shellcheck and shfmt
 	$(IN_VENV) ruff check
 	$(IN_VENV) ruff format --check
 	$(IN_VENV) mypy
-	$(IN_VENV) MYPYPATH=shell/lib/install mypy --explicit-package-bases shell/lib/install scripts
 	$(IN_VENV) lint-imports
 	$(IN_VENV) shellcheck $(SHELL_FILES)
 	$(IN_VENV) shfmt -d $(SHELL_FILES)

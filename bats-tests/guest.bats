@@ -4,7 +4,7 @@
 
 load helper
 
-@test "C25 set-up leaves no option, trap or stray name behind" {
+@test "set-up leaves no option, trap or stray name behind" {
   table <<<'machines: {m: {env: {A: b}, setup: [":"], mpi_first: true, mpi_env: {B: c}}}'
   echo n1 >nodes
   cat >names <<'SCRIPT'
@@ -39,10 +39,11 @@ SCRIPT
 }
 
 @test "the loader reads every file" {
-  for file in "$ROOT"/shell/lib/*.sh; do
-    grep -A1 '^for _ezpz_file in' "$ROOT/shell/ezpz.sh" | grep -qw "$(basename "$file" .sh)"
+  for file in "$ROOT"/shell/lib/{,*/}*.sh; do
+    name=${file#"$ROOT"/shell/lib/}
+    grep -A2 '^for _ezpz_file in' "$ROOT/shell/ezpz.sh" | grep -q " ${name%.sh}[ ;]"
   done
-  for file in "$ROOT"/shell/lib/*.awk; do
+  for file in "$ROOT"/shell/lib/*/*.awk; do
     name=$(basename "$file" .awk)
     shell "printf %s \"\$_EZPZ_AWK_${name^^}\" | cmp - '$file'"
     succeeded

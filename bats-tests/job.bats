@@ -21,7 +21,7 @@ shape() { shell "$@" "_ezpz_job_detect; $SHAPE"; }
   last_line_is "oak 1 0 $PROJECT unset unknown"
 }
 
-@test "C01 a node list of plain names, dashes and ranges needs no scontrol" {
+@test "a node list of plain names, dashes and ranges needs no scontrol" {
   shell SLURM_JOB_ID=1 'SLURM_JOB_NODELIST=oak,gpu-a7-[008-010,014],elm' \
     'ezpz_setup_job; echo "$_EZPZ_FIRST_HOST: $(ezpz_print_hosts | paste -sd" ")"'
   last_line_is 'oak: oak gpu-a7-008 gpu-a7-009 gpu-a7-010 gpu-a7-014 elm'
@@ -50,7 +50,7 @@ shape() { shell "$@" "_ezpz_job_detect; $SHAPE"; }
   done
 }
 
-@test "C05 a heterogeneous job is reported with the component in use" {
+@test "a heterogeneous job is reported with the component in use" {
   shape SLURM_JOB_ID=5 SLURM_HET_SIZE=2 SLURM_JOB_NODELIST=c01 SLURM_JOB_NODELIST_HET_GROUP_0=c01 \
     'SLURM_JOB_NODELIST_HET_GROUP_1=g[01-02]'
   succeeded 'heterogeneous (0: c01; 1: g[01-02])' 'uses component 0' 'c01|||1*0=0'

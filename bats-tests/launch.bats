@@ -8,9 +8,9 @@ JOB=(SLURM_JOB_ID=9 'SLURM_JOB_NODELIST=n[1-4]' SLURMD_NODENAME=n1 'SLURM_JOB_CP
   'SLURM_TASKS_PER_NODE=8(x4)')
 TASKS=(SLURM_NTASKS=8 'SLURM_TASKS_PER_NODE=2(x4)')
 
-# Usage: placed [NAME=VALUE]... WISHES    Prints the ranks on each host.
+# Usage: placed [NAME=VALUE]... REQUEST    Prints the ranks on each host.
 placed() {
-  shell "${@:1:$#-1}" "show() { echo \"\$counts\"; }; _ezpz_job_detect; _ezpz_plan show ${!#}"
+  shell "${@:1:$#-1}" "_ezpz_job_detect; _ezpz_plan ${!#}; echo \"\$_EZPZ_PLAN_COUNTS\""
 }
 
 @test "the size is the first of: flags, WORLD_SIZE, the job's tasks, GPUs, nodes, two" {
@@ -53,7 +53,7 @@ placed() {
   [[ ! -e ran ]]
 }
 
-@test "C15 C09 srun gets the job's CPUs for each task and SLURM_CONF, but no stale mask" {
+@test "srun gets the job's CPUs for each task and SLURM_CONF, but no stale mask" {
   fake srun 'echo "$* conf=$SLURM_CONF bind=${SLURM_CPU_BIND-none} rank=${RANK-none}"'
   shell SLURM_JOB_ID=9 SLURM_JOB_NODELIST=n1 SLURMD_NODENAME=n1 SLURM_CPUS_PER_TASK=6 SLURM_NTASKS=4 \
     SLURM_TASKS_PER_NODE=4 SLURM_JOB_NUM_NODES=1 SLURM_CPU_BIND=quiet,mask_cpu:0x1 SLURM_CONF=/my.conf \
@@ -73,7 +73,7 @@ placed() {
   succeeded '--envall -n 8 --ppn 4 --hostfile' '--no-transfer --cpu-bind depth -d 8 5/8 b'
 }
 
-@test "C26 without the package the launch is unsupervised, and still exact" {
+@test "without the package the launch is unsupervised, and still exact" {
   local launcher
   for launcher in local hydra openmpi; do
     shell "ezpz_launch --launcher $launcher -n 2 sh -c 'printf \"%s\n\" \"\$RANK/\$WORLD_SIZE \$# \$*\"' sh \
@@ -82,6 +82,17 @@ placed() {
   done
   shell 'launch --launcher local sh -c "[ \$RANK = 0 ] || exit 7; exec sleep 600" || echo "status $?"; echo "${MASTER_PORT-clean}"'
   succeeded 'status 7' clean
+}
+
+@test "without the package, -m and -c mean Python, and an unknown flag is not dropped in silence" {
+  shell 'ezpz_launch --launcher local -n 1 -m this; ezpz_launch --launcher local -n 1 -c "print(6 * 7)"'
+  succeeded 'The Zen of Python' 42
+  shell "${JOB[@]}" 'ezpz_launch --dry-run -m block -- true'
+  succeeded '-m block true'
+  shell 'ezpz_launch --launcher local --retires 2 -- true'
+  succeeded 'ignores --retires'
+  shell 'ezpz_launch --launcher local --retires 2 true'
+  failed 'unknown flag --retires' fix:
 }
 
 @test "with the package, ezpz_launch passes on arguments, input and status, and leaves no trap" {

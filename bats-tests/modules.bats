@@ -28,7 +28,7 @@ with_each_system() {
   done
 }
 
-@test "C23 C25 a non-login shell loads modules, variables and commands, once, and keeps its options" {
+@test "a non-login shell loads modules, variables and commands, once, and keeps its options" {
   entry 'modules: [ml/1.0, net], env: {FABRIC: table, MINE: table}, setup: ["echo $ML >>ran", false || true]'
   check() {
     rm -f ran
@@ -76,7 +76,7 @@ with_each_system() {
   with_each_system check
 }
 
-@test "C23 an empty MODULEPATH is filled from the site's profile" {
+@test "an empty MODULEPATH is filled from the site's profile" {
   table <<<'machines: {m: {modules: [ml/1.0]}}'
   mkdir -p "$T/root/etc/profile.d"
   echo 'export MODULEPATH=$T/modules$UNSET' >"$T/root/etc/profile.d/modules.sh"
@@ -87,7 +87,7 @@ with_each_system() {
   with_each_system check
 }
 
-@test "C23 no module command, or one that fails with status 0, stops the set-up" {
+@test "no module command, or one that fails with status 0, stops the set-up" {
   entry 'modules: [ml/1.0]'
   shell _EZPZ_ROOT="$T/root" ezpz_setup_env
   failed "module 'ml/1.0'" 'no `module` command' 'login shell'
@@ -96,7 +96,7 @@ with_each_system() {
   [ ! -e venvs ]
 }
 
-@test "C24 a module function that reads unset variables does not end a strict script" {
+@test "a module function that reads unset variables does not end a strict script" {
   entry 'modules: [ml/1.0]'
   shell 'module() { : "$LD_PRELOAD"; false | true; [[ $1 != load ]] || export LOADEDMODULES=$2; }
     ezpz_load_modules; [[ $- == *e*u* && -o pipefail ]]; echo "$LOADEDMODULES"'

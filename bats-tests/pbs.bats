@@ -54,7 +54,7 @@ CASES
   done < <(captured)
 }
 
-@test "C06 every captured job is found after ssh, and is the same at the next launch" {
+@test "every captured job is found after ssh, and is the same at the next launch" {
   while read -r name hosts counts; do
     running "$name"
     shell "_ezpz_job_detect; _ezpz_job_detect; [[ -s \$PBS_NODEFILE && \$PBS_O_WORKDIR == \"\$PWD\" ]]; $SHAPE"
@@ -62,7 +62,7 @@ CASES
   done < <(captured)
 }
 
-@test "C06 with two jobs on this host the user chooses; a job elsewhere is not ours" {
+@test "with two jobs on this host the user chooses; a job elsewhere is not ours" {
   running two-nodes uneven
   shape
   failed 'several of your jobs run on node001: 0.login 2.login' "export PBS_JOBID='0.login'"
@@ -73,7 +73,7 @@ CASES
   failed pbs 'none of your PBS jobs runs on login'
 }
 
-@test "C06 with qstat alone, other users' jobs are passed over" {
+@test "with qstat alone, other users' jobs are passed over" {
   running two-nodes
   rm "$T/bin/qselect"
   shell 'cat "$(ezpz_get_pbs_nodefile_from_hostname)" | paste -sd" "'
@@ -92,7 +92,7 @@ CASES
   failed 'has no node file here' 'unset PBS_JOBID'
 }
 
-@test "C03 hosts and slots come from the node file, not from count variables" {
+@test "hosts and slots come from the node file, not from count variables" {
   printf '%s\n' c9.test c9.test c2.test c2.test >nodes
   shell PBS_JOBID=41.srv PBS_NUM_NODES=4 PBS_NODEFILE="$PWD/nodes" \
     '_ezpz_job_detect; echo -n "$NHOSTS $_EZPZ_FIRST_HOST: ";'"$SHAPE"

@@ -98,7 +98,7 @@ snapshot() { find "$PROJECT" "$T/tmp" -mindepth 1 -printf '%p %T@\n' | sort; }
   [[ $(find . -mindepth 1) == $'./results\n./results/thesis.tex' ]]
 }
 
-@test "C23 no venv is built on the system Python when the site's module is missing" {
+@test "no venv is built on the system Python when the site's module is missing" {
   table <<<'machines: {mysite: {modules: [ml/1.0]}}'
   user EZPZ_MACHINE=mysite ezpz_setup_env
   failed ml/1.0 fix:

@@ -12,6 +12,8 @@ from hatchling.builders.wheel import WheelBuilder
 
 ROOT = Path(__file__).resolve().parent.parent
 SHELL = ROOT / "shell"
+PACKAGE = ROOT / "src" / "ezpz"
+INSTALLER_FILES = ("errors.py", "common/*.py", "installer/*.py")
 LOADER = re.compile(r"^# >>> loader.*?^# <<< loader\n", re.DOTALL | re.MULTILINE)
 
 
@@ -26,14 +28,13 @@ def bundle(wheel_url: str, checksum: str) -> str:
         "_EZPZ_WHEEL_SHA256": checksum,
         "_EZPZ_BUILTIN_TABLE": read(SHELL / "machines.yaml"),
     }
-    for file in sorted(SHELL.glob("lib/*.awk")):
+    for file in sorted(SHELL.glob("lib/**/*.awk")):
         variables[f"_EZPZ_AWK_{file.stem.upper()}"] = read(file)
-    unpack = " &&\n".join(
-        f'printf %s {shlex.quote(read(file))} >"$1/{file.name}"'
-        for file in sorted(SHELL.glob("lib/install/*.py"))
-    )
+    unpack = 'command mkdir "$1/common" "$1/installer"'
+    for file in sorted(file for pattern in INSTALLER_FILES for file in PACKAGE.glob(pattern)):
+        unpack += f' &&\nprintf %s {shlex.quote(read(file))} >"$1/{file.relative_to(PACKAGE)}"'
     parts = [f"{name}={shlex.quote(value)}\n" for name, value in variables.items()]
-    parts += [read(file) for file in sorted(SHELL.glob("lib/*.sh"))]
+    parts += [read(file) for file in sorted(SHELL.glob("lib/**/*.sh"))]
     parts.append(f"_ezpz_unpack_installer() {{\n{unpack}\n}}\n")
     before, after = LOADER.split(read(SHELL / "ezpz.sh"))
     contents = "\n".join(parts)

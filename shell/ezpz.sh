@@ -4,33 +4,40 @@
 #   source ezpz.sh && ezpz_setup_env
 #   ezpz_launch python train.py
 #
-# This file holds the entry point and loads the rest from lib/.
+# This file holds the entry point and loads the rest from lib/:
+#
+#   core/     messages and small tools       python/   the venv
+#   machine/  the machine table and modules  launch/   sizes, and the launcher's line
+#   job/      the job's hosts and GPUs       answers.sh, compat.sh: for Python, and for old scripts
+#
+# A private function takes arguments, and answers in REPLY or in the array reply.
 
 # >>> loader: `make dist` replaces this block with the files that it loads
 if [[ -n ${BASH_VERSION-} ]]; then _EZPZ_DIR=${BASH_SOURCE[0]}; else _EZPZ_DIR=$0; fi
 [[ $_EZPZ_DIR == /* ]] || _EZPZ_DIR=$PWD/$_EZPZ_DIR
 _EZPZ_DIR=${_EZPZ_DIR%/*}
-if [[ ! -r $_EZPZ_DIR/lib/log.sh ]]; then
+if [[ ! -r $_EZPZ_DIR/lib/core/log.sh ]]; then
   printf 'ezpz: %s\n  fix: %s\n' "this ezpz.sh needs the lib folder beside it, and $_EZPZ_DIR has none" \
     'source it by its path in the checkout, or use the single file that make dist writes' >&2
   return 1
 fi
-# By name, since a glob obeys the user's options.
-for _ezpz_file in compat doctor gpus install job launch launch_env launch_plan launcher log machine \
-  modules python scheduler sizes stage submit unsupervised usage util venv; do
+# The files are listed by name, since a glob obeys the user's options.
+for _ezpz_file in answers compat core/log core/usage core/util machine/machine machine/modules \
+  job/gpus job/job job/restore job/scheduler python/install python/setup python/venv launch/choose \
+  launch/environment launch/launch launch/lines launch/plan launch/sizes launch/unsupervised; do
   # shellcheck source=/dev/null
   source "$_EZPZ_DIR/lib/$_ezpz_file.sh" || return
 done
 unset _ezpz_file
 # bash 3.2 cannot change case without a process, so each name is spelt out. `read` fails at the end.
-IFS= read -r -d '' _EZPZ_AWK_HOSTS <"$_EZPZ_DIR/lib/hosts.awk" || :
-IFS= read -r -d '' _EZPZ_AWK_JOB <"$_EZPZ_DIR/lib/job.awk" || :
-IFS= read -r -d '' _EZPZ_AWK_MACHINE <"$_EZPZ_DIR/lib/machine.awk" || :
-IFS= read -r -d '' _EZPZ_AWK_PBS <"$_EZPZ_DIR/lib/pbs.awk" || :
-IFS= read -r -d '' _EZPZ_AWK_SLURM <"$_EZPZ_DIR/lib/slurm.awk" || :
-IFS= read -r -d '' _EZPZ_AWK_TABLE <"$_EZPZ_DIR/lib/table.awk" || :
-IFS= read -r -d '' _EZPZ_AWK_TEXT <"$_EZPZ_DIR/lib/text.awk" || :
-IFS= read -r -d '' _EZPZ_AWK_YAML <"$_EZPZ_DIR/lib/yaml.awk" || :
+IFS= read -r -d '' _EZPZ_AWK_HOSTS <"$_EZPZ_DIR/lib/job/hosts.awk" || :
+IFS= read -r -d '' _EZPZ_AWK_JOB <"$_EZPZ_DIR/lib/job/job.awk" || :
+IFS= read -r -d '' _EZPZ_AWK_MACHINE <"$_EZPZ_DIR/lib/machine/machine.awk" || :
+IFS= read -r -d '' _EZPZ_AWK_PBS <"$_EZPZ_DIR/lib/job/pbs.awk" || :
+IFS= read -r -d '' _EZPZ_AWK_SLURM <"$_EZPZ_DIR/lib/job/slurm.awk" || :
+IFS= read -r -d '' _EZPZ_AWK_TABLE <"$_EZPZ_DIR/lib/machine/table.awk" || :
+IFS= read -r -d '' _EZPZ_AWK_TEXT <"$_EZPZ_DIR/lib/core/text.awk" || :
+IFS= read -r -d '' _EZPZ_AWK_YAML <"$_EZPZ_DIR/lib/machine/yaml.awk" || :
 IFS= read -r -d '' _EZPZ_BUILTIN_TABLE <"$_EZPZ_DIR/machines.yaml" || :
 # <<< loader
 

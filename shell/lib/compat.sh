@@ -4,24 +4,11 @@
 # Usage: log_message LEVEL TEXT...    LEVEL is DEBUG, INFO, WARN, ERROR or FATAL. A lone word is text.
 function log_message {
   (($# != 1)) || set -- INFO "$1"
-  local IFS=' ' level="${1:-INFO}" threshold='' REPLY=''
-  _ezpz_level_number "${EZPZ_LOG_LEVEL:-${LOG_LEVEL-}}"
-  threshold=$REPLY
-  _ezpz_level_number "$level"
-  ((REPLY < threshold)) || printf '[%s] %s: %s\n' "$(ezpz_get_tstamp)" "$level" "${*:2}" >&2
+  local IFS=' ' level="${1:-INFO}"
+  if _ezpz_is_logged "$level"; then printf '[%s] %s: %s\n' "$(ezpz_get_tstamp)" "$level" "${*:2}" >&2; fi
 }
 
-_ezpz_level_number() {
-  case $1 in
-    [Dd][Ee]*) REPLY=0 ;;
-    [Ww][Aa]*) REPLY=2 ;;
-    [Ee][Rr]*) REPLY=3 ;;
-    [Ff][Aa]* | [Cc][Rr]*) REPLY=4 ;;
-    *) REPLY=1 ;;
-  esac
-}
-
-# Usage: _ezpz_print_export NAME [HOSTFILE]
+# Usage: _ezpz_print_export NAME [HOSTFILE]    Detects the job in a subshell, and prints one export.
 _ezpz_print_export() (
   _ezpz_job_detect "${2-}" && _ezpz_variable "$1" && printf '%s\n' "$REPLY"
 )

@@ -86,7 +86,10 @@ def test_c19_a_module_that_sets_pythonpath(user, tools):
     for _ in range(2):
         done = user.run('ezpz_setup_python; echo "$PYTHONPATH"')
         assert done.stdout == f"{module}\n"
-        assert f"PYTHONPATH outranks the venv: in {module}, demo 1.0 hides demo 2.0" in done.stderr
+        assert (
+            f"PYTHONPATH outranks the environment: in {module}, demo 1.0 hides demo 2.0"
+            in done.stderr
+        )
     assert "load the modules that it was made with" in user.fails(PYTHONPATH=None)
     assert user.in_venv("torch[-]*") == []
 

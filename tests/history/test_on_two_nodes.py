@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ezpz.history import jsonl
-from support import lab
+from support import FIRST_JOB, lab
 
 pytestmark = pytest.mark.lab
 
@@ -100,7 +100,11 @@ def test_a_tiny_spread_around_a_large_mean_is_exact(job):
 def test_the_report_names_the_job_and_the_rank_that_loses_most_time(job):
     report = " ".join((job / "timing/report.md").read_text().split())
     assert "| dt | 2 on node002 | 11 of 12 steps | 2 | 1.25 |" in report
-    assert "| ranks | 4 |" in report and "| nodes | 2 |" in report and "| job | slurm 1 |" in report
+    assert (
+        "| ranks | 4 |" in report
+        and "| nodes | 2 |" in report
+        and f"| job | slurm {FIRST_JOB} |" in report
+    )
 
 
 def test_steps_that_cannot_be_matched_for_certain_are_reported(job):

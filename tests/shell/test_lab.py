@@ -91,7 +91,7 @@ lab-ssh node001 $probe other-node
     export SLURM_JOB_ID=$id
     _ezpz_job_survives_node_loss && outcome=0 || outcome=$?
     _ezpz_job_end
-    echo "job$id $outcome $((REPLY - $(SLURM_TIME_FORMAT=%s squeue -h -j $id -o %S)))"
+    echo "job$((id - first + 1)) $outcome $((REPLY - $(SLURM_TIME_FORMAT=%s squeue -h -j $id -o %S)))"
   done
 )
 scancel $first $second

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support import lab
+from support import FIRST_JOB, lab
 
 pytestmark = pytest.mark.lab
 
@@ -76,7 +76,7 @@ def test_c28_the_warning_reaches_a_handler_and_kills_nobody(tmp_path):
         ezpz submit --follow -N 2 --spare-nodes 1 -t 20 -- python wait.py &
         until [[ -e ready0 && -e ready1 ]]; do kill -0 $!; sleep 0.1; done
         squeue -h -o 'nodes %D'
-        scancel --batch --signal=USR1 1
+        scancel --batch --signal=USR1 "$(squeue -h -o %A)"
         wait $!
         """,
         tmp_path,
@@ -122,7 +122,7 @@ def test_a_job_that_can_never_start_is_withdrawn_and_an_array_names_its_logs(tmp
 
 
 def test_neither_an_old_log_nor_a_variable_outranks_this_submission(tmp_path):
-    (tmp_path / "false-1.log").write_text("ezpz: job 1 ended with status 0\n")
+    (tmp_path / f"false-{FIRST_JOB}.log").write_text(f"ezpz: job {FIRST_JOB} ended with status 0\n")
     done = lab(
         """
         export SBATCH_MEM_PER_CPU=100 SBATCH_ARRAY_INX=5 SBATCH_NETWORK=kept
@@ -141,9 +141,10 @@ def test_values_are_kept_while_slurm_could_run_their_job(tmp_path):
         """
         held() { ezpz submit --hold -x KEY="$1" true >/dev/null; }
         held queued; held ended; held again; held forgotten; held elsewhere
-        scancel 2 4
+        ids=($(squeue -h -o %A | sort -n))
+        scancel "${ids[1]}" "${ids[3]}"
         file() { grep -l "KEY=$1" outputs/jobs/*.env; }
-        sed -i 's/job [345]$/job 99/' outputs/jobs/*.env
+        sed -i -E "s/job (${ids[2]}|${ids[3]}|${ids[4]})$/job 99/" outputs/jobs/*.env
         sed -i 's/From login/From another/' "$(file elsewhere)"
         mv "$(file forgotten)" outputs/jobs/one.env
         mv "$(file elsewhere)" outputs/jobs/two.env

@@ -123,7 +123,7 @@ def loaded_modules() -> dict[str, str | list[str]]:
 
 
 def read_entries(answer: Answer) -> list[Entry]:
-    """Parse the records that shell/lib/machine.awk describes."""
+    """Parse the records that shell/lib/machine/machine.awk describes."""
     entries: list[Entry] = []
     for record in filter(None, answer.text("records").split("\n")):
         key, origin, text = record.replace("\x1e", "\n").split("\t", 2)

@@ -47,6 +47,10 @@ class Printer:
         if log_level() <= INFO:
             self.say(text)
 
+    def summary(self, topic: str, text: str) -> None:
+        """Print information in the two columns of the shell library's summary."""
+        self.info(f"{topic:8} {text}")
+
     def warn(self, text: str) -> None:
         self.say(f"warning: {text}")
 
@@ -60,4 +64,5 @@ class Printer:
 
 
 _stderr = Printer()
-say, info, warn, error = _stderr.say, _stderr.info, _stderr.warn, _stderr.error
+say, info, summary = _stderr.say, _stderr.info, _stderr.summary
+warn, warn_once, error = _stderr.warn, _stderr.warn_once, _stderr.error

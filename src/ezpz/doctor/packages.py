@@ -4,7 +4,6 @@ import importlib.util
 import os
 import pkgutil
 import platform
-import re
 import shlex
 import shutil
 import site
@@ -12,9 +11,11 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 
-from ezpz.doctor.finding import ERROR, OK, WARNING, Finding, Situation, listing, setup_command
+from ezpz.doctor.finding import ERROR, OK, WARNING, Finding, Situation, setup_command
+from ezpz.installer import shadows
 
-_METADATA = re.compile(r"([^-]+)-(\d[^-]*)(?:-py[\d.]+)?\.(?:dist|egg)-info")
+# Python loads these before any script, or never, so a file of such a name does no harm.
+NEVER_HIDDEN = {"os", "io", "abc", "site", "this", *sys.builtin_module_names}
 
 
 def check_python(_: Situation) -> Iterator[Finding]:
@@ -46,62 +47,35 @@ def _is_us(python: str) -> bool:
     return sys.prefix == sys.base_prefix and _same(python, sys.executable)
 
 
-def versions_in(folder: str) -> dict[str, str]:
-    """By lower-case name, from one listing. A module without metadata has an empty version."""
-    try:
-        names = os.listdir(folder)
-    except OSError:
-        return {}
-    modules = {module.name.lower(): "" for module in pkgutil.iter_modules([folder])}
-    found = filter(None, map(_METADATA.fullmatch, names))
-    return modules | {match[1].lower().replace(".", "_"): match[2] for match in found}
-
-
 def check_packages(situation: Situation) -> Iterator[Finding]:
-    # Red Hat's venvs list both lib and lib64, which is a link to it.
-    folders = {folder: versions_in(folder) for folder in map(os.path.realpath, sys.path)}
-    problems = [*_hidden(folders), *_hidden_by_scripts(situation.folder)]
+    packages = shadows.packages_on(sys.path)
+    problems = [*_hidden(packages), *_hidden_by_scripts(situation.folder)]
     yield from problems
-    visible = {name: v for found in reversed(folders.values()) for name, v in found.items() if v}
+    visible = {name: v for found in reversed(packages.values()) for name, v in found.items() if v}
     visible.pop("torch", None)  # it has a line of its own
     yield Finding("packages", OK, "" if problems else "none hides another", facts=visible)
 
 
-def _hidden(folders: dict[str, dict[str, str]]) -> Iterator[Finding]:
-    own = os.path.realpath(sysconfig.get_path("purelib"))
-    order = list(folders)
-    for position, folder in enumerate(order):
-        why, remedy = outranks(folder)
-        # A site's module may well cover its own base, and a venv its base's packages but torch.
-        is_users = bool(why) and folder.startswith(os.path.realpath(os.path.expanduser("~")) + "/")
-        clashes = [
-            f"{name} {version}".strip() + f" hides {f'{name} {lost}'.strip()} in {other}"
-            for other in order[position + 1 :]
-            for name, version in sorted(
-                folders[folder].items(), key=lambda item: item[0] != "torch"
-            )
-            if (lost := folders[other].get(name)) is not None
-            and (name == "torch" or (version != lost and (is_users or (why and other == own))))
-        ]
-        if clashes:
-            message = f"in {folder}, {listing(clashes, 3)}" + (f", because {why}" if why else "")
-            yield Finding("packages", WARNING, message, remedy or uninstall_torch(folder))
+def _hidden(packages: dict[str, dict[str, str]]) -> Iterator[Finding]:
+    own_site, user_site = sysconfig.get_path("purelib"), site.getusersitepackages()
+    for shadow in shadows.find_shadows(packages, own_site, user_site, always=["torch"]):
+        message = shadow.description + (f", because {shadow.reason}" if shadow.reason else "")
+        remedy = take_off_path(shadow.folder) or uninstall_torch(shadow.folder)
+        yield Finding("packages", WARNING, message, remedy)
 
 
-def outranks(folder: str) -> tuple[str, str]:
-    """Why a folder outside the environment is on sys.path, and the command that takes it off."""
-    entries = os.environ.get("PYTHONPATH", "").split(":")
-    rest = [entry for entry in entries if entry and not _same(entry, folder)]
-    if len(rest) < len([entry for entry in entries if entry]):
-        remedy = f"export PYTHONPATH={shlex.quote(':'.join(rest))}" if rest else "unset PYTHONPATH"
-        return "PYTHONPATH outranks the environment", remedy
-    if _same(folder, site.getusersitepackages()):
-        return "`pip install --user` outranks the base", "export PYTHONNOUSERSITE=1"
-    return "", ""
+def take_off_path(folder: str) -> str:
+    """The command that takes a folder off sys.path; empty for a folder of the environment."""
+    reason = shadows.why_on_path(folder, site.getusersitepackages())
+    if reason == shadows.FROM_PYTHONPATH:
+        entries = os.environ["PYTHONPATH"].split(":")
+        rest = ":".join(entry for entry in entries if entry and not _same(entry, folder))
+        return f"export PYTHONPATH={shlex.quote(rest)}" if rest else "unset PYTHONPATH"
+    return "export PYTHONNOUSERSITE=1" if reason else ""
 
 
 def uninstall_torch(folder: str) -> str:
-    """Only from the user's own environment: for a site's torch, find another module."""
+    """The command that removes the user's own torch, or finds another module for a site's."""
     if not (_same(folder, sysconfig.get_path("purelib")) and os.access(folder, os.W_OK)):
         return "module -t avail 2>&1 | grep -i -E 'torch|conda|frameworks'"
     if importlib.util.find_spec("pip"):
@@ -110,16 +84,10 @@ def uninstall_torch(folder: str) -> str:
 
 
 def _hidden_by_scripts(folder: str) -> Iterator[Finding]:
-    """A script's folder comes first on sys.path."""
-    needed = {*sys.stdlib_module_names, "torch", "numpy"} - set(sys.builtin_module_names)
+    """Files in the project that hide a module, since a script's folder comes first on sys.path."""
+    needed = {*sys.stdlib_module_names, "torch", "numpy"} - NEVER_HIDDEN
     for _, name, is_package in pkgutil.iter_modules([folder]):
-        if name in needed - {
-            "os",
-            "io",
-            "abc",
-            "site",
-            "this",
-        }:  # loaded before any script, or never
+        if name in needed:
             file = os.path.join(folder, name if is_package else f"{name}.py")
             rename = shlex.join(["mv", "-n", file, f"{folder}/my_{os.path.basename(file)}"])
             message = f"{file} hides the module {name} from every script beside it"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ezpz.doctor.child import Child, findings_in, last, python_command, wait
 from ezpz.doctor.finding import ERROR, Finding, Situation, setup_command
-from ezpz.doctor.packages import outranks, uninstall_torch
+from ezpz.doctor.packages import take_off_path, uninstall_torch
 from ezpz.launch.signals import signal_name
 
 _FRAME = re.compile(r'File "([^<"].*)", line (\d+)')
@@ -23,7 +23,7 @@ def torch_home() -> str:
 
 
 def replace_torch() -> str:
-    remedy = outranks(torch_home())[1] or uninstall_torch(torch_home())
+    remedy = take_off_path(torch_home()) or uninstall_torch(torch_home())
     return f"{remedy} && {setup_command()}" if " uninstall " in remedy else remedy
 
 

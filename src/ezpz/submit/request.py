@@ -5,7 +5,7 @@ import os
 import re
 from typing import NamedTuple
 
-from ezpz.cluster.library import library_path
+from ezpz.cluster.library import ask, library_path
 from ezpz.errors import EzpzError
 from ezpz.launch.options import Options, parse_options
 from ezpz.launch.python_command import read_python_command
@@ -116,15 +116,9 @@ def read_time(text: str) -> int:
 
 
 def _count_nodes(given: int | None, launch: Options) -> int:
-    needed = launch.nodes
-    if launch.ranks and launch.ranks_per_node:
-        needed = needed or launch.ranks // launch.ranks_per_node
-        if launch.ranks != needed * launch.ranks_per_node:
-            raise EzpzError(
-                f"{launch.ranks} ranks are not {launch.ranks_per_node} on each node",
-                "give only one of -n and -ppn, or make the sizes agree",
-            )
-    if given and needed and needed > given:
+    sizes = (str(size or "") for size in (launch.ranks, launch.ranks_per_node, launch.nodes))
+    needed = int(ask("sizes", *sizes).text("nodes") or 0)
+    if given and needed > given:
         raise EzpzError(f"the launch needs {needed} nodes, and -N asks for {given}", "raise -N")
     return given or needed or 1
 

@@ -1,0 +1,47 @@
+# shellcheck shell=bash
+# How a job script from `ezpz submit` sets up what was active at submission.
+#
+# Users keep such scripts, so these functions and _ezpz_venv_activate are a stored format: their
+# names and arguments must not change.
+
+# Usage: _ezpz_restore_modules MODULEPATH NAME...    Loads the modules.
+# A failure is only a warning, since some modules exist on login nodes only.
+_ezpz_restore_modules() {
+  local REPLY='' reply _ezpz_name='' _ezpz_folders="$1"
+  shift
+  for _ezpz_name in "$@"; do
+    if _ezpz_find_loaded "$_ezpz_name"; then continue; fi
+    if _ezpz_has module || _ezpz_find_module_command; then
+      [[ -z $_ezpz_folders ]] || export MODULEPATH="$_ezpz_folders${MODULEPATH:+:$MODULEPATH}"
+      _ezpz_folders=''
+      if _ezpz_load_module "$_ezpz_name"; then continue; fi
+    fi
+    _ezpz_warn "module '$_ezpz_name' was loaded at submission, and does not load here"
+  done
+}
+
+# Usage: _ezpz_restore_site VENV    Runs the machine entry's set-up.
+# A user who has their own venv and not the entry's modules gets only the entry's variables.
+_ezpz_restore_site() {
+  local REPLY='' reply _ezpz_name=''
+  _ezpz_machine_load || return
+  _ezpz_machine_list modules
+  for _ezpz_name in ${reply[@]+"${reply[@]}"}; do
+    if ! _ezpz_find_loaded "$_ezpz_name" && ! _ezpz_venv_is_ours "$1"; then
+      _ezpz_load_variables
+      return
+    fi
+  done
+  ezpz_load_modules
+}
+
+# Usage: _ezpz_restore_conda PREFIX    Activates the environment without conda, which a job may lack.
+_ezpz_restore_conda() {
+  local _ezpz_file=''
+  [[ ${CONDA_PREFIX-} != "$1" ]] || return 0
+  export CONDA_PREFIX="$1" PATH="$1/bin:$PATH"
+  for _ezpz_file in "$1"/etc/conda/activate.d/*.sh; do
+    # shellcheck source=/dev/null
+    [[ ! -r $_ezpz_file ]] || source "$_ezpz_file"
+  done
+}

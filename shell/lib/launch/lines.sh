@@ -1,0 +1,193 @@
+# shellcheck shell=bash
+# Each launcher's flags. A launcher of kind KIND has one function:
+#
+#   _ezpz_KIND_line COUNTS BIND PASSED PER_NODE
+#
+# COUNTS is the tasks on each of the job's hosts (see sizes.sh), and BIND the CPU binding. PASSED is
+# the flags of the user and the table, as one string; ours must not repeat them. PER_NODE is set if
+# a task stands for its whole node. The function sets the array reply to the flags, and REPLY to
+# BIND if the launcher cannot apply it and the agent must. It also reads the job's exports.
+
+_ezpz_srun_line() {
+  local counts="$1" bind="$2" passed="$3" per_node="$4" nodes=0 ranks=0 least=0 most=0 cpus=0
+  _ezpz_measure "$counts"
+  IFS=' ' read -r nodes ranks least most <<<"$REPLY"
+  _ezpz_measure "${EZPZ_JOB_CPUS-}"
+  IFS=' ' read -r _ _ cpus _ <<<"$REPLY" # on the node that has the fewest
+  reply=("--ntasks=$ranks")
+  # Where the job's CPUs lie unevenly, srun silently ignores --ntasks-per-node.
+  if ((most != least)) || { [[ ${EZPZ_JOB_CPUS-} == *,* ]] && ((most > cpus)); }; then
+    _ezpz_placement_file repeat "$counts" || return
+    reply+=(--distribution=arbitrary "--nodelist=$REPLY")
+  else
+    reply+=("--nodes=$nodes" "--ntasks-per-node=$most" --distribution=block)
+    if [[ $_EZPZ_HOSTS_FROM == file ]] || ((nodes < NHOSTS)); then
+      _ezpz_placement_file bare "$counts" || return
+      reply+=("--nodelist=$REPLY")
+    fi
+  fi
+
+  _ezpz_srun_cpus_per_task "$counts" "$most" "$cpus" "$per_node"
+  if [[ $REPLY == 0 ]]; then
+    # A step with the job's own shape inherits the job's permission to overcommit.
+    [[ $_EZPZ_HOSTS_FROM == job && $counts == "${EZPZ_JOB_SLOTS-}" ]] || reply+=(--overcommit)
+  elif [[ -n $REPLY ]] && ! _ezpz_is_passed -cpus-per-task "$passed"; then
+    reply+=("--cpus-per-task=$REPLY")
+  fi
+  _ezpz_srun_gpu_flag "$most" "$passed"
+  [[ -z $REPLY ]] || reply+=("$REPLY")
+  # Without --overlap a step waits in silence for the shell that it was typed in.
+  reply+=(--overlap --export=ALL)
+  REPLY=''
+  case $bind in
+    '') ;;
+    *list:* | *depth*) reply+=(--cpu-bind=none) && REPLY=$bind ;;
+    *) reply+=("--cpu-bind=$bind") ;;
+  esac
+}
+
+# Usage: _ezpz_srun_cpus_per_task COUNTS TASKS_ON_NODE CPUS_ON_NODE PER_NODE
+# Sets REPLY to the job's --cpus-per-task if that fits, and else to a task's share of its node: 0 if
+# tasks outnumber CPUs, empty if unknown. Slurm 22.05 to 23.02 do not pass the job's value on.
+_ezpz_srun_cpus_per_task() {
+  local counts="$1" tasks="$2" cpus="$3" per_node="$4"
+  REPLY=${SLURM_CPUS_PER_TASK-}
+  ((cpus > 0)) || return 0
+  if [[ -n $REPLY && -z $per_node ]]; then
+    if [[ $counts == "${EZPZ_JOB_SLOTS-}" ]] || ((REPLY * tasks <= cpus)); then return 0; fi
+  fi
+  REPLY=$((cpus / tasks))
+}
+
+# Usage: _ezpz_srun_gpu_flag TASKS_ON_NODE PASSED
+# Sets REPLY to the flag that gives a step all of the job's GPUs, or to nothing if none is needed.
+_ezpz_srun_gpu_flag() {
+  local tasks="$1" passed="$2"
+  REPLY=''
+  if _ezpz_is_passed -gpu "$passed"; then return 0; fi
+  if _ezpz_any_set SLURM_GPUS SLURM_GPUS_PER_TASK SLURM_NTASKS_PER_GPU && [[ -z ${SLURM_GPU_BIND-} ]]; then
+    # A step with other sizes than its job's cannot take GPUs by the task or in total.
+    if ((tasks <= NGPU_PER_HOST)); then REPLY=--gpus-per-node=$NGPU_PER_HOST; fi
+  elif ! _ezpz_is_passed -gres= "$passed" && ! _ezpz_is_passed '-gres ' "$passed" && _ezpz_holds_unasked_gpus; then
+    # --gres suits every Slurm, but must not be mixed with the job's own spelling.
+    REPLY=--gres=gpu:$_EZPZ_JOB_GPUS
+    if [[ -n ${SLURM_GPUS_PER_NODE-} ]]; then REPLY=--gpus-per-node=$_EZPZ_JOB_GPUS; fi
+  fi
+}
+
+# Does the job hold GPUs that a step would not get? An exclusive job holds all of its nodes' GPUs,
+# but a step gets only those that were asked for. This may ask the scheduler.
+_ezpz_holds_unasked_gpus() {
+  local REPLY='' asked="${SLURM_GPUS_PER_NODE-}"
+  ((${_EZPZ_JOB_GPUS:-0} > 0)) || return 1
+  if [[ ${asked##*:} == "$_EZPZ_JOB_GPUS" ]] || _ezpz_any_set SLURM_GRES SLURM_GPU_BIND; then return 1; fi
+  _ezpz_job_record
+  [[ $REPLY == *' OverSubscribe=NO'* && $REPLY == *[=,]gpu:*'(IDX:'* ]]
+}
+
+_ezpz_openmpi_line() {
+  local counts="$1" bind="$2" passed="$3" nodes=0 ranks=0 least=0 most=0
+  _ezpz_measure "$counts"
+  IFS=' ' read -r nodes ranks least most <<<"$REPLY"
+  reply=(-n "$ranks")
+  # Left to itself, Open MPI puts rank 0 on the host that it runs on.
+  if ((most != least)) || { ((nodes > 1)) && ! _ezpz_has_our_short_name "$_EZPZ_FIRST_HOST"; }; then
+    _ezpz_placement_file repeat "$counts" || return
+    reply+=(--hostfile "$REPLY")
+    _ezpz_is_passed -map-by "$passed" || reply+=(--map-by seq)
+  elif [[ $_EZPZ_HOSTS_FROM != local ]]; then
+    REPLY=$EZPZ_JOB_HOSTS
+    if ((nodes < NHOSTS)); then _ezpz_placement_file bare "$counts" || return; fi
+    reply+=(--hostfile "$REPLY")
+    _ezpz_is_passed -map-by "$passed" || reply+=(--map-by "ppr:${most}:node")
+  fi
+  _ezpz_bind_object "$bind"
+  _ezpz_is_passed -bind-to "$passed" || reply+=(--bind-to "${REPLY:-none}")
+  reply+=(--oversubscribe)
+  if ((EUID == 0)); then reply+=(--allow-run-as-root); fi
+  if [[ -n $REPLY ]]; then REPLY=''; else REPLY=$bind; fi
+}
+
+_ezpz_hydra_line() {
+  local counts="$1" bind="$2" nodes=0 ranks=0 least=0 most=0
+  _ezpz_measure "$counts"
+  IFS=' ' read -r nodes ranks least most <<<"$REPLY"
+  reply=(-n "$ranks")
+  if ((most != least)); then
+    _ezpz_placement_file colon "$counts" || return
+    reply+=(-f "$REPLY")
+  elif [[ $_EZPZ_HOSTS_FROM != local ]]; then
+    reply+=(-ppn "$most" -f "$EZPZ_JOB_HOSTS")
+  fi
+  _ezpz_bind_object "$bind"
+  if [[ ${REPLY:-none} != none ]]; then reply+=(-bind-to "$REPLY"); fi
+  if [[ -n $REPLY ]]; then REPLY=''; else REPLY=$bind; fi
+}
+
+# Usage: _ezpz_bind_object BIND
+# Sets REPLY to the kind of object that Open MPI or Hydra should bind to, such as core. It is empty
+# for a list of CPUs or a depth, which they cannot apply.
+_ezpz_bind_object() {
+  case $1 in
+    *:* | *depth*) REPLY='' ;;
+    cores | sockets) REPLY=${1%s} ;;
+    *) REPLY=$1 ;;
+  esac
+}
+
+_ezpz_pals_line() {
+  local counts="$1" bind="$2" nodes=0 ranks=0 least=0 most=0
+  _ezpz_measure "$counts"
+  IFS=' ' read -r nodes ranks least most <<<"$REPLY"
+  reply=(--envall -n "$ranks")
+  if ((most != least)); then
+    _ezpz_placement_file repeat "$counts" || return
+    reply+=(--hostfile "$REPLY")
+  else
+    reply+=(--ppn "$most" --hostfile "$EZPZ_JOB_HOSTS")
+  fi
+  # By default PALS runs a copy of the program, which would hide a venv from its Python.
+  reply+=(--no-transfer)
+  REPLY=''
+  case $bind in
+    depth:*) reply+=(--cpu-bind depth -d "${bind#depth:}") ;;
+    mask_cpu:* | map_cpu:*) reply+=(--cpu-bind none) && REPLY=$bind ;;
+    cores | sockets | threads) reply+=(--cpu-bind "${bind%s}") ;;
+    *) reply+=(--cpu-bind "${bind:-none}") ;; # its default is one core for each rank
+  esac
+}
+
+_ezpz_local_line() {
+  _ezpz_measure "$1"
+  local nodes="${REPLY%% *}"
+  REPLY=$2 reply=()
+  ((nodes == 1)) ||
+    _ezpz_error "the launch spans $nodes nodes, and the local launcher starts ranks only on this one" \
+      'load an MPI module so that mpiexec is on PATH, or launch with --nhosts 1'
+}
+
+# Usage: _ezpz_is_passed FLAG PASSED    Does a flag in PASSED start like FLAG, with one dash or two?
+_ezpz_is_passed() { [[ " $2 " == *" $1"* || " $2 " == *" -$1"* ]]; }
+
+# Usage: _ezpz_placement_file FORM COUNTS    Sets REPLY to a file that puts COUNTS on the job's hosts.
+# FORM is how the launcher wants a count: `colon` (host:4), `repeat` (a line for each) or `bare` (none).
+_ezpz_placement_file() {
+  local form="$1" counts="$2" name="${2//[!0-9x]/_}"
+  if ((${#name} >= 100)); then name=$$.$RANDOM; fi
+  REPLY=$EZPZ_JOB_HOSTS.$form.$name
+  if [[ $REPLY -nt $EZPZ_JOB_HOSTS ]]; then return 0; fi # an earlier launch wrote it
+  # shellcheck disable=SC2016
+  command awk -v counts="$counts" -v form="$form" '
+    BEGIN { runs = split(counts, run, ",") }
+    !left-- {
+      if (++i > runs) exit
+      split(run[i], part, /[(x)]+/)
+      count = part[1]
+      left = (part[2] ? part[2] : 1) - 1
+    }
+    form == "bare" { print }
+    form == "colon" { print $0 ":" count }
+    form == "repeat" { for (k = 0; k < count + 0; k++) print }
+  ' "$EZPZ_JOB_HOSTS" >"$REPLY.$$" && command mv -f "$REPLY.$$" "$REPLY" && return 0
+  _ezpz_error "cannot write the host list $REPLY" 'free some space there'
+}

@@ -1,0 +1,81 @@
+# shellcheck shell=bash
+# Starting the installer in ezpz/installer/, which does whatever changes a venv.
+
+# Usage: ezpz_install PACKAGE...    As `pip install`, but the base's torch is never covered.
+ezpz_install() {
+  if _ezpz_wants_help "$@"; then
+    _ezpz_usage ezpz_install "$@"
+    return
+  fi
+  local _EZPZ_DONE="${_EZPZ_DONE:-:}"
+  if [[ $# -eq 0 ]]; then
+    _ezpz_error 'ezpz_install needs a package' 'for example: ezpz_install transformers'
+    return
+  fi
+  _ezpz_prepare_python '' && _ezpz_installer "$VENV_DIR" "$PYTHON_EXEC" add "$@" && ezpz_setup_python
+}
+
+# Usage: _ezpz_request_is REQUEST RECORDED    Was REQUEST what was installed? An empty one matches all.
+_ezpz_request_is() {
+  local REPLY
+  _ezpz_request_name "$1"
+  [[ -z $1 || $REPLY == "$2" ]]
+}
+
+# Usage: _ezpz_request_name REQUEST    Sets REPLY to REQUEST less the secrets that a URL may hold.
+_ezpz_request_name() {
+  REPLY=${1%%\?*}
+  local after="${REPLY#*://}"
+  if [[ $REPLY == *://* && ${after%%/*} == *@* ]]; then
+    local authority="${after%%/*}"
+    REPLY=${REPLY%%://*}://${authority##*@}${after#"$authority"}
+  fi
+}
+
+# Usage: _ezpz_source_is RECORDED    Can the installed ezpz stay?
+# A downloaded library replaces only an ezpz that another downloaded library installed.
+_ezpz_source_is() {
+  if [[ -z ${EZPZ_SOURCE-} && -z ${_EZPZ_DIR-} && $1 == sha256:* ]]; then
+    [[ $1 == "sha256:${_EZPZ_WHEEL_SHA256-}" ]]
+  else
+    _ezpz_request_is "${EZPZ_SOURCE-}" "$1"
+  fi
+}
+
+# Usage: _ezpz_installer VENV BASE_PYTHON (setup CONTEXT | add PACKAGE...)
+# A subshell, so that its trap and exports are its own. Addresses may hold passwords, and so
+# travel in the environment.
+_ezpz_installer() (
+  local python found=''
+  # The package's folder holds shell/ when installed. In a checkout it is src/ezpz.
+  _ezpz_folder=${_EZPZ_DIR-}/.. # not local: the trap runs after locals have gone
+  [[ -f $_ezpz_folder/installer/__main__.py ]] || _ezpz_folder+=/src/ezpz
+  for python in "$2" "$1/bin/python"; do
+    if "$python" -I -S -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then
+      found=1 && break
+    fi
+  done
+  if [[ -z $found ]]; then
+    _ezpz_error "Python 3.10 or later is needed, and the python3 on PATH is ${2:+older, or does not run: }${2:-missing}" \
+      "load a newer Python first ('module avail python' lists a site's), or activate a conda environment"
+    return
+  fi
+  if [[ -z ${_EZPZ_DIR-} ]]; then
+    _ezpz_folder=$(command mktemp -d "${TMPDIR:-/tmp}/ezpz.XXXXXX") || _ezpz_folder=''
+    trap 'command rm -rf "$_ezpz_folder"' EXIT
+    if [[ -z $_ezpz_folder ]] || ! _ezpz_unpack_installer "$_ezpz_folder"; then
+      _ezpz_error "cannot write to ${TMPDIR:-/tmp}" 'free some space there, or set TMPDIR to another folder'
+      return
+    fi
+    export _EZPZ_WHEEL_URL _EZPZ_WHEEL_SHA256
+  fi
+  _ezpz_check_file "$_ezpz_folder/installer/__main__.py" "the installer that belongs to ${_EZPZ_DIR-}/ezpz.sh" \
+    'source ezpz.sh in a whole checkout, or use the single file that make dist writes' || return
+  _ezpz_machine_get torch && export _EZPZ_SITE_TORCH="$REPLY"
+  _ezpz_machine_get torch_index && export _EZPZ_SITE_TORCH_INDEX="$REPLY"
+  _ezpz_gpu_type && export _EZPZ_GPU_TYPE="$REPLY"
+  _ezpz_request_name "${EZPZ_SOURCE-}" && export _EZPZ_SOURCE_NAME="$REPLY"
+  _ezpz_request_name "${EZPZ_TORCH-}" && export _EZPZ_TORCH_NAME="$REPLY"
+  export _EZPZ_DIR _EZPZ_MACHINE EZPZ_SOURCE EZPZ_TORCH
+  "$python" -B -I "$_ezpz_folder/installer" "$@"
+)

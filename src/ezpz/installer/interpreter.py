@@ -1,0 +1,112 @@
+"""What a Python would import, and from where, found without importing any of it."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+
+from ezpz.errors import EzpzError
+
+TIME_LIMIT = 120
+PROBE = """
+import sys
+if sys.path[0] == "":
+    del sys.path[0]
+import importlib.util, json, os, platform, site, sysconfig
+specs = {name: importlib.util.find_spec(name) for name in ("torch", "ezpz", "pip")}
+home = os.path.join(sys.prefix, "bin", "python3")  # outlives a link such as ~/bin/python3
+same = os.path.realpath(home) == os.path.realpath(sys.executable)
+print("\\n" + json.dumps(dict(
+    executable=home if same else sys.executable, version=platform.python_version(),
+    prefix=sys.prefix, is_venv=sys.prefix != sys.base_prefix, path=sys.path,
+    site=os.path.realpath(sysconfig.get_path("purelib")),
+    user_site=os.path.realpath(site.getusersitepackages()),
+    origins={name: spec.origin for name, spec in specs.items() if spec and spec.origin},
+)))
+"""
+
+
+def normalise(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def distributions(folder: str) -> dict[str, metadata.Distribution]:
+    found = {}
+    for dist in metadata.distributions(path=[folder]):
+        with contextlib.suppress(UnicodeError):  # one broken package must not stop the set-up
+            text = dist.read_text("METADATA") or dist.read_text("PKG-INFO") or ""
+            name = re.search(r"^Name: *(\S+)", text, re.MULTILINE)
+            if name and "\nVersion:" in text:
+                found[normalise(name[1])] = dist
+    return found
+
+
+@dataclass
+class Python:
+    executable: str
+    version: str
+    prefix: str
+    is_venv: bool
+    path: list[str]
+    site: str
+    user_site: str
+    origins: dict[str, str]
+
+    @cached_property
+    def folders(self) -> dict[str, dict[str, metadata.Distribution]]:
+        """The distributions in each folder of sys.path, in that order, and with links followed."""
+        real = map(os.path.realpath, self.path)  # Red Hat's venvs list lib, and lib64 -> lib
+        return {folder: distributions(folder) for folder in real if os.path.isdir(folder)}
+
+    @property
+    def own(self) -> dict[str, metadata.Distribution]:
+        return self.folders.get(self.site, {})
+
+    @property
+    def visible(self) -> dict[str, metadata.Distribution]:
+        return {n: dist for found in reversed(self.folders.values()) for n, dist in found.items()}
+
+    def home_of(self, package: str) -> str:
+        """The folder from which a package is imported; empty if there is none."""
+        origin = self.origins.get(package, "").removesuffix("/__init__.py")
+        return origin and os.path.realpath(os.path.dirname(origin))
+
+    @property
+    def inherits_torch(self) -> bool:
+        return self.home_of("torch") not in ("", self.site)
+
+    @property
+    def torch_version(self) -> str:
+        home = self.home_of("torch")
+        if dist := self.folders.get(home, {}).get("torch"):
+            return dist.version
+        for name in ("version.py", "__init__.py"):  # a build tree has no metadata
+            file = Path(home, "torch", name)
+            text = file.read_text(errors="replace") if home and file.is_file() else ""
+            if found := re.search(r"""^__version__ *= *['"](.+?)['"]""", text, re.MULTILINE):
+                return found[1]
+        return ""
+
+
+def inspect(python: str | Path) -> Python | None:
+    """Ask a Python about itself. None if it does not run."""
+    try:
+        done = subprocess.run(
+            [python, "-c", PROBE],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=TIME_LIMIT,
+        )
+        return Python(**json.loads(done.stdout.rstrip().rpartition(b"\n")[2]))
+    except subprocess.TimeoutExpired:
+        raise EzpzError(
+            f"{python} did not start within {TIME_LIMIT} s",
+            "check that its file system answers, and run the command again",
+        ) from None
+    except (OSError, ValueError, TypeError):
+        return None

@@ -1,0 +1,118 @@
+"""Where ezpz itself comes from. Never from an index: the name there is another project's."""
+
+import csv
+import hashlib
+import http.client
+import os
+import ssl
+import urllib.request
+import zipfile
+from importlib import metadata
+from pathlib import Path
+
+from ezpz.errors import EzpzError
+from ezpz.installer import network, pip_settings
+from ezpz.installer.interpreter import distributions
+from ezpz.installer.tools import Tools
+
+NAME = "ezpz-env"
+CHOOSE = "set EZPZ_SOURCE to a checkout of ezpz, to its wheel, or to its git URL"
+LARGEST_WHEEL = 64 * 2**20
+# Written at install, and so no part of a wheel.
+NOT_PACKED = ("INSTALLER", "REQUESTED", "RECORD", "direct_url.json", "uv_cache.json")
+
+
+def name() -> str:
+    """What the marker records of the source; empty for the library's own folder."""
+    if os.environ.get("EZPZ_SOURCE"):
+        return os.environ["_EZPZ_SOURCE_NAME"]
+    return "" if os.environ.get("_EZPZ_DIR") else f"sha256:{os.environ['_EZPZ_WHEEL_SHA256']}"
+
+
+def replaces(recorded: str) -> bool:
+    """Must the ezpz from the recorded source be replaced? `_ezpz_source_is` has the same rule."""
+    downloads = all(text.startswith("sha256:") for text in (name(), recorded))
+    return name() != recorded and bool(os.environ.get("EZPZ_SOURCE") or downloads)
+
+
+def requirement(tools: Tools) -> str:
+    if source := os.environ.get("EZPZ_SOURCE"):
+        return f"{NAME} @ {_address(source)}"
+    if not os.environ.get("_EZPZ_DIR"):
+        return _download(os.environ["_EZPZ_WHEEL_URL"], tools).as_uri()
+    above = Path(os.environ["_EZPZ_DIR"]).resolve().parent
+    if (above / "pyproject.toml").is_file():
+        return f"{NAME} @ {above.as_uri()}"
+    return _repack(above.parent, tools.scratch()).as_uri()
+
+
+def _address(source: str) -> str:
+    path = Path(source).expanduser()
+    if (path / "pyproject.toml").is_file() or (path.is_file() and path.suffix in (".whl", ".gz")):
+        return path.resolve().as_uri()
+    if (path / "HEAD").is_file():  # a bare repository
+        return f"git+{path.resolve().as_uri()}"
+    if "://" in source:
+        plain = source.startswith("git+") or source.split("?")[0].split("#")[0].endswith(
+            (".whl", ".tar.gz", ".zip")
+        )
+        return ("" if plain else "git+") + source.replace(" ", "%20")
+    if source.startswith("git@"):
+        return f"git+ssh://{source.replace(':', '/', 1)}"
+    raise EzpzError(f"EZPZ_SOURCE is '{source}', which is no project folder, wheel or URL", CHOOSE)
+
+
+def _download(url: str, tools: Tools) -> Path:
+    if not network.answers(url):
+        raise EzpzError(f"no network: {url} does not answer", network.FIX)
+    try:
+        context = ssl.create_default_context()
+        if os.path.isfile(bundle := pip_settings.certificates(tools.settings)):
+            context.load_verify_locations(bundle)
+        with urllib.request.urlopen(url, timeout=30, context=context) as reply:
+            data = reply.read(LARGEST_WHEEL)
+    except (OSError, http.client.HTTPException) as error:
+        raise EzpzError(f"cannot download {url}: {error}", f"try again, or {CHOOSE}") from None
+    if hashlib.sha256(data).hexdigest() != os.environ["_EZPZ_WHEEL_SHA256"]:
+        raise EzpzError(
+            f"{url} does not have the checksum that this ezpz.sh carries",
+            "download ezpz.sh again; if that does not help, tell whoever publishes it",
+        )
+    wheel = tools.scratch() / url.rpartition("/")[2]
+    wheel.write_bytes(data)
+    return wheel
+
+
+def lost_files(dist: metadata.Distribution) -> list[str]:
+    """Our files that are gone, as happens when another package named ezpz is uninstalled.
+
+    This reads RECORD, because `dist.files` leaves out files that do not exist.
+    """
+    rows = csv.reader((dist.read_text("RECORD") or "").splitlines())
+    files = (row[0] for row in rows if row and not row[0].endswith((".pyc", *NOT_PACKED)))
+    return [file for file in files if not os.path.exists(str(dist.locate_file(file)))]
+
+
+def _repack(site: Path, folder: Path) -> Path:
+    """A wheel of the ezpz that is installed in `site`."""
+    dist = distributions(str(site)).get(NAME)
+    if dist is None or not dist.files:
+        raise EzpzError("this copy of the shell library has no ezpz package around it", CHOOSE)
+    if lost := [file for file in lost_files(dist) if not file.startswith("..")]:
+        raise EzpzError(
+            f"the ezpz in {site} has lost {lost[0]}, and cannot put it back by itself",
+            "source the ezpz.sh that you first installed from, and run ezpz_setup_env again",
+        )
+    stem = f"ezpz_env-{dist.version}"
+    files = [
+        str(file)
+        for file in dist.files
+        if file.parts[0] != ".." and file.suffix != ".pyc" and file.name not in NOT_PACKED
+    ]
+    record = f"{stem}.dist-info/RECORD"
+    wheel = folder / f"{stem}-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w", strict_timestamps=False) as archive:
+        for file in files:
+            archive.write(site / file, file)
+        archive.writestr(record, "".join(f"{file},,\n" for file in [*files, record]))
+    return wheel

@@ -1,0 +1,106 @@
+"""What goes into a venv: torch where the base has none, ezpz, and what the user asks for."""
+
+import contextlib
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from ezpz.common import messages
+from ezpz.errors import EzpzError
+from ezpz.installer import network
+from ezpz.installer.interpreter import Python, normalise
+from ezpz.installer.origin import NAME
+from ezpz.installer.tools import ToolError, Tools
+
+# The default index has the build for NVIDIA's GPUs, which runs on a CPU too.
+TORCH_INDEXES = {
+    "AMD": "https://download.pytorch.org/whl/rocm7.1",
+    "INTEL": "https://download.pytorch.org/whl/xpu",
+    "CPU": "https://download.pytorch.org/whl/cpu",
+}
+ANY_TORCH = "torch>=2.5"
+
+
+def name_in(requirement: str) -> str:
+    """The package that a requirement names; empty for a flag, a path or a URL."""
+    found = re.match(r"([A-Za-z\d][\w.-]*)\s*(?:$|[\[<>=!~;@(])", requirement)
+    return normalise(found[1]) if found else ""
+
+
+def _as_requirements_file(tools: Tools, requirement: str) -> list[str]:
+    """Arguments that pass the requirement in a private file, since a URL may hold a password."""
+    file = tools.scratch() / "requirements.txt"
+    file.write_text(requirement + "\n", encoding="utf-8")
+    return ["-r", str(file)]
+
+
+def _torch_index(tools: Tools, named: bool) -> str:
+    if index := os.environ.get("_EZPZ_SITE_TORCH_INDEX"):
+        return index
+    if index := TORCH_INDEXES.get(os.environ.get("_EZPZ_GPU_TYPE", ""), ""):
+        return index
+    # A login node has no GPU, but its jobs may: the small build is for a machine on its own.
+    cluster = any(map(shutil.which, ("sbatch", "qsub")))
+    chosen = named or tools.settings.keys() & {"index-url", "no-index"}
+    if cluster or chosen or os.environ.get("_EZPZ_GPU_TYPE") or sys.platform != "linux":
+        return ""
+    return TORCH_INDEXES["CPU"] if network.answers(TORCH_INDEXES["CPU"]) else ""
+
+
+def install_torch(tools: Tools, env: Python) -> None:
+    named = os.environ.get("EZPZ_TORCH") or os.environ.get("_EZPZ_SITE_TORCH")
+    if named and name_in(named) not in ("", "torch") and not os.path.exists(named):
+        raise EzpzError(
+            f"'{named}' (from EZPZ_TORCH, or the machine table) is no requirement for torch",
+            "write it as pip would take it: torch==2.9.0",
+        )
+    wanted = named or ANY_TORCH
+    messages.summary("install", f"{wanted}, as the base Python has no torch")
+    if os.environ.get("MODULEPATH") and not os.environ.get("_EZPZ_MACHINE"):
+        messages.summary("tip", "if `module avail torch` lists one, press Ctrl-C and load it first")
+    is_file = wanted.endswith(".whl") and os.path.isfile(wanted)
+    request = _as_requirements_file(tools, Path(wanted).resolve().as_uri() if is_file else wanted)
+    if "find-links" in tools.settings and not os.environ.get("_EZPZ_SITE_TORCH_INDEX"):
+        # A torch in the site's folder of wheels is there to be used, even if the index's is newer.
+        with contextlib.suppress(ToolError):
+            tools.install(env, wanted, ["--no-index", "--no-deps", *request])
+            return tools.install(env, wanted, request)
+    tools.install(env, wanted, request, index=_torch_index(tools, bool(named)))
+
+
+def install_ezpz(tools: Tools, env: Python, requirement: str) -> None:
+    tools.install(
+        env, "ezpz", ["--no-deps", "--force-reinstall", *_as_requirements_file(tools, requirement)]
+    )
+
+
+def requirements_of_ezpz(env: Python) -> list[str]:
+    """What ezpz needs, except torch: the base's torch is used, whatever its version."""
+    requires = env.own[NAME].requires or []
+    return [text for text in requires if "extra ==" not in text and name_in(text) != "torch"]
+
+
+def user_arguments(tools: Tools, env: Python, arguments: list[str]) -> list[str]:
+    """The arguments of ezpz_install, refused or reworded where they would cover the base."""
+    names = [name for name in map(name_in, arguments) if name]
+    upgrade = {"-U", "--upgrade"}.intersection(arguments)
+    if "ezpz" in names or (upgrade and NAME in names):
+        raise EzpzError(
+            "ezpz is never installed by name: `ezpz` on the package index is another project",
+            "to change its version, set EZPZ_SOURCE to a checkout, wheel or git URL, and run "
+            "ezpz_setup_env",
+        )
+    again = {"--force-reinstall", "--reinstall", "-I", "--ignore-installed"}.intersection(arguments)
+    if again and "--no-deps" not in arguments:
+        raise EzpzError(f"{min(again)} would cover the base's packages", "add --no-deps")
+    if "torch" in env.own and "+" in env.torch_version and "torch" not in names:
+        arguments = [*arguments, f"torch=={env.torch_version}"]  # or CUDA's would replace ROCm's
+    if not upgrade or "uv" not in tools.programs:
+        return arguments
+    # uv would upgrade every dependency too, where pip leaves those that will do.
+    if {"-r", "--requirement", "--requirements"}.intersection(arguments):
+        raise EzpzError("--upgrade with -r would cover the base's packages", "name the packages")
+    kept = [word for word in arguments if word not in upgrade]
+    return kept + [f"--upgrade-package={name}" for name in names if name != "torch"]

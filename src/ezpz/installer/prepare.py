@@ -1,0 +1,290 @@
+"""Making a venv work, whether it is absent, half made, outdated or the user's own.
+
+`recorded` is always the content of the venv's marker (see marker.py).
+"""
+
+import contextlib
+import os
+import shlex
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from ezpz.common import messages
+from ezpz.errors import EzpzError
+from ezpz.installer import conflicts, marker, origin, packages, stand_ins
+from ezpz.installer.interpreter import Python, inspect
+from ezpz.installer.lock import locked
+from ezpz.installer.tools import Tools
+
+
+def set_up(venv: Path, base_python: str, context: str) -> None:
+    before = marker.read(venv)
+    with locked(venv):
+        recorded = marker.read(venv)
+        fresh = recorded != before and recorded.get("context") == context
+        if fresh and not origin.replaces(recorded["source"]) and not _wants_another_torch(recorded):
+            return  # another task of the array did it while we waited
+        if recorded.get("state") == "building":
+            messages.summary("venv", f"clearing what an interrupted set-up left in {venv}")
+            _clear(venv)
+            recorded = {}
+        base = inspect(base_python) if base_python else None
+        with Tools(venv, [base.prefix] if base else []) as tools:
+            if (venv / "pyvenv.cfg").is_file() or recorded.get("owner") == "ezpz":
+                _repair(tools, base, recorded, context)
+            elif venv.exists() and (not venv.is_dir() or any(venv.iterdir())):
+                raise EzpzError(
+                    f"{venv} is there already, and is not a venv",
+                    "name a new or empty folder: ezpz_setup_env /path/to/venv",
+                )
+            else:
+                _build(tools, base, origin.requirement(tools), context)
+
+
+def add_packages(venv: Path, arguments: list[str]) -> None:
+    with locked(venv), Tools(venv, [marker.read(venv).get("base", str(venv))]) as tools:
+        before = _inspect_venv(venv)
+        had = {name: dist.version for name, dist in before.visible.items()}
+        what = shlex.join(arguments)
+        if before.inherits_torch:
+            what += f" beside the base's torch {before.torch_version}"
+        tools.install(before, what, packages.user_arguments(tools, before, arguments))
+        after = _inspect_venv(venv)
+        new = {name: dist.version for name, dist in after.own.items()}
+        added = [f"{name} {new[name]}" for name in sorted(new) if new[name] != had.get(name)]
+        messages.summary("install", ", ".join(added) or "no new packages or versions")
+        for name in sorted(had.keys() & new.keys() - before.own.keys()):
+            messages.warn(f"the venv now has {name} {new[name]}, and the base has {had[name]}")
+        if before.inherits_torch and "torch" in new and "torch" not in before.own:
+            tools.uninstall(after, "torch")
+            raise EzpzError(
+                f"torch {new['torch']} covered the base's, and was taken out again",
+                "for a torch of your own, make a venv on a Python that has none, with EZPZ_TORCH",
+            )
+
+
+def _inspect_venv(venv: Path) -> Python:
+    env = inspect(venv / "bin" / "python")
+    if env is None:
+        raise EzpzError(
+            f"the Python of {venv} does not run",
+            "load the modules that it was made with, or name a new folder: ezpz_setup_env VENV",
+        )
+    return env
+
+
+def _wants_another_torch(recorded: dict[str, str]) -> bool:
+    return os.environ["_EZPZ_TORCH_NAME"] not in ("", recorded.get("torch_request"))
+
+
+def _build(tools: Tools, base: Python | None, requirement: str, context: str) -> None:
+    venv = tools.venv
+    if base is None or tuple(map(int, base.version.split(".")[:2])) < (3, 10):
+        raise EzpzError(f"there is no Python 3.10 or later to make {venv} from", "load one first")
+    messages.summary("venv", f"making {venv} on {base.executable}")
+    with _undone_on_failure(venv):
+        marker.write(venv, owner="ezpz", state="building")
+        tools.create(base)
+        (venv / ".gitignore").write_text("*\n")
+        if base.is_venv:
+            # "System site packages" are those of the Python under a venv, not the venv's own.
+            line = f"import site; site.addsitedir({base.site!a})\n"
+            # The name sorts last, so that the user's editable installs outrank the base.
+            Path(_inspect_venv(venv).site, "zz-ezpz-base.pth").write_text(line)
+        recorded = {"owner": "ezpz", "base": base.prefix, "source": origin.name()}
+        _install_missing(tools, recorded | {"modules": _modules_behind(base)}, requirement, context)
+
+
+def _modules_behind(base: Python) -> str:
+    """The loaded modules whose files name the base's torch or its prefix; failing that, all."""
+    if not base.home_of("torch"):
+        return ""
+    names, files = (os.environ.get(name, "").split(":") for name in ("LOADEDMODULES", "_LMFILES_"))
+    found = []
+    for name, file in zip(names, files, strict=False):
+        with contextlib.suppress(OSError):
+            text = Path(file).read_text(errors="replace")
+            if base.prefix in text or base.home_of("torch") in text:
+                found.append(name)
+    return shlex.join(filter(None, found or names))
+
+
+def _load_modules(recorded: dict[str, str]) -> str:
+    modules = recorded.get("modules")
+    return f"module load {modules}" if modules else "load the modules that it was made with"
+
+
+def _start_afresh(venv: Path) -> str:
+    return shlex.join(["mv", str(venv), f"{venv}.old"])
+
+
+@contextlib.contextmanager
+def _undone_on_failure(venv: Path) -> Iterator[None]:
+    existed = venv.exists()
+    venv.mkdir(exist_ok=True)
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(OSError):
+            _clear(venv)
+            if not existed:
+                venv.rmdir()
+        raise
+
+
+def _clear(venv: Path) -> None:
+    """Empty the venv. The marker goes last, so that any remains are known to be ours."""
+    for entry in sorted(venv.iterdir(), key=lambda entry: entry.name == marker.NAME):
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.rmtree(entry)
+        elif not entry.name.endswith(".ezpz-lock"):
+            entry.unlink()
+
+
+def _repair(tools: Tools, base: Python | None, recorded: dict[str, str], context: str) -> None:
+    venv = tools.venv
+    env = inspect(venv / "bin" / "python")
+    notes = []
+    if recorded.get("owner") == "ezpz":
+        if reason := _reason_to_rebuild(venv, env, base, recorded):
+            return _rebuild(tools, base, reason, context)
+        if (
+            base
+            and base.prefix != recorded["base"]
+            and (base.home_of("torch") or recorded["torch"])
+        ):
+            fix = _load_modules(recorded)
+            if not recorded["torch"]:
+                fix = f"for that one's torch, {_start_afresh(venv)} and set up again"
+            notes.append(
+                f"{venv} was made on the Python in {recorded['base']}, but python3 is now the "
+                f"one in {base.prefix}; fix: {fix}"
+            )
+    env = env or _inspect_venv(venv)
+    stand_ins.remove(Path(env.site))
+    conflicts.refuse_namesakes(env)
+    if env.inherits_torch and recorded.get("torch", "") not in ("", env.torch_version):
+        messages.warn(
+            f"the base's torch changed from {recorded['torch']} to {env.torch_version}; "
+            "install again any package that was compiled against it"
+        )
+    whole = origin.NAME in env.own and "ezpz" in env.origins and (venv / "bin/ezpz-env").exists()
+    whole = whole and not origin.lost_files(env.own[origin.NAME])
+    requirement = ""
+    if not whole or origin.replaces(recorded.get("source", "")):
+        requirement, recorded = origin.requirement(tools), recorded | {"source": origin.name()}
+    _install_missing(tools, recorded, requirement, context, notes)
+
+
+def _reason_to_rebuild(
+    venv: Path, env: Python | None, base: Python | None, recorded: dict[str, str]
+) -> str:
+    """Why the venv must be made again; empty if it need not.
+
+    A venv that still works is never rebuilt, since jobs may be running from it.
+    """
+    old = recorded["base"]
+    gone = not os.path.isdir(old)
+    torch, loaded = (python.home_of("torch") if python else "" for python in (env, base))
+    fix = f"{_load_modules(recorded)}; or, to start afresh: {_start_afresh(venv)}"
+    if recorded["torch"] and not torch and not loaded:
+        raise EzpzError(
+            f"{venv} was made on a base with torch {recorded['torch']}, now not found", fix
+        )
+    another_torch = recorded["torch"] and loaded not in ("", torch)
+    if not gone and base and base.prefix != old and (env is None or another_torch):
+        raise EzpzError(f"{venv} was made on {old}, but {base.prefix} is what is loaded", fix)
+    if gone or env is None or not os.path.isdir(env.site) or not env.is_venv:
+        return f"its base Python, {old}, has gone or changed"
+    return "" if _activates(venv, recorded["path"]) else "it was moved, copied or damaged"
+
+
+def _activates(venv: Path, recorded: str) -> bool:
+    script = venv / "bin" / "activate"
+    if not script.is_file() or not script.stat().st_size:
+        return False
+    if recorded == str(venv):
+        return True
+    # A copy will do if its script was rewritten, as staging does.
+    check = 'unset VIRTUAL_ENV; source "$0"; test "$VIRTUAL_ENV" -ef "$1"'
+    return not subprocess.run(["bash", "-c", check, script, venv], capture_output=True).returncode
+
+
+def _rebuild(tools: Tools, base: Python | None, reason: str, context: str) -> None:
+    venv = tools.venv
+    requirement = origin.requirement(tools)  # first, as this very library may lie in the venv
+    kept = venv.with_name(f"{venv.name}.old-{time.strftime('%Y-%m-%d-%H%M%S')}")
+    messages.warn(f"making {venv} again, since {reason}")
+    venv.rename(kept)
+    try:
+        _build(tools, base, requirement, context)
+    except BaseException:
+        kept.rename(venv)
+        raise
+    messages.warn(f"the old venv is now {kept}; ezpz_install the packages that you had added")
+
+
+def _install_missing(
+    tools: Tools, recorded: dict[str, str], ezpz: str, context: str, notes: list[str] | None = None
+) -> None:
+    """Install what is missing, and `ezpz` unless that is empty; then record the result."""
+    venv = tools.venv
+    env = _inspect_venv(venv)
+    conflicts.refuse_namesakes(env)
+    if ezpz:
+        messages.summary(
+            "install", "ezpz and what it needs; the first time, this takes a minute or two"
+        )
+        packages.install_ezpz(tools, env, ezpz)
+        env = _inspect_venv(venv)
+    if not env.home_of("torch") or (_wants_another_torch(recorded) and not env.inherits_torch):
+        packages.install_torch(tools, env)
+        env = _inspect_venv(venv)
+    if origin.NAME not in env.own or not env.home_of("torch"):
+        raise EzpzError(
+            f"the install ended well, but {venv} lacks ezpz or torch",
+            "look for `target`, `prefix` or `root` in `pip config list`, and check EZPZ_TORCH",
+        )
+    needs = packages.requirements_of_ezpz(env)
+    if ezpz or any(packages.name_in(text) not in env.visible for text in needs):
+        tools.install(env, "what ezpz needs", needs)
+        env = _inspect_venv(venv)
+    _record(venv, env, recorded, context, notes or [])
+    if ezpz:
+        library = shlex.quote(os.path.join(env.site, "ezpz", "bin", "utils.sh"))
+        line = f"source {library} && ezpz_setup_env {shlex.quote(str(venv))}"
+        if recorded.get("modules") and not os.environ.get("_EZPZ_MACHINE"):
+            line = f"{_load_modules(recorded)}\n  {line}"
+        messages.summary("tip", f"start job scripts with this, which needs no network:\n  {line}")
+
+
+def _record(
+    venv: Path, env: Python, recorded: dict[str, str], context: str, notes: list[str]
+) -> None:
+    torch = f"torch {env.torch_version}".strip()
+    if env.inherits_torch:
+        torch += f" from {env.home_of('torch')}"
+        if os.environ.get("EZPZ_TORCH"):
+            messages.warn(f"EZPZ_TORCH is not used, as the base has {torch}")
+    release = stand_ins.VERSION.match(env.torch_version)
+    if release and tuple(map(int, release["release"].split("."))) < (2, 5):
+        notes = [*notes, f"ezpz's Python functions need torch 2.5 or later, and this is {torch}"]
+    marker.write(
+        venv,
+        owner=recorded.get("owner", "user"),
+        state="ready",
+        path=str(venv),
+        base=recorded.get("base", env.prefix),
+        torch=env.torch_version if env.inherits_torch else "",
+        torch_request=os.environ["_EZPZ_TORCH_NAME"] or recorded.get("torch_request", ""),
+        source=recorded.get("source", ""),
+        modules=recorded.get("modules", ""),
+        context=context,
+        need=[env.origins["torch"], env.origins["ezpz"]],
+        watch=[env.user_site, *(p for p in env.path if env.folders.get(os.path.realpath(p)))],
+        summary=f"Python {env.version}, {torch}",
+        warning=notes + conflicts.warnings(env),
+    )

@@ -1,0 +1,208 @@
+"""Running uv, virtualenv, venv and pip, and getting round what cluster file systems do to them."""
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from ezpz.common import messages
+from ezpz.errors import EzpzError
+from ezpz.installer import network, pip_settings, stand_ins
+from ezpz.installer.interpreter import Python
+
+NO_LOCKS = re.compile(
+    r"(?:os error|errno) (?:37|38|95|524)\b|function not implemented|no locks available", re.I
+)
+NO_SPACE = re.compile(r"(?:os error|errno) (?:28|122)\b|no space left|quota exceeded", re.I)
+NO_PACKAGE = re.compile(r"no matching distribution|no solution found", re.I)
+PROGRESS_INTERVAL = 30
+LINES_SHOWN = 15
+NO_RETRIES = {
+    "UV_HTTP_RETRIES": "0",
+    "UV_HTTP_TIMEOUT": str(network.TIMEOUT),
+    "UV_HTTP_CONNECT_TIMEOUT": str(network.TIMEOUT),
+    "PIP_RETRIES": "0",
+    "PIP_TIMEOUT": str(network.TIMEOUT),
+    "PIP_DEFAULT_TIMEOUT": str(network.TIMEOUT),
+}
+# Without it, `pip` in the active venv would be the base's, and would install there.
+PIP_SCRIPT = '#!/bin/sh\nexec "${0%/*}/python" -m pip "$@"\n'
+
+
+class ToolError(EzpzError):
+    """A program failed, and its output is in the cause."""
+
+
+def no_space(folder: Path, detail: str = "") -> EzpzError:
+    return EzpzError(
+        f"no space or quota is left in {folder}{detail}",
+        "free some (`uv cache clean`, `pip cache purge`), or put the venv on another file system: "
+        "ezpz_setup_env /path/to/venv",
+    )
+
+
+def uninstall_command(env: Python, package: str, uv: bool = True) -> list[str]:
+    if uv and shutil.which("uv"):
+        return ["uv", "pip", "uninstall", "--python", env.executable, package]
+    return [env.executable, "-m", "pip", "uninstall", "-y", package]
+
+
+def _device(path: Path) -> int:
+    return next(place for place in (path, *path.parents) if os.path.exists(place)).stat().st_dev
+
+
+class Tools(contextlib.ExitStack):
+    """The programs that work on one venv. Leaving it removes its temporary folders."""
+
+    def __init__(self, venv: Path, prefixes: list[str]) -> None:
+        super().__init__()
+        self.venv = venv
+        self.programs = [name for name in ("uv", "virtualenv") if shutil.which(name)]
+        self.settings = pip_settings.read([*prefixes, str(venv)])
+        self.variables = {"PIP_NO_INPUT": "1", "PIP_USER": "0", "GIT_TERMINAL_PROMPT": "0"}
+        self.variables |= {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "NO_COLOR": "1"}
+        cache = os.environ.get("UV_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+        if _device(Path(cache).expanduser().absolute()) != _device(venv):
+            self.variables["UV_LINK_MODE"] = os.environ.get("UV_LINK_MODE") or "copy"
+
+    def scratch(self, parent: Path | None = None) -> Path:
+        return Path(self.enter_context(tempfile.TemporaryDirectory(prefix=".ezpz-", dir=parent)))
+
+    def create(self, base: Python) -> None:
+        def attempt() -> None:
+            if "uv" in self.programs:
+                command = ["uv", "venv", "--allow-existing", "--python", base.executable]
+            elif self.programs:
+                command = ["virtualenv", "--no-periodic-update", "--python", base.executable]
+                if "pip" in base.origins:
+                    command.append("--no-seed")
+            else:
+                command = [base.executable, "-m", "venv", "--without-pip"]
+            self._run([*command, "--system-site-packages", str(self.venv)], "making the venv")
+
+        self._with_workarounds(attempt)
+        pip = self.venv / "bin" / "pip"
+        if not pip.exists():
+            for script in (pip, pip.with_name("pip3")):
+                script.write_text(PIP_SCRIPT)
+                script.chmod((self.venv / "bin").stat().st_mode & 0o777)
+
+    def install(self, env: Python, what: str, arguments: list[str], index: str = "") -> None:
+        """`pip install ARGUMENTS`, without touching the base. `index` replaces the user's."""
+        settings = dict(self.settings)
+        variables = {}
+        if index:
+            settings |= {"index-url": index, "extra-index-url": index}
+            variables = {"UV_INDEX": index, "UV_DEFAULT_INDEX": index}
+            variables["UV_INDEX_STRATEGY"] = "first-index"
+        if "--no-index" in arguments:
+            arguments = [word for word in arguments if word != "--no-index"]
+            settings["no-index"] = "1"
+        task = f"installing {what}"
+        self._with_workarounds(lambda: self._install(env, task, arguments, settings, variables))
+
+    def uninstall(self, env: Python, package: str) -> None:
+        command = uninstall_command(env, package, uv="uv" in self.programs)
+        self._run(command, f"removing {package}")
+
+    def _install(
+        self,
+        env: Python,
+        task: str,
+        arguments: list[str],
+        settings: dict[str, str],
+        forced: dict[str, str],
+    ) -> None:
+        torch = ""
+        if env.inherits_torch and "--no-deps" not in arguments:
+            torch = stand_ins.torch_version(env, settings.get("constraint", "").split())
+            arguments = [*arguments, *([] if "torch" in env.own else [f"torch=={torch}"])]
+        if "uv" in self.programs:
+            folder, variables = Path(env.site), pip_settings.for_uv(settings) | forced
+            command = ["uv", "pip", "install", "--python", env.executable, "--compile-bytecode"]
+            command += pip_settings.uv_flags(settings)
+        else:
+            if "pip" not in env.origins:
+                self._run([env.executable, "-m", "ensurepip"], "adding pip (uv needs none)")
+            folder, command = self.scratch(), [env.executable, "-m", "pip", "install", "--compile"]
+            variables = {f"PIP_{n.upper().replace('-', '_')}": v for n, v in settings.items()}
+            variables["PYTHONPATH"] = f"{folder}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
+        seen = {**os.environ, **variables}
+        index = seen.get("UV_DEFAULT_INDEX") or seen.get("UV_INDEX_URL")
+        index = index or settings.get("index-url", pip_settings.PYPI)
+        command += arguments
+        with stand_ins.placed(folder, env, torch):
+            if "no-index" in settings or network.answers(index, settings.get("proxy", "")):
+                self._run(command, task, variables)
+            else:
+                self._run_offline(command, task, variables, index)
+
+    def _run_offline(
+        self, command: list[str], task: str, variables: dict[str, str], index: str
+    ) -> None:
+        """Try without waiting for the index.
+
+        The cache, a folder of wheels, or an index that only the tool knows may still be enough.
+        """
+        attempts = [{"UV_OFFLINE": "1"}, NO_RETRIES] if "uv" in self.programs else [NO_RETRIES]
+        for extra in attempts:
+            try:
+                return self._run(command, task, variables | extra)
+            except ToolError as failure:
+                cause = failure.cause
+        raise ToolError(f"no network: {index} does not answer, and {cause}", network.FIX)
+
+    def _with_workarounds(self, attempt: Callable[[], None]) -> None:
+        """Run `attempt`. If locks or space are lacking, move the caches, then fall back to pip."""
+        while True:
+            try:
+                return attempt()
+            except ToolError as failure:
+                full, lockless = (p.search(failure.cause) for p in (NO_SPACE, NO_LOCKS))
+                if (full or lockless) and "UV_CACHE_DIR" not in self.variables:
+                    lack = "space" if full else "file locks"
+                    messages.warn(f"no {lack}; trying with a cache in {self.venv.parent}")
+                    cache = str(self.scratch(self.venv.parent))
+                    names = ("UV_CACHE_DIR", "PIP_CACHE_DIR", "VIRTUALENV_APP_DATA", "TMPDIR")
+                    self.variables |= dict.fromkeys(names, cache)
+                    if os.environ.get("UV_LINK_MODE") == "symlink":  # into a cache that will go
+                        self.variables["UV_LINK_MODE"] = "copy"
+                elif full:
+                    raise no_space(self.venv.parent, f": {failure.cause}") from None
+                elif lockless and self.programs:
+                    messages.warn(f"{self.programs[0]} cannot lock files; using venv and pip")
+                    self.programs = []
+                else:
+                    raise
+
+    def _run(self, command: list[str], task: str, variables: dict[str, str] | None = None) -> None:
+        with subprocess.Popen(
+            command,
+            env={**os.environ, **(variables or {}), **self.variables},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+        ) as process:
+            try:
+                output = self._wait(process, task)
+            finally:
+                process.kill()
+        if process.returncode:
+            tail = "".join(f"\n    {line}" for line in output.strip().splitlines()[-LINES_SHOWN:])
+            fix = "correct the error above, and run the command again"
+            if NO_PACKAGE.search(output):
+                fix = "check the names and versions; `pip config list` shows where they are sought"
+            raise ToolError(f"{task} failed:{tail}", fix)
+
+    @staticmethod
+    def _wait(process: "subprocess.Popen[str]", task: str) -> str:
+        while True:
+            try:
+                return process.communicate(timeout=PROGRESS_INTERVAL)[0]
+            except subprocess.TimeoutExpired:
+                messages.summary("wait", f"still {task}")
