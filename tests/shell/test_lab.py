@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import ROOT, lab
+from support import FIRST_JOB, ROOT, lab
 
 pytestmark = pytest.mark.lab
 
@@ -113,7 +113,7 @@ salloc -Q -N1 -n2 : -N2 --gpus-per-node=2 $probe het
     }
     log = (tmp_path / "log").read_text()
     assert "several of your jobs run on node002" in log
-    assert "job 1 (from SLURM_JOB_ID) is CANCELLED" in log and "knows no job 999" in log
+    assert f"job {FIRST_JOB} (from SLURM_JOB_ID) is CANCELLED" in log and "knows no job 999" in log
     assert "heterogeneous (0: node001; 1: node[002-003])" in log
 
 
