@@ -1,12 +1,12 @@
 #!/usr/bin/env bats
-# The venv functions, in each shell. tests/delivery has the installer's corners.
+# The venv functions, in each shell. tests/installer has the installer's corners.
 # shellcheck disable=SC2016
 
 load helper
 
 setup_file() {
   export WORLD=$BATS_FILE_TMPDIR
-  python3 "$ROOT/tests/delivery/dummies.py" "$WORLD"
+  python3 "$ROOT/tests/installer/dummies.py" "$WORLD"
   mkdir "$WORLD/tools"
   ln -s "$(command -v uv)" "$WORLD/tools/uv"
 }

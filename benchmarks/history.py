@@ -80,13 +80,13 @@ def long_run(count: str) -> dict[str, float]:
 
 def crowd(name: str) -> dict[str, float]:
     """Every rank but 0: ezpz's own senders, taking turns through each second."""
-    from ezpz.history.mailbox import Link
-    from ezpz.history.recorder import Recorder
-    from ezpz.history.sender import Sender
-    from ezpz.history.steps import ANYWHERE, Update
+    from ezpz.history.sync.recorder import Recorder
+    from ezpz.history.sync.sender import Sender
+    from ezpz.history.sync.steps import ANYWHERE, Update
+    from ezpz.history.sync.store_channel import StoreChannel
 
     # torch asks the name server about each connection, which may take seconds: so they share.
-    lines, ranks = [Link() for _ in range(8)], []
+    lines, ranks = [StoreChannel() for _ in range(8)], []
     for line in lines:
         line.rank = 1
         line.connect(without_group=True)

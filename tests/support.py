@@ -42,11 +42,11 @@ def ezpz(*args, cwd, **options):
 
 
 def launch(program, ranks, cwd, *flags, **options):
-    """Run Python source, or a file, on local ranks that share one import of torch."""
+    """Run Python source, or a file, on local ranks. They start the default way, unless flagged."""
     if isinstance(program, str):
         source, program = program, Path(cwd) / "program.py"
         program.write_text(textwrap.dedent(source))
-    flags = ("--launcher", "local", "--preload", "-n", ranks, *flags)
+    flags = ("--launcher", "local", "-n", ranks, *flags)
     return ezpz("launch", *flags, "--", sys.executable, program, cwd=cwd, **options)
 
 

@@ -43,7 +43,7 @@ _EXPORTS = {
     """,
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
-_LEFT_OUT = "flops jobs models pbs slurm tinker"
+_LEFT_OUT = ("flops", "jobs", "models", "pbs", "slurm", "tinker")
 
 TYPE_CHECKING = False  # importing typing would take longer than all the rest
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ else:
         if name in _SUBMODULES.split():
             return import_module(f"ezpz.{name}")
         if name not in _HOMES:
-            why = ": this ezpz leaves it out; see docs/migrating.md" * (name in _LEFT_OUT.split())
+            why = ": this ezpz leaves it out; see docs/migrating.md" if name in _LEFT_OUT else ""
             raise AttributeError(f"module 'ezpz' has no attribute {name!r}{why}")
         value = globals()[name] = getattr(import_module(f"ezpz.{_HOMES[name]}"), name)
         return value

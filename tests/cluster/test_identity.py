@@ -53,7 +53,7 @@ def test_all_numbers_come_from_one_launcher(variables, expected):
 
 
 @pytest.mark.parametrize("nodes", ["a\n\nb\n", "\ufeffa\r\n# spare: c\r\na:4\r\nb slots=4 # slow"])
-def test_c04_pals_without_a_size_is_never_a_world_of_one(tmp_path, nodes):
+def test_pals_without_a_size_is_never_a_world_of_one(tmp_path, nodes):
     (tmp_path / "nodes").write_bytes(nodes.encode())
     pals = "PALS_RANKID=5 PALS_LOCAL_RANKID=1 PALS_LOCAL_SIZE=4"
     assert who(f"{pals} PBS_NODEFILE={tmp_path}/nodes") == (5, 8, 1, 4)
@@ -75,7 +75,7 @@ def test_numbers_that_make_no_sense_are_named(variables):
         ("n[8-11]", "n8"),
     ],
 )
-def test_c01_the_first_host(nodelist, first):
+def test_the_first_host(nodelist, first):
     assert first_host(nodelist) == first
 
 

@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from ezpz.doctor import compare, network, report, tracking
-from ezpz.doctor.finding import Finding, Situation
+from ezpz.doctor import compare, report
+from ezpz.doctor.checks import network, wandb_settings
+from ezpz.doctor.finding import CheckContext, Finding
 
-JOB = Situation(180, ".", remote=True, peers=["n1", "n2"], gpu_type="NVIDIA")
+JOB = CheckContext(180, ".", remote=True, peers=["n1", "n2"], gpu_type="NVIDIA")
 INTERFACES = ["lo", "br-1a2b", "docker0", "hsn0", "hsn1"]
 
 
@@ -30,9 +31,7 @@ INTERFACES = ["lo", "br-1a2b", "docker0", "hsn0", "hsn1"]
         ("GLOO", "=hsn0", "only NCCL"),
     ],
 )
-def test_c13_interface_variables_are_read_as_their_backend_does(
-    monkeypatch, variable, value, fault
-):
+def test_interface_variables_are_read_as_their_backend_does(monkeypatch, variable, value, fault):
     monkeypatch.setenv("NCCL_SOCKET_IFNAME", "hsn")
     monkeypatch.setenv(f"{variable}_SOCKET_IFNAME", value)
     found = list(network.check_variables(INTERFACES, "hsn0", JOB))
@@ -62,7 +61,7 @@ def test_wandb_is_judged_from_settings(monkeypatch, tmp_path, env, files, status
     (tmp_path / "wandb").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    (found,) = tracking.check_wandb(Situation(180, str(tmp_path)))
+    (found,) = wandb_settings.check_wandb(CheckContext(180, str(tmp_path)))
     assert found.status == status and words in found.message
 
 
@@ -92,3 +91,9 @@ def test_ten_thousand_nodes_make_a_few_lines_and_the_json_names_every_odd_one():
 def test_a_libvirt_bridge_gets_no_warning_because_nccl_skips_it(monkeypatch):
     monkeypatch.delenv("NCCL_SOCKET_IFNAME", raising=False)
     assert not list(network.check_variables(["lo", "virbr0", "hsn0"], "hsn0", JOB))
+
+
+def test_a_check_that_the_report_does_not_know_comes_after_those_that_it_does():
+    found = [Finding("clock", "ok", "in step"), Finding("wandb", "ok", "offline")]
+    lines = list(report.as_lines(found, ["n1"], lambda text, _: text))
+    assert [line.split()[1] for line in lines[:2]] == ["wandb", "clock"]

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from doctor.kit import Report, dummy_torch, package
-from support import ROOT, ezpz, lab, launch, run
+from support import FIRST_JOB, ROOT, ezpz, lab, launch, run
 
 LAPTOP = {"EZPZ_SCHEDULER": "none"}
 LMOD = "/usr/share/lmod/lmod"
@@ -53,7 +53,7 @@ def table(folder, entry):
     return {"EZPZ_MACHINES": folder / "table.yaml", "EZPZ_MACHINE": "box"}
 
 
-def test_c11_a_laptop_raises_no_alarm_whatever_its_name_resolves_to(tmp_path):
+def test_a_laptop_raises_no_alarm_whatever_its_name_resolves_to(tmp_path):
     text = ezpz("doctor", cwd=tmp_path, env={**LAPTOP, "HOME": tmp_path}).stdout
     *lines, gap, summary = text.splitlines()
     assert (gap, summary) == ("", "No problem found.")
@@ -70,12 +70,12 @@ def test_a_login_node_queues_nothing_and_excuses_the_tables_interface(tmp_path, 
     )
     env |= {"NCCL_SOCKET_IFNAME": "hsn", "VIRTUAL_ENV": None}
     report = Report(lab(script, tmp_path, nodes=1, env=env).stdout)
-    assert (tmp_path / "first").read_text() == "1\n"
+    assert (tmp_path / "first").read_text() == f"{FIRST_JOB}\n"
     report.one("scheduler", "ok", "slurm, but this shell is in no job")
     assert report.problems == [report.one("devices", "warning", "CUDA build", "the AMD GPUs")]
 
 
-def test_c17_a_torch_over_the_sites_is_shown_with_both_paths(doctor, venv, tmp_path):
+def test_a_torch_over_the_sites_is_shown_with_both_paths(doctor, venv, tmp_path):
     package(tmp_path / "base", "demo", "1.0")
     package(venv, "demo", "2.0")  # a venv may cover any other package of its base
     assert not doctor().problems
@@ -87,9 +87,7 @@ def test_c17_a_torch_over_the_sites_is_shown_with_both_paths(doctor, venv, tmp_p
 
 
 @pytest.mark.needs(f"{LMOD}/libexec/lmod")
-def test_c19_a_modules_pythonpath_is_said_to_win_and_the_remedy_keeps_the_rest(
-    doctor, venv, tmp_path
-):
+def test_a_modules_pythonpath_is_said_to_win_and_the_remedy_keeps_the_rest(doctor, venv, tmp_path):
     package(tmp_path / "site", "demo", "1.0")
     package(venv, "demo", "2.0")
     (tmp_path / "modules/ml").mkdir(parents=True)
@@ -110,7 +108,7 @@ def test_c19_a_modules_pythonpath_is_said_to_win_and_the_remedy_keeps_the_rest(
     assert found["remedy"] == "module avail ml"
 
 
-def test_c21_c22_an_untidy_environment(doctor, tmp_path):
+def test_an_untidy_environment(doctor, tmp_path):
     project = tmp_path / "project"
     (project / "random.py").write_text("raise SystemExit(3)")
     (project / "wandb").mkdir()
@@ -198,7 +196,8 @@ def _eventually(condition):
 def test_an_all_reduce_with_one_wrong_sum_fails(tmp_path):
     program = """
     import torch.distributed as dist
-    from ezpz.doctor import all_reduce, finding
+    from ezpz.doctor.probes import all_reduce
+    from ezpz.doctor import finding
 
     def faulty(tensor, *args, real=dist.all_reduce, **options):
         work = real(tensor, *args, **options)
@@ -207,7 +206,7 @@ def test_an_all_reduce_with_one_wrong_sum_fails(tmp_path):
         return work
 
     dist.all_reduce = faulty
-    all_reduce.main(finding.Situation(600, "."))
+    all_reduce.main(finding.CheckContext(600, "."))
     """
     done = launch(program, 2, tmp_path, check=False)
     assert "first failure: rank 1" in done.stderr and "got 1 of 262,144 sums wrong" in done.stderr

@@ -36,7 +36,7 @@ checkpoint.main()
 
 
 @pytest.mark.lab
-def test_c28_a_run_killed_in_mid_save_then_stopped_ends_with_the_same_weights(tmp_path):
+def test_a_run_killed_in_mid_save_then_stopped_ends_with_the_same_weights(tmp_path):
     (tmp_path / "disturbed.py").write_text(DISTURBED)
     (tmp_path / "job.sh").write_text("""
         modules=torch._dynamo,torch.distributed.checkpoint.state_dict

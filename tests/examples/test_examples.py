@@ -38,7 +38,7 @@ def test_minimal_learns(tmp_path):
     assert len(losses) == 100 and losses[-1] < losses[0] / 10
 
 
-def test_c27_fsdp_says_that_it_has_no_mnist_and_counts_each_sample_once(tmp_path):
+def test_fsdp_says_that_it_has_no_mnist_and_counts_each_sample_once(tmp_path):
     # 501 test images in batches of 50: only rank 0 has a sixth batch.
     output = example("fsdp --epochs 1 --batch-size 50", tmp_path)
     assert "curl -fLO" in output and "data: generated images" in output

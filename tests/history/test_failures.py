@@ -7,12 +7,13 @@ import textwrap
 
 import pytest
 
-from ezpz.history import jsonl
+from ezpz.history.storage import jsonl
 from support import launch, run
 
 PRELUDE = """
 import json, os, pathlib, sys, time
-from ezpz.history import History, jsonl
+from ezpz.history import History
+from ezpz.history.storage import jsonl
 
 def logged(key):
     log = pathlib.Path("out/metrics.jsonl")
@@ -60,7 +61,7 @@ def test_rank_0_neither_waits_for_a_late_rank_nor_hides_a_dead_one(tmp_path):
 def test_a_rank_in_backward_is_not_waited_for_and_says_what_came_too_late(tmp_path):
     source = """
         import contextlib, ezpz, torch
-        from ezpz.history import background
+        from ezpz.history.sync import background
         background.PATIENCE = background.SILENCE = 1000  # any wait would end in a warning
         rank = ezpz.setup_torch()
         history = History(outdir="out")

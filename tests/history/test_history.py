@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ezpz.history import History, jsonl
+from ezpz.history import History
+from ezpz.history.storage import jsonl
 from ezpz.history.values import is_counter, is_step, is_timing
 
 

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ezpz.history import messages
-from ezpz.history.merge import Merger
-from ezpz.history.steps import Clock, Update
+from ezpz.history.sync import messages
+from ezpz.history.sync.merge import Merger
+from ezpz.history.sync.steps import StepCounter, Update
 
 NUMBERS = st.floats(-1e6, 1e6) | st.sampled_from([np.nan, np.inf, -np.inf])
 METRICS = st.dictionaries(st.sampled_from("abc"), NUMBERS)
@@ -22,7 +22,7 @@ def test_any_keys_in_any_order_of_arrival_give_numpys_statistics(ranks, random):
     ranks = [[{"loss": 0.0, **metrics} for metrics in steps] for steps in ranks]
     arrivals = []
     for rank, steps in enumerate(ranks):
-        clock = Clock()
+        clock = StepCounter()
         backlog = deque(("h", clock.place(Update(0, "site", None, each))) for each in steps)
         data = messages.encode(0, messages.UPDATING, "", [], messages.batch(backlog))
         arrivals += [(rank, record) for _, record in messages.decode(data).records]
@@ -77,15 +77,15 @@ def test_steps_are_matched_rightly_or_doubted(name):
     merger = Merger()
     merger.world_size = 2
     for rank, updates in enumerate(ranks):
-        clock = Clock()
+        clock = StepCounter()
         for update in updates:
             merger.add(rank, clock.place(Update(0, *update)))
-    assert ("loss" in merger.doubtful()) == doubted
+    assert ("loss" in merger.possibly_mismatched()) == doubted
     assert doubted or not any(row.statistics["loss"][3] for row in merger.take(everything=True))
 
 
 def test_records_keep_their_order_in_a_message():
-    clock = Clock()
+    clock = StepCounter()
     given = [{"loss": 0}, {"loss": 1, "extra": 1}, {"loss": 2}]
     backlog = deque(("h", clock.place(Update(0, "site", None, metrics))) for metrics in given)
     message = messages.decode(messages.encode(0, "updating", "", [], messages.batch(backlog)))
@@ -121,7 +121,7 @@ def test_a_message_that_is_not_ours_is_refused(kind):
 
 
 def test_a_long_backlog_goes_in_messages_that_the_store_takes():
-    record = Clock().place(Update(0, "site", None, {f"m{n}": -1 / 3e300 for n in range(50)}))
+    record = StepCounter().place(Update(0, "site", None, {f"m{n}": -1 / 3e300 for n in range(50)}))
     backlog, sizes = deque([("h", record)] * 5000), []
     while backlog:
         sizes.append(len(messages.encode(0, "updating", "", [], messages.batch(backlog))))

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ezpz.history import jsonl
+from ezpz.history.storage import jsonl
 from support import FIRST_JOB, lab
 
 pytestmark = pytest.mark.lab

@@ -13,8 +13,10 @@ from matplotlib.image import imread
 
 from ezpz.cli.plot import register
 from ezpz.errors import EzpzError
-from ezpz.history import History, curves, jsonl, plots, png_plot, report, text_plot
-from ezpz.history.table import Series
+from ezpz.history import History
+from ezpz.history.render import curves, plots, png_plot, report, text_plot
+from ezpz.history.storage import jsonl
+from ezpz.history.storage.table import Series
 from support import run
 
 # Later releases must load this file as it is.

@@ -10,8 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 from ezpz.errors import EzpzError
-from ezpz.history import History, sinks
-from ezpz.history.merge import Row
+from ezpz.history import History
+from ezpz.history.rows import Row
+from ezpz.history.storage import sinks
 from support import launch
 
 PROGRAM = """

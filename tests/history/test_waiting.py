@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ezpz.history import messages, peers
+from ezpz.history.sync import messages, peers
 
 
 @pytest.fixture
@@ -44,7 +44,3 @@ def test_an_idle_rank_is_waited_for_once_until_somebody_updates(job):
 def test_a_rank_that_has_finalized_everything_is_not_waited_for_at_exit(job):
     update(job, 1)
     assert seconds_waited(job, None, finalized=["h", None]) == 1
-
-
-def test_ranks_are_named_in_ranges():
-    assert (peers.named([3]), peers.named([1, 2, 3, 7])) == ("rank 3", "ranks 1-3, 7")

@@ -104,7 +104,7 @@ def test_forked_ranks_train_like_fresh_ones_and_draw_their_own_numbers(tmp_path)
 
 def test_a_thread_pool_from_the_import_is_no_obstacle_to_wide_ranks(tmp_path):
     program = "import numpy, torch; print(torch.ones(300, 300).mm(torch.ones(300, 300))[0, 0].item(), numpy.ones((300, 300)).dot(numpy.ones((300, 300)))[0, 0])"
-    done = launch(program, 2, tmp_path, env={"OMP_NUM_THREADS": 2})
+    done = launch(program, 2, tmp_path, "--preload", env={"OMP_NUM_THREADS": 2})
     assert done.stdout == "300.0 300.0\n" * 2
     assert "not preloading" not in done.stderr
 

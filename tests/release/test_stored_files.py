@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from delivery import dummies
+from installer import dummies
 from support import LIBRARY, ezpz, lab, run
 
 SAMPLES = Path(__file__).with_name("0.1.0")

@@ -40,7 +40,7 @@ def test_the_checkouts_command_sets_up_and_launches_from_a_makefile(dist, tmp_pa
 
 
 @pytest.mark.needs("zsh", "/usr/share/lmod/lmod/libexec/lmod")
-def test_c24_c25_a_strict_zsh_sources_a_pipe_and_loads_two_modules(dist, tmp_path):
+def test_a_strict_zsh_sources_a_pipe_and_loads_two_modules(dist, tmp_path):
     (tmp_path / "modules").mkdir()
     for name in ("a", "b"):
         (tmp_path / "modules" / f"{name}.lua").write_text(f'setenv("HAS_{name}", "yes")')

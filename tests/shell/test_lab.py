@@ -72,7 +72,7 @@ seen hydra '' --launcher=hydra
     assert scenario(script, tmp_path, gpus=2) == dict.fromkeys(labels, "0,1 0,1 0,1 0,1")
 
 
-def test_c05_c06_heterogeneous_jobs_ssh_two_jobs_and_a_job_that_has_ended(tmp_path):
+def test_heterogeneous_jobs_ssh_two_jobs_and_a_job_that_has_ended(tmp_path):
     script = """
 hold() { sbatch --parsable -o /dev/null "$@"; }
 printf '#!/bin/sh\\nsleep 300\\n' >plain.sh

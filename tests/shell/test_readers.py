@@ -228,7 +228,7 @@ def test_a_damaged_host_file_gives_host_names_or_a_refusal(awk):
 
 @every_awk
 @pytest.mark.needs("scontrol")
-def test_c01_node_lists_expand_as_scontrol_expands_them(awk):
+def test_node_lists_expand_as_scontrol_expands_them(awk):
     conf = awk.file.with_name("slurm.conf")
     conf.write_text("ClusterName=x\nSlurmctldHost=localhost\n")
     lists = ["oak,gpu-a7-[008-010,014],elm", "n[8-11]", "r[1-2]n[08-09],b,b", "x[1,3,098-101]"]

@@ -8,7 +8,7 @@ import pytest
 
 from ezpz.errors import EzpzError
 from ezpz.submit import follow, variables_file
-from ezpz.submit.scheduler import Job, State
+from ezpz.submit.scheduler import QueuedJob, State
 from support import ROOT, ezpz
 
 RUNNING = (ROOT / "bats-tests/fixtures/pbs/two-nodes/qstat-f").read_text()
@@ -128,29 +128,29 @@ def test_qstat_is_understood(fake, tmp_path, plain, history, expected):
     (tmp_path / "-f").write_text(plain)
     (tmp_path / "-x").write_text(history)
     fake("qstat", f'cat "{tmp_path}/$1"')
-    assert Job("pbs", "0.login").state() == expected
+    assert QueuedJob("pbs", "0.login").state() == expected
 
 
 def test_a_job_that_cannot_start_is_not_followed_for_ever(fake, monkeypatch, capsys):
     fake("qstat", "printf ' job_state = Q\\n comment = Can Never Run: no such node\\n'")
-    for name, seconds in {"FIRST_PAUSE": 0.01, "REMINDER": 0, "PATIENCE": 0.6}.items():
+    for name, seconds in {"FIRST_PAUSE": 0.01, "REMINDER": 0, "CANNOT_START_LIMIT": 0.6}.items():
         monkeypatch.setattr(follow, name, seconds)
     with pytest.raises(EzpzError, match=r"no such node\)\n  fix: qdel 7.login"):
-        follow.follow(Job("pbs", "7.login"), "absent.log")
+        follow.follow(QueuedJob("pbs", "7.login"), "absent.log")
     assert "job 7.login is still queued" in capsys.readouterr().err
 
 
 def test_values_go_only_when_the_server_says_that_their_job_has(fake, tmp_path):
     for job in ("5[].login", "6.login"):
-        variables_file.assign(tmp_path / f"of-{job[0]}.env", Job("pbs", job))
+        variables_file.assign(tmp_path / f"of-{job[0]}.env", QueuedJob("pbs", job))
     for answer, kept in (("exit 1", 2), ("echo '5[].login.example.org'", 1)):
         fake("qselect", answer)
-        variables_file.remove_spent(str(tmp_path), "pbs")
+        variables_file.remove_unneeded(str(tmp_path), "pbs")
         assert len(list(tmp_path.glob("*.env"))) == kept and (tmp_path / "of-5.env").exists()
 
 
 @pytest.mark.parametrize(
-    ("reason", "partition", "hopeless"),
+    ("reason", "partition", "cannot_start"),
     [
         ("QOSMaxWallDurationPerJobLimit", "a", True),
         ("DependencyNeverSatisfied", "a", True),
@@ -158,6 +158,6 @@ def test_values_go_only_when_the_server_says_that_their_job_has(fake, tmp_path):
         ("PartitionTimeLimit", "a,b", False),
     ],
 )
-def test_only_some_of_slurms_reasons_are_final(fake, reason, partition, hopeless):
+def test_only_some_of_slurms_reasons_are_final(fake, reason, partition, cannot_start):
     fake("scontrol", f"echo JobState=PENDING Reason={reason} ExitCode=0:0 Partition={partition}")
-    assert Job("slurm", "1").state().hopeless == hopeless
+    assert QueuedJob("slurm", "1").state().cannot_start == cannot_start

@@ -69,7 +69,7 @@ def test_words_stay_text_and_secrets_stay_private(tmp_path):
     assert holder.suffix == ".env" and holder.stat().st_mode & 0o077 == 0
 
 
-def test_c28_the_warning_reaches_a_handler_and_kills_nobody(tmp_path):
+def test_the_warning_reaches_a_handler_and_kills_nobody(tmp_path):
     (tmp_path / "wait.py").write_text(WAIT)
     done = lab(
         """

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 import ezpz
-from ezpz.cli.help import Group
 from ezpz.errors import EzpzError
 
 MODULES = ("launch", "submit", "doctor", "test", "machines", "runs", "plot", "stage")
@@ -32,14 +31,11 @@ def run_app(args: list[str]) -> None:
         raise EzpzError(f"this ezpz leaves out the command {args[0]}", "see docs/migrating.md")
     app = typer.Typer(
         name="ezpz",
-        cls=Group,
-        rich_markup_mode=None,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+        context_settings={"help_option_names": ["-h", "--help"]},
     )
-    app.callback(cls=Group)(options)
+    app.callback()(options)
     for name in MODULES:
         importlib.import_module(f"ezpz.cli.{name}").register(app)
-    # Click swallows `--`, so commands that care find the words as typed in `context.obj`.
-    app(args, obj=args)
+    app(args)

@@ -7,28 +7,28 @@ from typing import Annotated
 
 import typer
 
-from ezpz.cli.help import Command
-
 COLORS = {"ok": "green", "warning": "yellow", "error": "red"}
 
 
 def register(app: typer.Typer) -> None:
-    app.command(cls=Command)(doctor)
+    app.command()(doctor)
 
 
 def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="print the findings as JSON")] = False,
     timeout: Annotated[
         int,
-        typer.Option(min=10, max=86400, metavar="S", help="end within S seconds (default: 180)"),
+        typer.Option(min=10, max=86400, metavar="S", help="end within S seconds"),
     ] = 180,
 ) -> None:
     """Find what is wrong with this set-up, on every node of the job."""
     from ezpz.doctor import report
-    from ezpz.doctor.examine import examine
+    from ezpz.doctor.run import run_doctor
 
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # ends the trials too
-    findings, hosts = examine(timeout, lambda text: print(f"ezpz: {text}", file=sys.stderr))
+    signal.signal(
+        signal.SIGTERM, lambda number, _: sys.exit(128 + number)
+    )  # so that its children are stopped
+    findings, hosts = run_doctor(timeout)
     lines = report.as_lines(findings, hosts, _paint)
     typer.echo(report.as_json(findings, hosts) if as_json else "\n".join(lines))
     raise typer.Exit(int(any(finding.status == "error" for finding in findings)))

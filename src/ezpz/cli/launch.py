@@ -12,7 +12,10 @@ PREFIX = "launch_"
 
 
 def declare_flags(command: Callable[..., None], flags: Iterable[Flag]) -> None:
-    """Show `flags` to Typer as keywords of `command`, each named with PREFIX."""
+    """Add launch flags to `command`'s signature, for Typer's help and completion only.
+
+    launch/options.py parses them. Each parameter's name starts with PREFIX.
+    """
     signature = inspect.signature(command)
     named = [p for p in signature.parameters.values() if p.kind == p.POSITIONAL_OR_KEYWORD]
     for flag in flags:

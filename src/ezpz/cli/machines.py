@@ -7,7 +7,6 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from ezpz.cli.help import Command, Group
 from ezpz.cluster.library import Answer, ask
 from ezpz.common.secrets import HIDDEN, is_secret_name, redact
 
@@ -25,7 +24,7 @@ class Entry(NamedTuple):
 
 
 def register(app: typer.Typer) -> None:
-    app.add_typer(commands, name="machines", cls=Group)
+    app.add_typer(commands, name="machines")
 
 
 @commands.callback(invoke_without_command=True)
@@ -34,7 +33,7 @@ def list_by_default(context: typer.Context) -> None:
         list_machines()
 
 
-@commands.command("list", cls=Command)
+@commands.command("list")
 def list_machines() -> None:
     """List the entries; * marks the one in force."""
     current = [entry.name for entry in read_entries(ask("machines", ""))]
@@ -43,13 +42,15 @@ def list_machines() -> None:
         gpus = f"{values.get('gpus_per_node', '')} {values.get('gpu_type', '')}".strip()
         tables = dict.fromkeys(origin.rpartition(", line")[0] for origin in origins.values())
         scheduler = str(values.get("scheduler", "-"))
-        rows.append(("*" * (name in current), name, scheduler, gpus or "-", ", ".join(tables)))
+        rows.append(
+            ("*" if name in current else "", name, scheduler, gpus or "-", ", ".join(tables))
+        )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-@commands.command(cls=Command)
+@commands.command()
 def show(
     name: Annotated[str, typer.Argument(help="an entry (default: the one in force)")] = "",
 ) -> None:
@@ -68,7 +69,7 @@ def show(
         print(as_yaml(entry.name, entry.values), end="")
 
 
-@commands.command(cls=Command)
+@commands.command()
 def check(
     file: Annotated[
         Path | None, typer.Argument(help="a table (default: every one in force)")
@@ -83,7 +84,7 @@ def check(
             print(f"{entry.name} has no `match`, so only EZPZ_MACHINE={entry.name} selects it")
 
 
-@commands.command(cls=Command)
+@commands.command()
 def draft(
     name: Annotated[str, typer.Argument(help="the entry's name (default: the cluster's)")] = "",
 ) -> None:
@@ -109,7 +110,7 @@ def draft(
 
 
 def host_pattern(host: str) -> str:
-    """login02.hpc.example.org stands for its neighbours too."""
+    """A pattern for a host and its numbered siblings: login[0-9]* for login02.example.org."""
     return re.sub(r"\d+$", "[0-9]*", host.partition(".")[0])
 
 
@@ -157,7 +158,7 @@ def as_yaml(name: str, values: dict[str, str | list[str]]) -> str:
 
 
 def typed(text: str) -> object:
-    """The table holds only text, but PyYAML would quote text that looks like a number."""
+    """Text as a number or a boolean where it looks like one, so that PyYAML does not quote it."""
     if re.fullmatch(r"0|[1-9][0-9]*", text):
         return int(text)
     return {"true": True, "false": False}.get(text, text)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ezpz.cli.help import Command
+from ezpz.common.files import OUTPUTS
 from ezpz.errors import EzpzError
 
 
@@ -31,10 +31,10 @@ def plot(
     ] = None,
 ) -> None:
     """Draw the metrics of finished, crashed or running jobs, laid over each other."""
-    from ezpz.history import runs
+    from ezpz.history.render import saved_runs
 
     try:
-        runs.plot(paths or [Path("outputs")], metric or [], warmup, out)
+        saved_runs.plot(paths or [Path(OUTPUTS)], metric or [], warmup, out)
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -42,4 +42,4 @@ def plot(
 
 
 def register(app: typer.Typer) -> None:
-    app.command(cls=Command)(plot)
+    app.command()(plot)

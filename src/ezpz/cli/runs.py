@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from ezpz.cli.help import Command
 from ezpz.errors import EzpzError
 
 RunArgument = Annotated[
@@ -52,9 +51,7 @@ def kill(
         bool, typer.Option("--all-nodes", help="on each of the job's nodes")
     ] = False,
     hostfile: Annotated[str, typer.Option(metavar="FILE", help="on each of these hosts")] = "",
-    signal: Annotated[
-        str, typer.Option(metavar="NAME", help="the signal to send (default: TERM)")
-    ] = "TERM",
+    signal: Annotated[str, typer.Option(metavar="NAME", help="the signal to send")] = "TERM",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="only list them")] = False,
 ) -> None:
     """End your processes that ezpz launched; inside a job, only that job's."""
@@ -77,4 +74,4 @@ def kill(
 
 def register(app: typer.Typer) -> None:
     for command in (report, stacks, kill):
-        app.command(cls=Command)(command)
+        app.command()(command)

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from ezpz.cli.help import Command
 from ezpz.errors import EzpzError
 
 
@@ -45,6 +44,6 @@ def stage(
 
 
 def register(app: typer.Typer) -> None:
-    app.command(cls=Command)(stage)
+    app.command()(stage)
     for alias in ("yeet", "yeet-env"):
-        app.command(alias, cls=Command, hidden=True)(stage)
+        app.command(alias, hidden=True)(stage)

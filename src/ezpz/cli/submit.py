@@ -6,8 +6,8 @@ import shlex
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
-from ezpz.cli.help import Command
 from ezpz.cli.launch import PREFIX, declare_flags
 from ezpz.errors import EzpzError
 from ezpz.launch.options import FLAGS, SPELLINGS
@@ -29,8 +29,11 @@ SBATCH_SHORT = {
 }
 
 
-class SubmitCommand(Command):
-    """Gives Click only our own flags: it would take `-nh` apart, and read on into the command."""
+class SubmitCommand(TyperCommand):
+    """Sorts the words before Click sees them.
+
+    Click gets only submit's own flags: it would take `-nh` apart, and read on into the command.
+    """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         takes_value = {
@@ -41,9 +44,6 @@ class SubmitCommand(Command):
         }
         ours, ctx.meta["launch_flags"], ctx.meta["command"] = split_words(args, takes_value)
         return super().parse_args(ctx, ours)
-
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return ["[FLAGS] [--] COMMAND..."]
 
 
 def split_words(
@@ -131,11 +131,10 @@ def submit(
         typer.Option(
             envvar="EZPZ_SETUP_ENV",
             metavar="SETUP",
-            help="a file or commands that set the job up "
-            "(default: $EZPZ_SETUP_ENV, else the active environment)",
+            help="a file or commands that set the job up (default: the active environment)",
         ),
     ] = "",
-    launch: Annotated[bool, typer.Option(help="run on every rank (the default), or once")] = True,
+    launch: Annotated[bool, typer.Option(help="run on every rank, or once")] = True,
     follow: Annotated[
         bool, typer.Option("--follow", help="show the output, and exit with the job's status")
     ] = False,
@@ -144,10 +143,10 @@ def submit(
 ) -> None:
     """Queue a job that sets up the active environment and launches a command."""
     from ezpz.submit import submission
-    from ezpz.submit.request import Wishes, make_request
+    from ezpz.submit.request import SubmitArgs, make_request
     from ezpz.submit.site import find_site
 
-    wishes = Wishes(
+    args = SubmitArgs(
         launch_flags=context.meta["launch_flags"],
         command=context.meta["command"],
         nodes=nodes,
@@ -160,7 +159,7 @@ def submit(
         env=env,
         launch=launch,
     )
-    request = make_request(wishes, find_site(scheduler))
+    request = make_request(args, find_site(scheduler))
     raise typer.Exit(submission.submit(request, dry_run, follow))
 
 
@@ -168,4 +167,6 @@ def register(app: typer.Typer) -> None:
     passed = [flag for flag in FLAGS if flag.field not in ("help", "dry_run", "hostfile", "filter")]
     declare_flags(submit, (flag._replace(spellings=flag.spellings.split()[0]) for flag in passed))
     epilog = "The usual flags of sbatch, such as --gpus-per-node and --mem, become directives."
-    app.command(cls=SubmitCommand, epilog=epilog)(submit)
+    app.command(cls=SubmitCommand, options_metavar="[OPTIONS] [--] COMMAND...", epilog=epilog)(
+        submit
+    )

@@ -1,4 +1,7 @@
-"""Questions to the shell library, which alone knows the machine, the job and the launcher."""
+"""Questions to the shell library, which knows the machine, the job and the launcher's line.
+
+shell/lib/answers.sh has every question.
+"""
 
 import os
 import subprocess

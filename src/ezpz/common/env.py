@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from typing import TextIO
 
 _OFF = ("", "0", "false", "no", "off")
 
@@ -9,3 +10,8 @@ _OFF = ("", "0", "false", "no", "off")
 def is_switched_on(*names: str, environ: Mapping[str, str] = os.environ) -> bool:
     """Is any of these variables set to something other than 0, false, no or off?"""
     return any(environ.get(name, "").strip().lower() not in _OFF for name in names)
+
+
+def wants_color(stream: TextIO) -> bool:
+    """Should what is written to `stream` be coloured?"""
+    return not os.environ.get("NO_COLOR") and (stream.isatty() or is_switched_on("EZPZ_COLOR"))

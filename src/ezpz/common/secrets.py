@@ -41,7 +41,8 @@ def is_secret_name(name: str) -> bool:
 
 def redact(text: str) -> str:
     """Hide the secrets in `text`: those that the environment holds, and those known by form."""
-    for name, value in os.environ.items():
+    for name in list(os.environ):
+        value = os.environ.get(name, "")  # another thread may have unset it meanwhile
         if len(value) >= SHORTEST_SECRET and value in text and is_secret_name(name.upper()):
             text = text.replace(value, HIDDEN)
         elif name.lower().endswith("_proxy"):

@@ -65,7 +65,7 @@ def _is_batched(value: Any) -> bool:
 
 
 def _borrow(batch: Any, group: Group) -> Any:
-    """`batch`; or, on a rank with no data at all, another rank's, to pad with."""
+    """Send a batch to the ranks that have no data at all, as padding. Others keep their own."""
     offer = -1 if batch is _END else dist.get_rank()
     lender = torch.tensor(offer, device=carrier(group, _CPU))
     dist.all_reduce(lender, dist.ReduceOp.MAX, group)
@@ -135,7 +135,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _pack(batch: Any) -> tuple[bytes, list[torch.Tensor]]:
-    """A pickle of all that is around the batch's tensors, however they are nested, and those."""
+    """Split a batch into its tensors, however they are nested, and a pickle of the rest."""
     pickler = _Pickler(skeleton := io.BytesIO())
     pickler.tensors = []
     pickler.dump(batch)

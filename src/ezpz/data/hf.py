@@ -12,9 +12,9 @@ from typing import Any
 import torch.utils.data
 from torch.utils.data._utils import worker as torch_worker
 
-from ezpz import tp
 from ezpz.data import sources
 from ezpz.data.arguments import HfDataTrainingArguments
+from ezpz.distributed import parallel
 from ezpz.distributed.workers import prepare_for_workers
 from ezpz.extras import require
 
@@ -42,7 +42,10 @@ class DataParallelIterableDataset(torch.utils.data.IterableDataset[Any]):
         return {**self.__dict__, "_shard": self._place()}
 
     def _place(self) -> tuple[int, int]:
-        return self._shard or (tp.get_data_parallel_rank(), tp.get_data_parallel_world_size())
+        return self._shard or (
+            parallel.get_data_parallel_rank(),
+            parallel.get_data_parallel_world_size(),
+        )
 
     def __len__(self) -> int:
         rank, ranks = self._place()
@@ -68,7 +71,10 @@ class DataParallelIterableDataset(torch.utils.data.IterableDataset[Any]):
 
 
 def _as_if_in_no_worker(dataset: Iterable[Any], start: int, stride: int) -> Iterator[Any]:
-    """A stream that split itself among workers would be split twice, and lose samples."""
+    """Iterate over a slice of `dataset`, while hiding from it that this is a loader's worker.
+
+    A stream that splits itself among workers would otherwise be split twice, and lose samples.
+    """
     worker, torch_worker._worker_info = torch_worker._worker_info, None
     try:
         for sample in itertools.islice(dataset, start, None, stride):

@@ -4,19 +4,18 @@ import gzip
 import hashlib
 import http.client
 import math
-import os
 import queue
 import shlex
 import struct
 import threading
 import urllib.request
-import uuid
 import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ezpz.common.files import write_atomically
 from ezpz.errors import EzpzError
 
 MIRRORS = (
@@ -43,7 +42,7 @@ def read_arrays(folder: Path, download: bool) -> list[np.ndarray[Any, Any]]:
 
 
 def _find(folder: Path, name: str) -> Path | None:
-    """Packed or not, in the folder itself or where torchvision would have put it."""
+    """Find a file, gzipped or not, in the folder itself or where torchvision puts it."""
     places = (folder, folder / "MNIST" / "raw")
     paths = (place / file for place in places for file in (name, name.removesuffix(".gz")))
     return next((path for path in paths if path.is_file()), None)
@@ -76,12 +75,7 @@ def _fetch(folder: Path, name: str, download: bool) -> Path:
             failures.append(str(getattr(error, "reason", error)))
             continue
         folder.mkdir(parents=True, exist_ok=True)
-        partial = folder / f".{name}.{uuid.uuid4().hex}"
-        try:
-            partial.write_bytes(content)
-            os.replace(partial, folder / name)
-        finally:
-            partial.unlink(missing_ok=True)
+        write_atomically(folder / name, content, mode=0o666)
         return folder / name
     why = "; ".join(dict.fromkeys(failures)) or "turned off"
     where, urls = shlex.quote(str(folder)), shlex.quote(f"{MIRRORS[0]}{{{','.join(MD5)}}}")
@@ -93,7 +87,10 @@ def _fetch(folder: Path, name: str, download: bool) -> Path:
 
 
 def _open(url: str) -> Any:
-    """`urlopen`, whose own timeout leaves out the name look-up, and restarts at each address."""
+    """`urlopen` with a deadline.
+
+    Its own timeout leaves out the name look-up, and starts again for each address.
+    """
     answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def ask() -> None:

@@ -8,8 +8,8 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from ezpz import tp
 from ezpz.data import mnist
+from ezpz.distributed import parallel
 from ezpz.distributed.collectives import broadcast_object
 from ezpz.distributed.devices import get_torch_device_type
 from ezpz.distributed.workers import prepare_for_workers
@@ -69,13 +69,13 @@ def get_mnist(
     arrays = _mnist_from_rank_0(
         Path(outdir or ".").expanduser().absolute() / "data/mnist", download
     )
-    num_replicas = num_replicas or tp.get_data_parallel_world_size()
-    rank = tp.get_data_parallel_rank() % num_replicas if rank is None else rank
+    num_replicas = num_replicas or parallel.get_data_parallel_world_size()
+    rank = parallel.get_data_parallel_rank() % num_replicas if rank is None else rank
     prepare_for_workers()
 
     def split(data: _Digits, batch_size: int, shuffle: bool) -> dict[str, Any]:
         sampler: DistributedSampler[Any] | None = None
-        if num_replicas > 1 or tp.tensor_parallel_is_initialized():  # a group needs one order
+        if num_replicas > 1 or parallel.tensor_parallel_is_initialized():  # a group needs one order
             sampler = DistributedSampler(data, num_replicas, rank, shuffle)
         loader = DataLoader(
             data,

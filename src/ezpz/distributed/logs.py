@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 
-from ezpz.common.env import is_switched_on
+from ezpz.common.env import is_switched_on, wants_color
 from ezpz.common.messages import INFO, LEVEL_VARIABLES, parse_level
 from ezpz.distributed.ranks import get_rank
 
@@ -59,8 +59,7 @@ class _Console(logging.Handler):
         if hasattr(record, "level_mark") or _program_has_console(logging.getLogger(record.name)):
             return
         record.level_mark = record.levelname[0]
-        terminal = sys.stderr.isatty() or is_switched_on("EZPZ_COLOR")
-        if self.colored and terminal and not os.environ.get("NO_COLOR"):
+        if self.colored and wants_color(sys.stderr):
             record.level_mark = (
                 f"\033[{COLORS.get(record.levelname, 0)}m{record.levelname[0]}\033[0m"
             )

@@ -1,1 +1,4 @@
-"""`ezpz doctor`: what is wrong with a set-up, and on which node. Only its children hold torch."""
+"""`ezpz doctor`: what is wrong with a set-up, and on which node.
+
+Every check runs in a child process with a time limit. Only the probes import torch.
+"""

@@ -11,8 +11,8 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from ezpz.doctor.finding import WARNING, Check, Finding, Situation
-from ezpz.launch.sweep import send
+from ezpz.common.processes import send_signal
+from ezpz.doctor.finding import WARNING, Check, CheckContext, Finding
 
 Record = dict[str, Any]
 
@@ -22,30 +22,31 @@ STOP_SECONDS = 1.5
 START = """import sys
 sys.path[:] = filter(None, sys.path)
 import {module}, json
-from ezpz.doctor.finding import Situation
-{module}.main(Situation(*json.loads(sys.argv[1])))"""
+from ezpz.doctor.finding import CheckContext
+{module}.main(CheckContext(*json.loads(sys.argv[1])))"""
 
 
-def python_command(role: str, situation: Situation) -> list[str]:
-    """Calls `main(situation)` of the module ezpz.doctor.ROLE."""
-    return [sys.executable, "-c", START.format(module=f"ezpz.doctor.{role}"), json.dumps(situation)]
+def python_command(module: str, context: CheckContext) -> list[str]:
+    """The command that calls `main(context)` of the module ezpz.doctor.MODULE."""
+    return [sys.executable, "-c", START.format(module=f"ezpz.doctor.{module}"), json.dumps(context)]
 
 
-def tell(**record: Any) -> None:
+def emit(**record: Any) -> None:
+    """In a child, send a record to the doctor: `doing`, `finding`, `done`, or a probe's own."""
     where = {"node": os.getenv("GROUP_RANK"), "slurm_name": os.getenv("SLURMD_NODENAME")}
     print(f"\n{MARK}{json.dumps(record | where)}", flush=True)
 
 
-def run_checks(checks: Mapping[str, Check], situation: Situation) -> None:
+def run_checks(checks: Mapping[str, Check], context: CheckContext) -> None:
     for name, check in checks.items():
-        tell(doing=name)
+        emit(doing=name)
         try:
-            for finding in check(situation):
-                tell(finding=finding)
+            for finding in check(context):
+                emit(finding=finding)
         except Exception as error:  # the other checks still count
             cause = f"could not be checked: {type(error).__name__}: {error}"
-            tell(finding=Finding(name, WARNING, cause, "ezpz doctor"))
-    tell(doing="", done=True)
+            emit(finding=Finding(name, WARNING, cause, "ezpz doctor"))
+    emit(doing="", done=True)
 
 
 def findings_in(records: Iterable[Record]) -> list[Finding]:
@@ -53,13 +54,14 @@ def findings_in(records: Iterable[Record]) -> list[Finding]:
 
 
 def last(records: Sequence[Record], key: str) -> Any:
+    """The latest value of `key` in these records, or None."""
     return next((record[key] for record in reversed(records) if key in record), None)
 
 
 class Child:
     def __init__(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> None:
         self.records: list[Record] = []
-        self.said: list[str] = []  # its other lines
+        self.other_lines: list[str] = []
         self.timed_out = False
         self._heard = time.monotonic()
         self.process = subprocess.Popen(
@@ -82,28 +84,31 @@ class Child:
                     self.take(json.loads(text))
                     self._heard = time.monotonic()
             elif line.strip():
-                self.said.append(line.strip())
+                self.other_lines.append(line.strip())
 
     def take(self, record: Record) -> None:
         self.records.append(record)
 
-    def may_be_silent(self) -> float:
-        """For how many seconds after its last record."""
+    def allowed_silence(self) -> float:
+        """How many seconds may pass after its last record before it is stopped."""
         return float("inf")
 
     def is_running(self, deadline: float) -> bool:
         if self.process.poll() is not None:
             return False
         if not self.timed_out and time.monotonic() > min(
-            deadline, self._heard + self.may_be_silent()
+            deadline, self._heard + self.allowed_silence()
         ):
             self.timed_out = True
-            send(self.process.pid, signal.SIGTERM)
+            send_signal(self.process.pid, signal.SIGTERM)
         return not self.timed_out
 
 
 def wait(children: Sequence[Child], deadline: float) -> None:
-    """Returns by STOP_SECONDS after the deadline, even if a child is stuck in the kernel."""
+    """Wait for the children, and stop those that run out of time.
+
+    It returns by STOP_SECONDS after the deadline, even if a child is stuck in the kernel.
+    """
     try:
         _until(lambda: not sum(child.is_running(deadline) for child in children), float("inf"))
     finally:
@@ -112,7 +117,7 @@ def wait(children: Sequence[Child], deadline: float) -> None:
         _until(lambda: not any(child._reader.is_alive() for child in children), STOP_SECONDS)
         for child in children:
             if child.timed_out:
-                send(-child.process.pid, signal.SIGKILL)
+                send_signal(-child.process.pid, signal.SIGKILL)
 
 
 def _until(condition: Callable[[], bool], seconds: float) -> None:

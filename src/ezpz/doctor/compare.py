@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from ezpz.doctor.finding import ERROR, OK, WARNING, Finding, count, listing
+from ezpz.common.text import count, listing
+from ezpz.doctor.finding import ERROR, OK, WARNING, Finding
 
 # Ranks with different versions of these cannot be trusted to work together.
 MUST_AGREE = ("python", "torch")

@@ -19,7 +19,7 @@ class Finding(NamedTuple):
     hosts: Sequence[str] = ()  # empty if it is about no host in particular
 
 
-class Situation(NamedTuple):
+class CheckContext(NamedTuple):
     """What the launch host knows of the job, for the checks on each node."""
 
     timeout: float
@@ -35,7 +35,7 @@ class Situation(NamedTuple):
     gpus: int = 0
 
     @property
-    def patience(self) -> float:
+    def silence_limit(self) -> float:
         """How long a launcher or a rendezvous may be silent."""
         return self.timeout / 6
 
@@ -48,16 +48,7 @@ class Situation(NamedTuple):
         return f"ezpz doctor --timeout {self.timeout * 3:g}"
 
 
-Check = Callable[[Situation], Iterable[Finding]]
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def listing(names: Sequence[str], most: int = 4) -> str:
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+Check = Callable[[CheckContext], Iterable[Finding]]
 
 
 def setup_command() -> str:

@@ -5,8 +5,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from ezpz.common.secrets import redact
-from ezpz.doctor.finding import ERROR, OK, WARNING, Finding, count, listing
+from ezpz.common.text import count, listing
+from ezpz.doctor.finding import ERROR, OK, WARNING, Finding
 
+# The order of the report. A check that is not listed comes after these.
 ORDER = (
     *("machine", "modules", "scheduler", "hostfile", "variables", "launcher", "mpi", "threads"),
     *("python", "packages", "torch", "devices", "network", "space", "wandb", "all-reduce"),
@@ -23,9 +25,12 @@ def safe(text: str) -> str:
 
 
 def _ordered(findings: Sequence[Finding]) -> list[Finding]:
-    """The worst comes last, where a terminal leaves it in view."""
+    """Sort so that the worst comes last, where a terminal leaves it in view."""
     levels = (OK, WARNING, ERROR)
-    return sorted(findings, key=lambda f: (levels.index(f.status), ORDER.index(f.name)))
+    position = {name: index for index, name in enumerate(ORDER)}
+    return sorted(
+        findings, key=lambda f: (levels.index(f.status), position.get(f.name, len(ORDER)))
+    )
 
 
 def _message(finding: Finding, hosts: Sequence[str], most_hosts: int) -> str:

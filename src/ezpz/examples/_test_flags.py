@@ -41,13 +41,13 @@ FLAGS: dict[str, tuple[Callable[[str], object], str, str]] = {
     "--log-freq N": (positive, "1", "record metrics every N steps"),
     "--print-freq N": (positive, "10", "print them every N steps"),
 }
-HELP = {flag: f"{meaning} (default: {default})" for flag, (_, default, meaning) in FLAGS.items()}
 
 
 def make_parser(prog: str | None = None) -> argparse.ArgumentParser:
     about = "Train a small network, and fail unless it learns and all ranks agree."
     parser = argparse.ArgumentParser(prog, "%(prog)s [FLAGS]", about, allow_abbrev=False)
-    for flag, (read, default, _) in FLAGS.items():
+    for flag, (read, default, meaning) in FLAGS.items():
         name, value = flag.split()
-        parser.add_argument(name, type=read, default=default, metavar=value, help=HELP[flag])
+        text = f"{meaning} (default: {default})"
+        parser.add_argument(name, type=read, default=default, metavar=value, help=text)
     return parser

@@ -9,21 +9,22 @@ from typing import Any
 
 from ezpz.common.env import is_switched_on
 from ezpz.errors import EzpzError
-from ezpz.history import plots, report, sinks
-from ezpz.history.background import background
-from ezpz.history.folder import REPORT
-from ezpz.history.output import Output
-from ezpz.history.run_info import describe_job, describe_program
-from ezpz.history.steps import ANYWHERE, Update
-from ezpz.history.table import Series, steps_to_drop
+from ezpz.history.render import plots, report
+from ezpz.history.storage import sinks
+from ezpz.history.storage.folder import REPORT, MetricsFolder
+from ezpz.history.storage.run_info import describe_job, describe_program
+from ezpz.history.storage.table import Series, steps_to_drop
+from ezpz.history.sync.background import background
+from ezpz.history.sync.steps import ANYWHERE, Update
 from ezpz.history.values import flatten, plain_metrics, printable
-from ezpz.history.warn import tell
+from ezpz.history.warn import inform, say
 from ezpz.utils import setup_wandb, summarize_dict
 from ezpz.utils.tracking import live_wandb_run
 
 PathLike = str | os.PathLike[str]
-BACKENDS = ("jsonl", "csv", "tensorboard", "wandb", "none")
+BACKENDS = ("jsonl", *sinks.BACKENDS, "wandb", "none")
 LOCAL_SWITCHES = ("EZPZ_NO_DISTRIBUTED_HISTORY", "EZPZ_LOCAL_HISTORY")
+# Keywords of `finalize` that older programs pass.
 IGNORED = {
     *("append_tplot", "title", "data", "dataset", "xkey", "plot_kwargs", "subplots_kwargs"),
     *("tplot_type", "env_info", "timings"),
@@ -34,12 +35,12 @@ MAX_SHOWN = 8
 
 
 class Values(dict[str, list[Any]]):
-    """Each key's values. Programs print this, so it prints short."""
+    """Each key's values. Its repr is short, since programs print it."""
 
     def __repr__(self) -> str:
         names = {key: f"{key} ({len(values)} values)" for key, values in self.items()}
         shown = [text for key, text in names.items() if key.rpartition("/")[0] not in self]
-        statistics = ", with their statistics" * (len(shown) < len(self))
+        statistics = ", with their statistics" if len(shown) < len(self) else ""
         return f"<{', '.join(shown)}{statistics}>"
 
 
@@ -65,17 +66,17 @@ class History:
         self._config = config
         self._updated = False
         self._report_enabled, self._report_dir = report_enabled, _path(report_dir)
-        self._output = Output(
+        self._metrics_folder = MetricsFolder(
             _path(outdir) or self._report_dir, project_name, _path(jsonl_path), jsonl_overwrite
         )
-        self._output.info.update(describe_program(config))
+        self._metrics_folder.info.update(describe_program(config))
         self._background = background(os.getpid())
-        self._link = self._background.link
-        self._link.look_for_group()
+        self._channel = self._background.channel
+        self._channel.look_for_group()
         self._wandb: sinks.Wandb | None = None
         self._add_sinks(_backends(backends), project_name, tracker)
         shared = distributed_history and not is_switched_on(*LOCAL_SWITCHES)
-        self._recorder = self._background.add(_site(), self._output, shared)
+        self._recorder = self._background.add(_call_site(), self._metrics_folder, shared)
 
     @property
     def data(self) -> dict[str, list[Any]]:
@@ -85,17 +86,18 @@ class History:
         chosen: dict[str, sinks.Sink] = {}
         if tracker is not None:
             chosen["to the tracker"] = sinks.Tracker(tracker)
-        if "csv" in (backends or ()):
-            chosen["the CSV file"] = sinks.Csv()
-        if "tensorboard" in (backends or ()) and self._link.rank == 0:
-            chosen["to TensorBoard"] = sinks.TensorBoard()
+        for name, backend in sinks.BACKENDS.items():
+            if name in (backends or ()) and self._channel.rank == 0:
+                chosen[backend.description] = backend.make_sink()
         if backends != {"none"}:
             self._wandb = chosen["to W&B"] = sinks.Wandb()
             wanted = "wandb" in backends if backends else project is not None
-            if wanted and self._link.rank == 0 and not live_wandb_run():
-                with self._output.guard("to W&B"):
+            if wanted and self._channel.rank == 0 and not live_wandb_run():
+                with self._metrics_folder.guard("to W&B"):
                     setup_wandb(project_name=project, config=self._config)
-        self._output.sinks.update({what: sinks.Settled(sink) for what, sink in chosen.items()})
+        self._metrics_folder.sinks.update(
+            {what: sinks.WaitForAllRanks(sink) for what, sink in chosen.items()}
+        )
 
     def update(
         self,
@@ -113,19 +115,19 @@ class History:
         step = None if step is None else int(step)
         for name, value in values.items():
             self.history.setdefault(name, []).append(value)
-        self._link.look_for_group()
+        self._channel.look_for_group()
         if not self._updated:
             self._updated = True
-            self._background.close_first()
-        recorder, first = self._recorder, self._link.rank == 0
+            self._background.register_exit_handler()
+        recorder, is_rank_0 = self._recorder, self._channel.rank == 0
         recorder.finalized = False
-        if first or recorder.shared:
-            site = _site() if step is None else ANYWHERE
+        if is_rank_0 or recorder.shared:
+            site = _call_site() if step is None else ANYWHERE
             recorder.queue.append(Update(time.time(), site, step, values))
-        if first and self._wandb and live_wandb_run():
-            with self._output.guard("to W&B"):
+        if is_rank_0 and self._wandb and live_wandb_run():
+            with self._metrics_folder.guard("to W&B"):
                 self._wandb.log(metrics, values, step, commit, wanted=use_wandb is not False)
-        if first and len(recorder.queue) > MAX_QUEUE:
+        if is_rank_0 and len(recorder.queue) > MAX_QUEUE:
             time.sleep(0.001)
         return printable(summarize_dict(flatten(values), precision)) if summarize else ""
 
@@ -147,18 +149,18 @@ class History:
         warmup = warmup or 0
         if warmup < 0:
             raise ValueError(f"warmup={warmup} is neither a count of steps nor a fraction of them")
-        self._link.look_for_group()
+        self._channel.look_for_group()
         self._recorder.finalized = True
-        if self._link.rank != 0:
+        if self._channel.rank != 0:
             items = self.history.items()
             return Values({key: each[steps_to_drop(warmup, len(each)) :] for key, each in items})
 
-        output, failures = self._output, self._output.failures
+        output, failures = self._metrics_folder, self._metrics_folder.failures
         with self._background.lock:
-            output.aim(_path(outdir), run_name, dataset_fname)
+            output.redirect(_path(outdir), run_name, dataset_fname)
         notes = self._background.finish(self._recorder)
         for note in notes:
-            tell(note)
+            say(note)
         with self._background.lock:
             table = output.table
             first_row = table.first_row(warmup)
@@ -180,7 +182,10 @@ class History:
         if save:
             with output.guard("the report"):
                 folder = self._save(_path(outdir), title, notes, run, drawn)
-                tell(f"saved {'only in part, ' * (output.failures > failures)}in {folder}")
+                if output.failures > failures:
+                    say(f"saved only in part, in {folder}")
+                else:
+                    inform(f"saved in {folder}")
         return Values({**own, **{key: each for key, each in kept.items() if key not in own}})
 
     def _save(
@@ -191,11 +196,11 @@ class History:
         run: list[Series],
         drawn: plots.Plots,
     ) -> Path:
-        output, pictures = self._output, {}
+        output, pictures = self._metrics_folder, {}
         hosts = {0: output.info["host"], **self._background.hosts()}
-        facts = {"ranks": self._link.world_size, **describe_job()}
+        facts = {"ranks": self._channel.world_size, **describe_job()}
         with self._background.lock:
-            folder = output.place(outdir)
+            folder = output.final_folder(outdir)
             output.info.update(facts, seconds=round(output.table.seconds(), 1))
             output.write_info(folder)
         if drawn:
@@ -209,7 +214,7 @@ class History:
         return folder
 
 
-def _site() -> str:
+def _call_site() -> str:
     """The line that called our caller, and the line that called that: the same on all ranks."""
     frame = sys._getframe(2)
     outer = frame.f_back or frame

@@ -13,7 +13,7 @@ MAX_TEXT = 10_000
 MAX_NAME = 500
 
 _READY = (float, bool, type(None))
-# Not any prefix: `time/step` and `loss/epoch` are measurements.
+# Only these prefixes count: `time/step` and `loss/epoch` are measurements, not counters.
 _PHASE = r"(?:(?:global|train|eval|val|test)[a-z]*[/_])*"
 _STEP = re.compile(_PHASE + "(?:step|iter|iteration)", re.I)
 _EPOCH = re.compile(_PHASE + "epoch", re.I)
@@ -34,7 +34,7 @@ def is_epoch(name: str) -> bool:
 
 
 def is_counter(name: str) -> bool:
-    """Whether it says where the loop is, and so is neither plotted nor typical of a loop."""
+    """Does it only say where the loop is? Such a metric is not plotted, and matches no updates."""
     return is_step(name) or is_epoch(name) or bool(_BATCH.fullmatch(name))
 
 
@@ -89,7 +89,7 @@ def _from_array(array: Any) -> Any:
     if size > MAX_ARRAY:
         raise OverflowError
     value = array.item() if size == 1 else array.tolist()
-    return _plain(float(value) if hasattr(value, "tolist") else value)  # a long double stays one
+    return _plain(float(value) if hasattr(value, "tolist") else value)  # item() keeps a long double
 
 
 def flatten(metrics: dict[str, Any]) -> dict[str, Any]:
@@ -111,7 +111,7 @@ def numbers_in(metrics: dict[str, Any]) -> dict[str, float]:
 
 
 def printable(text: str) -> str:
-    """Text on one line, that cannot steer a terminal."""
+    """Text on one line, with control characters escaped."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

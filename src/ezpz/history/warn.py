@@ -1,13 +1,16 @@
-"""Trouble with metrics is told once, and never stops the training."""
+"""History's messages. Trouble with metrics is reported once, and never stops the training."""
 
-import contextlib
 import functools
-import sys
+
+from ezpz.common import messages
 
 
-def tell(message: str) -> None:
-    with contextlib.suppress(OSError, ValueError):  # stderr may be on the full disk too
-        print(f"ezpz: History: {message}\n", end="", file=sys.stderr, flush=True)
+def inform(text: str) -> None:
+    messages.info(f"History: {text}")
 
 
-warn = functools.cache(tell)
+def say(text: str) -> None:
+    messages.say(f"History: {text}")
+
+
+warn = functools.cache(say)

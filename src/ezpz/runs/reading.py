@@ -32,9 +32,9 @@ class Run(NamedTuple):
 
     def job(self) -> str:
         job, task = self.about["job"], self.about.get("array_task")
-        return job and f"{self.about['scheduler']} job {job}" + (
-            f", array task {task}" if task else ""
-        )
+        if not job:
+            return ""
+        return f"{self.about['scheduler']} job {job}" + (f", array task {task}" if task else "")
 
     def last_pulse(self) -> float:
         requests = self.folder / run_folder.REQUESTS

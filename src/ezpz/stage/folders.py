@@ -12,6 +12,7 @@ LEFTOVER_AGE = 3600
 
 
 def make_private(folder: str) -> str:
+    """Make the folder if needed, and fail unless only this user can write to it."""
     with contextlib.suppress(FileExistsError):
         os.mkdir(folder, 0o700)
     facts = os.lstat(folder)
@@ -21,11 +22,11 @@ def make_private(folder: str) -> str:
 
 
 def discard(folder: str) -> None:
-    """It goes at once under its own name, so that nobody finds half of it."""
-    doomed = os.path.join(os.path.dirname(folder), f"incoming-{os.urandom(8).hex()}")
+    """Remove a folder. It is renamed first, so that nobody finds half of it under its name."""
+    renamed = os.path.join(os.path.dirname(folder), f"incoming-{os.urandom(8).hex()}")
     with contextlib.suppress(FileNotFoundError):
-        os.rename(folder, doomed)
-        shutil.rmtree(doomed, ignore_errors=True)
+        os.rename(folder, renamed)
+        shutil.rmtree(renamed, ignore_errors=True)
 
 
 def remove_leftovers(folder: str) -> None:

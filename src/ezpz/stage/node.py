@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ezpz.cluster.identity import LAUNCHERS
+from ezpz.common.files import replacing
 from ezpz.errors import EzpzError
 from ezpz.launch.agent.channel import Channel
 from ezpz.stage import transfer
@@ -81,8 +82,8 @@ def main(task: Task) -> None:
         os.makedirs(os.path.dirname(task.root), exist_ok=True)
         make_private(task.root)
         if task.route:
-            _fill(task, report, beat)
-        report("done", **_look(task))
+            _install_copy(task, report, beat)
+        report("done", **_inspect(task))
     except transfer.NoBroadcast as reason:
         report("failed", cause=str(reason), fix="")
     except EzpzError as error:
@@ -91,7 +92,8 @@ def main(task: Task) -> None:
         report("failed", cause=f"{error.filename or task.root}: {error.strerror}", fix=ELSEWHERE)
 
 
-def _look(task: Task) -> dict[str, Any]:
+def _inspect(task: Task) -> dict[str, Any]:
+    """Link the copy if it is there, and describe this node's scratch folder."""
     remove_leftovers(task.root)
     disk = os.statvfs(task.root)
     if task.executable and disk.f_flag & getattr(os, "ST_NOEXEC", 0):
@@ -106,9 +108,8 @@ def _look(task: Task) -> dict[str, Any]:
         )
     present = _is_whole(task)
     if present and task.link and not taken:
-        draft = f"{task.link}.{os.urandom(8).hex()}"
-        os.symlink(task.copy, draft)
-        os.replace(draft, task.link)
+        with replacing(task.link) as temporary:
+            os.symlink(task.copy, temporary)
     folder, free = os.readlink(f"{task.root}/.id"), disk.f_bavail * disk.f_frsize
     return {"present": present, "taken": taken, "folder": folder, "free": free}
 
@@ -120,7 +121,7 @@ def _is_our_link(link: str) -> bool:
 
 
 def _is_whole(task: Task) -> bool:
-    """A cleaner of old files may have been through the copy."""
+    """Does the copy still have all of its files? A cleaner of old files may have removed some."""
     try:
         with open(f"{task.holder}/{COUNT}") as count:
             return int(count.read()) <= sum(1 for _ in walk_files(task.copy))
@@ -128,7 +129,7 @@ def _is_whole(task: Task) -> bool:
         return False
 
 
-def _fill(task: Task, report: Callable[..., None], beat: Callable[[], None]) -> None:
+def _install_copy(task: Task, report: Callable[..., None], beat: Callable[[], None]) -> None:
     work = os.path.dirname(task.arrival)
     os.mkdir(work)
     try:
@@ -184,7 +185,7 @@ def _arriving(task: Task) -> Iterator[bytes]:
 
 
 def _unpack(pack: str, folder: str, beat: Callable[[], None]) -> str:
-    """Returns the archive's one top folder, or else `folder`."""
+    """Unpack into `folder`. Returns the archive's one top folder, or else `folder`."""
     import subprocess
 
     os.mkdir(folder)

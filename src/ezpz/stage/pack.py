@@ -1,4 +1,4 @@
-"""One archive of a source, kept on the shared file system until the source changes."""
+"""The pack: one archive of a source, kept on the shared file system until the source changes."""
 
 import contextlib
 import glob
@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from ezpz.common.files import cache_folder
 from ezpz.errors import EzpzError
 from ezpz.stage.folders import make_private, remove_leftovers
 from ezpz.stage.progress import Progress, show_size
@@ -42,14 +43,13 @@ def get_pack(source: Source, compress: bool, progress: Progress) -> Pack:
 
 
 def _folder(source: Source) -> str:
-    """Beside the source if that can be, since a home folder seldom has the room."""
+    """The folder for packs: beside the source if possible, since a home seldom has the room."""
     name = f"{PACKS}{os.geteuid()}"
     try:
         folder = make_private(os.path.join(os.path.dirname(source.path), name))
     except OSError:
-        cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        os.makedirs(f"{cache}/ezpz", exist_ok=True)
-        folder = make_private(f"{cache}/ezpz/{name}")
+        os.makedirs(cache_folder(), exist_ok=True)
+        folder = make_private(os.path.join(cache_folder(), name))
     Path(folder, ".gitignore").write_text("*\n")
     remove_leftovers(folder)
     return folder
@@ -89,7 +89,7 @@ def _write(source: Source, file: Any, progress: Progress) -> None:
 
 
 def _describe(entry: Entry) -> tarfile.TarInfo:
-    """Not `gettarinfo`, which would ask the file system and the user database again."""
+    """An entry's tar header. `gettarinfo` would ask the file system and user database again."""
     member = tarfile.TarInfo(f"tree/{entry.name}")
     member.mode, member.mtime = entry.stat.st_mode & 0o777, int(entry.stat.st_mtime)
     if stat.S_ISDIR(entry.stat.st_mode):

@@ -3,12 +3,13 @@
 import os
 import shutil
 
+from ezpz.common import messages
 from ezpz.launch.plan import Plan
 from ezpz.launch.protocol import SET_PREFIX
 from ezpz.stage.source import active_environment, read_source
 from ezpz.stage.staging import Staging
 
-# No others: a variable may as well name a place for output, which must not go to the copy.
+# Only these are redirected. Another variable may name a place for output, which must not move.
 VARIABLES = (
     *("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH"),
     *("VIRTUAL_ENV", "CONDA_PREFIX", "VENV_DIR", "PYTHON_EXEC"),
@@ -21,7 +22,7 @@ def stage_and_redirect(plan: Plan) -> Plan:
     copy, origins = staging.task.copy, staging.task.origins
 
     def move(path: str) -> str:
-        # Not the last part's real path at first: bin/python is a link out of the venv.
+        # First resolve only the folder, because bin/python is a link that leads out of the venv.
         folder, name = os.path.split(path)
         for real in (os.path.join(os.path.realpath(folder), name), os.path.realpath(path)):
             for old, inside in origins.items():
@@ -39,7 +40,7 @@ def stage_and_redirect(plan: Plan) -> Plan:
     }
     program = shutil.which(plan.command[0], path=plan.preset("PATH")) or ""
     if os.path.basename(program).startswith("python") and move(program) == program:
-        staging.progress.warn(f"{program} is not the staged environment's Python")
+        messages.warn(f"{program} is not the staged environment's Python")
     # The launcher runs on this host, which may have no copy.
     line = list(plan.line)
     launcher = line and shutil.which(line[0], path=plan.env.get("PATH"))

@@ -57,7 +57,7 @@ def relocate(tree: str, target: str, origins: dict[str, str]) -> None:
 
 
 def walk_files(tree: str) -> Iterator[str]:
-    """All but bytecode, which comes and goes."""
+    """Every file in a tree except bytecode, which any import may add."""
     with os.scandir(tree) as listing:
         children = list(listing)
     for child in children:
@@ -68,7 +68,7 @@ def walk_files(tree: str) -> Iterator[str]:
 
 
 def _activated_paths(venv: str) -> Iterator[str]:
-    """Where the venv was made, which for a tarball nothing else tells."""
+    """Where the venv was made, by its activate script. For a tarball nothing else says so."""
     import shlex
 
     for value in re.findall(r"VIRTUAL_ENV=(['\"]?/.+)", _read(f"{venv}/bin/activate")):

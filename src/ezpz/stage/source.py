@@ -97,7 +97,7 @@ def _walk(folder: str, prefix: str) -> Iterator[Entry]:
 
 
 def _digest(path: str, entries: list[Entry]) -> str:
-    """From names, sizes and times: reading every file would cost as much as packing it."""
+    """A hash of names, sizes and times. Reading every file would cost as much as packing it."""
     lines = [f"{FORMAT} {os.path.realpath(path)}"]
     for name, _, facts in entries:
         if BYTECODE in name:  # a mere import changes it

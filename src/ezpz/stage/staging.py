@@ -11,17 +11,20 @@ import time
 from collections.abc import Iterator
 from types import FrameType
 
+from ezpz.cluster.hosts import same_host
 from ezpz.cluster.library import ask
-from ezpz.common.text import listing
+from ezpz.common import messages
+from ezpz.common.processes import signal_name
+from ezpz.common.text import count, listing
 from ezpz.errors import EzpzError
 from ezpz.launch.plan import Plan
 from ezpz.launch.protocol import Event
-from ezpz.launch.signals import ENDING, signal_name
+from ezpz.launch.signals import ENDING
 from ezpz.stage import NodesFailed
 from ezpz.stage.errand import NO_ANSWER, Errand
 from ezpz.stage.node import DAMAGED, ELSEWHERE, Task
 from ezpz.stage.pack import get_pack
-from ezpz.stage.progress import Progress, count_nodes, show_size
+from ezpz.stage.progress import Progress, show_size
 from ezpz.stage.source import Source
 
 USUAL_SCRATCH = "/tmp"
@@ -29,7 +32,11 @@ _FIND_TORCH = "import importlib.util as u; print(getattr(u.find_spec('torch'), '
 
 
 class Staging:
-    """Of `source` on the hosts of `plan`. A `dst` must become the link; `link` may."""
+    """The staging of `source` on the hosts of `plan`.
+
+    Each node gets a link to its copy: at `dst`, which is an error if that is taken, or else at
+    `link`, which is only a warning.
+    """
 
     def __init__(self, source: Source, plan: Plan, link: str = "", dst: str = "") -> None:
         self.source, self.hosts, self.launcher = source, plan.hosts, _choose_launcher(plan)
@@ -42,28 +49,30 @@ class Staging:
         self.task = Task(copy, dst or link, bool(dst), source.origins(), source.is_environment)
 
     def run(self, compress: bool = False) -> str:
-        """Returns the path by which every node knows its copy."""
-        with _ended_by_signals():
-            self._mention_torch()
+        """Stage, and return the path of the copy, which is the same on every node."""
+        with _raising_on_signals():
+            self._say_if_torch_stays()
             answers = self._errand(self.hosts, self.task)
             lacking = [host for host in self.hosts if not answers[host]["present"]]
             if lacking:
-                answers |= self._supply({host: answers[host] for host in lacking}, compress)
+                answers |= self._copy_to({host: answers[host] for host in lacking}, compress)
         path = self.task.link or self.task.copy
         if taken := [host for host in self.hosts if answers[host]["taken"]]:
-            self.progress.warn(
+            messages.warn(
                 f"{path} is not a link of yours to a staged copy on {listing(taken)}, "
                 "and was left alone: do not run from it"
             )
             path = self.task.copy
         took = f"after {time.monotonic() - self.progress.began:.1f} s" if lacking else "already"
-        self.progress.say(f"{self.source.name} is at {path} on {count_nodes(self.hosts)} {took}")
+        self.progress.say(
+            f"{self.source.name} is at {path} on {count(len(self.hosts), 'node')} {took}"
+        )
         return path
 
     def _errand(self, hosts: list[str], task: Task) -> dict[str, Event]:
         return Errand(hosts, self.launcher, self.progress).run(task)
 
-    def _supply(self, lacking: dict[str, Event], compress: bool) -> dict[str, Event]:
+    def _copy_to(self, lacking: dict[str, Event], compress: bool) -> dict[str, Event]:
         one_for_each_folder = {answer["folder"]: host for host, answer in reversed(lacking.items())}
         chosen = set(one_for_each_folder.values())
         hosts = [host for host in lacking if host in chosen]
@@ -81,18 +90,20 @@ class Staging:
                 os.remove(pack.path)
             raise
         if sharers := [host for host in lacking if host not in chosen]:
-            self.progress.warn(
+            messages.warn(
                 f"{self.task.root} is shared between nodes, so staging gains nothing; "
                 "name a node-local folder in EZPZ_SCRATCH"
             )
             answers |= self._errand(sharers, self.task)
-        if blind := [host for host, answer in answers.items() if not answer["present"]]:
-            raise NodesFailed(blind, f"{self.task.copy} is not all there", "run the command again")
+        if incomplete := [host for host, answer in answers.items() if not answer["present"]]:
+            raise NodesFailed(
+                incomplete, f"{self.task.copy} is not all there", "run the command again"
+            )
         return answers
 
     def _send(self, hosts: list[str], task: Task) -> dict[str, Event]:
         def send(route: str, how: str) -> dict[str, Event]:
-            self.progress.say(f"sending {show_size(task.size)} to {count_nodes(hosts)}{how}")
+            self.progress.say(f"sending {show_size(task.size)} to {count(len(hosts), 'node')}{how}")
             return self._errand(hosts, task._replace(route=route, token=os.urandom(8).hex()))
 
         if self.launcher == "srun" and shutil.which("sbcast"):
@@ -104,13 +115,15 @@ class Staging:
             try:
                 return send("mpi", " with MPI")
             except NodesFailed as failure:
-                if failure.fix and not failure.reason.startswith(NO_ANSWER):  # no fault of MPI's
+                if failure.fix and not failure.reason.startswith(
+                    NO_ANSWER
+                ):  # it is not MPI that failed
                     raise
                 reason = failure.reason
-        self.progress.warn(f"no broadcast, so each node reads the pack itself: {reason}")
+        messages.warn(f"no broadcast, so each node reads the pack itself: {reason}")
         return send("read", "")
 
-    def _mention_torch(self) -> None:
+    def _say_if_torch_stays(self) -> None:
         if not self.source.is_environment:
             return
         command = [f"{self.source.path}/bin/python", "-B", "-c", _FIND_TORCH]
@@ -122,8 +135,9 @@ class Staging:
 
 
 def _choose_launcher(plan: Plan) -> str:
-    here = os.uname().nodename.partition(".")[0]
-    if [host.partition(".")[0] for host in plan.hosts] == [here] or plan.launcher == "local":
+    """No launcher for this host alone. In a Slurm job srun, whatever the plan's, for sbcast."""
+    is_only_here = len(plan.hosts) == 1 and same_host(plan.hosts[0], os.uname().nodename)
+    if is_only_here or plan.launcher == "local":
         return "local"
     in_slurm = plan.env["EZPZ_JOB_SCHEDULER"] == "slurm" and plan.env.get("EZPZ_JOB_ID")
     return "srun" if in_slurm else plan.launcher
@@ -140,8 +154,11 @@ def _check_scratch(scratch: str, source: Source) -> None:
 
 
 @contextlib.contextmanager
-def _ended_by_signals() -> Iterator[None]:
-    """The supervisor only takes note of signals, and would sit out the whole of a staging."""
+def _raising_on_signals() -> Iterator[None]:
+    """Let SIGINT, SIGTERM and SIGHUP end the block with an error.
+
+    The supervisor's own handlers only take note of a signal, so it would wait for staging to end.
+    """
 
     def end(number: int, _: FrameType | None) -> None:
         error = EzpzError(f"staging was stopped by {signal_name(number)}")

@@ -26,7 +26,7 @@ def read_chunks(path: str) -> Iterator[bytes]:
 
 
 def follow_chunks(path: str, size: int) -> Iterator[bytes]:
-    """Of a file that sbcast is writing, from its start to its end."""
+    """Read a file while sbcast is still writing it."""
     while not os.path.exists(path):
         time.sleep(0.02)
     with open(path, "rb", buffering=0) as file:
@@ -41,7 +41,7 @@ def follow_chunks(path: str, size: int) -> Iterator[bytes]:
 def broadcast_chunks(
     path: str, size: int, launcher: str, prefix: str, nodes: int
 ) -> Iterator[bytes]:
-    """The first node reads, and MPI_Bcast does the rest. ctypes spares us mpi4py and a compiler."""
+    """Read the file on the first node and broadcast it, through ctypes: mpi4py may be missing."""
     import ctypes
 
     os.environ["MPICH_GPU_SUPPORT_ENABLED"] = "0"  # or Cray's wants a library that we do not load

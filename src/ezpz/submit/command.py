@@ -1,4 +1,4 @@
-"""What can be told of a command before it has waited in the queue."""
+"""Checks of a command that can be made before it waits in the queue."""
 
 import contextlib
 import os
@@ -30,7 +30,7 @@ def refuse_second_launch(command: list[str]) -> None:
 
 
 def _shell_text(path: str) -> str:
-    """Empty for anything but a shell script."""
+    """The start of a shell script; empty for any other file."""
     if os.path.isfile(path):
         with contextlib.suppress(OSError), open(path, errors="replace") as file:
             text = file.read(1 << 16)
@@ -38,8 +38,8 @@ def _shell_text(path: str) -> str:
     return ""
 
 
-def doubts(command: list[str], launched: bool, same_environment: bool) -> Iterator[str]:
-    """Only warnings: the job may see files and programs that this host does not."""
+def command_warnings(command: list[str], launched: bool, same_environment: bool) -> Iterator[str]:
+    """Likely mistakes. They are no errors, since the job may see files that this host does not."""
     program = os.path.basename(command[0])
     python = read_python_command(command) if program.startswith("python") else None
     if launched and program in LAUNCHERS:
@@ -47,7 +47,7 @@ def doubts(command: list[str], launched: bool, same_environment: bool) -> Iterat
     elif python and python.mode == "script" and not os.path.exists(python.target):
         yield f"there is no {python.target} here, so the job is likely to fail"
     elif same_environment and not shutil.which(command[0]):
-        hint = f"; did you mean python {command[0]}?" * program.endswith(".py")
+        hint = f"; did you mean python {command[0]}?" if program.endswith(".py") else ""
         if " " in command[0]:
             hint = "; write it without the quotes, or after `bash -c`"
         yield f"there is no command {command[0]} here, so the job is likely to fail{hint}"

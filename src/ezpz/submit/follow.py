@@ -5,8 +5,9 @@ import re
 import sys
 import time
 
+from ezpz.common import messages
 from ezpz.errors import EzpzError
-from ezpz.submit.scheduler import Job, State
+from ezpz.submit.scheduler import QueuedJob, State
 from ezpz.submit.script import last_line
 
 TICK = 0.2
@@ -15,15 +16,11 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.5, 30.0  # between questions to the scheduler
 LOG_DELAY = 3.0
 REMINDER = 600.0
 # PBS also says "Can Never Run" until a file system is back, or a cloud has added nodes.
-PATIENCE = 300.0
-
-
-def say(text: str) -> None:
-    print(f"ezpz: {text}", file=sys.stderr, flush=True)
+CANNOT_START_LIMIT = 300.0
 
 
 class Log:
-    def __init__(self, path: str, job: Job, start: int) -> None:
+    def __init__(self, path: str, job: QueuedJob, start: int) -> None:
         self.path = path
         self.start = start
         self.shown = 0
@@ -31,7 +28,7 @@ class Log:
         self._end = re.compile(last_line(re.escape(job.number), r"(\d+)\n\Z").encode())
 
     def show_more(self) -> int | None:
-        """The script's status, once it has written that."""
+        """Copy what is new in the log to stdout. Returns the script's status once it is there."""
         # Opened each time, which is what makes NFS look again.
         with contextlib.suppress(FileNotFoundError), open(self.path, "rb") as file:
             file.seek(self.start + self.shown)
@@ -43,33 +40,33 @@ class Log:
         return int(found[1]) if found else None
 
 
-def follow(job: Job, path: str, start: int = 0) -> int:
-    """`start` is the size that the log had before the job."""
+def follow(job: QueuedJob, path: str, start: int = 0) -> int:
+    """Show the job until it ends, and return its status. `start` is the log's size before it."""
     try:
         return _watch(job, Log(path, job, start))
     except KeyboardInterrupt:
-        say(f"job {job.id} goes on, and writes to {path}; to end it: {job.cancel_command}")
+        messages.say(f"job {job.id} goes on, and writes to {path}; to end it: {job.cancel_command}")
         return 130
 
 
-def _watch(job: Job, log: Log) -> int:
+def _watch(job: QueuedJob, log: Log) -> int:
     state, pause, due = State(""), FIRST_PAUSE, 0.0
-    said = hopeful = time.monotonic()
+    said = could_start_at = time.monotonic()
     while (status := log.show_more()) is None:
         if time.monotonic() < due:
             time.sleep(TICK)
         elif state.ended:
-            say(f"job {job.id} ended before its script did: {state.text}")
+            messages.say(f"job {job.id} ended before its script did: {state.text}")
             return 1 if state.status is None else state.status
         else:
             before, state = state, job.state()
             now, is_writing = time.monotonic(), log.shown and state.text == "running"
             if (state != before or now - said > REMINDER) and not state.ended and not is_writing:
-                say(f"job {job.id} is {'still ' * (state == before)}{state.text}")
+                messages.info(f"job {job.id} is {'still ' if state == before else ''}{state.text}")
                 said = now
-            if not state.hopeless:
-                hopeful = now
-            elif now - hopeful > PATIENCE:
+            if not state.cannot_start:
+                could_start_at = now
+            elif now - could_start_at > CANNOT_START_LIMIT:
                 raise EzpzError(
                     f"job {job.id} cannot start, and is no longer followed: it is {state.text}",
                     f"{job.cancel_command}, and ask for what the queue allows; or leave it queued, "

@@ -9,7 +9,7 @@ from ezpz.cluster.library import ask, library_path
 from ezpz.errors import EzpzError
 from ezpz.launch.options import Options, parse_options
 from ezpz.launch.python_command import read_python_command
-from ezpz.submit.command import doubts, refuse_second_launch
+from ezpz.submit.command import command_warnings, refuse_second_launch
 from ezpz.submit.environment import Environment, read_environment
 from ezpz.submit.scheduler import lacks_queue
 from ezpz.submit.site import Site
@@ -24,7 +24,7 @@ _TIMES = (
 )
 
 
-class Wishes(NamedTuple):
+class SubmitArgs(NamedTuple):
     """The flags as given."""
 
     launch_flags: list[list[str]]  # each with its value
@@ -62,51 +62,49 @@ class Request(NamedTuple):
     warnings: list[str]
 
 
-def make_request(wishes: Wishes, site: Site) -> Request:
-    if wishes.command in ([], ["--"]):
+def make_request(args: SubmitArgs, site: Site) -> Request:
+    if args.command in ([], ["--"]):
         raise EzpzError("there is no command to submit", "ezpz submit [FLAGS] -- python train.py")
-    words = [word for flag in wishes.launch_flags for word in flag]
-    launch = parse_options([*words, *wishes.command])
-    flags = [flag for flag in wishes.launch_flags if flag[0].partition("=")[0] != "-x"]
-    if flags and not wishes.launch:
+    words = [word for flag in args.launch_flags for word in flag]
+    launch = parse_options([*words, *args.command])
+    flags = [flag for flag in args.launch_flags if flag[0].partition("=")[0] != "-x"]
+    if flags and not args.launch:
         raise EzpzError(f"{flags[0][0]} is a flag of the launch", "leave it or --no-launch out")
     if launch.hostfile:
         raise EzpzError("the scheduler chooses a job's hosts", "leave --hostfile out")
-    if wishes.launch:
+    if args.launch:
         refuse_second_launch(launch.command)
-    environment, nodes = read_environment(wishes.env), _count_nodes(wishes.nodes, launch)
+    environment, nodes = read_environment(args.env), _count_nodes(args.nodes, launch)
     fullest = math.ceil(launch.ranks / (launch.nodes or nodes)) if launch.ranks else None
     sbatch = os.environ if site.scheduler == "slurm" else {}
-    queue = wishes.queue or sbatch.get("SBATCH_PARTITION") or site.queue
+    queue = args.queue or sbatch.get("SBATCH_PARTITION") or site.queue
     if not queue and not lacks_queue(site.scheduler, USUAL_QUEUE):
         queue = USUAL_QUEUE
     return Request(
         scheduler=site.scheduler,
-        name=_job_name(wishes.name, launch.command),
+        name=_job_name(args.name, launch.command),
         nodes=nodes + (launch.spare_nodes or 0),
-        seconds=read_time(wishes.time or sbatch.get("SBATCH_TIMELIMIT") or USUAL_TIME),
+        seconds=read_time(args.time or sbatch.get("SBATCH_TIMELIMIT") or USUAL_TIME),
         queue=_word(queue, "queue"),
-        account=_word(
-            _account(wishes.account or sbatch.get("SBATCH_ACCOUNT", ""), site), "account"
-        ),
-        filesystems=_word(_filesystems(wishes.filesystems, site, environment), "file systems"),
+        account=_word(_account(args.account or sbatch.get("SBATCH_ACCOUNT", ""), site), "account"),
+        filesystems=_word(_filesystems(args.filesystems, site, environment), "file systems"),
         select=_word(site.select, "submit.select"),
-        options=tuple(_option(text, site) for text in site.options + wishes.options),
-        own_options=wishes.options,
+        options=tuple(_option(text, site) for text in site.options + args.options),
+        own_options=args.options,
         ranks_per_node=launch.ranks_per_node or fullest,
         survives_node_loss=launch.auto_retry,
         directory=os.getcwd(),
         library=library_path(),
         environment=environment,
         variables=launch.env,
-        launch_flags=[word for flag in flags for word in flag] if wishes.launch else None,
+        launch_flags=[word for flag in flags for word in flag] if args.launch else None,
         command=launch.command,
-        warnings=_warnings(wishes, site, launch),
+        warnings=_warnings(args, site, launch),
     )
 
 
 def read_time(text: str) -> int:
-    """In seconds. A bare number is minutes, as for Slurm."""
+    """A wall time in seconds. A bare number is minutes, as for Slurm."""
     found = next(filter(None, (re.fullmatch(form, text) for form in _TIMES)), None)
     parts = [int(part or 0) for part in found.groups()] if found and len(text) < 20 else []
     seconds = sum(part * unit for part, unit in zip(parts, (86400, 3600, 60, 1), strict=False))
@@ -124,7 +122,7 @@ def _count_nodes(given: int | None, launch: Options) -> int:
 
 
 def _job_name(given: str, command: list[str]) -> str:
-    """It is part of a directive and of a file's name, so it keeps only harmless characters."""
+    """The job's name, with only harmless characters: it goes into a directive and a file name."""
     is_python = os.path.basename(command[0]).startswith("python")
     python = read_python_command(command) if is_python else None
     program = python.target if python and python.mode != "-c" else command[0]
@@ -175,15 +173,15 @@ def _option(text: str, site: Site) -> str:
     return text
 
 
-def _warnings(wishes: Wishes, site: Site, launch: Options) -> list[str]:
-    warnings = list(doubts(launch.command, wishes.launch, same_environment=not wishes.env))
+def _warnings(args: SubmitArgs, site: Site, launch: Options) -> list[str]:
+    warnings = list(command_warnings(launch.command, args.launch, same_environment=not args.env))
     if names := [word.partition("=")[0] for word in launch.launcher_flags if word.startswith("-")]:
         warnings.append(
             f"{' and '.join(names)} will go to the launcher, inside the job; "
             "--option passes a flag to the scheduler"
         )
-    asked = " ".join(site.options + wishes.options)
-    names_gpus = re.search(r"(^| )(-G|--gpus|--gres)", " ".join(wishes.options))
+    asked = " ".join(site.options + args.options)
+    names_gpus = re.search(r"(^| )(-G|--gpus|--gres)", " ".join(args.options))
     if names_gpus and not re.search(r"(^| )(-c|--cpus-per|--exclusive)", asked):
         warnings.append(
             "the job asks for GPUs but no CPUs, so a node's ranks may have to share one CPU; "
@@ -191,6 +189,6 @@ def _warnings(wishes: Wishes, site: Site, launch: Options) -> list[str]:
         )
     if launch.auto_retry and site.scheduler == "torque":
         warnings.append("Torque cannot be asked to keep a job that loses a node")
-    if wishes.filesystems and site.scheduler == "slurm":
+    if args.filesystems and site.scheduler == "slurm":
         warnings.append("--filesystems means nothing to Slurm, and is left out")
     return warnings

@@ -1,4 +1,4 @@
-"""Talking to sbatch, qsub and their kin."""
+"""Talking to sbatch, qsub and the commands that query their jobs."""
 
 import os
 import pwd
@@ -10,8 +10,8 @@ from typing import NamedTuple
 from ezpz.errors import EzpzError
 
 TIME_LIMIT = 120
-# Where ezpz honours the variables of these flags, their values are in the script by now.
-SETTLED = ("job-name", "account", "partition", "time", "output", "error", "export", "wait")
+# The script already holds these flags, with any SBATCH_ variable that ezpz honours applied.
+IN_THE_SCRIPT = ("job-name", "account", "partition", "time", "output", "error", "export", "wait")
 # SBATCH_MEM_PER_CPU outranks a script's --mem-per-cpu, and so on; these are spelt otherwise.
 SBATCH_NAMES = {"time": "TIMELIMIT", "mem": "MEM_PER_NODE", "array": "ARRAY_INX"}
 # Slurm's reasons that no waiting cures, as opposed to its limits on all of a user's jobs together.
@@ -40,13 +40,13 @@ class State(NamedTuple):
     text: str
     ended: bool = False
     status: int | None = None  # where the scheduler knows it
-    hopeless: bool = False  # the scheduler says that it cannot start as it is
+    cannot_start: bool = False  # the scheduler says that it cannot start as it is
 
 
 FORGOTTEN = State("over", ended=True)
 
 
-class Job(NamedTuple):
+class QueuedJob(NamedTuple):
     scheduler: str
     id: str
     cluster: str = ""
@@ -63,7 +63,7 @@ class Job(NamedTuple):
         return _run(*self.cancel_command.split())[0] == 0
 
     def _command(self, program: str, *args: str) -> list[str]:
-        return [program, *["-M", self.cluster] * bool(self.cluster), *args]
+        return [program, "-M", self.cluster, *args] if self.cluster else [program, *args]
 
     def state(self) -> State:
         return self._slurm_state() if self.scheduler == "slurm" else self._pbs_state()
@@ -75,13 +75,18 @@ class Job(NamedTuple):
             return FORGOTTEN if "Invalid job id" in text else _unknown(text)
         state, reason, code, number = found.groups()
         # With several partitions, the reason may be that of one which the job does not need.
-        hopeless = bool(NEVER_STARTS.fullmatch(reason)) and not re.search(r" Partition=\S+,", text)
+        cannot_start = bool(NEVER_STARTS.fullmatch(reason)) and not re.search(
+            r" Partition=\S+,", text
+        )
         text = state.lower().replace("_", " ").replace("timeout", "it reached its time limit")
         if state not in SLURM_ENDS:
-            text += f" ({reason})" * (reason != "None")
-            return State(text, hopeless=hopeless and state == "PENDING")
-        status = int(code) or (128 + int(number) if int(number) else int(state != "COMPLETED"))
-        return State(text, True, status)
+            if reason != "None":
+                text += f" ({reason})"
+            return State(text, cannot_start=cannot_start and state == "PENDING")
+        status = int(code) or (128 + int(number) if int(number) else 0)
+        if not status and state != "COMPLETED":
+            status = 1
+        return State(text, ended=True, status=status)
 
     def _pbs_state(self) -> State:
         _, text = _run("qstat", "-f", self.id)
@@ -94,15 +99,22 @@ class Job(NamedTuple):
         text = PBS_STATES.get(fields["job_state"], f"in state {fields['job_state']}")
         if text != "finished":
             why = fields.get("comment", "") if text in ("queued", "held") else ""
-            return State(f"{text} ({why})" if why else text, hopeless="Can Never Run" in why)
+            return State(f"{text} ({why})" if why else text, cannot_start="Can Never Run" in why)
         if "exit_status" not in fields:
-            return State(text, True)
-        status = int(fields["exit_status"])  # below 0 for PBS's own failures; 256 + N for a signal
-        return State(text, True, 1 if status < 0 else status - 128 if status > 256 else status)
+            return State(text, ended=True)
+        status = int(fields["exit_status"])
+        if status < 0:  # a failure of PBS itself
+            status = 1
+        elif status > 256:  # PBS writes signal N as 256 + N, and a shell as 128 + N
+            status -= 128
+        return State(text, ended=True, status=status)
 
 
-def send(scheduler: str, script: str, given: Collection[str]) -> tuple[Job, str]:
-    """The job, and whatever else the scheduler said. `given` are the user's own directives."""
+def send(scheduler: str, script: str, given: Collection[str]) -> tuple[QueuedJob, str]:
+    """Submit the script. Returns the job, and whatever else the scheduler said.
+
+    `given` are the user's own directives.
+    """
     command = ["sbatch", "--parsable"] if scheduler == "slurm" else ["qsub"]
     status, text = _run(*command, script, unset=_overrides(given))
     pattern = re.compile(r"^(\d+(?:\[\])?(?:\.\S+)?)(?:;(\S+))?$\n?", re.MULTILINE)
@@ -114,12 +126,12 @@ def send(scheduler: str, script: str, given: Collection[str]) -> tuple[Job, str]
         if "invalid partition" in text.lower():
             fix = "give -q one of the partitions that `sinfo -s` lists"
         raise EzpzError(f"{command[0]} refused the job: {text.strip()}", fix)
-    return Job(scheduler, found[1], found[2] or ""), pattern.sub("", text, 1).strip()
+    return QueuedJob(scheduler, found[1], found[2] or ""), pattern.sub("", text, 1).strip()
 
 
 def _overrides(given: Collection[str]) -> set[str]:
     """The variables that sbatch must not see, as they would outrank the script."""
-    flags = [*SETTLED, *re.findall(r"(?:^| )--([\w-]+)", " ".join(given))]
+    flags = [*IN_THE_SCRIPT, *re.findall(r"(?:^| )--([\w-]+)", " ".join(given))]
     if any(re.fullmatch(r"mem(-per-\w+)?", flag) for flag in flags):  # they exclude each other
         flags += ["mem", "mem-per-cpu", "mem-per-gpu"]
     return {f"SBATCH_{SBATCH_NAMES.get(flag, flag)}".upper().replace("-", "_") for flag in flags}
@@ -141,7 +153,7 @@ def is_torque() -> bool:
 
 
 def lacks_queue(scheduler: str, queue: str) -> bool:
-    """False where the scheduler does not say."""
+    """Does the scheduler say that there is no such queue?"""
     if scheduler == "slurm":
         return _run("sinfo", "-h", "-p", queue, "-o", "%P") == (0, "")
     return "Unknown queue" in _run("qstat", "-Q", queue)[1]
@@ -153,7 +165,7 @@ def _unknown(text: str) -> State:
 
 
 def _run(*command: str, unset: Collection[str] = ()) -> tuple[int | None, str]:
-    """The status is None if the command did not run to its end."""
+    """Run a command, and return its status and output. The status is None if it did not end."""
     env = {name: value for name, value in os.environ.items() if name not in unset}
     try:
         done = subprocess.run(

@@ -9,13 +9,13 @@ from ezpz.submit.request import Request
 
 # Slurm may send the warning a minute early, which would leave a short job no time to work.
 WARNING_SECONDS, SHORTEST_WARNED = 120, 600
-# The job script and ezpz itself go by these, so -x gives them to the ranks alone.
-_STEERING = re.compile(r"PATH|HOME|LD_\w+|PYTHON\w+|\w+_VISIBLE_DEVICES")
+# These would also change the job script and ezpz itself, so -x gives them to the ranks alone.
+_RANK_ONLY = re.compile(r"PATH|HOME|LD_\w+|PYTHON\w+|\w+_VISIBLE_DEVICES")
 _SLURM_SHAPE = r"-[cnGs]|--(ntasks|cpus-per|gpus|gres|exclusive|oversubscribe)"
 
 
 def log_name(request: Request, job: str, task: str = "*") -> str:
-    return f"{request.name}-{job}{f'_{task}' * _is_array(request)}.log"
+    return f"{request.name}-{job}_{task}.log" if _is_array(request) else f"{request.name}-{job}.log"
 
 
 def _is_array(request: Request) -> bool:
@@ -30,27 +30,23 @@ def job_script(request: Request, variables_file: str) -> str:
     slurm = request.scheduler == "slurm"
     job = "$SLURM_JOB_ID" if slurm else "${PBS_JOBID%%.*}"
     if slurm:
-        head = ["#!/bin/bash", *(f"#SBATCH {option}" for option in _slurm_options(request))]
+        lines = ["#!/bin/bash", *(f"#SBATCH {option}" for option in _slurm_options(request)), ""]
     else:
-        head = ["#!/bin/bash -l", *(f"#PBS {option}" for option in _pbs_options(request))]
-    warned = _is_warned(request)
-    lines = [
-        *head,
-        "",
-        *["trap '' USR1 # the wall-time warning is for the ranks"] * warned,
-        f"cd {quote(request.directory)} || exit",
-        # PBS may hold its own output file back until the job ends.
-        *[f'exec >>"{log_name(request, job)}" 2>&1'] * (not slurm),
-        f"source {quote(request.library)} || exit",
-        *_set_up(request.environment, inherits=slurm),
-        *[f"source {quote(variables_file)} || exit"] * bool(private_variables(request)),
-        "",
-        *["trap - USR1"] * warned,
-        *_command(request),
-        "status=$?",
-        f'echo "{last_line(job, "$status")}"',
-        'exit "$status"',
-    ]
+        lines = ["#!/bin/bash -l", *(f"#PBS {option}" for option in _pbs_options(request)), ""]
+    if _is_warned(request):
+        lines.append("trap '' USR1 # the wall-time warning is for the ranks")
+    lines.append(f"cd {quote(request.directory)} || exit")
+    if not slurm:  # PBS may hold its own output file back until the job ends
+        lines.append(f'exec >>"{log_name(request, job)}" 2>&1')
+    lines.append(f"source {quote(request.library)} || exit")
+    lines += _set_up(request.environment, inherits=slurm)
+    if private_variables(request):
+        lines.append(f"source {quote(variables_file)} || exit")
+    lines.append("")
+    if _is_warned(request):
+        lines.append("trap - USR1")
+    lines += _command(request)
+    lines += ["status=$?", f'echo "{last_line(job, "$status")}"', 'exit "$status"']
     return "\n".join(lines) + "\n"
 
 
@@ -59,12 +55,12 @@ def private_variables(request: Request) -> str:
     return "".join(
         f"export {name}={quote(value)}\n"
         for name, value in request.variables.items()
-        if not _STEERING.fullmatch(name)
+        if not _RANK_ONLY.fullmatch(name)
     )
 
 
 def quote(word: str) -> str:
-    """On one line whatever it holds: sbatch looks for #PBS far into a script."""
+    """Quote a word for bash, on one line: sbatch would take a line's #PBS for a directive."""
     if word.isprintable():
         return shlex.quote(word)
     named = {ord("\n"): r"\n", ord("\t"): r"\t", ord("\\"): r"\\", ord("'"): r"\'"}
@@ -88,6 +84,7 @@ def _clock(seconds: int) -> str:
 
 
 def _is_warned(request: Request) -> bool:
+    """Will Slurm send the job SIGUSR1 shortly before its time limit?"""
     launches = request.scheduler == "slurm" and request.launch_flags is not None
     return launches and (request.seconds >= SHORTEST_WARNED or _has(request, "--signal"))
 
@@ -136,32 +133,39 @@ def _pbs_options(request: Request) -> list[str]:
 
 
 def _set_up(environment: Environment, inherits: bool) -> list[str]:
+    """The lines that set the job up. `inherits` says whether it gets the submitter's variables.
+
+    The `_ezpz_` functions are in shell/lib/job/restore.sh. Saved scripts keep calling them.
+    """
     if own := environment.file or environment.commands:
         how = "source" if environment.file else "eval"
         return [f"{how} {quote(own)} || exit", "set +e # so that the last lines run"]
     variables = () if inherits else environment.variables
     modules = [environment.module_path, *environment.modules]
     lines = [f"export {name}={quote(text)}" for name, text in variables if name not in SEARCH_PATHS]
-    lines += [f"_ezpz_restore_modules {_join(modules)}"] * bool(environment.modules)
-    lines += [f"_ezpz_restore_site {quote(environment.venv)} || exit"]
+    if environment.modules:
+        lines.append(f"_ezpz_restore_modules {_join(modules)}")
+    lines.append(f"_ezpz_restore_site {quote(environment.venv)} || exit")
     lines += [
         f'export {name}={quote(text)}"${{{name}:+:${name}}}"'
         for name, text in variables
         if name in SEARCH_PATHS
     ]
-    lines += [f"_ezpz_restore_conda {quote(environment.conda)}"] * bool(environment.conda)
-    lines += [f"_ezpz_venv_activate {quote(environment.venv)} || exit"] * bool(environment.venv)
+    if environment.conda:
+        lines.append(f"_ezpz_restore_conda {quote(environment.conda)}")
+    if environment.venv:
+        lines.append(f"_ezpz_venv_activate {quote(environment.venv)} || exit")
     return [*lines, "ezpz_setup_job || exit"]
 
 
 def _command(request: Request) -> list[str]:
-    steering = {
+    rank_only = {
         name: f"{name}={value}"
         for name, value in request.variables.items()
-        if _STEERING.fullmatch(name)
+        if _RANK_ONLY.fullmatch(name)
     }
     if request.launch_flags is None:
-        exports = [f"export {_join([*steering.values()])}"] * bool(steering)
+        exports = [f"export {_join([*rank_only.values()])}"] if rank_only else []
         return [*exports, f"command -- {_join(request.command)}"]
-    passed = [word for name in request.variables for word in ("-x", steering.get(name, name))]
+    passed = [word for name in request.variables for word in ("-x", rank_only.get(name, name))]
     return [f"ezpz_launch {_join([*request.launch_flags, *passed, '--', *request.command])}"]

@@ -9,7 +9,7 @@ import re
 import socket
 from pathlib import Path
 
-from ezpz.submit.scheduler import Job, own_jobs
+from ezpz.submit.scheduler import QueuedJob, own_jobs
 
 
 def _mark(scheduler: str) -> str:
@@ -17,14 +17,15 @@ def _mark(scheduler: str) -> str:
     return f"# From {socket.gethostname()}, for {scheduler} job "
 
 
-def assign(file: Path, job: Job) -> None:
+def assign(file: Path, job: QueuedJob) -> None:
+    """Note in the file which job reads it, for `remove_unneeded`."""
     if not job.cluster:
         with contextlib.suppress(OSError), file.open("a") as text:
             text.write(f"{_mark(job.scheduler)}{job.number}\n")
 
 
-def remove_spent(folder: str, scheduler: str) -> None:
-    """Only files whose jobs the scheduler has forgotten, and so cannot run again."""
+def remove_unneeded(folder: str, scheduler: str) -> None:
+    """Remove the files of jobs that the scheduler has forgotten, and so cannot run again."""
     mark, numbers = re.compile(rf"^{re.escape(_mark(scheduler))}(\d+)\S*\n\Z", re.MULTILINE), {}
     for file in Path(folder).glob("*.env"):
         with contextlib.suppress(OSError):

@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any, TextIO
 
 from ezpz.cluster.identity import candidates
+from ezpz.common.messages import say
 from ezpz.distributed.ranks import get_hostname, get_rank, get_world_size
 
 
@@ -38,7 +39,7 @@ def breakpoint(rank: int = 0) -> None:
     if get_rank() != rank:
         barrier()
     elif _input_arrives(rank):
-        _say(f"rank {rank} of {get_world_size()} on {get_hostname()} is at a breakpoint; c goes on")
+        say(f"rank {rank} of {get_world_size()} on {get_hostname()} is at a breakpoint; c goes on")
         _RankPdb(release_others=barrier).set_trace(sys._getframe(1))
     else:
         _explain(sys._getframe(1))
@@ -78,12 +79,8 @@ def _input_arrives(rank: int) -> bool:
 
 
 def _explain(frame: FrameType | None) -> None:
-    _say(
+    say(
         f"no input reaches the breakpoint of rank {get_rank()} on {get_hostname()}, "
         f"so the program goes on. It is at:\n{''.join(traceback.format_stack(frame))}"
         f"  fix: in an interactive job, run: ezpz_launch --stdin-rank {get_rank()} python ..."
     )
-
-
-def _say(text: str) -> None:
-    print(f"ezpz: {text}", file=sys.stderr, flush=True)

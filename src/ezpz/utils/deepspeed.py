@@ -12,6 +12,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from ezpz.common.files import write_atomically
 from ezpz.errors import EzpzError
 
 Section = dict[str, Any]
@@ -212,7 +213,7 @@ def load_ds_config(fpath: Place = None) -> Section:
 
 
 def _yaml_loader() -> Any:
-    """PyYAML takes 1e-4 and 5e8 for text, and these files are full of them."""
+    """A loader that reads 1e-4 and 5e8 as numbers. PyYAML takes them for text."""
     import yaml
 
     loader: Any = type("Loader", (yaml.SafeLoader,), {})
@@ -230,13 +231,8 @@ def _without_none(section: Section) -> Section:
 
 
 def _save(config: Section, path: Path) -> None:
-    """Every rank may write the file while another reads it, so it appears whole."""
+    """Write the file in one step, since one rank may write it while another reads it."""
     text = json.dumps(config, indent=4) + "\n"
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
-    try:
-        draft.write_text(text)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_atomically(path, text, mode=0o666)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 from ezpz.common.env import is_switched_on
+from ezpz.common.files import OUTPUTS
 from ezpz.distributed.logs import get_logger
 from ezpz.distributed.ranks import get_rank
 from ezpz.extras import require
@@ -55,7 +56,7 @@ def get_context_manager(
     # Every rank looks for the package, so that all fail alike if it is missing.
     pyinstrument = require("pyinstrument", "profile") if wanted else None
     if pyinstrument and (get_rank() if rank is None else rank) == 0:
-        return _profile(pyinstrument.Profiler(), outdir or os.path.join("outputs", "profiles"))
+        return _profile(pyinstrument.Profiler(), outdir or os.path.join(OUTPUTS, "profiles"))
     return contextlib.nullcontext()
 
 

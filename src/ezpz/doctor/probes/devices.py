@@ -1,0 +1,101 @@
+"""The child that imports torch: its version, and whether it can use this node's devices."""
+
+import faulthandler
+import importlib
+import os
+import re
+import warnings
+from typing import Any
+
+import ezpz
+from ezpz.common.text import count
+from ezpz.doctor.checks.torch_import import replace_torch, torch_home
+from ezpz.doctor.child import emit
+from ezpz.doctor.finding import ERROR, OK, WARNING, CheckContext, Finding
+
+OLDEST = (2, 5)
+# For each vendor: its field of torch.version, what people call such a build, and its own tool.
+VENDORS = {
+    "NVIDIA": ("cuda", "CUDA", "nvidia-smi"),
+    "AMD": ("hip", "ROCm", "rocm-smi"),
+    "INTEL": ("xpu", "XPU", "xpu-smi discovery"),
+}
+MASKS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
+
+
+def main(context: CheckContext) -> None:
+    faulthandler.enable()
+    faulthandler.dump_traceback_later(context.import_limit, exit=True)
+    try:
+        torch = importlib.import_module("torch")  # by name: only children may hold torch
+        emit(finding=_check_version(str(torch.__version__)), doing="devices")
+        emit(finding=check_build(torch, context) or _check_devices(torch, context), done=True)
+    except Exception as error:
+        emit(raised=f"{type(error).__name__}: {error}")
+    os._exit(0)
+
+
+def _check_version(version: str) -> Finding:
+    what = f"{version} from {torch_home()}"
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST:
+        return Finding("torch", ERROR, f"{what} is older than 2.5", replace_torch())
+    return Finding("torch", OK, what, facts={"torch": what})
+
+
+def _wants_gpus(context: CheckContext) -> bool:
+    wants_cpu = os.environ.get("TORCH_DEVICE", "").lower().startswith("cpu")
+    # A login node has no GPUs, but its torch will have to suit the compute nodes'.
+    return not wants_cpu and bool(context.gpus or (context.login and context.gpu_type))
+
+
+def check_build(torch: Any, context: CheckContext) -> Finding | None:
+    if not torch.distributed.is_available():
+        return Finding("torch", ERROR, "it was built without torch.distributed", replace_torch())
+    built = [vendor for vendor, (field, *_) in VENDORS.items() if getattr(torch.version, field, 0)]
+    if torch.xpu._is_compiled():  # torch 2.5 has no version.xpu
+        built.append("INTEL")
+    if not _wants_gpus(context) or (context.gpu_type in built if context.gpu_type else built):
+        return None
+    message = f"torch is a {VENDORS[built[0]][1] if built else 'CPU'} build, which cannot use "
+    message += f"the {context.gpu_type} GPUs".replace("  ", " ")
+    return Finding("devices", ERROR if context.remote else WARNING, message, replace_torch())
+
+
+def _check_devices(torch: Any, context: CheckContext) -> Finding:
+    with warnings.catch_warnings(record=True) as caught:  # they say why CUDA did not start
+        try:
+            kind, backend = ezpz.get_torch_device_type(), ezpz.get_torch_backend()
+        except ValueError as error:
+            return Finding("devices", ERROR, str(error).partition("\n")[0], "unset TORCH_DEVICE")
+    # ccl comes with a package of its own, and cpu:gloo,cuda:nccl names several.
+    is_plain = backend != "ccl" and ":" not in backend
+    if is_plain and not torch.distributed.is_backend_available(backend):
+        chosen = [name for name in ("TORCH_BACKEND", "TORCH_DEVICE") if os.environ.get(name)]
+        remedy = f"unset {chosen[0]}" if chosen else replace_torch()
+        return Finding("devices", ERROR, f"this torch has no {backend} backend", remedy)
+    if context.login:
+        return Finding("devices", OK, "not tried outside a job's nodes")
+
+    module = torch.get_device_module(kind)
+    seen = module.device_count() if kind in ("cuda", "xpu") else 0
+    if kind in ("cuda", "xpu") and not seen and not context.gpus:
+        message = f"TORCH_DEVICE asks for {kind}, and there is no such device"
+        return Finding("devices", ERROR, message, "unset TORCH_DEVICE")
+    # Slurm gives a lone task only one task's share.
+    expected = 1 if os.environ.get("SLURM_GPUS_PER_TASK") else context.gpus
+    tool = VENDORS.get(context.gpu_type, VENDORS["NVIDIA"])[2]
+    if _wants_gpus(context) and seen < expected:
+        clues = [f"{name}={os.environ[name]}" for name in MASKS if name in os.environ]
+        clues += [str(warning.message) for warning in caught[:1]]
+        message = f"torch sees {seen} of {count(context.gpus, 'GPU')}"
+        return Finding("devices", ERROR, "; ".join([message, *clues]), tool)
+    for index in range(seen):
+        try:
+            (torch.ones(8, device=f"{kind}:{index}") * 2).sum().item()
+        except RuntimeError as error:
+            cause = str(error).partition("\n")[0]
+            remedy = replace_torch() if "no kernel image" in cause else tool
+            return Finding("devices", ERROR, f"{kind}:{index} cannot compute: {cause}", remedy)
+    models = " and ".join(sorted({module.get_device_name(index) for index in range(seen)}))
+    what = f"{seen} x {models}" if seen else kind
+    return Finding("devices", OK, f"{what}, with {backend}", facts={"devices": what})

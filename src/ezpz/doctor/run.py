@@ -1,0 +1,114 @@
+"""The doctor's steps: the launch host, then every node, then an all-reduce among healthy nodes."""
+
+import contextlib
+import os
+import shlex
+import socket
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Sequence
+
+from ezpz.common import messages
+from ezpz.common.text import count
+from ezpz.doctor.child import STOP_SECONDS, last
+from ezpz.doctor.compare import merge, odd_nodes
+from ezpz.doctor.finding import ERROR, OK, CheckContext, Finding
+from ezpz.doctor.node_checks import check_nodes, run_here
+from ezpz.doctor.rendezvous_check import check_all_reduce
+from ezpz.errors import EzpzError
+from ezpz.launch.checks import check_started_once
+
+
+def run_doctor(timeout: float) -> tuple[list[Finding], list[str]]:
+    """The findings, and the hosts that they are about."""
+    try:
+        check_started_once()
+    except EzpzError as error:
+        cause = error.cause.replace("ezpz launch", "ezpz doctor")
+        raise EzpzError(cause, "run `ezpz doctor` by itself: it reaches every node") from None
+    deadline = time.monotonic() + timeout - 2 * STOP_SECONDS
+    try:
+        context = CheckContext(timeout, os.getcwd())
+    except FileNotFoundError:
+        raise EzpzError("the current folder has been removed", "cd to another one") from None
+    child, found = run_here("checks.job", context, time.monotonic() + timeout / 2)
+    context = CheckContext(*(last(child.records, "context") or context))
+    hosts = last(child.records, "hosts") or [socket.gethostname()]
+    if context.remote:
+        messages.info(f"checking {count(len(hosts), 'node')}, for at most {timeout:g} s")
+    if context.launcher:
+        # If the space check hung, so would writing in the working folder from here.
+        with _marker(context.folder, context.remote and not child.timed_out) as marker:
+            line = last(child.records, "line")
+            found += _check_job_nodes(hosts, context._replace(marker=marker), line, deadline)
+    if not any(finding.name == "python" and finding.hosts for finding in found):
+        login = context.login or context.remote
+        here = context._replace(peers=(), gpus=0, remote=False, login=login)
+        found += run_here("checks.node", here, deadline)[1]
+    return _avoid_bad_nodes(merge(found), hosts, last(child.records, "hosts_path")), hosts
+
+
+@contextlib.contextmanager
+def _marker(folder: str, wanted: bool) -> Iterator[str]:
+    """Make a file that the nodes look for, to learn whether they share this folder.
+
+    Yields an empty name if it cannot be made. The space check reports why.
+    """
+    with contextlib.ExitStack() as stack:
+        name = ""
+        with contextlib.suppress(OSError):
+            if wanted:
+                name = stack.enter_context(
+                    tempfile.NamedTemporaryFile(prefix=".ezpz-", dir=folder)
+                ).name
+        yield name
+
+
+def _check_job_nodes(
+    hosts: list[str], context: CheckContext, line: str, deadline: float
+) -> list[Finding]:
+    with tempfile.TemporaryDirectory(prefix="ezpz-doctor-", ignore_cleanup_errors=True) as scratch:
+        found = list(check_nodes(hosts, context, scratch, deadline))
+        order = {host: index for index, host in enumerate(hosts)}
+        found.sort(key=lambda finding: order[finding.hosts[0]])
+        found += odd_nodes(found)
+        found += [Finding("launcher", OK, f"a trial start works: {line}", hosts=[h]) for h in hosts]
+        healthy = _without(hosts, (f for f in found if f.status == ERROR))
+        if context.remote and healthy:
+            if len(healthy) < len(hosts):
+                os.environ.pop("WORLD_SIZE", None)
+            if healthy[0] != hosts[0]:
+                os.environ.pop("MASTER_ADDR", None)  # it names a host that is left out
+            found += check_all_reduce(healthy, context, scratch, deadline)
+    return found
+
+
+def _without(hosts: Sequence[str], findings: Iterable[Finding]) -> list[str]:
+    bad = {host for finding in findings for host in finding.hosts}
+    return [host for host in hosts if host not in bad]
+
+
+def _is_nodes_fault(finding: Finding, hosts: int) -> bool:
+    """Is the node itself to blame? Not if most nodes have it, or a MASTER_ setting cures it."""
+    if finding.status == OK or not finding.remedy:  # an odd node comes without a remedy
+        return finding.status != OK
+    is_rare = 0 < 2 * len(finding.hosts) <= hosts
+    return finding.status == ERROR and is_rare and " MASTER_" not in finding.remedy
+
+
+def _avoid_bad_nodes(findings: list[Finding], hosts: list[str], path: str) -> list[Finding]:
+    """Give the findings about faulty nodes one remedy, which leaves all of those nodes out.
+
+    A user cannot repair a node, but can go on without it.
+    """
+    faults = [finding for finding in findings if _is_nodes_fault(finding, len(hosts))]
+    healthy = set(_without(hosts, faults))
+    words = [word for host in hosts if host not in healthy for word in ("-e", host)]
+    remedy = f"{shlex.join(['grep', '-vxF', *words, path or ''])} >good-hosts"
+    remedy += ' && export HOSTFILE="$PWD/good-hosts"'
+    return [
+        finding._replace(remedy=remedy if healthy else finding.remedy or "ezpz doctor")
+        if finding in faults
+        else finding
+        for finding in findings
+    ]

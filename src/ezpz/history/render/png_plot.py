@@ -1,0 +1,89 @@
+"""Pictures. Without pyplot, so that the program's own figures and backend stay as they are."""
+
+import itertools
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ezpz.history.render import curves
+from ezpz.history.storage.table import Series
+from ezpz.history.values import printable
+
+POINTS = 1000
+COLORS = ("#0b6fb8", "#e07b00", "#13936a", "#b5508f", "#6b5bd2", "#8a6a3b", "#35a7c4", "#555555")
+ALARM, INK, FAINT = "#d1242f", "#444444", "#e6e6e6"
+
+
+def draw(name: str, runs: Mapping[str, Series], path: Path, subtitle: str = "") -> None:
+    """One metric: each run's mean, and the band between its lowest and its highest rank."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    # Names are text, not TeX; and a font that lacks a letter is no reason to fill the log.
+    with rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        figure = Figure(figsize=(7.2, 3.9), constrained_layout={"w_pad": 0.15, "h_pad": 0.12})
+        axes = figure.add_subplot()
+        legend = _draw_runs(axes, runs)
+        _style_axes(axes)
+        axes.set_xlabel(curves.axis_name(runs.values()), color=INK)
+        if axes.get_yscale() == "log":
+            axes.set_ylabel(f"{_short(name, 24)} (log scale)", color=INK)
+        axes.set_title(_short(name, 44), loc="left", fontweight="bold", pad=10)
+        axes.set_title(_short(subtitle, 36), loc="right", fontsize=9, color=INK, pad=10)
+        axes.legend(*zip(*legend, strict=True), fontsize=9, edgecolor="none", loc="best")
+        figure.savefig(path, dpi=130)
+
+
+def _draw_runs(axes: Any, runs: Mapping[str, Series]) -> list[tuple[Any, str]]:
+    legend = []
+    thinned = [curves.thin(series, POINTS) for series in runs.values()]
+    for (label, series), curve, color in zip(runs.items(), thinned, itertools.cycle(COLORS)):
+        marker = "o" if len(curve.x) <= 30 else ""
+        (line,) = axes.plot(curve.x, curve.mean, color=color, lw=1.4, marker=marker, ms=3.5)
+        mean, band = curves.captions(series, curve)
+        legend.append((line, mean if len(runs) == 1 else _short(label, 60)))
+        if curve.has_band:
+            # Its edge keeps a spike of one step visible.
+            area = axes.fill_between(curve.x, curve.low, curve.high, color=color, alpha=0.2, lw=0.8)
+            legend += [(area, band)] if len(runs) == 1 else []
+        if note := curves.not_drawn(series):
+            x = series.x[~curves.drawable(series)]
+            x = x[:: len(x) // POINTS + 1]
+            look = {"color": ALARM if len(runs) == 1 else color, "clip_on": False, "ms": 5}
+            (marks,) = axes.plot(x, [1] * len(x), "x", transform=axes.get_xaxis_transform(), **look)
+            legend.append((marks, note))
+    if curves.wants_log(thinned):
+        _use_log_scale(axes)
+    else:
+        axes.ticklabel_format(axis="y", scilimits=(-5, 8), useOffset=False)
+    return legend
+
+
+def _use_log_scale(axes: Any) -> None:
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    axes.set_yscale("log")
+    low, high = axes.get_ylim()
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def _style_axes(axes: Any) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.margins(x=0.01)
+    axes.grid(color=FAINT, lw=0.8)
+    axes.set_axisbelow(True)
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.spines["bottom"].set_color("#999999")
+    axes.tick_params(which="both", length=0, labelsize=9, labelcolor=INK, pad=5)
+
+
+def _short(text: str, length: int) -> str:
+    text = printable(text)
+    return text if len(text) <= length else f"…{text[1 - length :]}"

@@ -1,0 +1,113 @@
+"""A whole run in columns: what `finalize` and `ezpz plot` draw from."""
+
+import math
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ezpz.history.rows import STATISTICS, Row
+from ezpz.history.values import is_counter, numbers_in
+
+Floats = NDArray[np.float64]
+
+
+@dataclass
+class Series:
+    """One metric through a run."""
+
+    name: str
+    axis: str  # what x counts: "step" or "update"
+    x: Floats
+    mean: Floats
+    min: Floats
+    max: Floats
+    std: Floats
+    ranks: Floats
+    max_rank: Floats
+
+
+class Table:
+    def __init__(self) -> None:
+        self._own: dict[str, tuple[array[int], list[Any]]] = {}
+        self._statistics: dict[str, array[float]] = {}  # row, step, then STATISTICS
+        self._aggregated = False
+        self._first_time, self._last_time = math.inf, -math.inf
+
+    def write(self, rows: Sequence[Row]) -> None:
+        for row in rows:
+            place = row.number, math.nan if row.step is None else row.step
+            for name, value in row.metrics.items():
+                if name not in self._own:
+                    self._own[name] = array("q"), []
+                numbers, values = self._own[name]
+                numbers.append(row.number)
+                values.append(value)
+            self._aggregated |= bool(row.statistics)
+            for name, statistics in (row.statistics or _statistics_of_one_rank(row)).items():
+                if name not in self._statistics:
+                    self._statistics[name] = array("d")
+                self._statistics[name].fromlist([*place, *statistics])
+        if rows:
+            self._first_time = min(self._first_time, rows[0].timestamp)
+            self._last_time = max(self._last_time, rows[-1].timestamp)
+
+    def seconds(self) -> float:
+        return max(0.0, self._last_time - self._first_time)
+
+    def _columns(self, name: str) -> Floats:
+        """The latest version of each row, sorted by step if steps are unique."""
+        lines = np.array(self._statistics[name]).reshape(-1, 2 + len(STATISTICS))[::-1]
+        lines = lines[np.unique(lines[:, 0], return_index=True)[1]]
+        if len(np.unique(lines[:, 1])) == len(lines):
+            lines = lines[np.argsort(lines[:, 1], kind="stable")]
+        return lines.T
+
+    def first_row(self, warmup: float) -> float:
+        """Where the warm-up ends: a count or a fraction of the most frequent metric's steps."""
+        if not warmup or not self._statistics:
+            return 0
+        names = [name for name in self._statistics if not is_counter(name)] or self._statistics
+        rows = self._columns(max(names, key=lambda name: len(self._statistics[name])))[0]
+        count = steps_to_drop(warmup, len(rows))
+        return float(rows[count:].min(initial=math.inf)) if count else 0
+
+    def series(self, first_row: float = 0) -> dict[str, Series]:
+        found = {}
+        for name in self._statistics:
+            columns = self._columns(name)
+            rows, steps, *statistics = columns[:, columns[0] >= first_row]
+            by_step = not np.isnan(steps).any() and (np.diff(steps) >= 0).all()
+            axis, x = ("step", steps) if by_step else ("update", rows)
+            if len(rows):
+                found[name] = Series(name, axis, x, *statistics)
+        return found
+
+    def statistics(self, first_row: float = 0) -> dict[str, list[Any]]:
+        lists = {}
+        for name, series in self.series(first_row).items() if self._aggregated else ():
+            for what in STATISTICS:
+                values = getattr(series, what)
+                lists[f"{name}/{what}"] = (
+                    values.astype(int) if "rank" in what else values
+                ).tolist()
+        return lists
+
+    def own(self, first_row: float = 0) -> dict[str, list[Any]]:
+        """Rank 0's values as they were given."""
+        return {
+            name: [value for row, value in zip(rows, values, strict=True) if row >= first_row]
+            for name, (rows, values) in self._own.items()
+        }
+
+
+def steps_to_drop(warmup: float, steps: int) -> int:
+    return int(warmup) if warmup >= 1 else int(warmup * steps + 1e-9)
+
+
+def _statistics_of_one_rank(row: Row) -> dict[str, tuple[float, ...]]:
+    numbers = numbers_in(row.metrics)
+    return {name: (value, value, value, 0, 1, 0) for name, value in numbers.items()}
