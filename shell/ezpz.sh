@@ -24,7 +24,7 @@ fi
 # The files are listed by name, since a glob obeys the user's options.
 for _ezpz_file in answers compat core/log core/usage core/util machine/machine machine/modules \
   job/gpus job/job job/restore job/scheduler python/install python/setup python/venv launch/choose \
-  launch/environment launch/launch launch/lines launch/plan launch/sizes launch/unsupervised; do
+  launch/environment launch/launch launch/launchers launch/plan launch/sizes launch/unsupervised; do
   # shellcheck source=/dev/null
   source "$_EZPZ_DIR/lib/$_ezpz_file.sh" || return
 done

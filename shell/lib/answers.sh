@@ -48,29 +48,6 @@ _ezpz_answer_plan() {
   _ezpz_say end "$REPLY"
 }
 
-# Usage: _ezpz_say_supervised_settings KIND    The flags and variables that a supervised launch adds.
-_ezpz_say_supervised_settings() {
-  local kind="$1" reply
-  if [[ $_EZPZ_HOSTS_FROM != local ]]; then
-    _ezpz_forward_flags "$kind"
-    _ezpz_say forward ${reply[@]+"${reply[@]}"}
-  fi
-  case $kind in
-    srun) _ezpz_say forward --kill-on-bad-exit=0 --wait=0 ;; # the supervisor stops the others
-    pals) _ezpz_say forward --line-buffer ;;
-    hydra)
-      # Given a host file, Intel's Hydra no longer looks for Slurm.
-      if [[ -n $EZPZ_JOB_ID && $EZPZ_JOB_SCHEDULER == slurm ]]; then
-        _ezpz_say export "I_MPI_HYDRA_BOOTSTRAP=${I_MPI_HYDRA_BOOTSTRAP:-slurm}"
-      fi
-      ;;
-  esac
-  # An mpiexec reaches Slurm's nodes through an srun of its own, which must ask for the GPUs too.
-  if [[ $kind != srun ]] && ! _ezpz_any_set SLURM_GPUS{,_PER_NODE,_PER_TASK} && _ezpz_holds_unasked_gpus; then
-    _ezpz_say export "SLURM_GRES=gpu:$_EZPZ_JOB_GPUS"
-  fi
-}
-
 # Usage: _ezpz_answer_sizes RANKS PER_HOST NODES    Checks them, and says how many nodes they imply.
 _ezpz_answer_sizes() {
   local REPLY=''

@@ -86,17 +86,6 @@ _ezpz_ask_scheduler() {
   [[ -z ${_EZPZ_IN_RANK-} ]] && _ezpz_ask "$@"
 }
 
-# Did a launcher start this process? ezpz/cluster/identity.py knows the same variables.
-_ezpz_is_rank() {
-  if [[ -n ${RANK-} && -n ${LOCAL_RANK-} ]]; then return 0; fi
-  if [[ -n ${SLURM_PTY_PORT-} && ${SLURM_PROCID:-0} == 0 ]]; then return 1; fi # the shell of srun --pty
-  _ezpz_any_set {OMPI_COMM_WORLD,MV2_COMM_WORLD,PMI,FLUX_TASK,JSM_NAMESPACE}_RANK PALS_RANKID ||
-    _ezpz_is_in_slurm_step
-}
-
-# Slurm numbers its batch, extern and interactive steps from 4294967280. salloc's shell is in one.
-_ezpz_is_in_slurm_step() { [[ -n ${SLURM_STEP_ID-} && $SLURM_STEP_ID != 42949672?? ]]; }
-
 # Sets REPLY to the scheduler's record of the job (scontrol show job, or qstat -f), or to nothing.
 _ezpz_job_record() {
   if ! _ezpz_done record; then

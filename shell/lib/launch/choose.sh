@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Which launcher to use. A KIND is srun, openmpi, hydra, pals or local.
+# Which launcher to use. launchers.sh lists the kinds.
 # shellcheck disable=SC2034 # the caller reads reply
 
 # Usage: _ezpz_choose_launcher [KIND]
@@ -12,22 +12,11 @@ _ezpz_choose_launcher() {
     kind=$REPLY origin="this job's usual launcher"
   fi
   REPLY=$kind reply=()
-  case $kind in
-    '') _ezpz_find_mpiexec '' || REPLY=local ;;
-    local) ;;
-    srun)
-      reply=(srun)
-      [[ -n ${EZPZ_JOB_ID-} && $EZPZ_JOB_SCHEDULER == slurm ]] ||
-        _ezpz_error "srun ($origin) needs a Slurm job, and this shell is in none" \
-          'use salloc, sbatch or ezpz submit; or launch here with --launcher local'
-      ;;
-    openmpi | hydra | pals)
-      _ezpz_find_mpiexec "$kind" ||
-        _ezpz_error "no mpiexec on PATH belongs to $kind ($origin)" \
-          'load its module, or name another with --launcher'
-      ;;
-    *) _ezpz_error "unknown launcher '$kind' ($origin)" 'choose srun, openmpi, hydra, pals or local' ;;
-  esac
+  if [[ -n $kind ]]; then
+    _ezpz_find_launcher "$kind" "$origin"
+  else
+    _ezpz_find_mpiexec '' || REPLY=local
+  fi
 }
 
 # Sets REPLY to the machine table's launcher, or else to srun under Slurm. Empty outside a job.
@@ -76,23 +65,4 @@ _ezpz_kind_will_do() {
   else
     [[ -n $1 ]]
   fi
-}
-
-# Usage: _ezpz_mpi_kind PATH    Sets REPLY to openmpi, hydra, pals, or nothing.
-_ezpz_mpi_kind() {
-  local folder="${1%/*}" clue="$1"
-  # Links tell most of them apart without starting anything.
-  if [[ $1 -ef $folder/orterun || $1 -ef $folder/mpiexec.openmpi ]]; then
-    clue=OpenRTE
-  elif [[ $1 -ef $folder/mpiexec.hydra ]]; then
-    clue=HYDRA
-  elif [[ $1 != */pals/* ]]; then
-    clue=$("$1" --version 2>&1 </dev/null) || :
-  fi
-  case $clue in
-    *OpenRTE* | *'Open MPI'* | *open-mpi*) REPLY=openmpi ;;
-    *HYDRA* | *'Intel(R) MPI'*) REPLY=hydra ;;
-    */pals/* | 'mpiexec version '*) REPLY=pals ;;
-    *) REPLY='' ;;
-  esac
 }

@@ -3,10 +3,8 @@
 
 # Usage: _ezpz_is_stale NAME KIND    Does the variable describe an outer launch, so that ranks must not inherit it?
 _ezpz_is_stale() {
+  if _ezpz_is_rank_variable "$1"; then return 0; fi
   case $1 in
-    RANK | LOCAL_RANK | WORLD_SIZE | LOCAL_WORLD_SIZE | GROUP_RANK | TORCHELASTIC_*) ;;
-    OMPI_COMM_WORLD_* | MV2_COMM_WORLD_* | JSM_NAMESPACE_* | FLUX_TASK_* | MPI_LOCAL*) ;;
-    PMI_RANK | PMI_SIZE | PMI_FD | PMI_LOCAL_* | PALS_RANKID | PALS_NODEID | PALS_LOCAL_*) ;;
     SLURM_PTY_* | SLURM_STEP_* | SLURM_STEPID | SLURM_LABELIO | SLURM_UNBUFFEREDIO) ;;
     SLURM_NTASKS_PER_GPU | SLURM_NTASKS_PER_NODE) [[ $2 == srun ]] ;; # they clash with our sizes
     # With these each rank sees one GPU, and NCCL cannot reach its neighbours'. --gpu-bind=none is
@@ -45,18 +43,4 @@ _ezpz_stale_names() {
   while IFS= read -r name; do
     if _ezpz_is_stale "$name" "$1"; then reply+=("$name"); fi
   done < <(_ezpz_print_exported_names)
-}
-
-# Usage: _ezpz_forward_flags KIND
-# Sets the array reply to the flags that carry this shell's variables to other nodes, for launchers
-# that need to be told. The flags hold only names, since values may be secret.
-_ezpz_forward_flags() {
-  local kind="$1" name='' names=''
-  reply=()
-  [[ $kind == openmpi || $kind == hydra ]] || return 0
-  while IFS= read -r name; do
-    if _ezpz_is_stale "$name" "$kind" || _ezpz_belongs_to_node "$name"; then continue; fi
-    reply+=(-x "$name") names+=${names:+,}$name
-  done < <(_ezpz_print_exported_names)
-  if [[ $kind == hydra ]]; then reply=(-genvlist "$names"); fi
 }

@@ -101,13 +101,8 @@ _ezpz_run_plan() {
 # command's words for that code to read, since mpiexec takes a lone `:` for its own.
 _ezpz_rank_script() {
   local word='' index=0 rank='' local_rank='' ranks=0 least=0 most=0
-  case $1 in
-    srun) rank=SLURM_PROCID local_rank=SLURM_LOCALID ;;
-    openmpi) rank=OMPI_COMM_WORLD_RANK local_rank=OMPI_COMM_WORLD_LOCAL_RANK ;;
-    hydra) rank=PMI_RANK local_rank=MPI_LOCALRANKID ;;
-    pals) rank=PALS_RANKID local_rank=PALS_LOCAL_RANKID ;;
-    local) rank=RANK local_rank=RANK ;;
-  esac
+  _ezpz_rank_variables "$1"
+  rank=${REPLY% *} local_rank=${REPLY#* }
   _ezpz_measure "$2"
   IFS=' ' read -r _ ranks least most <<<"$REPLY"
   REPLY="export RANK=\$$rank LOCAL_RANK=\$$local_rank WORLD_SIZE=$ranks TORCHELASTIC_RUN_ID=none"

@@ -5,6 +5,7 @@
 #   ezpz_builtin  the built-in table's text      ezpz_files  further tables, one a line
 #   ezpz_host     this host's name               ezpz_entry  an entry's name, or * for every entry
 #   ezpz_nodefile PBS's node file                ezpz_name_only  set to go by ezpz_host alone
+#   ezpz_launchers  the names that `launcher` may have
 
 BEGIN {
   declare_keys()

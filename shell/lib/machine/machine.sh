@@ -27,7 +27,7 @@ _ezpz_read_tables() {
   _ezpz_find_host
   _ezpz_awk "$_EZPZ_AWK_YAML$_EZPZ_NEWLINE$_EZPZ_AWK_TABLE$_EZPZ_NEWLINE$_EZPZ_AWK_MACHINE" \
     ezpz_builtin="$_EZPZ_BUILTIN_TABLE" ezpz_files="$1" ezpz_entry="$2" EZPZ_MACHINE="${EZPZ_MACHINE-}" \
-    ezpz_host="$_EZPZ_HOST" ezpz_nodefile="$nodefile" ezpz_name_only="${ezpz_name_only-}"
+    ezpz_host="$_EZPZ_HOST" ezpz_nodefile="$nodefile" ezpz_launchers="$_EZPZ_LAUNCHERS" ezpz_name_only="${ezpz_name_only-}"
 }
 
 # Sets _EZPZ_MACHINE to the name of the entry in force, or to nothing.

@@ -15,7 +15,7 @@ function declare_keys() {
   declare("words", "match.hosts match.bare_hosts modules submit.required")
   declare("list", "module_paths setup launcher_flags rank_flags.* wrapper submit.options")
   choices["scheduler"] = "slurm pbs none"
-  choices["launcher"] = "srun openmpi hydra pals local"
+  choices["launcher"] = ENVIRON["ezpz_launchers"]
   choices["gpu_type"] = "NVIDIA AMD INTEL"
   choices["submit.required"] = "account filesystems"
 }

@@ -1,5 +1,117 @@
 # shellcheck shell=bash
-# Each launcher's flags. A launcher of kind KIND has one function:
+# All that the shell knows about each launcher. ezpz/cluster/launchers.py has what Python knows.
+
+_EZPZ_LAUNCHERS='srun openmpi hydra pals local'
+
+# Usage: _ezpz_find_launcher KIND ORIGIN    Sets the array reply to its program, or says why it cannot.
+_ezpz_find_launcher() {
+  local kind="$1" origin="$2"
+  case $kind in
+    local) reply=() ;;
+    srun)
+      reply=(srun)
+      [[ -n ${EZPZ_JOB_ID-} && $EZPZ_JOB_SCHEDULER == slurm ]] ||
+        _ezpz_error "srun ($origin) needs a Slurm job, and this shell is in none" \
+          'use salloc, sbatch or ezpz submit; or launch here with --launcher local'
+      ;;
+    openmpi | hydra | pals)
+      _ezpz_find_mpiexec "$kind" ||
+        _ezpz_error "no mpiexec on PATH belongs to $kind ($origin)" \
+          'load its module, or name another with --launcher'
+      ;;
+    *) _ezpz_error "unknown launcher '$kind' ($origin)" "choose from: $_EZPZ_LAUNCHERS" ;;
+  esac
+}
+
+# Usage: _ezpz_mpi_kind PATH    Sets REPLY to openmpi, hydra, pals, or nothing.
+_ezpz_mpi_kind() {
+  local folder="${1%/*}" clue="$1"
+  # Links tell most of them apart without starting anything.
+  if [[ $1 -ef $folder/orterun || $1 -ef $folder/mpiexec.openmpi ]]; then
+    clue=OpenRTE
+  elif [[ $1 -ef $folder/mpiexec.hydra ]]; then
+    clue=HYDRA
+  elif [[ $1 != */pals/* ]]; then
+    clue=$("$1" --version 2>&1 </dev/null) || :
+  fi
+  case $clue in
+    *OpenRTE* | *'Open MPI'* | *open-mpi*) REPLY=openmpi ;;
+    *HYDRA* | *'Intel(R) MPI'*) REPLY=hydra ;;
+    */pals/* | 'mpiexec version '*) REPLY=pals ;;
+    *) REPLY='' ;;
+  esac
+}
+
+# Usage: _ezpz_rank_variables KIND    Sets REPLY to the names of its rank and its local rank.
+_ezpz_rank_variables() {
+  case $1 in
+    srun) REPLY='SLURM_PROCID SLURM_LOCALID' ;;
+    openmpi) REPLY='OMPI_COMM_WORLD_RANK OMPI_COMM_WORLD_LOCAL_RANK' ;;
+    hydra) REPLY='PMI_RANK MPI_LOCALRANKID' ;;
+    pals) REPLY='PALS_RANKID PALS_LOCAL_RANKID' ;;
+    local) REPLY='RANK RANK' ;;
+  esac
+}
+
+# Usage: _ezpz_is_rank_variable NAME    Does some launcher tell a rank its place in this variable?
+_ezpz_is_rank_variable() {
+  case $1 in
+    RANK | LOCAL_RANK | WORLD_SIZE | LOCAL_WORLD_SIZE | GROUP_RANK | TORCHELASTIC_*) ;;
+    OMPI_COMM_WORLD_* | MV2_COMM_WORLD_* | JSM_NAMESPACE_* | FLUX_TASK_* | MPI_LOCAL*) ;;
+    PMI_RANK | PMI_SIZE | PMI_FD | PMI_LOCAL_* | PALS_RANKID | PALS_NODEID | PALS_LOCAL_*) ;;
+    *) return 1 ;;
+  esac
+}
+
+# Did a launcher start this process?
+_ezpz_is_rank() {
+  if [[ -n ${RANK-} && -n ${LOCAL_RANK-} ]]; then return 0; fi
+  if [[ -n ${SLURM_PTY_PORT-} && ${SLURM_PROCID:-0} == 0 ]]; then return 1; fi # the shell of srun --pty
+  _ezpz_any_set {OMPI_COMM_WORLD,MV2_COMM_WORLD,PMI,FLUX_TASK,JSM_NAMESPACE}_RANK PALS_RANKID ||
+    _ezpz_is_in_slurm_step
+}
+
+# Slurm numbers its batch, extern and interactive steps from 4294967280. salloc's shell is in one.
+_ezpz_is_in_slurm_step() { [[ -n ${SLURM_STEP_ID-} && $SLURM_STEP_ID != 42949672?? ]]; }
+
+# Usage: _ezpz_forward_flags KIND
+# Sets the array reply to the flags that carry this shell's variables to other nodes, for launchers
+# that need to be told. The flags hold only names, since values may be secret.
+_ezpz_forward_flags() {
+  local kind="$1" name='' names=''
+  reply=()
+  [[ $kind == openmpi || $kind == hydra ]] || return 0
+  while IFS= read -r name; do
+    if _ezpz_is_stale "$name" "$kind" || _ezpz_belongs_to_node "$name"; then continue; fi
+    reply+=(-x "$name") names+=${names:+,}$name
+  done < <(_ezpz_print_exported_names)
+  if [[ $kind == hydra ]]; then reply=(-genvlist "$names"); fi
+}
+
+# Usage: _ezpz_say_supervised_settings KIND    Adds a supervised launch's flags and variables to the plan.
+_ezpz_say_supervised_settings() {
+  local kind="$1" reply
+  if [[ $_EZPZ_HOSTS_FROM != local ]]; then
+    _ezpz_forward_flags "$kind"
+    _ezpz_say forward ${reply[@]+"${reply[@]}"}
+  fi
+  case $kind in
+    srun) _ezpz_say forward --kill-on-bad-exit=0 --wait=0 ;; # the supervisor stops the others
+    pals) _ezpz_say forward --line-buffer ;;
+    hydra)
+      # Given a host file, Intel's Hydra no longer looks for Slurm.
+      if [[ -n $EZPZ_JOB_ID && $EZPZ_JOB_SCHEDULER == slurm ]]; then
+        _ezpz_say export "I_MPI_HYDRA_BOOTSTRAP=${I_MPI_HYDRA_BOOTSTRAP:-slurm}"
+      fi
+      ;;
+  esac
+  # An mpiexec reaches Slurm's nodes through an srun of its own, which must ask for the GPUs too.
+  if [[ $kind != srun ]] && ! _ezpz_any_set SLURM_GPUS{,_PER_NODE,_PER_TASK} && _ezpz_holds_unasked_gpus; then
+    _ezpz_say export "SLURM_GRES=gpu:$_EZPZ_JOB_GPUS"
+  fi
+}
+
+# Each KIND has a function that builds its flags:
 #
 #   _ezpz_KIND_line COUNTS BIND PASSED PER_NODE
 #
