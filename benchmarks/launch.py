@@ -13,8 +13,9 @@ from pathlib import Path
 
 from report import Row, interleaved, main
 
-from ezpz.launch.evidence import Evidence
-from ezpz.launch.verdict import Ending, decide
+from ezpz.launch.diagnosis.evidence import Ending, Evidence
+from ezpz.launch.diagnosis.verdict import decide
+from ezpz.launch.protocol.messages import Failed, Kind, Place
 
 LAB = Path(__file__).resolve().parent.parent / "tests/lab/slurm-lab"
 ROUNDS = 5
@@ -137,8 +138,8 @@ def verdicts() -> Iterator[Row]:
     def judge(ranks: int) -> float:
         began, evidence = time.process_time(), Evidence(["node"] * (ranks // 8), [8] * (ranks // 8))
         for rank in range(ranks):
-            failure = {"event": "failed", "kind": "error", "cause": f"bad {rank}", "status": 1}
-            evidence.add(rank, failure | {"stack": [["train.py", 1, "step"]]}, 0)
+            stack = (Place("train.py", 1, "step"),)
+            evidence.add(Failed(rank, Kind.ERROR, 1, f"bad {rank}", stack), 0)
         decide(evidence, Ending())
         return time.process_time() - began
 

@@ -112,11 +112,9 @@ def test_an_untidy_environment(doctor, tmp_path):
     project = tmp_path / "project"
     (project / "random.py").write_text("raise SystemExit(3)")
     (project / "wandb").mkdir()
-    (long := tmp_path / ("t" * 80)).mkdir()
     report = doctor(
         ": >../venv/bin/activate; PATH=${PATH#*:}",
         UV_CACHE_DIR="/dev/shm",
-        TMPDIR=long,
         WANDB_PROJECT="mine",
         TORCH_BACKEND="nickel",
     )
@@ -124,10 +122,9 @@ def test_an_untidy_environment(doctor, tmp_path):
     report.one("python", "error", "venv/bin/activate is missing or empty")
     report.one("python", "warning", "python3 on PATH is")
     report.one("packages", "warning", "random.py hides the module")
-    report.one("space", "warning", "is too long for the sockets")
     report.one("wandb", "warning", "not installed")
     report.one("devices", "error", "no nickel backend")
-    assert len(report.problems) == 7
+    assert len(report.problems) == 6
 
 
 @pytest.mark.parametrize(

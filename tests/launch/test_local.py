@@ -15,42 +15,13 @@ import pytest
 
 import ezpz.launch as launch_api
 from ezpz.errors import EzpzError
-from ezpz.launch import supervisor
-from ezpz.launch.agent.rank import HOOK_FOLDER
+from ezpz.launch import ports as ports_module
+from ezpz.launch.agent.spawn import STARTUP_FOLDER
+from launch.local_ranks import LOCAL, local, python, read_until, start, the_run
 from support import LIBRARY, ezpz, run
 
-LOCAL = ("launch", "--launcher", "local")
 
-
-def local(*args, cwd, **options):
-    return ezpz(*LOCAL, *args, cwd=cwd, **{"check": False, **options})
-
-
-def python(code):
-    return ("--", sys.executable, "-c", code)
-
-
-def start(*args, cwd, **options):
-    command = [sys.executable, "-m", "ezpz", *LOCAL, *args]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL}
-    return subprocess.Popen(command, cwd=cwd, text=True, **{**pipes, **options})
-
-
-def read_until(process, text):
-    seen = ""
-    while text not in seen:
-        line = process.stdout.readline()
-        assert line, f"the launch ended without {text!r}:\n{seen}"
-        seen += line
-    return seen
-
-
-def the_run(folder):
-    (found,) = folder.glob("outputs/runs/*")
-    return found
-
-
-def test_c29_the_status_is_the_failing_ranks_and_the_run_folder_keeps_it(tmp_path):
+def test_the_status_is_the_failing_ranks_and_the_run_folder_keeps_it(tmp_path):
     script = "echo hello $RANK; [ $RANK = 2 ] && { sleep 0.5; echo oh no >&2; exit 7; }; sleep 600"
     done = local("-n", "3", "--log-ranks", "--label", "sh", "-c", script, cwd=tmp_path)
     assert done.returncode == 7
@@ -69,7 +40,12 @@ def test_c29_the_status_is_the_failing_ranks_and_the_run_folder_keeps_it(tmp_pat
 
 def test_a_healthy_launch_writes_no_file_for_each_rank(tmp_path):
     assert local("-n", "9", "true", cwd=tmp_path).returncode == 0
-    assert len(os.listdir(the_run(tmp_path))) == 4
+    assert sorted(os.listdir(the_run(tmp_path))) == [
+        "hosts",
+        "requests",
+        "run.json",
+        "verdict.json",
+    ]
 
 
 def test_a_run_folder_that_cannot_be_written_stops_nothing(tmp_path):
@@ -127,7 +103,7 @@ def test_it_is_callable_from_python(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("preset", "threads"), [(None, "1"), ("5", "5")])
-def test_c16_threads_fit_the_cpus_unless_the_user_chose(tmp_path, preset, threads):
+def test_threads_fit_the_cpus_unless_the_user_chose(tmp_path, preset, threads):
     two = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
     command = ["taskset", "-c", two, "ezpz", *LOCAL, "sh", "-c", "echo $OMP_NUM_THREADS"]
     assert run(command, tmp_path, env={"OMP_NUM_THREADS": preset}).stdout.split() == [threads] * 2
@@ -140,7 +116,7 @@ def test_pbs_whole_node_thread_count_is_shared_out(tmp_path):
     assert done.stdout.split() == [str(max(min(len(os.sched_getaffinity(0)), 64) // 2, 1))] * 2
 
 
-def test_c18_ranks_run_our_python_and_no_stray_torchrun(tmp_path):
+def test_ranks_run_our_python_and_no_stray_torchrun(tmp_path):
     (tmp_path / "torchrun").write_text("#!/bin/sh\nexit 99\n")
     (tmp_path / "torchrun").chmod(0o755)
     env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "VIRTUAL_ENV": None, "CONDA_PREFIX": None}
@@ -160,7 +136,7 @@ def test_the_start_up_hook_leaves_the_path_and_the_sites_own_hook_alone(tmp_path
     assert launched.endswith(plain)
 
 
-def test_c10_two_launches_at_once_are_two_worlds(tmp_path):
+def test_two_launches_at_once_are_two_worlds(tmp_path):
     code = """
 import sys, torch, torch.distributed as dist
 dist.init_process_group("gloo")
@@ -174,11 +150,11 @@ print("total", total.item())"""
     assert [re.findall(r"(?m)^total (\d+)", text) for text in outputs] == [["2"] * 2, ["10"] * 2]
 
 
-def test_c10_a_port_that_we_chose_and_find_taken_costs_nothing(tmp_path, monkeypatch, capfd):
+def test_a_port_that_we_chose_and_find_taken_costs_nothing(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as holder:
-        ports = [supervisor.choose_port(), holder.getsockname()[1]]
-        monkeypatch.setattr(supervisor, "choose_port", lambda: ports.pop())
+        ports = [ports_module.choose_port(), holder.getsockname()[1]]
+        monkeypatch.setattr(ports_module, "choose_port", lambda: ports.pop())
         assert launch_api.run(["--launcher", "local", "sh", "-c", "echo $EZPZ_ATTEMPT"]) == 0
     assert not ports
     assert capfd.readouterr().out == "0\n0\n"
@@ -205,7 +181,8 @@ def test_a_program_inside_a_script_gets_sigterm_and_time_to_save(tmp_path):
     process = start("-n", "1", "sh", "-c", "python save.py; echo next command", cwd=tmp_path)
     read_until(process, "ready")
     process.terminate()
-    assert process.communicate(timeout=60)[0].startswith("saved\nezpz: stopped by SIGTERM")
+    said = process.communicate(timeout=60)[0]
+    assert said.startswith("ezpz: stopping on SIGTERM\nsaved\nezpz: stopped by SIGTERM")
     assert process.returncode == 143
 
 
@@ -263,6 +240,7 @@ while not os.path.exists("go"): time.sleep(0.05)"""
 def test_equal_stacks_are_unclear_evidence(tmp_path):
     done = local("--timeout", "1", "sleep", "600", cwd=tmp_path)
     assert done.returncode == 124
+    assert "ezpz: all 2 ranks are running a program that shows no Python stack\n" in done.stderr
     assert "the evidence is unclear" in done.stderr
 
 
@@ -454,7 +432,7 @@ def test_the_agent_knows_the_stack_thread_before_the_program_can_take_the_gil():
         ours, theirs = socket.socketpair()
         with ours, theirs:
             link = f"{theirs.fileno()}:{os.fstat(theirs.fileno()).st_ino}"
-            env = os.environ | {"PYTHONPATH": HOOK_FOLDER, "EZPZ_AGENT_PIPE": link}
+            env = os.environ | {"PYTHONPATH": STARTUP_FOLDER, "EZPZ_AGENT_PIPE": link}
             command = [sys.executable, "-c", "import os; os._exit(0)"]
             subprocess.run(command, env=env, pass_fds=[theirs.fileno()], check=True)
-            assert b"\0thread " in ours.recv(1024, socket.MSG_DONTWAIT)
+            assert b'"thread":' in ours.recv(1024, socket.MSG_DONTWAIT)

@@ -47,7 +47,7 @@ def in_lab(tmp_path, way, rest, before="", after="", **options):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_c26_a_torchrun_script_gets_its_world_arguments_input_and_whole_lines(tmp_path, way):
+def test_a_torchrun_script_gets_its_world_arguments_input_and_whole_lines(tmp_path, way):
     (tmp_path / "probe.py").write_text(PROBE)
     (tmp_path / "arguments").write_text("".join(f"{word}\0" for word in ARGUMENTS))
     done = in_lab(
@@ -172,7 +172,7 @@ all_gone() { for _ in {1..300}; do pgrep -f 'stubbor[n].py|sleep 98[7]|entr[y].p
 
 
 @pytest.mark.parametrize("way", ["srun", "openmpi over ssh", "hydra in a job"])
-def test_c28_signals_reach_every_rank_and_nothing_outlives_the_launch(tmp_path, way):
+def test_signals_reach_every_rank_and_nothing_outlives_the_launch(tmp_path, way):
     (tmp_path / "stubborn.py").write_text(STUBBORN)
     (tmp_path / "hosts").write_text("node001\nnode002\n")
     start, env = WAYS[way]
@@ -267,7 +267,7 @@ def test_a_node_that_dies_is_named_under_mpi_too(tmp_path, way):
     assert done.stdout == "status 137\n"
 
 
-def test_c28_a_real_time_limit_ends_in_a_checkpoint_at_one_step(tmp_path):
+def test_a_real_time_limit_ends_in_a_checkpoint_at_one_step(tmp_path):
     (tmp_path / "train.py").write_text(
         "import sys, ezpz, ezpz.examples.checkpoint as example\n"
         "ezpz.setup_torch()\n"

@@ -61,7 +61,7 @@ def test_without_python_the_shell_knows_the_same_flags(tmp_path):
         assert f"ezpz: {flag} has no value" in said or f"ezpz: {flag} needs the Python" in said
 
 
-def test_c12_a_given_master_address_is_kept(tmp_path):
+def test_a_given_master_address_is_kept(tmp_path):
     env = {"SLURM_JOB_ID": 1, "SLURM_JOB_NODELIST": "n[1-2]", "SLURM_TASKS_PER_NODE": "1(x2)"}
     env |= {"SLURMD_NODENAME": "n1", "MASTER_ADDR": "n1-ib"}
     assert (

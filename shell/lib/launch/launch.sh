@@ -9,7 +9,7 @@ ezpz_launch() {
     return
   fi
   for _ezpz_python in python3 python; do
-    if _ezpz_has "$_ezpz_python" && command "$_ezpz_python" -c 'import ezpz.launch.supervisor' 2>/dev/null; then
+    if _ezpz_has "$_ezpz_python" && command "$_ezpz_python" -c 'import ezpz.launch.plan' 2>/dev/null; then
       _ezpz_run_passing_signals "$_ezpz_python" -m ezpz launch "$@"
       return
     fi
@@ -34,6 +34,9 @@ _ezpz_run_passing_signals() {
     setopt local_options local_traps no_monitor no_bg_nice
     _ezpz_lent=(USR1 USR2 TERM INT)
   else
+    # A subshell, as in `ezpz_launch ... &`, has none of the script's traps. It still lists them,
+    # until it changes one of its own.
+    ((BASH_SUBSHELL == 0)) || trap - XFSZ
     _ezpz_caught=$(trap -p)
     for _ezpz_name in USR1 USR2 TERM INT; do
       [[ $_ezpz_caught$'\n' == *"$_ezpz_name"$'\n'* ]] || _ezpz_lent+=("$_ezpz_name")

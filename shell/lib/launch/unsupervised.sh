@@ -16,8 +16,9 @@ _ezpz_launch_unsupervised() {
       --launcher) flag=kind ;;
       --hostfile | -x | --filter) ;;
       --dry-run) dry_run=1 && shift && continue ;;
-      --timeout | --retries | --auto-retry | --spare-nodes | --max-failover-retries | --grace | \
-        --preload | --stage | --label | --log-ranks | --stdin-rank | --quiet | --help | -h)
+      --timeout | --stall-timeout | --retries | --auto-retry | --spare-nodes | --max-failover-retries | \
+        --grace | --preload | --stage | --label | --log-ranks | --stdin-rank | --no-torchelastic | \
+        --quiet | --help | -h)
         _ezpz_error "$flag needs the Python package" 'run ezpz_setup_env first'
         return
         ;;

@@ -15,9 +15,9 @@ def agent_pipe() -> int | None:
     return None
 
 
-def tell_agent(word: str, text: str = "") -> None:
-    """`arrived` at the rendezvous, `joined` it, and the notes of the start-up hook."""
+def tell_agent(word: str) -> None:
+    """Say that this rank has `arrived` at the rendezvous, or has `joined` the others."""
     pipe = agent_pipe()
     if pipe is not None:
         with contextlib.suppress(OSError):
-            os.write(pipe, f"\0{word} {text}\0".encode(errors="replace"))
+            os.write(pipe, b'\0{"note":"%s"}\0' % word.encode())

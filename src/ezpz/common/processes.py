@@ -2,9 +2,13 @@
 
 import contextlib
 import os
+import resource
 import signal
 from collections.abc import Iterator
 from typing import NamedTuple
+
+# Programs that close every possible descriptor would take minutes under a limit of a billion.
+MOST_OPEN_FILES = 1 << 20
 
 
 class Process(NamedTuple):
@@ -29,6 +33,21 @@ def signal_name(number: int) -> str:
         return signal.Signals(number).name
     except ValueError:
         return f"signal {number}"
+
+
+def raise_open_files_limit() -> int:
+    """Raise the soft limit towards the hard one, and return it. Slurm's jobs often get 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY:
+        return MOST_OPEN_FILES
+    wanted = MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MOST_OPEN_FILES)
+    while wanted > soft:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return wanted
+        except (ValueError, OSError):  # macOS has a lower limit than the one it reports
+            wanted //= 2
+    return soft
 
 
 def read_process(pid: int) -> Process | None:

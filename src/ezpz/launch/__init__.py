@@ -8,7 +8,7 @@ def run(args: list[str]) -> int:
     """
     # Agents import this package too, and should not pay for the supervisor.
     from ezpz.launch.options import help_text, parse_options
-    from ezpz.launch.supervisor import supervise
+    from ezpz.launch.supervisor.launch import supervise
 
     options = parse_options(args)
     if options.help:

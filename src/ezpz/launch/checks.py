@@ -11,20 +11,16 @@ from ezpz.cluster.slurm import expand_counts
 from ezpz.common.secrets import show_command
 from ezpz.errors import EzpzError
 from ezpz.launch import cpus
+from ezpz.launch.launchers import LAUNCHERS
 from ezpz.launch.options import Options
-from ezpz.launch.protocol import RUN_DIR
+from ezpz.launch.protocol.config import RUN_DIR
 from ezpz.launch.python_command import read_python_command
 
 if TYPE_CHECKING:
     from ezpz.launch.plan import Plan
 
-# With these the launcher would write the agents' reports where the supervisor cannot read them.
-DIVERTING_FLAGS = {
-    "srun": ("-o", "--output", "-e", "--error", "--pty"),
-    "openmpi": ("--output-filename", "-output-filename", "--xml", "-xml", "--xterm"),
-    "hydra": ("-errfile-pattern", "--errfile-pattern", "-errfile"),
-}
-LAUNCHERS = ("torchrun", "srun", "mpiexec", "mpirun", "accelerate", "deepspeed")
+# Programs that start ranks themselves.
+LAUNCHING_PROGRAMS = ("torchrun", "srun", "mpiexec", "mpirun", "accelerate", "deepspeed")
 
 
 def check(plan: "Plan", options: Options) -> None:
@@ -48,21 +44,21 @@ def check(plan: "Plan", options: Options) -> None:
             f"choose from 0 to {plan.world_size - 1}",
         )
     for flag in options.launcher_flags:
-        if {flag.partition("=")[0], flag[:2]} & set(DIVERTING_FLAGS.get(plan.launcher, ())):
+        if {flag.partition("=")[0], flag[:2]} & set(LAUNCHERS[plan.launcher].diverting_flags):
             raise EzpzError(
-                f"{flag} would hide the ranks' output and failures from ezpz",
+                f"{flag} would hide the launcher's messages from ezpz",
                 "redirect the output of ezpz launch itself, or use --log-ranks",
             )
 
 
 def doubts(plan: "Plan", options: Options) -> Iterator[str]:
     """What is allowed, but seldom meant."""
-    if plan.launcher == "local" and options.launcher_flags:
+    if not LAUNCHERS[plan.launcher].starts_tasks and options.launcher_flags:
         yield f"the local launcher ignores {show_command(options.launcher_flags)}"
     most, gpus = max(expand_counts(plan.counts)), int(plan.env.get("NGPU_PER_HOST") or 0)
     was_sized = options.ranks or options.ranks_per_node or "WORLD_SIZE" in os.environ
     program = os.path.basename(options.command[0])
-    if program in LAUNCHERS or "torch.distributed.run" in options.command[1:3]:
+    if program in LAUNCHING_PROGRAMS or "torch.distributed.run" in options.command[1:3]:
         if plan.world_size > 1:
             yield (
                 f"each of the {plan.world_size} ranks will start a whole launch of its own; "
@@ -91,9 +87,8 @@ def check_started_once() -> None:
     with contextlib.suppress(EzpzError):  # stale variables need not make sense
         outer = identity()
     # RANK alone may be a job script's own export.
-    if outer.world_size > 1 and (
-        outer.launcher != "torchrun" or "TORCHELASTIC_RUN_ID" in os.environ
-    ):
+    is_launched = "TORCHELASTIC_RUN_ID" in os.environ or os.environ.get(RUN_DIR)
+    if outer.world_size > 1 and (outer.launcher != "torchrun" or is_launched):
         starter = "an outer ezpz launch" if os.environ.get(RUN_DIR) else outer.launcher
         raise EzpzError(
             f"{starter} has started {outer.world_size} copies of ezpz launch, "

@@ -24,6 +24,7 @@ class Options(NamedTuple):
     preload: tuple[str, ...] = ()
     stage: bool = False
     timeout: float = 0
+    stall_timeout: float = 0
     grace: float | None = None
     retries: int = 0
     auto_retry: bool = False
@@ -32,6 +33,7 @@ class Options(NamedTuple):
     label: bool = False
     log_ranks: bool = False
     stdin_rank: int = 0
+    no_torchelastic: bool = False
     filter: str = ""
     quiet: bool = False
     dry_run: bool = False
@@ -107,6 +109,13 @@ FLAGS = (
         "timeout", "--timeout", "fail with status 124 after S seconds of silence", "S", read_seconds
     ),
     Flag(
+        "stall_timeout",
+        "--stall-timeout",
+        "fail with status 124 when ranks have waited S seconds in one collective",
+        "S",
+        read_seconds,
+    ),
+    Flag(
         "grace",
         "--grace",
         "time between SIGTERM and SIGKILL (10; 30 when told to end)",
@@ -120,6 +129,11 @@ FLAGS = (
     Flag("label", "--label", "start each line of output with its rank"),
     Flag("log_ranks", "--log-ranks", "also keep a log for each rank in the run folder"),
     Flag("stdin_rank", "--stdin-rank", "send input to this rank, not to rank 0", "R", _whole),
+    Flag(
+        "no_torchelastic",
+        "--no-torchelastic",
+        "leave TORCHELASTIC_RUN_ID unset, so that Lightning saves and requeues on Slurm's signal",
+    ),
     Flag("filter", "--filter", "accepted and ignored", "TEXT"),
     Flag("quiet", "--quiet", "do not print the launch line"),
     Flag("dry_run", "--dry-run", "print the launch line, and start nothing"),

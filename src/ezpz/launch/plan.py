@@ -7,13 +7,16 @@ from typing import NamedTuple
 
 from ezpz.cluster.library import Answer, ask
 from ezpz.cluster.slurm import expand_counts
+from ezpz.common.env import is_switched_on
 from ezpz.common.secrets import show_command
+from ezpz.common.text import count
 from ezpz.errors import EzpzError
 from ezpz.launch import checks
+from ezpz.launch.guard import ENTRY, isolated_entry
+from ezpz.launch.launchers import LAUNCHERS
 from ezpz.launch.options import Options
-from ezpz.launch.protocol import RUN_COMMAND, RUN_DIR, SET_PREFIX
+from ezpz.launch.protocol.config import RUN_COMMAND, RUN_DIR, SECRET, SET_PREFIX
 from ezpz.launch.python_command import read_python_command
-from ezpz.launch.sweep import ENTRY, isolated_entry
 
 
 class NoSuchCommand(EzpzError):
@@ -44,24 +47,27 @@ class Plan(NamedTuple):
     def world_size(self) -> int:
         return sum(expand_counts(self.counts))
 
+    @property
+    def agents(self) -> int:
+        return len(self.hosts) if self.per_node else self.world_size
+
     def preset(self, name: str) -> str:
         """What the user gave for a variable, with -x or in the environment."""
         return self.env.get(SET_PREFIX + name, self.env.get(name, ""))
 
     def summary(self) -> str:
-        ranks, nodes = self.world_size, len(self.hosts)
-        how = " (preloading)" * bool(self.preload)
-        return f"{ranks} rank{'s' * (ranks > 1)} on {nodes} node{'s' * (nodes > 1)}{how}"
+        sizes = f"{count(self.world_size, 'rank')} on {count(len(self.hosts), 'node')}"
+        return f"{sizes} (preloading)" if self.preload else sizes
 
     def shown(self) -> str:
         return show_command([*self.line, *self.command])
 
 
 def make_plan(options: Options, hostfile: str = "", counts: str = "") -> Plan:
-    """`hostfile` and `counts` repeat an earlier plan's shape on other hosts."""
+    """Plan a launch. `hostfile` and `counts` repeat an earlier plan's shape on other hosts."""
     env = _base_environment(options)
     obstacle = _preload_obstacle(options, env) if options.preload else ""
-    wishes = {
+    arguments = {
         "ranks": options.ranks,
         "per_host": options.ranks_per_node,
         "nodes": options.nodes,
@@ -74,7 +80,7 @@ def make_plan(options: Options, hostfile: str = "", counts: str = "") -> Plan:
     answer = ask(
         "plan",
         hostfile or options.hostfile,
-        *(f"{key}={value}" for key, value in wishes.items() if value),
+        *(f"{key}={value}" for key, value in arguments.items() if value),
         *(f"flag={flag}" for flag in options.launcher_flags),
         environ=env,
     )
@@ -99,12 +105,12 @@ def _from_answer(options: Options, answer: Answer, env: dict[str, str], preload:
     plan = Plan(
         command=wrapper + options.command if wrapper else _find_program(options.command, env),
         launcher=launcher,
-        line=_buffered(answer.get("line", []), launcher),
+        line=answer.get("line", []),
         forward_flags=answer.get("forward", []),
         agent=isolated_entry(sys.executable, ENTRY),
         counts=answer.text("counts"),
         job_hosts=job_hosts,
-        per_node=launcher == "local" or bool(answer.text("per_node")),
+        per_node=not LAUNCHERS[launcher].starts_tasks or bool(answer.text("per_node")),
         preload=list(options.preload) if preload else [],
         bind=answer.text("bind"),
         master=answer.text("master"),
@@ -115,12 +121,6 @@ def _from_answer(options: Options, answer: Answer, env: dict[str, str], preload:
     checks.check(plan, options)
     plan.warnings.extend(checks.doubts(plan, options))
     return plan
-
-
-def _buffered(line: list[str], launcher: str) -> list[str]:
-    """An unbuffered srun cuts the agents' frames; the ranks are unbuffered without it."""
-    changes = {"-u": "", "--unbuffered": "", "-ul": "-l", "-lu": "-l"} if launcher == "srun" else {}
-    return [changes.get(word, word) for word in line if changes.get(word) != ""]
 
 
 def _base_environment(options: Options) -> dict[str, str]:
@@ -135,7 +135,7 @@ def _base_environment(options: Options) -> dict[str, str]:
         env["PATH"] = f"{folder}:{search}"
     if "TORCH_DEVICE" in options.env:  # ranks on the CPU may outnumber the GPUs
         env["TORCH_DEVICE"] = options.env["TORCH_DEVICE"]
-    env[RUN_DIR] = ""  # not made yet, but the launcher must be told to carry it
+    env[RUN_DIR] = env[SECRET] = ""  # not made yet, but the launcher must be told to carry them
     env[RUN_COMMAND] = show_command(options.command)[:1000]
     return env | {SET_PREFIX + name: value for name, value in options.env.items()}
 
@@ -178,7 +178,7 @@ def _preload_obstacle(options: Options, env: dict[str, str]) -> str:
 
 
 def _site_obstacle(answer: Answer, env: dict[str, str]) -> str:
-    if env.get("EZPZ_MPI_FIRST"):
+    if is_switched_on("EZPZ_MPI_FIRST", environ=env):
         return "this machine's backend needs one MPI task for each rank"
     if "wrapper" in answer:
         return "this machine runs the command inside a wrapper"

@@ -1,23 +1,24 @@
 """Signals as input to a select loop."""
 
+import contextlib
 import os
 import signal
-import threading
 from collections.abc import Iterable
 
 ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Schedulers send these some time before the job's end.
 WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)
 
 
 class SignalPipe:
-    """Collects signals until closed. Off the main thread, where Python allows none, it is mute."""
+    """Collects signals until it is closed. Off the main thread Python allows no handler."""
 
     def __init__(self, numbers: Iterable[int]) -> None:
         self._read, self._write = os.pipe()
         os.set_blocking(self._read, False)
         os.set_blocking(self._write, False)
         self._previous = {}
-        if threading.current_thread() is threading.main_thread():
+        with contextlib.suppress(ValueError):
             self._previous_wakeup = signal.set_wakeup_fd(self._write, warn_on_full_buffer=False)
             self._previous = {number: signal.signal(number, lambda *_: None) for number in numbers}
 
@@ -37,10 +38,3 @@ class SignalPipe:
             signal.set_wakeup_fd(self._previous_wakeup)
         os.close(self._read)
         os.close(self._write)
-
-
-def signal_name(number: int) -> str:
-    try:
-        return signal.Signals(number).name
-    except ValueError:
-        return f"signal {number}"

@@ -12,8 +12,8 @@ from ezpz.common.processes import command_of, lineage, own_processes, read_proce
 from ezpz.common.secrets import show_command
 from ezpz.errors import EzpzError
 from ezpz.launch.options import parse_options
-from ezpz.launch.protocol import RUN_COMMAND, RUN_DIR
-from ezpz.launch.supervisor import supervise
+from ezpz.launch.protocol.config import RUN_COMMAND, RUN_DIR
+from ezpz.launch.supervisor.launch import supervise
 from ezpz.runs.reading import open_run
 
 

@@ -93,6 +93,12 @@ def find_runs(name: str) -> list[Run]:
     return found
 
 
+def read_evidence(run: Run, attempt: int) -> dict[str, Any]:
+    """Empty if that attempt left none."""
+    path = run.folder / run_folder.evidence_name(attempt)
+    return _read(path, needs="events") if path.exists() else {}
+
+
 def request_stacks(run: Run) -> str:
     if not run.is_running():
         raise EzpzError(f"{run.folder} is not running", f"ezpz report {run.folder}")

@@ -3,7 +3,10 @@
 import time
 
 from ezpz.common.text import listing
-from ezpz.runs.reading import Run
+from ezpz.errors import EzpzError
+from ezpz.launch.diagnosis import stored
+from ezpz.launch.diagnosis.hang import Hang, stacks_of_failures
+from ezpz.runs.reading import Run, read_evidence
 
 MOST_HOSTS_SHOWN = 8
 
@@ -31,13 +34,29 @@ def describe(run: Run) -> list[str]:
     verdicts = [*run.verdict["earlier"], run.verdict] if run.verdict else []
     for number, verdict in enumerate(verdicts):
         heading = [f"attempt {number}"] if len(verdicts) > 1 else []
-        lines += ["", *heading, *verdict["lines"]]
+        lines += ["", *heading, *verdict["lines"], *_stacks(run, number)]
     return lines
+
+
+def _stacks(run: Run, attempt: int) -> list[str]:
+    """The whole stacks of an attempt that failed."""
+    try:
+        if not (content := read_evidence(run, attempt)):
+            return []
+        evidence, _ = stored.from_json(content)
+    except (EzpzError, KeyError, TypeError, ValueError) as error:
+        return ["", f"its evidence cannot be read: {getattr(error, 'cause', error)}"]
+    lines = stacks_of_failures(evidence)
+    if any(snapshot.stack for snapshot in evidence.snapshots.values()):
+        lines += Hang(evidence).stacks_report(whole=True)
+    return ["", "stacks", *lines] if lines else []
 
 
 def _state(run: Run) -> str:
     if run.verdict.get("final"):
         return f"ended with status {run.verdict['status']}"
+    if run.verdict.get("kind") == "stopped":
+        return "told to stop; its ranks are still saving, or the scheduler has killed it"
     if run.is_running():
         return "running; `ezpz stacks` shows where"
     seen = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run.last_pulse()))

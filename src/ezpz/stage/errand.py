@@ -1,5 +1,6 @@
 """Running a task once on each node, through the job's own launcher."""
 
+import json
 import os
 import select
 import shutil
@@ -7,14 +8,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from typing import Any
 
 from ezpz.errors import EzpzError
-from ezpz.launch.launcher_process import LauncherProcess
+from ezpz.launch.guard import isolated_entry
 from ezpz.launch.options import Options
 from ezpz.launch.plan import Plan, make_plan
-from ezpz.launch.protocol import Event, Frame
-from ezpz.launch.session import seconds_setting
-from ezpz.launch.sweep import isolated_entry
+from ezpz.launch.supervisor.launcher_process import LauncherProcess
+from ezpz.launch.supervisor.limits import seconds_setting
 from ezpz.stage import NodesFailed
 from ezpz.stage.node import ELSEWHERE, Task
 from ezpz.stage.progress import Progress
@@ -23,6 +24,8 @@ NODE_ENTRY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "__main__.
 NO_ANSWER = "no answer"
 TICK = 0.1
 LAUNCHER_LINES = 8
+
+Event = dict[str, Any]
 
 
 def plan_for_each_node(launcher: str = "", hostfile: str = "") -> Plan:
@@ -51,7 +54,8 @@ class Errand:
                 program = os.path.realpath(shutil.which(argv[0]) or argv[0])
                 task = task._replace(mpi_prefix=os.path.dirname(os.path.dirname(program)))
             argv += [*isolated_entry(os.path.realpath(sys.executable), NODE_ENTRY), task.encode()]
-            process = LauncherProcess(argv, env, os.open(os.devnull, os.O_RDONLY), grace=0)
+            stdin = os.open(os.devnull, os.O_RDONLY)
+            process = LauncherProcess(argv, env, stdin, grace=0, one_stream=True)
             try:
                 self._listen(process, task)
             finally:
@@ -59,19 +63,24 @@ class Errand:
                     self._sbcast.kill()
                     self._sbcast.communicate()
                 process.close()
+                os.close(process.pipes[0])
         self._check()
         return self.answers
 
     def _listen(self, process: LauncherProcess, task: Task) -> None:
         patience, heard = seconds_setting("EZPZ_NODE_TIMEOUT", 60), time.monotonic()
-        while not process.at_end and time.monotonic() - heard < patience:
-            select.select([process], [], [], TICK)
-            for item in process.read():
-                if isinstance(item, str):
-                    self.said.append(item)
-                elif not isinstance(item, Frame):
-                    heard = time.monotonic()
-                    self._on_event(*item, task)
+        rest, at_end = b"", False
+        while not at_end and time.monotonic() - heard < patience:
+            data = b""
+            if select.select(process.pipes, [], [], TICK)[0]:
+                at_end = not (data := os.read(process.pipes[0], 1 << 16))
+            *lines, rest = (rest + data).split(b"\n")
+            for line in lines:
+                if b'{"event"' in line:
+                    heard, event = time.monotonic(), json.loads(line[line.index(b'{"event"') :])
+                    self._on_event(event["rank"], event, task)
+                else:
+                    self.said.append(line.decode(errors="replace"))
             if self._sbcast and self._sbcast.poll():
                 complaint = self._sbcast.communicate()[0].strip()
                 self._sbcast = None

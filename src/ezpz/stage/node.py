@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 from ezpz.cluster.identity import LAUNCHERS
 from ezpz.common.files import replacing
 from ezpz.errors import EzpzError
-from ezpz.launch.agent.channel import Channel
 from ezpz.stage import transfer
 from ezpz.stage.folders import discard, make_private, remove_leftovers
 from ezpz.stage.relocate import relocate, walk_files
@@ -67,10 +66,11 @@ def main(task: Task) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that `finally` cleans up
     rank = 0 if task.launcher == "local" else int(os.environ[LAUNCHERS[task.launcher].rank])
     host = os.environ["SLURMD_NODENAME"] if task.launcher == "srun" else ""
-    channel, last_beat = Channel(task.launcher), time.monotonic()
+    last_beat = time.monotonic()
 
     def report(name: str, **fields: object) -> None:
-        channel.event(rank, name, host=host, **fields)
+        line = json.dumps({"event": name, "rank": rank, "host": host, **fields})
+        os.write(1, f"{line}\n".encode())
 
     def beat() -> None:
         nonlocal last_beat

@@ -5,7 +5,7 @@ import shutil
 
 from ezpz.common import messages
 from ezpz.launch.plan import Plan
-from ezpz.launch.protocol import SET_PREFIX
+from ezpz.launch.protocol.config import SET_PREFIX
 from ezpz.stage.source import active_environment, read_source
 from ezpz.stage.staging import Staging
 

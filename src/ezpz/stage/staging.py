@@ -18,10 +18,9 @@ from ezpz.common.processes import signal_name
 from ezpz.common.text import count, listing
 from ezpz.errors import EzpzError
 from ezpz.launch.plan import Plan
-from ezpz.launch.protocol import Event
 from ezpz.launch.signals import ENDING
 from ezpz.stage import NodesFailed
-from ezpz.stage.errand import NO_ANSWER, Errand
+from ezpz.stage.errand import NO_ANSWER, Errand, Event
 from ezpz.stage.node import DAMAGED, ELSEWHERE, Task
 from ezpz.stage.pack import get_pack
 from ezpz.stage.progress import Progress, show_size

@@ -12,8 +12,6 @@ from ezpz.doctor.finding import ERROR, OK, WARNING, CheckContext, Finding
 
 MIB = 2**20
 LEAST_SHARED, LEAST_LOCAL = 1024 * MIB, 32 * MIB
-# A socket's path holds 107 bytes, and multiprocessing adds /pymp-XXXXXXXX/listener-XXXXXXXX.
-LONGEST_TMPDIR = 107 - 32
 
 
 def check_shared_folders(context: CheckContext) -> Iterator[Finding]:
@@ -60,9 +58,6 @@ def check_node_folders(context: CheckContext) -> Iterator[Finding]:
         message = f"the working folder {context.folder} is not shared with the launch host"
         yield Finding("space", ERROR, message, 'cd "${SCRATCH:-$HOME}"')
     temporary = os.environ.get("TMPDIR") or "/tmp"
-    if len(os.fsencode(temporary)) > LONGEST_TMPDIR:
-        message = f"TMPDIR={temporary} is too long for the sockets of DataLoader's workers"
-        yield Finding("space", WARNING, message, "export TMPDIR=/tmp")
     folders = {temporary: "the temporary folder", "/dev/shm": "shared memory"}
     for folder, what in folders.items():
         if os.path.isdir(folder) and (problem := _space_problem(folder, what, LEAST_LOCAL)):

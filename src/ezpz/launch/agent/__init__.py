@@ -1,1 +1,5 @@
-"""The agent: what the launcher starts. It starts ranks and reports on them, without torch."""
+"""What the launcher starts on the nodes: it starts the ranks, watches them, and reports.
+
+It uses only the standard library, and imports all of its code as it starts, so that a file
+system that stalls later, or a venv that is moved, cannot stop it.
+"""

@@ -5,19 +5,23 @@ import sys
 
 
 def main(role: str, *args: str) -> None:
-    sys.path.append(os.path.abspath(os.path.join(__file__, *[os.pardir] * 4)))
-    from ezpz.launch import abort, sweep
-    from ezpz.launch.agent import start
+    sys.path.append(os.path.abspath(__file__).rpartition(f"{os.sep}ezpz{os.sep}")[0])
+    if role == "fork-server":
+        from ezpz.launch.agent import fork_server
 
-    sys.path.pop()
-    if role == "sweep":
-        agent_id, grace, control_file, *groups = args
-        sweep.sweep(map(int, groups), agent_id, float(grace))
-        if control_file:
-            abort.keep_words(control_file, sweep.unread_words())
-            sweep.sign_roll(control_file)
+        sys.path.pop()
+        fork_server.main(args[0], list(args[1:]))
+    elif role == "launcher-guard":
+        from ezpz.launch.guard import kill_groups_after
+
+        kill_groups_after(map(int, args[1:]), grace=float(args[0]))
     else:
-        start.main(role, list(args))
+        from ezpz.launch.agent import start
+
+        if role == "agent-guard":
+            start.report_killed_agent(args[0])
+        else:
+            start.main(list(args))
 
 
 if __name__ == "__main__":

@@ -1,97 +1,171 @@
-"""One rank's process, as its agent sees it."""
+"""One rank's processes, as its agent sees them: their pipes, their signals, and their end."""
 
-import _socket
 import contextlib
 import os
 import signal
-import sys
+import time
 
-from ezpz.cluster import agent_link
-from ezpz.launch.agent.placement import Seat
-from ezpz.launch.protocol import STDERR, STDOUT, Orders
-from ezpz.launch.sweep import send
+from ezpz.common.processes import send_signal
+from ezpz.launch.agent.link import NEVER
+from ezpz.launch.agent.output import PAUSE, LineBuffer, Output
+from ezpz.launch.agent.reporter import Reporter
+from ezpz.launch.agent.spawn import Streams
+from ezpz.launch.protocol.wire import STDERR, STDOUT
 
-HOOK_FOLDER = os.path.join(os.path.dirname(__file__), "hook")
-NOTES = b"n"
-KEPT_BYTES = 65536
+# After a rank has ended, its children may write for LINGER. Then they get SIGTERM.
+LINGER, CHILDRENS_GRACE, CHILDREN_POLL = 1.0, 2.0, 0.02
+# A pipe holds 16 reads at most, unless somebody keeps filling it.
+READ_SIZE, LAST_READS = 1 << 16, 16
 
 
 class Rank:
-    def __init__(self, number: int, pid: int, pipes: dict[int, bytes], stdin: int | None) -> None:
-        self.number = number
-        self.pid = pid
-        self.pipes = pipes  # the open ones, each with what it carries
-        self.stdin = stdin
-        self.python_pids: list[int] = []  # not just `pid` when a script wraps the program
-        self.stderr_tail = b""
-        self.traceback = ""
-        self.dump = b""
-        self.dump_thread = 0
-        self.dump_forced = False
+    def __init__(self, reporter: Reporter, streams: Streams, output: Output, grace: float) -> None:
+        self.reporter = reporter
+        self.number = reporter.rank
+        self.pid = 0  # until it is started; also its process group
         self.status: int | None = None  # negative for a signal
-        self.reported = False
         self.stopped = False
-        self.children_told = False
-        self.kill_at = float("inf")
-        self.dump_due = float("inf")
-        self._note: bytes | None = None
+        self.is_gone = False
+        self.pipes = {streams.stdout: STDOUT, streams.stderr: STDERR}  # the open ones
+        self._stdin = streams.stdin
+        self._unsent_input, self._input_ended = b"", False
+        self._output, self._grace = output, grace
+        self._lines = {STDOUT: LineBuffer(), STDERR: LineBuffer()}
+        self._kill_at = NEVER
+        self._children_told = False
 
-    def descriptors(self) -> list[int]:
-        return [*self.pipes, *([] if self.stdin is None else [self.stdin])]
+    @property
+    def due(self) -> float:
+        if self._children_told or self._unsent_input:
+            return time.monotonic() + CHILDREN_POLL
+        return min(self._kill_at, self.reporter.due, *(each.due for each in self._lines.values()))
 
-    def read_notes(self, data: bytes) -> list[tuple[str, str]]:
-        """Notes lie between NULs. What lies outside them is a dump of the stack."""
-        notes = []
-        for index, piece in enumerate(data.split(b"\0")):
-            if index and self._note is not None:
-                word, _, text = self._note.decode(errors="replace").partition(" ")
-                notes.append((word, text))
-            if index:
-                self._note = b"" if self._note is None else None
-            if self._note is None:
-                self.dump = (self.dump + piece)[:KEPT_BYTES]
-            else:
-                self._note = (self._note + piece)[:KEPT_BYTES]
-        return notes
+    def read(self, descriptor: int) -> bool:
+        """Returns whether there was something."""
+        is_probe = descriptor == self.reporter.probe.descriptor
+        if not is_probe and descriptor not in self.pipes:
+            return False
+        try:
+            data = os.read(descriptor, READ_SIZE)
+        except BlockingIOError:
+            return False
+        except ConnectionResetError:  # it ended without reading a request
+            data = b""
+        if is_probe:
+            if b'"failed"' in data:  # what it printed before may say why
+                self._drain(*self.pipes)
+            self.reporter.on_probe(data, self)
+        else:
+            stream = self.pipes[descriptor] if data else self.pipes.pop(descriptor)
+            lines = self._lines[stream]
+            self._output.write(self.number, stream, lines.add(data) if data else lines.take())
+            if stream == STDERR:
+                self.reporter.on_stderr(data)
+        if not data:
+            os.close(descriptor)
+        return bool(data)
 
-    def is_python(self) -> bool:
-        return self.pid in self.python_pids
+    def postpone(self, seconds: float) -> None:
+        """The agent was not reading for this long, so the rank's silence was not its own."""
+        for lines in self._lines.values():
+            if lines.due != NEVER:
+                lines.due = time.monotonic() + PAUSE
+        if self.status is not None and not self._children_told:
+            self._kill_at += seconds
+
+    def give_input(self, data: bytes) -> None:
+        self._unsent_input += data
+        self._input_ended = self._input_ended or not data
 
     def programs(self) -> list[int]:
         """The Python processes that are running, but not their workers."""
-        return [
-            pid for pid in dict.fromkeys(self.python_pids) if _session_of(pid) in (self.pid, pid)
-        ]
+        pids = dict.fromkeys(self.reporter.probe.pids)
+        return [pid for pid in pids if not self.pid or _session_of(pid) in (self.pid, pid)]
 
-    def ask_for_stack(self) -> bool:
-        self.dump, self.dump_forced = b"", False
-        for pipe, kind in self.pipes.items():
-            if kind == NOTES and self.programs():
-                with contextlib.suppress(OSError):
-                    return bool(os.write(pipe, b"?"))
-        return False
+    def is_python(self) -> bool:
+        """False where a script or `uv run` stands between the agent and Python."""
+        return not self.pid or self.pid in self.reporter.probe.pids
 
-    def force_stack(self) -> bool:
-        """Once, for a program that holds on to the GIL. Linux takes a thread's id as a hint."""
-        if self.dump or self.dump_forced or not self.dump_thread:
-            return False
-        self.dump_forced = True
-        return _session_of(self.dump_thread) == self.pid and send(self.dump_thread, signal.SIGURG)
+    def stop(self, number: int | None, grace: float) -> None:
+        """With no `number`, the rank has been signalled already."""
+        if number and self.pid and not self.stopped and not self.reporter.is_failing:
+            # Its loader workers are spared, since the program needs them while it saves.
+            targets = self.programs()
+            if self.status is None and not self.is_python():
+                targets.append(self.pid if targets else -self.pid)
+            for pid in targets:
+                send_signal(pid, number)
+        self.stopped = True
+        self._kill_at = min(self._kill_at, time.monotonic() + grace)
 
-    def ask_to_end(self, number: int) -> None:
-        """Signal the program but not its loader workers, which it needs while it saves."""
-        programs = self.programs()
-        if self.status is None and not self.is_python():
-            programs.append(self.pid if programs else -self.pid)
-        for pid in programs:
-            send(pid, number)
-
-    def warn(self, number: int) -> bool:
+    def pass_warning(self, number: int) -> bool:
         """False if the program has no handler: a warning must not be what kills it."""
-        listeners = [pid for pid in self.programs() or [self.pid] if _handles(pid, number)]
+        listeners = [pid for pid in self.programs() or [self.pid] if pid and _handles(pid, number)]
         for pid in listeners:
-            send(pid, number)
+            send_signal(pid, number)
         return bool(listeners)
+
+    def on_exit(self, status: int) -> None:
+        self.status = status
+        self._drain(*self.pipes, self.reporter.probe.descriptor)
+        if unprinted := self.reporter.on_exit(status, self):
+            self._output.write(self.number, STDERR, self._lines[STDERR].add(unprinted))
+        # A stopped wrapper script ends at once, while the program inside it is still saving.
+        if not self.stopped or self.is_python():
+            self._kill_at = min(self._kill_at, time.monotonic() + LINGER)
+
+    def tend(self, now: float) -> None:
+        """Do what was due at `now`, which is before the pipes were last polled."""
+        self._feed()
+        self.reporter.tend()
+        for stream, lines in self._lines.items():
+            if now >= lines.due:
+                self._output.write(self.number, stream, lines.take())
+        overdue = now >= self._kill_at
+        if self.status is None:
+            if overdue:
+                self._signal_group(signal.SIGKILL)
+                self._kill_at = now + LINGER
+        elif not self._children_told:
+            if overdue or not self.pipes:
+                self._children_told = True
+                self._kill_at = time.monotonic() + min(CHILDRENS_GRACE, self._grace)
+                if not self._signal_group(signal.SIGTERM):
+                    self._finish()
+        elif overdue or not self._signal_group(0):
+            self._signal_group(signal.SIGKILL)
+            self._finish()
+
+    def _signal_group(self, number: int) -> bool:
+        return bool(self.pid) and send_signal(-self.pid, number)
+
+    def _drain(self, *descriptors: int) -> None:
+        for descriptor in descriptors:
+            for _ in range(LAST_READS):
+                if descriptor < 0 or not self.read(descriptor):
+                    break
+
+    def _feed(self) -> None:
+        if self._stdin < 0:
+            return
+        try:
+            self._unsent_input = self._unsent_input[os.write(self._stdin, self._unsent_input) :]
+        except BrokenPipeError:
+            self._unsent_input = b""
+        except BlockingIOError:
+            return
+        if self._input_ended and not self._unsent_input:
+            os.close(self._stdin)
+            self._stdin = -1
+
+    def _finish(self) -> None:
+        self._drain(*self.pipes, self.reporter.probe.descriptor)
+        for stream, lines in self._lines.items():
+            self._output.write(self.number, stream, lines.take())
+        for descriptor in (*self.pipes, self._stdin, self.reporter.probe.descriptor):
+            if descriptor >= 0:
+                os.close(descriptor)
+        self.is_gone = True
 
 
 def _session_of(pid: int) -> int | None:
@@ -102,59 +176,8 @@ def _session_of(pid: int) -> int | None:
 
 
 def _handles(pid: int, number: int) -> bool:
-    """Without /proc there is no telling."""
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/status") as file:
-        masks = [line.split()[1] for line in file if line.startswith("SigCgt")]
+    """Without /proc it is not known, and the answer is yes."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as file:
+        masks = [line.split()[1] for line in file if line.startswith(b"SigCgt")]
         return any(int(mask, 16) >> (number - 1) & 1 for mask in masks)
     return True
-
-
-def fork_rank(
-    seat: Seat, orders: Orders, err: tuple[int, int], agents_own: list[int]
-) -> Rank | None:
-    """Returns None in the new process, which by then has the rank's streams and variables."""
-    number, stdin_rank = seat.identity.rank, orders.stdin_rank
-    out = os.pipe()
-    notes = [end.detach() for end in _socket.socketpair()]  # `socket` is slow to import
-    # Launchers bring input to rank 0 only; another rank's comes through the control file.
-    stdin = os.pipe() if number == stdin_rank != 0 else None
-    pid = os.fork()
-    if pid:
-        for read, write in (out, err, notes):
-            os.close(write)
-            os.set_blocking(read, False)
-        if stdin:
-            os.close(stdin[0])
-            os.set_blocking(stdin[1], False)
-        pipes = {out[0]: STDOUT, err[0]: STDERR, notes[0]: NOTES}
-        return Rank(number, pid, pipes, stdin[1] if stdin else None)
-
-    os.setsid()
-    if stdin or number != stdin_rank:
-        source = stdin[0] if stdin else os.open(os.devnull, os.O_RDONLY)
-        os.dup2(source, 0)
-        os.close(stdin[1] if stdin else source)
-    os.dup2((err if orders.one_stream else out)[1], 1)
-    os.dup2(err[1], 2)
-    for descriptor in (*out, *err, notes[0], *agents_own):
-        os.close(descriptor)
-    os.set_inheritable(notes[1], True)
-    os.environ.update(seat.env)
-    os.environ[agent_link.VARIABLE] = f"{notes[1]}:{os.fstat(notes[1]).st_ino}"
-    if seat.cpus:
-        os.sched_setaffinity(0, seat.cpus)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    return None
-
-
-def execute(command: list[str]) -> None:
-    for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT):
-        signal.signal(number, signal.SIG_DFL)  # Python and background shells ignore these
-    os.environ["PYTHONPATH"] = os.pathsep.join(
-        filter(None, [HOOK_FOLDER, os.environ.get("PYTHONPATH")])
-    )
-    try:
-        os.execvp(command[0], command)
-    except OSError as error:
-        print(f"cannot run {command[0]}: {error.strerror}", file=sys.stderr, flush=True)
-        os._exit(127 if isinstance(error, FileNotFoundError) else 126)

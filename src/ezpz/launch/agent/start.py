@@ -1,118 +1,155 @@
-"""An agent's first steps: find its ranks, start them, and hand them to the watch."""
+"""An agent from start to end: find its ranks, start them, run the loop, and clean up."""
 
+import _socket
+import contextlib
+import json
 import os
 import signal
 import sys
 from typing import NoReturn
 
+from ezpz.common import messages as printed
 from ezpz.errors import EzpzError
-from ezpz.launch.agent import placement
-from ezpz.launch.agent.channel import Channel
-from ezpz.launch.agent.rank import Rank, execute, fork_rank
-from ezpz.launch.agent.watch import SIGNALS, Watch
-from ezpz.launch.protocol import HELD_LAUNCHERS, SET_PREFIX, Orders
+from ezpz.launch import ports
+from ezpz.launch.agent import environment, placement, spawn
+from ezpz.launch.agent.host import Host
+from ezpz.launch.agent.link import Link
+from ezpz.launch.agent.loop import SIGNALS, Agent, ForkServer
+from ezpz.launch.agent.placement import RankSpec
+from ezpz.launch.agent.probe import ProbeSocket
+from ezpz.launch.agent.rank import Rank
+from ezpz.launch.agent.reporter import Reporter
+from ezpz.launch.agent.spawn import Streams
+from ezpz.launch.agent.uplink import Uplink
+from ezpz.launch.guard import AGENT_ID, ENTRY, STDERR_DESCRIPTOR, Guard, kill_strays
+from ezpz.launch.protocol import messages
+from ezpz.launch.protocol.config import SECRET, AgentConfig
+from ezpz.launch.protocol.messages import Failed, Kind
 from ezpz.launch.python_command import read_python_command
-from ezpz.launch.signals import WARNINGS
-from ezpz.launch.sweep import AGENT_ID, ENTRY, Guard
 
-DOORBELLS = (*WARNINGS, signal.SIGWINCH)
+# The ranks start after this long, whether or not the supervisor has answered.
+FIRST_CONTACT = 2.0
+GUARDS_PATIENCE = 5.0
 
 
-def main(role: str, pieces: list[str]) -> None:
-    """`role` is agent, or preload once the agent has restarted in the ranks' own interpreter.
-
-    Only a forked rank returns from here, when its program has run.
-    """
-    # A doorbell that rings before the watch begins is kept for it.
-    signal.pthread_sigmask(signal.SIG_BLOCK, DOORBELLS)
-    orders = Orders.decode(pieces)
-    channel = Channel(orders.launcher)
-    seats: list[placement.Seat] = []
+def main(encoded_config: list[str]) -> NoReturn:
+    signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # they are kept for the loop
+    config, secret = AgentConfig.decode(encoded_config), os.environ.pop(SECRET, "")
+    environment.adopt_environment(config)
     try:
-        if role == "agent":
-            _adopt_environment(orders)
-        seats = placement.find_seats(orders)
-        if role == "agent":
-            _greet(channel, seats)
-            if orders.preload:
-                _restart_for_preload(orders, channel, pieces, seats[0])
-        held = _hold_port(orders, seats[0])
+        identities = placement.find_ranks(config)
     except EzpzError as error:
-        _refuse(channel, seats, error)
+        printed.error(error.cause, error.fix)
+        os._exit(error.status)
+    first = identities[0]
+    uplink = Uplink(config, secret, first.rank, len(identities))
+    if warning := environment.open_files_warning(first.world_size, is_master=first.rank == 0):
+        uplink.send(messages.Notice(first.rank, warning))
+    uplink.output.link.advance()
+    early_commands = uplink.control.wait(FIRST_CONTACT)
 
-    become_rank = None
-    if role == "preload":
-        from ezpz.launch.agent import preload, pulse
+    specs, held_port = list[RankSpec](), None
+    try:
+        if first.rank == 0:
+            held_port = ports.claim_master_port(int(os.environ["MASTER_PORT"]), config.own_port)
+        specs = [placement.specify_rank(config, identity) for identity in identities]
+    except EzpzError as error:
+        _report_refusal(uplink, error)
 
-        become_rank = preload.prepare(orders, channel, seats[0].identity.rank)
-        pulse.stop()
-
-    signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
-    first_err = os.pipe()  # an MPI program has an agent for each rank
-    guard = Guard(os.environ[AGENT_ID], control_file=orders.control_file, words=first_err[0])
-    held.append(guard.pipe)
-    ranks: list[Rank] = []
-    for seat in seats:
-        rank = fork_rank(seat, orders, os.pipe() if ranks else first_err, agents_own=held)
-        if rank is None:
-            return become_rank() if become_rank else execute(orders.command)
-        guard.watch(rank.pid)
-        ranks.append(rank)
-        held += rank.descriptors()
-    keeps_node = orders.launcher in HELD_LAUNCHERS and seats[0].identity.local_rank == 0
-    status = Watch(orders, channel, ranks, keeps_node).run()
-    if not channel.broken:  # else the guard signs the roll
+    tmpdir_link = environment.shorten_tmpdir()
+    ranks, guard, fork_server = _start_ranks(config, uplink, secret, specs)
+    agent = Agent(config, uplink, guard, ranks, fork_server)
+    agent.run(early_commands)
+    kill_strays(os.environ[AGENT_ID])
+    if held_port:
+        held_port.close()
+    with contextlib.suppress(OSError):
+        os.remove(tmpdir_link)
+    agent.deliver()
+    if not agent.launcher_is_gone:  # else the guard reports that this node lives
         guard.release()
-    # Slurm records a step's status. The other launchers would answer one by killing every rank.
-    os._exit(status if orders.launcher == "srun" else 0)
+    os._exit(uplink.exit_status(agent.ending_signal))
 
 
-def _hold_port(orders: Orders, seat: placement.Seat) -> list[int]:
-    if seat.identity.rank:
-        return []
-    from ezpz.launch.agent import rendezvous
-
-    holder = rendezvous.prepare(orders)
-    return [holder.detach()] if holder and holder.fileno() >= 0 else []
-
-
-def _refuse(channel: Channel, seats: list[placement.Seat], error: EzpzError) -> NoReturn:
-    ranks = [seat.identity.rank for seat in seats]
-    failure = {"kind": getattr(error, "kind", "error"), "cause": error.cause, "hint": error.fix}
-    channel.event(min(ranks, default=0), "failed", status=1, **failure)
-    for rank in ranks:
-        channel.event(rank, "ended", status=1, stopped=True)
-    os._exit(0)
+def report_killed_agent(about: str) -> None:
+    """The last task of an agent's guard."""
+    agent_id, rank, addresses, port = json.loads(about)
+    kill_strays(agent_id)
+    unread = b""
+    with contextlib.suppress(OSError):
+        os.set_blocking(STDERR_DESCRIPTOR, False)
+        unread = os.read(STDERR_DESCRIPTOR, 1 << 16)
+    link = Link(addresses, port, os.environ[SECRET], rank, messages.GUARD)
+    link.send(messages.encode(messages.AgentKilled(rank, unread.decode(errors="replace"))))
+    link.wait(GUARDS_PATIENCE)
 
 
-def _adopt_environment(orders: Orders) -> None:
-    os.environ.update(orders.env)
-    os.environ[AGENT_ID] = os.urandom(8).hex()
-    os.environ.setdefault("PYTHONUNBUFFERED", "1")
-    if "HOSTNAME" in os.environ:
-        os.environ["HOSTNAME"] = os.uname().nodename
-    if not os.path.isdir(os.environ.get("TMPDIR", "/")):
-        del os.environ["TMPDIR"]  # the launch host's own
-    for name in [name for name in os.environ if name.startswith(SET_PREFIX)]:
-        os.environ[name.removeprefix(SET_PREFIX)] = os.environ.pop(name)
+def _report_refusal(uplink: Uplink, error: EzpzError) -> None:
+    first, count = uplink.started.rank, uplink.started.ranks
+    kind = Kind.PORT if isinstance(error, ports.PortTaken) else Kind.ERROR
+    uplink.send(Failed(first, kind, error.status, error.cause, details=(("hint", error.fix),)))
+    for rank in range(first, first + count):
+        uplink.send(messages.Ended(rank, error.status, stopped=True))
 
 
-def _greet(channel: Channel, seats: list[placement.Seat]) -> None:
-    step = f"{os.environ.get('SLURM_JOB_ID')}.{os.environ.get('SLURM_STEP_ID')}"
-    host = os.environ.get("SLURMD_NODENAME") if channel.launcher == "srun" else None
-    host = host or os.uname().nodename
-    channel.event(seats[0].identity.rank, "started", host=host, ranks=len(seats), step=step)
+def _start_ranks(
+    config: AgentConfig, uplink: Uplink, secret: str, specs: list[RankSpec]
+) -> tuple[list[Rank], Guard, ForkServer | None]:
+    ranks, host, unstarted = list[Rank](), Host(), list[Streams]()
+    first_stderr = os.pipe()  # an MPI program has an agent for each rank
+    about = [os.environ[AGENT_ID], uplink.started.rank, uplink.addresses, config.port]
+    guard = Guard("KILL", ["agent-guard", json.dumps(about)], {SECRET: secret}, first_stderr[0])
+    for spec in specs:
+        # Launchers bring input to rank 0 only. Another rank's comes from the supervisor.
+        ours, theirs = _make_streams(
+            os.pipe() if ranks else first_stderr, with_input=spec.number == config.stdin_rank != 0
+        )
+        probe = ProbeSocket(ours.probe, theirs.probe)
+        reporter = Reporter(spec.number, probe, config, host, uplink.send)
+        ranks.append(Rank(reporter, ours, uplink.output, config.grace))
+        if config.preload:
+            unstarted.append(theirs)
+            continue
+        if not (pid := os.fork()):
+            spawn.become_rank(spec, config, theirs)
+            spawn.execute(config.command)
+        guard.watch(pid)
+        ranks[-1].pid = pid
+        theirs.close()
+    fork_server = _start_fork_server(config, unstarted) if unstarted else None
+    if fork_server:
+        guard.watch(fork_server.pid)
+    return ranks, guard, fork_server
 
 
-def _restart_for_preload(
-    orders: Orders, channel: Channel, pieces: list[str], seat: placement.Seat
-) -> None:
-    """Libraries read their thread count and search path once, so those must be set first."""
-    from ezpz.launch.agent import pulse
+def _make_streams(stderr: tuple[int, int], with_input: bool) -> tuple[Streams, Streams]:
+    """The agent's ends, and the rank's."""
+    stdin, stdout = os.pipe() if with_input else (-1, -1), os.pipe()
+    probe = [end.detach() for end in _socket.socketpair()]
+    ours = Streams(stdin[1], stdout[0], stderr[0], probe[0])
+    for descriptor in (*ours, probe[1]):
+        if descriptor >= 0:
+            os.set_blocking(descriptor, False)
+    return ours, Streams(stdin[0], stdout[1], stderr[1], probe[1])
 
-    pulse.start(channel, seat.identity.rank, orders.heartbeat)
-    command = read_python_command(orders.command)
+
+def _start_fork_server(config: AgentConfig, streams: list[Streams]) -> ForkServer:
+    command = read_python_command(config.command)
     assert command
-    os.environ["OMP_NUM_THREADS"] = seat.env["OMP_NUM_THREADS"]
-    flags = command.interpreter[1:]
-    os.execv(sys.executable, [sys.executable, *flags, ENTRY, "preload", *pieces])
+    read, write = os.pipe()
+    if not (pid := os.fork()):
+        os.setsid()
+        # What the imports print counts as the first rank's.
+        os.dup2(streams[0].stderr if config.one_stream else streams[0].stdout, 1)
+        os.dup2(streams[0].stderr, 2)
+        for descriptor in (write, *(end for each in streams for end in each if end >= 0)):
+            os.set_inheritable(descriptor, True)
+        arguments = [ENTRY, "fork-server", json.dumps([write, *streams]), *config.encode()]
+        try:
+            os.execv(sys.executable, [sys.executable, *command.interpreter[1:], *arguments])
+        finally:
+            os._exit(127)
+    os.close(write)
+    for each in streams:
+        each.close()
+    return ForkServer(pid, read)

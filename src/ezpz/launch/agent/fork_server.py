@@ -1,0 +1,126 @@
+"""`--preload`: one process on each node imports the modules, and forks that node's ranks.
+
+It is the agent's child, so a slow import cannot silence the agent. It tells the agent each rank's
+process id and status, as JSON lines on a pipe. The agent has blocked the signals that end a job.
+"""
+
+import contextlib
+import gc
+import importlib
+import json
+import os
+import sys
+import threading
+import time
+import warnings
+
+from ezpz.launch.agent import forked_program, placement, spawn
+from ezpz.launch.protocol.config import AgentConfig
+from ezpz.launch.python_command import read_python_command
+
+# Their owners restart these after a fork.
+FORK_SAFE_THREADS = ("jemalloc_bg_thd",)
+
+
+def main(descriptors: str, encoded_config: list[str]) -> None:
+    """Only a forked rank returns from here, when its program has run."""
+    config = AgentConfig.decode(encoded_config)
+    pipe, *numbers = json.loads(descriptors)
+    streams = [spawn.Streams(*each) for each in numbers]
+    for descriptor in (pipe, *(end for each in streams for end in each if end >= 0)):
+        os.set_inheritable(descriptor, False)
+    specs = [placement.specify_rank(config, me) for me in placement.find_ranks(config)]
+    # Libraries read their thread count once, as they are imported.
+    os.environ["OMP_NUM_THREADS"] = forked_program.threads_at_import = specs[0].env[
+        "OMP_NUM_THREADS"
+    ]
+    command = read_python_command(config.command)
+    assert command
+    forked_program.set_arguments(command, config.command)
+    obstacle = _import_all(config.preload) or _unsafe_to_fork()
+    if obstacle:
+        _tell(pipe, warning=f"not preloading, because {obstacle}")
+    gc.freeze()  # or the collector would touch, and so copy, every shared page
+
+    ranks: dict[int, int] = {}
+    for spec in specs:
+        own = streams.pop(0)
+        if not (pid := _fork()):
+            os.close(pipe)
+            for other in streams:
+                other.close()
+            spawn.become_rank(spec, config, own)
+            return spawn.execute(config.command) if obstacle else forked_program.run(command)
+        own.close()
+        ranks[pid] = spec.number
+        _tell(pipe, rank=spec.number, pid=pid)
+    os.closerange(0, 3)  # they are the first rank's
+    while ranks:
+        pid, status = os.wait()
+        if pid in ranks:
+            _tell(pipe, rank=ranks.pop(pid), status=os.waitstatus_to_exitcode(status))
+    os._exit(0)
+
+
+def _tell(pipe: int, **news: object) -> None:
+    with contextlib.suppress(BrokenPipeError):
+        os.write(pipe, json.dumps(news).encode() + b"\n")
+
+
+def _import_all(modules: list[str]) -> str:
+    # With this, asking whether there is a GPU does not start CUDA.
+    switch = "PYTORCH_NVML_BASED_CUDA_CHECK"
+    preset = switch in os.environ
+    os.environ.setdefault(switch, "1")
+    try:
+        for module in modules:
+            importlib.import_module(module)
+    except (Exception, SystemExit) as error:
+        return f"importing {module} failed: {type(error).__name__}: {error}"
+    finally:
+        if not preset:
+            del os.environ[switch]
+    sys.stdout.flush()
+    return ""
+
+
+def _unsafe_to_fork() -> str:
+    torch = sys.modules.get("torch")
+    for runtime in ("cuda", "xpu"):
+        if torch and getattr(torch, runtime).is_initialized():
+            return f"the imports started {runtime}"
+    if "mpi4py.MPI" in sys.modules:
+        return "the imports started MPI"
+    if not _trial_fork_can_use_gpus():
+        return "the imports asked the GPU's driver, which a forked rank could then not use"
+    # OpenBLAS ends its pool before a fork, such as that one, and starts a new one on demand.
+    if threading.active_count() > 1 or (_other_threads() and _other_threads(after=0.01)):
+        return "the imports started threads, which a forked rank would lack"
+    return ""
+
+
+def _other_threads(after: float = 0) -> bool:
+    time.sleep(after)
+    for thread in os.listdir("/proc/self/task"):
+        try:
+            with open(f"/proc/self/task/{thread}/comm") as name:
+                if int(thread) != os.getpid() and name.read().strip() not in FORK_SAFE_THREADS:
+                    return True
+        except OSError:  # it has just ended
+            continue
+    return False
+
+
+def _trial_fork_can_use_gpus() -> bool:
+    """Counting the GPUs can spoil later forks without starting the runtime. Only a child knows."""
+    torch = sys.modules.get("torch")
+    if not (pid := _fork()):
+        runtimes = [torch.cuda, torch.xpu] if torch else []
+        os._exit(any(getattr(each, "_is_in_bad_fork", bool)() for each in runtimes))
+    return not os.waitpid(pid, 0)[1]
+
+
+def _fork() -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # of threads, which we have checked
+        return os.fork()

@@ -1,1 +1,0 @@
-"""On a rank's PYTHONPATH, so that Python runs `sitecustomize` at start-up."""

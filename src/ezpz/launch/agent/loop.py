@@ -1,0 +1,226 @@
+"""An agent's main loop: relay output, obey the supervisor, and see each rank to its end."""
+
+import functools
+import json
+import os
+import select
+import signal
+import time
+from collections.abc import Callable
+
+from ezpz.common.processes import send_signal, signal_name
+from ezpz.launch.agent.link import NEVER, Link, State
+from ezpz.launch.agent.rank import Rank
+from ezpz.launch.agent.uplink import Uplink
+from ezpz.launch.guard import Guard
+from ezpz.launch.launchers import LAUNCHERS
+from ezpz.launch.protocol import messages
+from ezpz.launch.protocol.config import AgentConfig
+from ezpz.launch.protocol.messages import Message, Notice
+from ezpz.launch.signals import ENDING, WARNINGS, SignalPipe
+
+SIGNALS = (*ENDING, *WARNINGS, signal.SIGCHLD)
+LONGEST_SLEEP, DELIVERY_POLL = 1.0, 0.01
+OVERSLEPT = 0.25  # then the node was stopped or starved, and its ranks with it
+
+
+class ForkServer:
+    """The agent's handle on `fork_server.py`."""
+
+    def __init__(self, pid: int, pipe: int) -> None:
+        self.pid, self.pipe = pid, pipe
+        self.unread = b""
+
+
+class Agent:
+    def __init__(
+        self,
+        config: AgentConfig,
+        uplink: Uplink,
+        guard: Guard,
+        ranks: list[Rank],
+        fork_server: ForkServer | None,
+    ) -> None:
+        self.config, self.uplink, self.guard = config, uplink, guard
+        self.ranks = {rank.number: rank for rank in ranks}  # until each is gone
+        self.fork_server = fork_server
+        self.ending_signal = 0
+        self.launcher_is_gone = False
+        self._signals = SignalPipe(SIGNALS)
+        self._next_heartbeat = 0.0
+
+    def run(self, early_commands: list[Message]) -> None:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+        for command in early_commands:
+            self._obey(command)
+        while self.ranks:
+            self._step()
+
+    def deliver(self) -> None:
+        """Stay until the output has arrived, and then the last event."""
+        output, control = self.uplink.output, self.uplink.control
+        while not output.is_delivered and not self.launcher_is_gone:
+            if self.ending_signal and output.link.state is State.DOWN:
+                output.use_launcher()  # there is no time to wait for a connection
+            self._step()
+        self.uplink.send(messages.Finished(self.uplink.started.rank))
+        self.uplink.fall_back_if_unreachable()
+        while not self.launcher_is_gone and (not output.is_delivered or self._awaits_ack(control)):
+            self._step()
+
+    def _awaits_ack(self, control: Link) -> bool:
+        in_a_hurry = self.ending_signal and control.state is State.DOWN
+        if control.unreachable:
+            self.uplink.fall_back_if_unreachable()
+            return not self.uplink.output.is_delivered
+        return bool(control.backlog) and not in_a_hurry
+
+    def _step(self) -> None:
+        output, began = self.uplink.output, time.monotonic()
+        was_full = output.is_full
+        timeout = max(min(self._due() - began, LONGEST_SLEEP), 0)
+        for handler, events in self._poll(timeout, read_output=not was_full):
+            handler(events)
+        elapsed = time.monotonic() - began
+        if was_full or output.is_full or elapsed > timeout + OVERSLEPT:
+            for rank in self.ranks.values():
+                rank.postpone(elapsed)
+        for number in self._signals.take():
+            self._on_signal(number)
+        for link in (self.uplink.control, output.link):
+            self._on_link(link, 0)
+        if began >= self._next_heartbeat:
+            self.uplink.control.heartbeat()
+            self._next_heartbeat = began + self.config.heartbeat
+        for rank in self.ranks.values():
+            if self.uplink.control.unreachable:
+                rank.give_input(b"")  # or it would wait for ever
+            rank.tend(began)
+        self.ranks = {number: rank for number, rank in self.ranks.items() if not rank.is_gone}
+        self.uplink.fall_back_if_unreachable()
+        output.flush()
+
+    def _due(self) -> float:
+        output = self.uplink.output
+        if not self.ranks and output.through_launcher:  # nothing tells when a pipe is empty
+            return time.monotonic() + DELIVERY_POLL
+        deadlines = [rank.due for rank in self.ranks.values()]
+        return min(self._next_heartbeat, self.uplink.control.due, output.link.due, *deadlines)
+
+    def _poll(self, timeout: float, read_output: bool) -> list[tuple[Callable[[int], object], int]]:
+        poll, output = select.poll(), self.uplink.output
+        handlers: dict[int, Callable[[int], object]] = {}
+
+        def watch(descriptor: int, events: int, handler: Callable[[int], object]) -> None:
+            if descriptor >= 0:
+                poll.register(descriptor, events)
+                handlers[descriptor] = handler
+
+        def read_rank(rank: Rank, descriptor: int, _: int) -> None:
+            if descriptor not in rank.pipes or not output.is_full:
+                rank.read(descriptor)
+
+        # A pipe whose reader is gone reports an error, even if no event is asked for.
+        if not self.launcher_is_gone:
+            watch(2, 0, self._on_launcher_stream)
+        if output.waiting_stream:
+            watch(output.waiting_stream, select.POLLOUT, self._on_launcher_stream)
+        watch(self._signals.fileno(), select.POLLIN, bool)
+        for link in (self.uplink.control, output.link):
+            watch(link.fileno(), link.events(), functools.partial(self._on_link, link))
+        if self.fork_server:
+            watch(self.fork_server.pipe, select.POLLIN, self._on_fork_server)
+        for rank in self._in_turn():
+            for descriptor in (
+                *(rank.pipes if read_output else ()),
+                rank.reporter.probe.descriptor,
+            ):
+                watch(descriptor, select.POLLIN, functools.partial(read_rank, rank, descriptor))
+        return [(handlers[descriptor], events) for descriptor, events in poll.poll(timeout * 1000)]
+
+    def _in_turn(self) -> list[Rank]:
+        """A rank that floods must not keep the others' output waiting for ever."""
+        if self.ranks:
+            first = next(iter(self.ranks))
+            self.ranks[first] = self.ranks.pop(first)
+        return list(self.ranks.values())
+
+    def _on_link(self, link: Link, events: int) -> None:
+        for command in link.advance(events):
+            self._obey(command)
+
+    def _on_launcher_stream(self, events: int) -> None:
+        if events & (select.POLLERR | select.POLLHUP) and not self.launcher_is_gone:
+            self.launcher_is_gone = True
+            self.uplink.output.use_launcher()  # which now drops it
+            self._stop(signal.SIGTERM, self.config.grace)
+
+    def _on_fork_server(self, _: int) -> None:
+        server = self.fork_server
+        assert server
+        data = os.read(server.pipe, 1 << 16)
+        *lines, server.unread = (server.unread + data).split(b"\n")
+        for news in map(json.loads, lines):
+            if "warning" in news:
+                self.uplink.send(Notice(self.uplink.started.rank, news["warning"]))
+            elif "pid" in news:
+                self.guard.watch(news["pid"])
+                self.ranks[news["rank"]].pid = news["pid"]
+                if news["rank"] == self.uplink.started.rank:
+                    self.uplink.send(self.uplink.started._replace(preloading=False))
+            else:
+                self.ranks[news["rank"]].on_exit(news["status"])
+        if not data:
+            self.fork_server = None
+            os.close(server.pipe)
+            status = os.waitstatus_to_exitcode(os.waitpid(server.pid, 0)[1])
+            for rank in self.ranks.values():  # whose status nobody can now tell
+                if rank.status is None:
+                    rank.on_exit(status or -signal.SIGKILL)
+
+    def _on_signal(self, number: int) -> None:
+        if number == signal.SIGCHLD:
+            self._reap()
+            return
+        self.uplink.send(messages.Signalled(self.uplink.started.rank, number))
+        reached_ranks = LAUNCHERS[self.config.launcher].signals_all_processes
+        if number in ENDING:
+            self.ending_signal = self.ending_signal or number
+            passed = number if number == signal.SIGINT else signal.SIGTERM
+            # Whoever sent it decides how long the ranks have, and then kills us.
+            self._stop(None if reached_ranks else passed, NEVER)
+        elif not reached_ranks:
+            self._pass_warning(number)
+
+    def _reap(self) -> None:
+        for rank in self.ranks.values():
+            if rank.status is None and not self.config.preload:
+                pid, status = os.waitpid(rank.pid, os.WNOHANG)
+                if pid:
+                    rank.on_exit(os.waitstatus_to_exitcode(status))
+
+    def _obey(self, command: Message) -> None:
+        match command:
+            case messages.Stop(number, grace):
+                self._reap()  # a rank that has already failed was not stopped
+                self._stop(number, grace)
+            case messages.SendSignal(number):
+                self._pass_warning(number)
+            case messages.Input(text) if self.config.stdin_rank in self.ranks:
+                self.ranks[self.config.stdin_rank].give_input(text.encode("latin-1"))
+            case messages.TakeSnapshot(final):
+                running = [rank for rank in self.ranks.values() if rank.status is None]
+                for rank in running:
+                    rank.reporter.take_snapshot(final, rank, final and rank is running[0])
+
+    def _stop(self, number: int | None, grace: float) -> None:
+        if self.fork_server and not any(rank.pid for rank in self.ranks.values()):
+            send_signal(-self.fork_server.pid, signal.SIGKILL)  # it is still importing
+        for rank in self.ranks.values():
+            rank.stop(number, grace)
+
+    def _pass_warning(self, number: int) -> None:
+        for rank in self.ranks.values():
+            if rank.status is None and not rank.pass_warning(number):
+                text = f"{signal_name(number)} is kept from ranks with no handler for it"
+                self.uplink.send(Notice(rank.number, text))

@@ -1,0 +1,129 @@
+"""The ranks' output on its way out: cut into whole lines, and sent to the supervisor.
+
+Where the supervisor cannot be reached, the output goes to the launcher's own streams, for good.
+"""
+
+import fcntl
+import os
+import select
+import termios
+import time
+from collections import deque
+
+from ezpz.launch.agent.link import NEVER, Link
+from ezpz.launch.labels import label_lines
+from ezpz.launch.protocol.wire import STDERR, pack_output, unpack_output
+
+# An unfinished line is sent once its rank pauses, as a prompt does; a progress bar, sooner.
+PAUSE, REDRAW = 0.5, 0.1
+LONGEST_LINE = 1 << 20
+# With this much undelivered, the agent stops reading, and a rank that prints waits.
+MOST_BACKLOG = 256 << 10
+
+
+class LineBuffer:
+    """Holds the unfinished line of one of a rank's streams."""
+
+    def __init__(self) -> None:
+        self.due = NEVER
+        self._text = bytearray()
+        self._redraws = False
+
+    def add(self, data: bytes) -> bytes:
+        """Returns what can be sent now."""
+        end = data.rfind(b"\n") + 1
+        lines = self.take() + data[:end] if end else b""
+        self._text += data[end:]
+        self._redraws = self._redraws or b"\r" in data[end:]
+        if len(self._text) > LONGEST_LINE:
+            return lines + self.take()
+        if self._text:
+            now = time.monotonic()
+            self.due = min(self.due, now + REDRAW) if self._redraws else now + PAUSE
+        return lines
+
+    def take(self) -> bytes:
+        text, self.due, self._redraws = bytes(self._text), NEVER, False
+        self._text.clear()
+        return text
+
+
+class Output:
+    def __init__(self, link: Link, label: bool) -> None:
+        self.link = link
+        self.through_launcher = False
+        self._label = label
+        self._open_lines: set[tuple[int, int]] = set()
+        self._pieces: deque[tuple[int, bytes]] = deque()  # for the launcher, with their stream
+        self._pending = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self.link.backlog + self._pending > MOST_BACKLOG
+
+    @property
+    def is_delivered(self) -> bool:
+        """srun drops or cuts what is still in the pipe when a task ends."""
+        if self.through_launcher:
+            return not self._pieces and not _unread(1) and not _unread(2)
+        return not self.link.backlog
+
+    @property
+    def waiting_stream(self) -> int | None:
+        """The launcher's stream that must be polled for room, before `flush`."""
+        return self._pieces[0][0] if self._pieces else None
+
+    def write(self, rank: int, stream: int, text: bytes) -> None:
+        if not text:
+            return
+        if not self.through_launcher:
+            self.link.send(pack_output(rank, stream, text))
+            return
+        continues = (rank, stream) in self._open_lines
+        self._open_lines.add((rank, stream))
+        if text.endswith(b"\n"):
+            self._open_lines.remove((rank, stream))
+        self._queue(stream, label_lines(rank, text, continues) if self._label else text)
+
+    def say(self, line: str) -> None:
+        """A line of the agent's own, on the launcher's stderr."""
+        self._queue(STDERR, line.encode(errors="replace") + b"\n")
+
+    def use_launcher(self) -> None:
+        self.through_launcher = True
+        for record in self.link.abandon():
+            self.write(*unpack_output(record))
+
+    def flush(self) -> None:
+        while self._pieces:
+            stream, piece = self._pieces[0]
+            try:
+                os.set_blocking(stream, False)
+                written = os.write(stream, piece)
+            except BlockingIOError:
+                return
+            except OSError:  # the launcher is gone
+                written = len(piece)
+            self._pending -= written
+            self._pieces.popleft()
+            if piece[written:]:
+                self._pieces.appendleft((stream, piece[written:]))
+
+    def _queue(self, stream: int, text: bytes) -> None:
+        """In whole lines that a pipe takes at once, which launchers are least likely to cut."""
+        self._pending += len(text)
+        start = 0
+        while start < len(text):
+            limit = start + select.PIPE_BUF
+            end = len(text) if limit >= len(text) else text.rfind(b"\n", start, limit) + 1 or limit
+            self._pieces.append((stream, text[start:end]))
+            start = end
+
+
+def _unread(stream: int) -> int:
+    try:
+        if os.isatty(stream):  # a terminal would count its input
+            return 0
+        return memoryview(fcntl.ioctl(stream, termios.FIONREAD, bytes(4))).cast("i")[0]
+    except OSError:
+        return 0

@@ -1,0 +1,215 @@
+"""Turns what one rank shows, through its probe, its stderr and its status, into events."""
+
+import os
+import signal
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from ezpz.launch.agent import host
+from ezpz.launch.agent.link import NEVER
+from ezpz.launch.agent.probe import Note, PendingSnapshot, ProbeSocket
+from ezpz.launch.diagnosis import failure
+from ezpz.launch.diagnosis.patterns import Meaning, find
+from ezpz.launch.launchers import LAUNCHERS
+from ezpz.launch.protocol import messages
+from ezpz.launch.protocol.config import AgentConfig
+from ezpz.launch.protocol.messages import OWN_FAULTS, Event, Failed, Kind, Notice, Snapshot
+from ezpz.launch.signals import ENDING
+
+KEPT_STDERR = 1 << 16
+# A rank that will not survive its error, but has not ended, is named after the first of these.
+# It counts as failed after the second if it waits for other ranks or threads, else after the third.
+FAILING_NOTICE, BLOCKED_PATIENCE, CLEAN_UP_PATIENCE = 2.0, 10.0, 60.0
+# A wrapper that reports a crash this soon after Python began to shut down reports Python's.
+SHUTDOWN_TAKES = 10.0
+LIGHTNING_WARNING = (
+    "Lightning will not save and requeue on Slurm's signal, as it takes this launch for "
+    "torchrun's; if you rely on that, launch with --no-torchelastic"
+)
+
+
+class RankState(Protocol):
+    pid: int
+    stopped: bool
+
+    def is_python(self) -> bool: ...
+    def programs(self) -> list[int]: ...
+
+
+class Reporter:
+    def __init__(
+        self,
+        rank: int,
+        probe: ProbeSocket,
+        config: AgentConfig,
+        node: host.Host,
+        send: Callable[[Event], None],
+    ) -> None:
+        self.rank, self.probe = rank, probe
+        self.is_failing = False  # so it is left to end by itself, and to print its error
+        self._config, self._node, self._send = config, node, send
+        self._stderr = b""
+        self._error: Note | None = None  # that ends the rank's latest Python
+        self._unprinted: Note | None = None  # one that its clean-up has so far kept out of the log
+        self._reported = self._named = False
+        self._exiting_since = NEVER
+        self._waited = 0.0
+        self._pending: PendingSnapshot | None = None
+
+    @property
+    def due(self) -> float:
+        return self._pending.due if self._pending else NEVER
+
+    def on_stderr(self, data: bytes) -> None:
+        self._stderr = (self._stderr + data[-KEPT_STDERR:])[-KEPT_STDERR:]
+        # Plain searches first, as this runs on all that a rank prints.
+        if b"Abort(" in data and (found := find(Meaning.ABORT, data.decode(errors="replace"))):
+            self._send(messages.Aborted(int(found["rank"])))
+        if b"atchdog" in data and find(Meaning.WATCHDOG, data.decode(errors="replace")):
+            self._send(messages.TimedOut(self.rank, failure.timed_out_collective(self._text())))
+
+    def on_probe(self, data: bytes, rank: RankState) -> None:
+        if not data:
+            self.probe.descriptor = -1
+        for note in self.probe.parse(data):
+            try:
+                self._on_note(note, rank)
+            except (KeyError, TypeError, ValueError):  # two programs may have written at once
+                continue
+        if self._pending and self.probe.dump:
+            self._pending.on_dump()
+
+    def take_snapshot(self, final: bool, rank: RankState, with_addresses: bool) -> None:
+        is_exiting = self._exiting_since != NEVER and bool(rank.programs())
+        snapshot = Snapshot(
+            rank=self.rank,
+            python=bool(rank.programs()) or not rank.pid,  # a rank that is still preloading
+            left_group=is_exiting,
+            addresses=host.addresses() if with_addresses else (),
+        )
+        if not (self._reported and is_exiting):  # else its last snapshot stands
+            asked = bool(rank.programs()) and not is_exiting and self.probe.request(final)
+            self._pending = PendingSnapshot(snapshot, asked)
+
+    def tend(self) -> None:
+        is_due = self._pending and time.monotonic() >= self._pending.due
+        if self._pending and is_due and (snapshot := self._pending.finish(self.probe)):
+            self._pending = None
+            self._send(snapshot)
+
+    def on_exit(self, status: int, rank: RankState) -> bytes:
+        """Returns a traceback for the log, if the rank was ended before Python could print it."""
+        if self._pending and self._pending.snapshot.still is not None:
+            self._send(self._pending.snapshot)
+        self._pending = None
+        by_our_hand = -status in (*ENDING, signal.SIGKILL) or status - 128 in ENDING
+        if not (rank.stopped and by_our_hand):
+            self._report_exit(status, rank)
+        self._send(messages.Ended(self.rank, status, rank.stopped))
+        if not self._unprinted or not by_our_hand:
+            return b""
+        heading = f"\nezpz: rank {self.rank} was ended while it cleaned up after this error:\n"
+        text = heading + failure.as_traceback(failure.read_chain(self._unprinted))
+        return text.encode(errors="replace")
+
+    def _on_note(self, note: Note, rank: RankState) -> None:
+        match note["note"]:
+            case "python":
+                self.probe.on_python_started(note, rank.programs())
+                self._error, self._unprinted, self._exiting_since = None, None, NEVER
+            case "arrived" | "joined":
+                self._send(messages.Rendezvous(self.rank, joined=note["note"] == "joined"))
+            case "lightning":
+                self._warn_of_lightning()
+            case "waiting":
+                self._on_waiting(note["still"])
+            case "exiting":
+                self._exiting_since = time.monotonic()
+            case "doomed" | "failed" | "failing":
+                self._on_error_note(note, rank)
+            case "stack" | "collectives":
+                self._on_answer(note)
+
+    def _on_error_note(self, note: Note, rank: RankState) -> None:
+        if note["note"] == "doomed":
+            self._unprinted = note["error"]
+        elif note["note"] == "failed":
+            self._error, self._unprinted = note["error"], None
+            if rank.is_python():  # it has failed, however long its exit takes
+                self._report(self._describe(note["error"]), rank)
+        elif (error := self._error or self._unprinted) and not (self._reported or rank.stopped):
+            patience = BLOCKED_PATIENCE if note["blocked"] else CLEAN_UP_PATIENCE
+            if note["still"] >= max(patience, self._config.grace):
+                self._report(self._describe(error), rank)
+            elif note["still"] >= FAILING_NOTICE and not self._named:
+                self._named, failed = True, self._describe(error)
+                if failed.kind in OWN_FAULTS:
+                    text = f"is failing, and still cleans up: {failed.cause}"
+                    self._send(Notice(self.rank, text, names_rank=True))
+
+    def _on_answer(self, note: Note) -> None:
+        if not self._pending:  # a probe answers unasked when its program fails
+            self._pending = PendingSnapshot(Snapshot(self.rank, python=True), asked=True)
+        if note["note"] == "collectives":
+            self._pending.add_collectives(note, self.probe)
+            return
+        self._pending.add_stack(note)
+        failing = self._describe(note["failing"]) if note["failing"] else None
+        handling = self._describe(note["handling"]) if note["handling"] else None
+        self._pending.snapshot = self._pending.snapshot._replace(failing=failing, handling=handling)
+        if failing and failing.kind in OWN_FAULTS:
+            self.is_failing = True
+        elif not self._error and not failing:
+            self._unprinted = note["handling"]
+
+    def _on_waiting(self, seconds: float) -> None:
+        before = self._waited if seconds >= self._waited else 0
+        self._waited = seconds
+        for limit in self._config.report_waits:
+            if before < limit <= seconds:
+                self._send(messages.Waiting(self.rank, limit))
+
+    def _warn_of_lightning(self) -> None:
+        """Lightning itself does not requeue an interactive job."""
+        is_batch = os.environ.get("SLURM_JOB_NAME") not in ("bash", "interactive")
+        is_step = LAUNCHERS[self._config.launcher].is_slurm_step
+        if is_step and is_batch and "TORCHELASTIC_RUN_ID" in self._config.env:
+            self._send(Notice(self.rank, LIGHTNING_WARNING))
+
+    def _report_exit(self, status: int, rank: RankState) -> None:
+        error = self._error
+        if error and not status:
+            failed = self._describe(error)
+            text = f"ended with status 0, but its Python had failed: {failed.cause}"
+            # A script may call a Python for its status alone, so a plain exit code is no news.
+            if not failed.cause.startswith("exit code") and not rank.stopped:
+                self._send(Notice(self.rank, text, names_rank=True))
+                if failed.kind in OWN_FAULTS:
+                    self._report(failed._replace(kind=Kind.HIDDEN, status=0), rank)
+        elif error and (status == error["status"] or not 0 < status < 128):
+            self._report(self._describe(error), rank)
+        elif status:
+            # With another status than Python's, a script went on after it.
+            stderr = "" if error else self._text()
+            failed = failure.describe(self.rank, status, [], stderr, bool(self.probe.pids))
+            since = time.monotonic() - self._exiting_since
+            if failed.status > 128 and since >= 0 and (status < 0 or since < SHUTDOWN_TAKES):
+                cause = f"{failed.cause}, as Python shut down with its work done"
+                failed = failed._replace(kind=Kind.SHUTDOWN, cause=cause)
+            self._report(failed, rank)
+
+    def _describe(self, error: Note) -> Failed:
+        chain = failure.read_chain(error)
+        return failure.describe(self.rank, error["status"], chain, self._text(), probed=True)
+
+    def _report(self, failed: Failed, rank: RankState) -> None:
+        is_interrupt = failed.cause.startswith("KeyboardInterrupt")
+        if self._reported or (rank.stopped and is_interrupt):
+            return
+        self._reported = self.is_failing = True
+        failed = self._node.explain(failed) if failed.kind in OWN_FAULTS else failed
+        self._send(failed._replace(late=rank.stopped))
+
+    def _text(self) -> str:
+        return self._stderr.decode(errors="replace")

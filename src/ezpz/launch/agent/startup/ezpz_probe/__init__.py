@@ -1,0 +1,145 @@
+"""Reports from inside a rank: its exception, its exit, its stack and its collectives.
+
+It runs in the user's Python, 3.8 or later, so it imports nothing of ezpz. At the start it imports
+only built-in modules, because any other could hide a module of the user's with the same name.
+
+A thread does the watching. A signal would interrupt the main thread's system calls, and torch
+gives up on its store when that happens.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import _thread
+import atexit
+import faulthandler
+import os
+import sys
+
+from . import errors, frames
+from .channel import Channel
+from .watcher import Watcher
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import TracebackType
+    from typing import NoReturn
+
+INTERVAL = 0.5
+
+
+def install() -> None:
+    channel = Channel.from_environment()
+    if channel:
+        Probe(channel).start()
+
+
+class Probe:
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self.watcher = Watcher(channel, _thread.get_ident())
+        self._previous_hook = sys.excepthook
+        self._has_ended = False
+        # Each lock is held until the thing that it names has happened.
+        self._started, self._told_to_end, self._thread_ended = (_held_lock() for _ in range(3))
+
+    def start(self) -> None:
+        sys.excepthook = self._excepthook
+        sys.exit = _Exit(self)
+        atexit.register(self._at_exit)  # the first to register is the last to run
+        if sys.version_info >= (3, 12):
+            os.register_at_fork(before=_hide_fork_warning)
+        faulthandler.enable(2)
+        # For a program that never frees the GIL. The agent sends this signal to our thread.
+        faulthandler.register(_signal.SIGURG, self.channel.descriptor)
+        try:
+            _thread.start_new_thread(self._watch, ())
+        except RuntimeError:  # a limit on threads must not fail the program
+            self._thread_ended.release()
+        else:
+            self._started.acquire(timeout=5)  # or the program could take the GIL before it has run
+
+    def _watch(self) -> None:
+        try:
+            _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals() - {_signal.SIGURG})
+            thread = _thread.get_native_id() if sys.platform == "linux" else 0
+            self.channel.send("python", pid=os.getpid(), thread=thread)
+            self._started.release()
+            while not self._told_to_end.acquire(timeout=INTERVAL) and self.channel.is_ours():
+                errors.guarded(self.watcher.look)
+        finally:
+            self._thread_ended.release()
+
+    def _excepthook(
+        self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        # A program may call the hook itself, for an error that it survives.
+        fatal = error is getattr(sys, "last_value", None) and not frames.is_main(sys._getframe())
+        trace = frames.without_our_frames(trace)
+        self._previous_hook(kind, error.with_traceback(trace), trace)
+        if fatal:
+            errors.guarded(self.watcher.report_exception, error)
+
+    def on_exit_call(self, report: dict[str, object]) -> None:
+        if not self._has_ended:
+            self.watcher.report_failure(report)
+
+    def _at_exit(self) -> None:
+        """Ends our thread, as Python would do that less gently while it shuts down."""
+        if not self.channel.is_own_process() or self._has_ended:
+            return
+        self._has_ended = True
+        self._told_to_end.release()
+        self._thread_ended.acquire(timeout=1)
+        errors.guarded(self.watcher.report_exit)
+
+
+class _Exit:
+    """Stands in for sys.exit, since no hook of Python's tells the code that a program ends with."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe, self._exit = probe, sys.exit
+        self.__module__, self.__name__, self.__doc__ = "sys", "exit", sys.exit.__doc__
+
+    def __reduce__(self) -> str:
+        return "exit"
+
+    def __call__(self, code: object = None, /) -> NoReturn:
+        try:
+            self._exit(code)  # type: ignore[arg-type]
+        except SystemExit as error:
+            if _thread.get_ident() == self._probe.watcher.main_thread and errors.exit_status(error):
+                report = errors.guarded(errors.describe, error, sys._getframe(1))
+                if report:
+                    vars(error)["_ezpz"] = _ExitMarker(self._probe, report)
+            raise
+
+
+class _ExitMarker:
+    """Is freed with its SystemExit. If no Python code is running then, nobody has caught it."""
+
+    def __init__(self, probe: Probe, report: dict[str, object]) -> None:
+        self._probe, self._report = probe, report
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return (type(None), ())
+
+    def __del__(self, current_frame=sys._getframe) -> None:  # type: ignore[no-untyped-def]
+        if current_frame().f_back is None and errors:
+            errors.guarded(self._probe.on_exit_call, self._report)
+
+
+def _held_lock() -> _thread.LockType:
+    lock = _thread.allocate_lock()
+    lock.acquire()
+    return lock
+
+
+def _hide_fork_warning() -> None:
+    """Python warns when a process with threads forks. Our thread must not be the reason."""
+    import warnings
+
+    threading = sys.modules.get("threading")
+    if not threading or threading.active_count() == 1:
+        message = rf"This process \(pid={os.getpid()}\) is multi-threaded"
+        warnings.filterwarnings("ignore", message, DeprecationWarning)

@@ -1,0 +1,74 @@
+"""The probe's end of the socket to its agent. Notes are JSON objects between NULs."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import time
+
+VARIABLE = "EZPZ_AGENT_PIPE"
+# The agent's requests, each one byte.
+SNAPSHOT, FINAL_SNAPSHOT = b"s", b"f"
+PATIENCE = 5.0  # for an agent that does not read
+
+
+class Channel:
+    def __init__(self, descriptor: int, inode: int) -> None:
+        self.descriptor = descriptor
+        self._inode = inode
+        self._pid = os.getpid()
+        self._lock = _thread.allocate_lock()
+        self._broken = False
+
+    @classmethod
+    def from_environment(cls) -> Channel | None:
+        descriptor, _, inode = os.environ.get(VARIABLE, "").partition(":")
+        if not (descriptor.isdecimal() and inode.isdecimal()):
+            return None
+        channel = cls(int(descriptor), int(inode))
+        return channel if channel.is_ours() else None
+
+    def is_own_process(self) -> bool:
+        return os.getpid() == self._pid
+
+    def is_ours(self) -> bool:
+        """A program may close the descriptor, and its number may then be another file's."""
+        try:
+            same_file = os.fstat(self.descriptor).st_ino == self._inode
+        except OSError:
+            return False
+        return same_file and self.is_own_process() and not self._broken
+
+    def requests(self) -> bytes:
+        try:
+            return os.read(self.descriptor, 256) if self.is_ours() else b""
+        except OSError:
+            return b""
+
+    def send(self, note: str, **fields: object) -> None:
+        if not self.is_ours():
+            return
+        data = f"\0{_as_json({'note': note, **fields})}\0".encode(errors="replace")
+        deadline = time.monotonic() + PATIENCE
+        with self._lock:
+            while data and self.is_ours():
+                try:
+                    data = data[os.write(self.descriptor, data) :]
+                except BlockingIOError:
+                    self._broken = time.monotonic() > deadline
+                    time.sleep(0.01)
+                except OSError:
+                    self._broken = True
+
+
+def _as_json(value: object) -> str:
+    """Importing json would cost every rank 10 ms. Control characters are left as they are."""
+    if isinstance(value, str):
+        escaped = value.replace("\0", "").replace("\\", "\\\\").replace('"', '\\"')
+        return f'"{escaped}"'
+    if isinstance(value, dict):
+        pairs = (f"{_as_json(key)}:{_as_json(item)}" for key, item in value.items())
+        return "{" + ",".join(pairs) + "}"
+    if isinstance(value, (list, tuple)):
+        return "[" + ",".join(map(_as_json, value)) + "]"
+    return "null" if value is None else repr(value).lower()

@@ -1,0 +1,105 @@
+"""Turning an exception, with its chain of causes, into plain data."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import frames, propagation
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType
+    from typing import Any, TypeVar
+
+    Result = TypeVar("Result")
+
+LONGEST_CHAIN, LONGEST_MESSAGE, DEEPEST_STACK = 8, 16_000, 200
+
+
+def guarded(function: Callable[..., Result], *args: object) -> Result | None:
+    """Call it, or return None if it fails. The probe's own failure costs only its evidence."""
+    try:
+        return function(*args)
+    except Exception:
+        return None
+
+
+def exit_status(error: BaseException) -> int:
+    """The status of a Python that ends with this exception."""
+    if isinstance(error, SystemExit):
+        return error.code % 256 if isinstance(error.code, int) else int(error.code is not None)
+    return 130 if isinstance(error, KeyboardInterrupt) else 1
+
+
+def uncaught() -> BaseException | None:
+    """The exception that ended the main module. pytest and others set `last_value` too."""
+    trace = getattr(sys, "last_traceback", None)
+    if trace and trace.tb_frame.f_back is None and frames.is_main(trace.tb_frame):
+        return getattr(sys, "last_value", None)
+    return None
+
+
+def handled_by(thread: int) -> BaseException | None:
+    """The exception whose `except` or `finally` block the thread is running. From Python 3.10."""
+    found = sys._current_exceptions().get(thread) if hasattr(sys, "_current_exceptions") else None
+    error: object = found[1] if isinstance(found, tuple) else found  # a tuple before 3.12
+    return error if isinstance(error, BaseException) else None
+
+
+def describe(error: BaseException, raised_in: FrameType | None = None) -> dict[str, object]:
+    """The chain starts with `error`. Each link says how it follows from the next."""
+    chain: list[dict[str, Any]] = []
+    link: BaseException | None = error
+    while link is not None and len(chain) < LONGEST_CHAIN:
+        stack = frames.stack_of_traceback(link.__traceback__)
+        if isinstance(link, SyntaxError) and link.filename:
+            stack.append((link.filename, link.lineno or 0, ""))
+        stack[DEEPEST_STACK // 2 : -DEEPEST_STACK // 2] = []
+        relation, earlier = _earlier_error(link)
+        chain.append(
+            {"name": _name(link), "message": _message(link), "stack": stack, "relation": relation}
+        )
+        link = earlier
+    if raised_in:
+        chain[0]["stack"] = frames.stack_of(raised_in)[-DEEPEST_STACK:]
+    return {"status": exit_status(error), "chain": chain}
+
+
+def _earlier_error(error: BaseException) -> tuple[str, BaseException | None]:
+    failures = getattr(error, "failures", None)
+    if isinstance(failures, dict) and failures and all(isinstance(rank, int) for rank in failures):
+        # torch.distributed.checkpoint raises every rank's error on all ranks.
+        own = failures.get(_rank_in_group(error))
+        return ("collected", own[0]) if own else ("other-rank", None)
+    if isinstance(members := getattr(error, "exceptions", None), tuple) and members:
+        return "collected", members[0]
+    if error.__cause__:
+        return "cause", error.__cause__
+    context = error.__context__
+    if context and guarded(propagation.was_cleaning_up, error, context):
+        return "clean-up", context
+    return ("suppressed" if error.__suppress_context__ else "context"), context
+
+
+def _rank_in_group(error: BaseException) -> int:
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    raiser = trace.tb_frame.f_locals.get("self") if trace else None
+    return int(getattr(raiser, "rank", os.environ.get("RANK", 0)))
+
+
+def _name(error: BaseException) -> str:
+    kind = type(error)
+    if kind.__module__ in ("builtins", "__main__"):
+        return kind.__qualname__
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _message(error: BaseException) -> str:
+    text = guarded(str, error) or ""
+    if len(text) > LONGEST_MESSAGE:
+        return f"{text[: LONGEST_MESSAGE // 2]}\n...\n{text[-LONGEST_MESSAGE // 2 :]}"
+    return text

@@ -1,0 +1,81 @@
+"""Reading the main thread's frames."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from types import FrameType, TracebackType
+
+    Place = tuple[str, int, str]
+
+# Under --preload the program is called by the agent's code, whose frames are not the user's.
+_AGENT_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_MAIN_FUNCTIONS = ("<module>", "_run_module_as_main")
+_DEBUGGERS = ("/bdb.py", "/pdb.py", "/cmd.py", "/code.py")
+# Where a rank blocks for other ranks. A checkpoint's reader and writer only do their own work.
+_WAITING_FILES = (
+    "/torch/distributed/distributed_c10d.py",
+    "/torch/distributed/rendezvous.py",
+    "/ezpz/distributed/rendezvous.py",
+)
+
+
+def current_frame(thread: int) -> FrameType | None:
+    # Before 3.11.8, a collection inside this call can deadlock (CPython issue 106883).
+    pause = (3, 11) <= sys.version_info < (3, 11, 8) and gc.isenabled()
+    if pause:
+        gc.disable()
+    try:
+        return sys._current_frames().get(thread)
+    finally:
+        if pause:
+            gc.enable()
+
+
+def outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def is_main(frame: FrameType | None) -> bool:
+    """Was this frame called, however indirectly, by the program's main module?"""
+    callers = list(outwards(frame))
+    return bool(callers) and callers[-1].f_code.co_name in _MAIN_FUNCTIONS
+
+
+def is_debugging(frame: FrameType | None) -> bool:
+    return any(caller.f_code.co_filename.endswith(_DEBUGGERS) for caller in outwards(frame))
+
+
+def is_waiting_for_ranks(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.endswith(_WAITING_FILES)
+
+
+def stack_of(frame: FrameType | None) -> list[Place]:
+    """Outermost first."""
+    return [_place(caller, caller.f_lineno) for caller in outwards(frame)][::-1]
+
+
+def stack_of_traceback(trace: TracebackType | None) -> list[Place]:
+    """With the callers of the frame that caught the error, if it was caught."""
+    places = stack_of(trace.tb_frame.f_back) if trace else []
+    while trace:
+        places.append(_place(trace.tb_frame, trace.tb_lineno))
+        trace = trace.tb_next
+    return places
+
+
+def without_our_frames(trace: TracebackType | None) -> TracebackType | None:
+    while trace and trace.tb_frame.f_code.co_filename.startswith(_AGENT_FOLDER):
+        trace = trace.tb_next
+    return trace
+
+
+def _place(frame: FrameType, line: int | None) -> Place:
+    return frame.f_code.co_filename, line or 0, frame.f_code.co_name

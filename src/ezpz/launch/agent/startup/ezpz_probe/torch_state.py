@@ -1,0 +1,137 @@
+"""What torch knows, if the program has imported it: its device, and its record of collectives.
+
+These are private calls. Callers guard them, so one that is absent or changed costs only evidence.
+"""
+
+from __future__ import annotations
+
+import sys
+
+from . import frames
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from types import FrameType
+    from typing import Any
+
+# Each backend has a flight recorder of its own. The last is gloo's.
+_DUMPS = ("_dump_nccl_trace", "_dump_xccl_trace", "_dump_fr_trace")
+_C10D = "torch.distributed.distributed_c10d"
+RECENT_ENTRIES = 64
+
+
+def device() -> str:
+    torch = sys.modules.get("torch")
+    if not torch:
+        return ""
+    runtimes = [vars(torch).get(name) for name in ("cuda", "xpu")]
+    return "gpu" if any(runtime and runtime.is_initialized() for runtime in runtimes) else "cpu"
+
+
+def has_group() -> bool:
+    return _C10D in sys.modules and bool(sys.modules[_C10D].is_initialized())
+
+
+def counters() -> list[tuple[int, int]]:
+    """For each group, the numbers of its last enqueued and last completed collective."""
+    return [
+        (int(status["last_enqueued_collective"]), int(status["last_completed_collective"]))
+        for dump in _dumps(entries=False, stacks=False)
+        for status in dump["pg_status"].values()
+    ]
+
+
+def collectives(with_stacks: bool) -> list[dict[str, object]] | None:
+    """The recent entries, the oldest unfinished ones and each group's last; None if it is off."""
+    dumps = list(_dumps_with_stacks() if with_stacks else _dumps(entries=True, stacks=False))
+    if not any(dump.get("entries") for dump in dumps):
+        return None
+    chosen = []
+    for dump in dumps:
+        entries = dump.get("entries", [])
+        unfinished = [index for index, entry in enumerate(entries) if not _is_done(entry)]
+        last = {entry["process_group"][0]: index for index, entry in enumerate(entries)}
+        recent = range(max(len(entries) - RECENT_ENTRIES, 0), len(entries))
+        indexes = sorted({*unfinished[:RECENT_ENTRIES], *last.values(), *recent})
+        chosen += [_summary(entries[index]) for index in indexes]
+    return chosen
+
+
+def subgroups() -> dict[str, list[int]]:
+    """The members of this rank's groups that are smaller than the world, by name."""
+    c10d = sys.modules[_C10D]
+    groups = dict(c10d._world.pg_group_ranks)
+    world = max(map(len, groups.values()))
+    return {
+        str(c10d._world.pg_names[group]): sorted(ranks, key=ranks.get)
+        for group, ranks in groups.items()
+        if len(ranks) < world
+    }
+
+
+def awaited_worker(frame: FrameType | None) -> int | None:
+    """The process id of the loader worker whose batch the main thread waits for."""
+    for caller in frames.outwards(frame):
+        if caller.f_code.co_name == "_try_get_data":
+            loader = caller.f_locals["self"]
+            return int(loader._workers[loader._task_info[loader._rcvd_idx][0]].pid)
+    return None
+
+
+def _dumps(entries: bool, stacks: bool) -> Iterator[Any]:
+    native = getattr(sys.modules.get("torch._C"), "_distributed_c10d", None)
+    if _C10D in sys.modules:
+        for name in _DUMPS:
+            if dump := getattr(native, name, None):
+                # Our own process made this pickle. XCCL has no JSON form.
+                yield sys.modules["pickle"].loads(dump(entries, stacks, False))
+
+
+def _dumps_with_stacks() -> list[Any]:
+    """Only for a rank that is about to end.
+
+    To name the frames of compiled code, torch would first import its compiler, which takes many
+    seconds. A placeholder prevents that.
+    """
+    namespace, name = vars(sys.modules["torch"]), "_inductor"
+    if name in namespace:
+        namespace, name = vars(namespace[name]), "codecache"
+    namespace.setdefault(name, _NoCompiler())
+    try:
+        return list(_dumps(entries=True, stacks=True))
+    finally:
+        if isinstance(namespace[name], _NoCompiler):
+            del namespace[name]
+
+
+class _NoCompiler:
+    def __getattr__(self, name: str) -> _NoCompiler:
+        return self
+
+    def __call__(self, *args: object) -> None:
+        return None
+
+
+def _is_done(entry: Any) -> bool:
+    return bool(entry["retired"] or entry["state"] == "completed")  # gloo's state never changes
+
+
+def _summary(entry: Any) -> dict[str, object]:
+    size = 0
+    for shape in entry["input_sizes"]:
+        elements = 1
+        for length in shape:
+            elements *= length
+        size += elements
+    places = [(each["filename"], each["line"], each["name"]) for each in entry.get("frames", ())]
+    return {
+        "group": entry["process_group"][0],
+        "number": entry["p2p_seq_id" if entry["is_p2p"] else "collective_seq_id"],
+        "p2p": bool(entry["is_p2p"]),
+        "name": entry["profiling_name"],
+        "size": size,
+        "dtype": "".join(entry.get("input_dtypes", ())[:1]),
+        "done": _is_done(entry),
+        "stack": places[:20][::-1],
+    }

@@ -1,0 +1,149 @@
+"""What torch's record of collectives shows: who waits in which, who is absent, and who differs."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ezpz.launch.diagnosis.evidence import Evidence
+from ezpz.launch.diagnosis.stack import user_place
+from ezpz.launch.protocol.messages import SUFFERED, Collective, Kind
+
+# In these, all ranks must pass equal tensors. In gather, scatter and all-to-all they need not.
+_EQUAL_INPUTS = r"all_reduce|broadcast|reduce|all_gather|reduce_scatter"
+
+
+class Stuck(NamedTuple):
+    """The oldest unfinished collective of a group."""
+
+    collective: Collective
+    members: Sequence[int]
+    waiting: list[int]
+
+
+class Mismatch(NamedTuple):
+    ranks: list[int]  # the minority
+    theirs: Collective | None  # None if they died before they could say
+    others: Collective
+    other_count: int
+
+
+def plain_name(collective: Collective) -> str:
+    """`all_gather`, for the recorder's `_all_gather_base` and the watchdog's `_ALLGATHER_BASE`."""
+    name = collective.name.lower().strip("_").removesuffix("_base")
+    name = re.sub(r"^all(?=reduce|gather)", "all_", name)
+    return "barrier" if name.endswith("barrier") else name
+
+
+def show(collective: Collective) -> str:
+    group = collective.group.partition(":")[2]
+    where = "" if group in ("", "0") else f" of group {group}"
+    return f"{plain_name(collective)} #{collective.number}{where}"
+
+
+class Record:
+    """All ranks' collectives. Without any flight recorder, the watchdogs' lines stand in."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._members: dict[str, Sequence[int]] = {}
+        self.entries: dict[int, tuple[Collective, ...]] = {}
+        for rank, snapshot in evidence.snapshots.items():
+            self._members.update(snapshot.members)
+            if snapshot.collectives is not None:
+                self.entries[rank] = snapshot.collectives
+        self.is_recorded = bool(self.entries)
+        if not self.is_recorded:
+            logged = evidence.timed_out | {
+                rank: failure.collective
+                for rank, failure in evidence.failures.items()
+                if failure.collective
+            }
+            self.entries = {rank: (entry,) for rank, entry in logged.items() if entry}
+        self.unfinished = {rank: self._unfinished(rank) for rank in sorted(self.entries)}
+
+    def stuck(self) -> list[Stuck]:
+        """For each group, with the most waiters first."""
+        by_group: dict[tuple[str, bool], dict[int, Collective]] = {}
+        for rank, entries in self.unfinished.items():
+            for entry in reversed(entries):  # so that the oldest stays
+                by_group.setdefault((entry.group, entry.p2p), {})[rank] = entry
+        found = [
+            Stuck(
+                min(calls.values(), key=lambda entry: entry.number), self.members(group), [*calls]
+            )
+            for (group, _), calls in by_group.items()
+        ]
+        return sorted(found, key=lambda stuck: -len(stuck.waiting))
+
+    def members(self, group: str) -> Sequence[int]:
+        return self._members.get(group.partition(":")[2], range(self._evidence.world_size))
+
+    def calls(self, stuck: Stuck) -> dict[int, dict[int, Collective]]:
+        """The group's collectives up to the stuck one, by number and then by rank."""
+        calls: dict[int, dict[int, Collective]] = {}
+        for rank in stuck.members:
+            for entry in self.entries.get(rank, ()):
+                if entry.group == stuck.collective.group:
+                    if entry.p2p:  # batches of these take numbers on some ranks only
+                        return {}
+                    if entry.number <= stuck.collective.number:
+                        calls.setdefault(entry.number, {})[rank] = entry
+        return calls
+
+    def all_entered_alike(self, stuck: Stuck) -> bool:
+        calls = self.calls(stuck).get(stuck.collective.number, {})
+        return len(calls) == len(stuck.members) and len(_by_form(calls)) == 1
+
+    def forms(self, stuck: Stuck) -> list[tuple[list[int], Collective]]:
+        """The different calls that were made as the stuck collective, the rarest first."""
+        calls = self.calls(stuck).get(stuck.collective.number, {})
+        return [(ranks, calls[ranks[0]]) for ranks in _by_form(calls)]
+
+    def mismatch(self, stuck: Stuck) -> Mismatch | None:
+        """A minority's other call, where it began. gloo survives some, and hangs later."""
+        calls, size = self.calls(stuck), len(stuck.members)
+        found = [each for number in sorted(calls) if (each := _minority(calls[number], size))]
+        last = calls.get(stuck.collective.number, {})
+        if found and found[-1].others.number == stuck.collective.number:
+            return next(each for each in found if each.ranks == found[-1].ranks)
+        for each in found:
+            if each.ranks == sorted(last):  # they alone are one collective ahead
+                return each
+        return self._by_elimination(stuck, last)
+
+    def _by_elimination(self, stuck: Stuck, calls: dict[int, Collective]) -> Mismatch | None:
+        """gloo aborts a rank that gets too much data. If all others agree, it was the odd one."""
+        silent = [rank for rank in stuck.members if rank not in calls]
+        failure = self._evidence.failures.get(silent[0]) if len(silent) == 1 else None
+        if failure and failure.kind is Kind.MISMATCH and len(calls) > 1:
+            agreed = len(_by_form(calls)) == 1
+            return Mismatch(silent, None, stuck.collective, len(calls)) if agreed else None
+        return None
+
+    def _unfinished(self, rank: int) -> list[Collective]:
+        entries, failure = self.entries[rank], self._evidence.failures.get(rank)
+        unfinished = [entry for entry in entries if not entry.done]
+        if not failure or failure.kind not in SUFFERED:
+            return unfinished
+        # gloo marks a collective that failed as done. It is the last, if it was called there.
+        place = user_place(failure.stack)
+        failed = [entry for entry in entries[-1:] if entry.done and place and entry.place == place]
+        return unfinished or failed
+
+
+def _by_form(calls: dict[int, Collective]) -> list[list[int]]:
+    """The ranks that made the same call, the fewest first."""
+    forms: dict[tuple[object, ...], list[int]] = {}
+    for rank, call in calls.items():
+        name = plain_name(call)
+        form = (name, call.size, call.dtype) if re.fullmatch(_EQUAL_INPUTS, name) else (name,)
+        forms.setdefault(form, []).append(rank)
+    return sorted(forms.values(), key=len)
+
+
+def _minority(calls: dict[int, Collective], group_size: int) -> Mismatch | None:
+    forms = _by_form(calls)
+    if len(forms) != 2 or len(forms[1]) * 2 <= group_size:
+        return None
+    few, many = forms
+    return Mismatch(sorted(few), calls[few[0]], calls[many[0]], len(many))

@@ -1,0 +1,66 @@
+"""Choosing and holding ports: the ranks' MASTER_PORT, and the supervisor's own."""
+
+import _socket  # `socket` is slow to import, and every agent imports this
+import contextlib
+import errno
+import os
+
+from ezpz.cluster.master import PORTS
+from ezpz.errors import EzpzError
+
+PORT_TRIES = 20
+
+
+class PortTaken(EzpzError):
+    pass
+
+
+def choose_port() -> int:
+    """One that is free here, which is usually rank 0's host. Its agent has the last word."""
+    for _ in range(PORT_TRIES):
+        port = PORTS[int.from_bytes(os.urandom(4), "big") % len(PORTS)]
+        with contextlib.suppress(OSError):
+            _hold(port).close()
+            break
+    return port
+
+
+def claim_master_port(port: int, is_ours: bool) -> _socket.socket | None:
+    """Check that rank 0 can listen on it. One that we chose is held, so no other launch does."""
+    try:
+        if is_ours:
+            return _hold(port)
+        with contextlib.closing(any_address_socket()) as trial:
+            trial.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
+            trial.bind(("", port))
+            trial.listen()
+        return None
+    except OSError as error:
+        taken = "is taken" if error.errno == errno.EADDRINUSE else "cannot be used"
+        raise PortTaken(
+            f"port {port} (MASTER_PORT) {taken}: {error.strerror}",
+            "unset MASTER_PORT, and ezpz chooses a free one",
+        ) from None
+
+
+def any_address_socket() -> _socket.socket:
+    """For IPv4 and IPv6 together, where the machine has both."""
+    with contextlib.suppress(OSError):
+        both = _socket.socket(_socket.AF_INET6)
+        both.setsockopt(_socket.IPPROTO_IPV6, _socket.IPV6_V6ONLY, 0)
+        return both
+    return _socket.socket()
+
+
+def _hold(port: int) -> _socket.socket:
+    """Bind exclusively, then let torch's store, which sets SO_REUSEADDR, bind beside us."""
+    holder = any_address_socket()
+    try:
+        holder.bind(("", port))
+        holder.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
+    except OSError:
+        holder.close()
+        raise
+    if os.uname().sysname != "Linux":  # elsewhere the store could not bind while we hold it
+        holder.close()
+    return holder

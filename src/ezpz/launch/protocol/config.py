@@ -1,0 +1,49 @@
+"""What an agent is told as it starts."""
+
+import binascii
+import json
+from typing import NamedTuple
+
+# Linux takes 128 KiB in one argument.
+LONGEST_ARGUMENT = 100_000
+# A variable that must reach the ranks whatever the launcher does travels under this prefix.
+SET_PREFIX = "EZPZ_SET_"
+# Every process of a launch starts with these, which is how `ezpz kill` knows it.
+RUN_COMMAND, RUN_DIR = "EZPZ_RUN_COMMAND", "EZPZ_RUN_DIR"
+# The launcher carries it to the agent, which removes it before it starts a rank.
+SECRET = "EZPZ_AGENT_SECRET"
+
+
+class AgentConfig(NamedTuple):
+    """It is on a command line, so it holds nothing secret."""
+
+    command: list[str]
+    launcher: str
+    counts: str  # ranks on each node, run-length coded
+    per_node: bool  # one agent starts all of its node's ranks
+    preload: list[str]
+    bind: str  # a CPU binding that the launcher could not apply
+    cpus: str  # the job's CPUs on each node, run-length coded
+    env: dict[str, str]
+    torch_version: str  # beside the supervisor; empty if there is none
+    own_address: bool  # MASTER_ADDR is our choice, not the user's
+    own_port: bool
+    addresses: list[str]  # the supervisor's; none if it could not listen
+    port: int
+    output_connection: bool  # False sends the output through the launcher
+    label: bool
+    stdin_rank: int
+    one_stream: bool  # stdout and stderr end in the same place, so their order must be kept
+    grace: float
+    heartbeat: float
+    report_waits: list[float]  # report a rank that has waited so many seconds in one collective
+
+    def encode(self) -> list[str]:
+        """As arguments that no launcher splits or interprets."""
+        text = binascii.b2a_base64(json.dumps(self).encode(), newline=False).decode()
+        starts = range(0, len(text), LONGEST_ARGUMENT)
+        return [text[start : start + LONGEST_ARGUMENT] for start in starts]
+
+    @classmethod
+    def decode(cls, arguments: list[str]) -> "AgentConfig":
+        return cls(*json.loads(binascii.a2b_base64("".join(arguments))))

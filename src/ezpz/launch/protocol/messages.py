@@ -1,0 +1,261 @@
+"""Every message between the supervisor and an agent, and their JSON form.
+
+Run folders keep events in this form, so a field may be added with a default, but never renamed.
+"""
+
+import enum
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple, get_args
+
+from ezpz.launch.protocol.wire import ProtocolError
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+
+Stack = tuple[Place, ...]  # outermost first
+
+
+class Collective(NamedTuple):
+    """An entry of torch's flight recorder, or what NCCL's watchdog said of one."""
+
+    group: str  # the backend and the group's name, such as nccl:0
+    number: int
+    name: str
+    size: int  # elements of input; -1 if unknown
+    dtype: str = ""
+    done: bool = False
+    place: Place | None = None
+    p2p: bool = False  # a send or a receive, which the group's other ranks do not enter
+
+
+class Kind(str, enum.Enum):
+    """Why a rank failed."""
+
+    ERROR = "error"
+    HARDWARE = "hardware"
+    PORT = "port"  # the rendezvous port was taken
+    SHUTDOWN = "shutdown"  # it crashed as Python shut down, with its work done
+    HIDDEN = "hidden"  # Python failed, and the wrapper around it ended with status 0
+    # These ranks only suffered from another rank, or from the network.
+    LOST = "lost"
+    TIMEOUT = "timeout"
+    NETWORK = "network"
+    MISMATCH = "mismatch"  # another rank's collective did not fit its own, or the other way round
+
+
+OWN_FAULTS = frozenset({Kind.ERROR, Kind.HARDWARE, Kind.PORT})
+SUFFERED = frozenset({Kind.LOST, Kind.TIMEOUT, Kind.NETWORK, Kind.MISMATCH})
+
+
+# From an agent to the supervisor.
+
+
+class Hello(NamedTuple):
+    rank: int  # an agent is known by its first rank
+    purpose: str  # CONTROL, OUTPUT or GUARD
+    commands: int  # how many it has received before
+
+
+CONTROL, OUTPUT, GUARD = "control", "output", "guard"
+
+
+class Started(NamedTuple):
+    rank: int
+    ranks: int
+    host: str
+    preloading: bool = False  # then it is sent again when the ranks are forked
+
+
+class Rendezvous(NamedTuple):
+    """`setup_torch` has arrived at the rendezvous, or has joined the others."""
+
+    rank: int
+    joined: bool
+
+
+class Failed(NamedTuple):
+    """Sent as soon as it is known, which may be long before the rank ends."""
+
+    rank: int
+    kind: Kind
+    status: int
+    cause: str
+    stack: Stack = ()
+    details: tuple[tuple[str, str], ...] = ()  # lines for the verdict, each with its label
+    collective: Collective | None = None  # the one that timed out
+    late: bool = False  # it came after the rank was told to stop
+
+
+class TimedOut(NamedTuple):
+    """NCCL's watchdog has logged a timeout or an error. The rank may live on for a while."""
+
+    rank: int
+    collective: Collective | None
+
+
+class Aborted(NamedTuple):
+    """The rank printed what MPI prints when it is aborted."""
+
+    rank: int
+
+
+class Ended(NamedTuple):
+    rank: int
+    status: int  # negative for a signal
+    stopped: bool
+
+
+class Snapshot(NamedTuple):
+    """What a rank is doing. It answers `TakeSnapshot`, and follows a Python's failure."""
+
+    rank: int
+    python: bool
+    stack: Stack = ()
+    device: str = ""  # cpu or gpu; empty if torch is not imported
+    left_group: bool = False  # it has destroyed its process group, or Python is shutting down
+    still: int | None = None  # seconds since it last moved
+    failing: Failed | None = None  # an error that it will not survive
+    handling: Failed | None = None  # one that it may survive
+    collectives: tuple[Collective, ...] | None = None  # None without a flight recorder
+    members: tuple[tuple[str, tuple[int, ...]], ...] = ()  # of groups smaller than the world
+    worker: Stack = ()  # of the loader worker that it waits for
+    addresses: tuple[str, ...] = ()  # its node's
+
+
+class Waiting(NamedTuple):
+    """The rank has waited in one collective for one of the config's `report_waits`."""
+
+    rank: int
+    seconds: float
+
+
+class Signalled(NamedTuple):
+    """The scheduler or the launcher signalled the agent."""
+
+    rank: int
+    signal: int
+
+
+class Notice(NamedTuple):
+    """A warning for the user. Equal ones are shown once."""
+
+    rank: int
+    text: str
+    names_rank: bool = False  # the rank and its host are put in front
+
+
+class Finished(NamedTuple):
+    """The agent's last event: its ranks are gone, and their output is delivered."""
+
+    rank: int
+
+
+class AgentKilled(NamedTuple):
+    """From the guard of an agent that did not finish. So the node is alive."""
+
+    rank: int
+    stderr: str  # what the agent had not yet read of its first rank's
+
+
+# From the supervisor to an agent.
+
+
+class Ack(NamedTuple):
+    records: int  # received from this agent for this purpose, over all connections
+
+
+class Stop(NamedTuple):
+    signal: int
+    grace: float
+
+
+class SendSignal(NamedTuple):
+    signal: int
+
+
+class TakeSnapshot(NamedTuple):
+    final: bool  # the job is about to be ended, so its ranks may be disturbed
+
+
+class Input(NamedTuple):
+    text: str  # bytes as Latin-1; empty at the end
+
+
+Event = (
+    Started
+    | Rendezvous
+    | Failed
+    | TimedOut
+    | Aborted
+    | Ended
+    | Snapshot
+    | Waiting
+    | Signalled
+    | Notice
+    | Finished
+    | AgentKilled
+)
+Command = Stop | SendSignal | TakeSnapshot | Input
+Message = Hello | Event | Ack | Command
+
+_TYPES = {kind.__name__: kind for kind in get_args(Message)}
+
+
+def as_stack(places: Any) -> Stack:
+    return tuple(map(Place._make, places))
+
+
+def as_collective(fields: Any) -> Collective:
+    collective = Collective(*fields)
+    return collective._replace(place=collective.place and Place._make(collective.place))
+
+
+# JSON has only lists; these fields get their types back.
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "kind": Kind,
+    "stack": as_stack,
+    "worker": as_stack,
+    "details": lambda lines: tuple((label, text) for label, text in lines),
+    "collective": as_collective,
+    "collectives": lambda entries: tuple(map(as_collective, entries)),
+    "members": lambda groups: tuple((name, tuple(ranks)) for name, ranks in groups),
+    "addresses": tuple,
+    "failing": lambda fields: from_json(fields),
+    "handling": lambda fields: from_json(fields),
+}
+
+
+def to_json(message: Message) -> dict[str, Any]:
+    fields = {
+        name: to_json(value) if isinstance(value, Failed) else value
+        for name, value in message._asdict().items()
+    }
+    return {"type": type(message).__name__, **fields}
+
+
+def from_json(fields: Any) -> Message:
+    try:
+        values = {
+            name: value if value is None or name not in _READERS else _READERS[name](value)
+            for name, value in fields.items()
+        }
+        message: Message = _TYPES[values.pop("type")](**values)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ProtocolError(f"not a message: {error!r}") from None
+    return message
+
+
+def encode(message: Message) -> bytes:
+    return json.dumps(to_json(message), separators=(",", ":")).encode()
+
+
+def decode(record: bytes) -> Message:
+    try:
+        return from_json(json.loads(record))
+    except (ValueError, RecursionError) as error:
+        raise ProtocolError(str(error)) from None

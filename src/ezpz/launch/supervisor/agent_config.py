@@ -1,0 +1,61 @@
+"""What the agents of one attempt are told. `Attempt` adds where it listens."""
+
+import os
+
+from ezpz.launch import ports
+from ezpz.launch.launchers import LAUNCHERS
+from ezpz.launch.plan import Plan
+from ezpz.launch.protocol.config import AgentConfig
+from ezpz.launch.run_folder import HOSTS
+from ezpz.launch.supervisor.heartbeats import heartbeat_interval
+from ezpz.launch.supervisor.session import Session
+from ezpz.launch.supervisor.stdin import has_input
+
+
+def make_agent_config(session: Session, plan: Plan) -> AgentConfig:
+    options, limits = session.options, session.limits
+    given_flags = {flag.partition("=")[0] for flag in plan.line[1:]}
+    return AgentConfig(
+        command=plan.command,
+        launcher=plan.launcher,
+        counts=plan.counts,
+        per_node=plan.per_node,
+        preload=plan.preload,
+        bind=plan.bind,
+        cpus=plan.env.get("EZPZ_JOB_CPUS", ""),
+        env=_rank_variables(session, plan),
+        torch_version=session.torch_version,
+        own_address=not plan.preset("MASTER_ADDR"),
+        own_port=not plan.preset("MASTER_PORT"),
+        addresses=[],
+        port=0,
+        output_connection=given_flags.isdisjoint(LAUNCHERS[plan.launcher].labelling_flags),
+        label=options.label,
+        stdin_rank=options.stdin_rank,
+        one_stream=session.output.writer.same_file,
+        grace=limits.grace,
+        heartbeat=heartbeat_interval(plan.agents),
+        report_waits=sorted({limits.late_after, limits.stall} - {0}),
+    )
+
+
+def _rank_variables(session: Session, plan: Plan) -> dict[str, str]:
+    options, folder, attempt = session.options, session.folder, len(session.verdicts)
+    env = {
+        "MASTER_ADDR": plan.preset("MASTER_ADDR") or plan.master,
+        "MASTER_PORT": plan.preset("MASTER_PORT") or str(ports.choose_port()),
+        "TORCHELASTIC_RESTART_COUNT": str(attempt),
+        "EZPZ_ATTEMPT": str(attempt),
+        "EZPZ_STDIN_RANK": str(options.stdin_rank) if has_input() else "none",
+    }
+    if not options.no_torchelastic:
+        env["TORCHELASTIC_RUN_ID"] = os.path.basename(folder.path)
+    if plan.end:
+        env["EZPZ_JOB_END"] = plan.end
+    if os.isatty(2):
+        # The ranks write to pipes, and progress bars still need a width.
+        columns, lines = os.get_terminal_size(2)
+        env |= {"EZPZ_COLOR": "1", "COLUMNS": str(columns or 80), "LINES": str(lines or 24)}
+    if not attempt and os.path.exists(folder.file(HOSTS)):
+        env["EZPZ_JOB_HOSTS"] = folder.file(HOSTS)  # the library's own may be on this node's disk
+    return env

@@ -1,0 +1,56 @@
+"""What a launch says and records before its first attempt."""
+
+import os
+import sys
+import time
+
+import ezpz
+from ezpz.cluster.library import ask
+from ezpz.common.secrets import show_command
+from ezpz.launch.plan import Plan
+from ezpz.launch.run_folder import HOSTS, RUN
+from ezpz.launch.supervisor.recorder import as_json
+from ezpz.launch.supervisor.session import Session
+
+
+def announce(session: Session, plan: Plan, has_spares: bool) -> None:
+    folder = session.folder
+    if folder.warning:
+        session.warn(f"{folder.warning}; using {folder.shown}")
+    for warning in plan.warnings:
+        session.warn(warning)
+    if session.options.auto_retry:
+        _check_failover(session, plan, has_spares)
+    if not session.options.quiet:
+        session.printer.info(f"launching {plan.summary()}: {plan.shown()}")
+        session.printer.info(f"run folder {folder.shown}")
+    folder.write_now(HOSTS, "\n".join([*plan.job_hosts, ""]))
+    python = sys.version.split()[0]
+    versions = {"ezpz": ezpz.__version__, "python": python, "torch": session.torch_version}
+    about = {
+        "command": show_command(plan.command),
+        "directory": session.directory,
+        "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+        "machine": plan.env.get("EZPZ_JOB_MACHINE", ""),
+        "scheduler": plan.env["EZPZ_JOB_SCHEDULER"],
+        "job": plan.env.get("EZPZ_JOB_ID", ""),
+        "array_task": plan.env.get("SLURM_ARRAY_TASK_ID", plan.env.get("PBS_ARRAY_INDEX", "")),
+        "launcher": plan.launcher,
+        "launcher_line": show_command(plan.line),
+        "ranks": plan.world_size,
+        "ranks_per_host": plan.counts,
+        "hosts": plan.hosts,
+        "versions": {name: version for name, version in versions.items() if version},
+        "supervisor": {"host": os.uname().nodename, "pid": os.getpid()},
+    }
+    folder.write_now(RUN, as_json(about))
+
+
+def _check_failover(session: Session, plan: Plan, has_spares: bool) -> None:
+    if not has_spares:
+        session.warn("--auto-retry has no spare node; keep some back with --spare-nodes N")
+    elif plan.env.get("EZPZ_JOB_ID") and (outcome := ask("node_loss").text("outcome")) != "0":
+        slurm = plan.env["EZPZ_JOB_SCHEDULER"] == "slurm"
+        flag = "--no-kill" if slurm else "-W tolerate_node_failures=all"
+        lacks = "lacks" if outcome == "1" else "may lack"
+        session.warn(f"this job {lacks} {flag}, without which losing a node ends it")

@@ -1,0 +1,125 @@
+"""A launch from plan to verdict, through as many attempts as the user allows."""
+
+import os
+import shlex
+import shutil
+import time
+
+from ezpz.common import messages
+from ezpz.common.secrets import redact, show_command
+from ezpz.errors import EzpzError
+from ezpz.launch.diagnosis.verdict import Verdict
+from ezpz.launch.options import Options
+from ezpz.launch.plan import Plan, make_plan
+from ezpz.launch.ports import PORT_TRIES
+from ezpz.launch.protocol.config import SET_PREFIX
+from ezpz.launch.run_folder import HOSTS
+from ezpz.launch.supervisor import address
+from ezpz.launch.supervisor.agent_config import make_agent_config
+from ezpz.launch.supervisor.announce import announce
+from ezpz.launch.supervisor.attempt import Attempt
+from ezpz.launch.supervisor.retry import Retries
+from ezpz.launch.supervisor.session import Session
+from ezpz.stage import NodesFailed, staged_plan
+
+CLOCK_SLACK = 5.0  # between the scheduler and this host
+
+
+def supervise(options: Options) -> int:
+    # Or the next pipe would take the place of a standard stream that the caller closed.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    plan = make_plan(options)
+    address.given_port_range()  # a bad one is refused before anything is made
+    if options.dry_run:
+        for warning in plan.warnings:
+            messages.warn(warning)
+        master = plan.preset("MASTER_ADDR") or plan.master
+        print(f"# {plan.summary()}, {plan.launcher}, MASTER_ADDR={master}\n{plan.shown()}")
+        return 0
+    session = Session(options)
+    try:
+        verdict = _run_attempts(session, plan)
+        session.record(verdict, final=True)
+        if verdict.kind == "launcher" and options.launcher_flags:
+            flags = show_command(options.launcher_flags)
+            verdict = verdict.with_detail("hint", f"ezpz passed these on to it: {flags}")
+        if verdict.kind != "success":
+            more = f"ezpz report {shlex.quote(session.folder.shown)}"
+            _show(session, verdict.with_detail("more", more))
+    except EzpzError as error:
+        session.record(Verdict("launcher", error.status, error.cause), final=True)
+        raise
+    finally:
+        session.close()
+    if options.errand and not verdict.status:
+        shutil.rmtree(session.folder.path, ignore_errors=True)
+    return verdict.status
+
+
+def _show(session: Session, verdict: Verdict) -> None:
+    session.output.say(redact("\n".join(verdict.lines())))
+
+
+def _run_attempts(session: Session, plan: Plan) -> Verdict:
+    options = session.options
+    retries = Retries(options, plan.hosts, plan.job_hosts)
+    announce(session, plan, has_spares=bool(retries.spares))
+    first_host = plan.hosts[0]
+    while True:
+        verdict = _staged_attempt(session, plan) if options.stage else _attempt(session, plan)
+        at_limit = time.time() > float(plan.end or "inf") - CLOCK_SLACK
+        if at_limit and verdict.kind == "stopped":
+            verdict = verdict._replace(cause="stopped at the job's time limit")
+        out_of_time = session.warned_of_the_end or at_limit
+        step = retries.after(verdict._replace(kind="stopped") if out_of_time else verdict)
+        if not step.go_on:
+            return verdict.with_detail("note", step.why) if step.why else verdict
+        if session.ending_signal:
+            return verdict
+        session.record(verdict, final=False)
+        _show(session, verdict)
+        session.printer.say(step.why)
+        session.pause(step.pause)
+        if session.ending_signal:
+            return verdict
+        session.verdicts.append(verdict)
+        if step.swapped:
+            hosts = f"{HOSTS}-{len(session.verdicts)}"
+            if not session.folder.write_now(hosts, "\n".join([*retries.hosts, ""])):
+                return session.verdicts.pop()
+            plan = make_plan(options, session.folder.file(hosts), plan.counts)
+            if plan.hosts[0] != first_host and plan.preset("MASTER_ADDR"):
+                session.warn(f"rank 0 has moved, so MASTER_ADDR is now {plan.master}")
+                plan.env["MASTER_ADDR"] = plan.env[SET_PREFIX + "MASTER_ADDR"] = plan.master
+
+
+def _staged_attempt(session: Session, plan: Plan) -> Verdict:
+    session.wait_for_output()  # staging prints for itself
+    try:
+        plan = staged_plan(plan)
+    except NodesFailed as failure:
+        if not session.options.auto_retry:
+            raise
+        verdict = Verdict(
+            "launcher", failure.status, failure.cause, lost_hosts=tuple(failure.hosts)
+        )
+        return verdict.with_detail("fix", failure.fix) if failure.fix else verdict
+    return _attempt(session, plan)
+
+
+def _attempt(session: Session, plan: Plan) -> Verdict:
+    """A port that we chose and find taken is no failure, and costs no retry."""
+    for trial in range(PORT_TRIES):
+        config = make_agent_config(session, plan)
+        attempt = Attempt(session, plan, config)
+        verdict = attempt.run()
+        ours = config.own_port and config.env["MASTER_PORT"] in verdict.cause
+        if verdict.kind != "port" or not ours or session.ending_signal:
+            break
+        if attempt.evidence.failures[verdict.rank or 0].stack:  # the program had begun
+            if trial:
+                break
+            session.warn("another program took the rendezvous port; starting again on a new one")
+    return verdict

@@ -1,0 +1,59 @@
+"""The site's launcher as a child process."""
+
+import contextlib
+import os
+import signal
+import subprocess
+
+from ezpz.common.processes import send_signal
+from ezpz.errors import EzpzError
+from ezpz.launch.guard import Guard
+
+# Time for a launcher to pass SIGTERM on and end, beyond the ranks' own grace.
+LAUNCHER_GRACE = 3.0
+
+
+class LauncherProcess:
+    """`pipes` are its stdout and stderr, or one pipe for both. Whoever reads them closes them."""
+
+    def __init__(
+        self, argv: list[str], env: dict[str, str], stdin: int, grace: float, one_stream: bool
+    ) -> None:
+        self._guard = Guard("TERM", ["launcher-guard", str(grace + LAUNCHER_GRACE)], {})
+        ends = [os.pipe() for _ in range(1 if one_stream else 2)]
+        self.pipes = [read for read, _ in ends]
+        try:
+            # In a session of its own, Ctrl-C does not reach it: srun would kill the ranks outright.
+            self._process = subprocess.Popen(
+                argv,
+                env=env,
+                stdin=stdin,
+                stdout=ends[0][1],
+                stderr=ends[-1][1],
+                start_new_session=True,
+            )
+        except OSError as error:
+            self._guard.release()
+            for read in self.pipes:
+                os.close(read)
+            raise EzpzError(
+                f"cannot start {argv[0]}: {error.strerror}", "run ezpz doctor"
+            ) from None
+        finally:
+            for descriptor in (stdin, *(write for _, write in ends)):
+                os.close(descriptor)
+        self.pid = self._process.pid
+        self._guard.watch(self.pid)
+
+    def status(self) -> int | None:
+        status = self._process.poll()
+        return status if status is None or status >= 0 else 128 - status
+
+    def close(self) -> None:
+        if self._process.poll() is None:
+            send_signal(self.pid, signal.SIGTERM)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(LAUNCHER_GRACE)
+        send_signal(-self.pid, signal.SIGKILL)
+        self._process.wait()
+        self._guard.release()

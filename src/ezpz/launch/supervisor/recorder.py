@@ -1,0 +1,129 @@
+"""Makes the run folder and writes to it. A file system that is full or stalls stops nothing."""
+
+import contextlib
+import functools
+import itertools
+import json
+import os
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from ezpz.common.files import write_atomically
+from ezpz.common.secrets import redact
+from ezpz.launch import run_folder
+from ezpz.launch.diagnosis import stored
+from ezpz.launch.diagnosis.evidence import Ending, Evidence
+from ezpz.launch.diagnosis.verdict import Verdict
+from ezpz.launch.run_folder import FORMAT, REQUESTS
+
+REQUEST_POLL, PATIENCE = 0.5, 10.0
+# This file keeps room for the verdict, on a disk that the job fills.
+RESERVE, RESERVE_BYTES = "reserve", 16 << 10
+
+
+class Recorder:
+    """Once the folder is made, only its own thread touches the file system."""
+
+    def __init__(self) -> None:
+        self.warning = ""
+        self.shown = self._create()
+        self.path = os.path.abspath(self.shown)
+        self._requests: deque[str] = deque()
+        self._requests_seen = 0
+        self._pulse = time.monotonic()
+        self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="ezpz-recorder", daemon=True)
+        self._thread.start()
+        self.write(RESERVE, " " * RESERVE_BYTES)
+
+    def file(self, name: str) -> str:
+        return os.path.join(self.path, name)
+
+    def write(self, name: str, text: str) -> None:
+        self._tasks.put(functools.partial(write_atomically, self.file(name), text))
+
+    def write_now(self, name: str, text: str) -> bool:
+        """For a file that the next attempt reads. Returns whether it was written."""
+        try:
+            write_atomically(self.file(name), text)
+        except OSError:
+            return False
+        return True
+
+    def write_verdicts(self, verdicts: list[Verdict], final: bool) -> None:
+        """The last attempt's verdict, with those before it."""
+        *earlier, last = map(_as_record, verdicts)
+        if final:
+            self._tasks.put(functools.partial(os.remove, self.file(RESERVE)))
+        self.write(run_folder.VERDICT, as_json({**last, "final": final, "earlier": earlier}))
+
+    def write_evidence(self, attempt: int, evidence: Evidence, ending: Ending) -> None:
+        content = {"format": FORMAT, **stored.to_json(evidence, ending)}
+        self.write(run_folder.evidence_name(attempt), json.dumps(content) + "\n")
+
+    def take_requests(self) -> list[str]:
+        """The tokens that `ezpz stacks` has added since the last call."""
+        return [self._requests.popleft() for _ in range(len(self._requests))]
+
+    def answer_requests(self, tokens: list[str], lines: list[str]) -> None:
+        self.write(run_folder.STACKS, "\n".join([" ".join(tokens), *lines, ""]))
+
+    def close(self) -> bool:
+        """Returns whether the file system took all that there was to write in time."""
+        self._tasks.put(None)
+        self._thread.join(PATIENCE)
+        return not self._thread.is_alive()
+
+    def _create(self) -> str:
+        stamp = time.strftime("%Y-%m-%d-%H%M%S")
+        for root in run_folder.run_roots():
+            try:
+                os.makedirs(root, exist_ok=True)
+                for number in itertools.count(1):
+                    path = os.path.join(root, stamp if number == 1 else f"{stamp}-{number}")
+                    with contextlib.suppress(FileExistsError):
+                        os.mkdir(path, 0o700)
+                        write_atomically(os.path.join(path, REQUESTS), "\n")
+                        return path
+            except OSError as error:
+                self.warning = (
+                    self.warning or f"cannot write a run folder in {root}: {error.strerror}"
+                )
+        import tempfile
+
+        with contextlib.suppress(OSError):
+            return tempfile.mkdtemp(prefix="ezpz-run-")
+        return os.devnull
+
+    def _run(self) -> None:
+        while True:
+            try:
+                task = self._tasks.get(timeout=REQUEST_POLL)
+            except queue.Empty:
+                task = self._read_requests
+            if task is None:
+                return
+            with contextlib.suppress(OSError, ValueError):
+                task()
+
+    def _read_requests(self) -> None:
+        with open(self.file(REQUESTS)) as file:
+            if time.monotonic() - self._pulse > run_folder.PULSE:
+                self._pulse = time.monotonic()
+                os.utime(file.fileno())
+            tokens = file.read().split()
+        self._requests.extend(tokens[self._requests_seen :])
+        self._requests_seen = len(tokens)
+
+
+def as_json(content: dict[str, Any]) -> str:
+    return json.dumps({"format": FORMAT, **content}, indent=2) + "\n"
+
+
+def _as_record(verdict: Verdict) -> dict[str, Any]:
+    fields = {key: getattr(verdict, key) for key in ("kind", "status", "rank", "host", "certain")}
+    return {**fields, "cause": redact(verdict.cause), "lines": list(map(redact, verdict.lines()))}

@@ -1,0 +1,187 @@
+"""The probe in real Pythons: the real exception however it travels, and no harm to the program."""
+
+import os
+import re
+import shutil
+import sys
+import textwrap
+
+import pytest
+
+from launch.local_ranks import local, read_until, start, the_run, verdict_of
+from support import ezpz, run
+
+NAN = "ValueError: loss is nan"
+PRELUDE = (
+    "import atexit, os, sys, threading, time\nnan = ValueError(' '.join(['loss', 'is', 'nan']))\n"
+)
+BLOCKS = (
+    "exec(compile('def destroy_process_group(): time.sleep(600)',"
+    " '/v/site-packages/torch/distributed/distributed_c10d.py', 'exec'))\n"
+)
+
+
+def launch(folder, code, *flags, command=("python", "train.py"), **options):
+    (folder / "train.py").write_text(PRELUDE + textwrap.dedent(code))
+    return local("--quiet", "-n", "1", "--grace", "0.3", *flags, *command, cwd=folder, **options)
+
+
+@pytest.mark.parametrize("flags", [(), ("--preload=csv",)], ids=["fresh", "forked"])
+@pytest.mark.parametrize(
+    ("code", "status", "cause"),
+    [
+        ("sys.excepthook = lambda *_: print('drawn its own way'); raise nan", 1, NAN),
+        ("sys.excepthook = print; atexit.register(time.sleep, 600); raise nan", 1, NAN),
+        ("threading.Thread(target=time.sleep, args=[600]).start(); sys.exit(3)", 3, "exit code 3"),
+        (
+            "atexit.register(time.sleep, 600)\ntry: raise nan\nexcept ValueError: sys.exit(4)",
+            4,
+            NAN,
+        ),
+        (
+            "try: {}[1]\nexcept KeyError: __import__('logging').exception('no')\nsys.exit('why')",
+            1,
+            "exit code 1: why",
+        ),
+        ("try: sys.exit(5)\nexcept SystemExit: pass\nraise SystemExit(6)", 6, "exit code 6"),
+    ],
+)
+def test_the_real_exception_is_the_cause(tmp_path, code, status, cause, flags):
+    done = launch(tmp_path, code, *flags)
+    assert (done.returncode, verdict_of(tmp_path)["cause"]) == (status, cause)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "try: sys.exit(2)\nexcept SystemExit as error: kept = error",
+        "t = threading.Thread(target=sys.exit, args=[1]); t.start(); t.join()",
+        "import code; code.InteractiveConsole().push('1 +* 2'); code.InteractiveConsole().push('1 / 0')",
+        "import multiprocessing as mp\nif __name__ == '__main__':\n"
+        "  for way in ('fork', 'spawn'):\n"
+        "    p = mp.get_context(way).Process(target=sys.exit, args=[1]); p.start(); p.join(); assert p.exitcode == 1",
+        "def f():\n  try: raise nan\n  finally: time.sleep(3)\ntry: f()\nexcept ValueError: pass",
+        "import contextlib\nwith contextlib.suppress(ValueError):\n  try: raise nan\n  finally: time.sleep(3)",
+    ],
+)
+def test_an_error_that_is_survived_is_no_failure(tmp_path, code):
+    done = launch(tmp_path, code)
+    assert (done.returncode, "ezpz:" in done.stderr) == (0, False)
+
+
+def test_an_error_behind_a_finally_that_blocks_is_named_and_printed(tmp_path):
+    done = launch(
+        tmp_path, BLOCKS + "def f():\n  try: raise nan\n  finally: destroy_process_group()\nf()"
+    )
+    assert done.returncode == 1
+    early, printed, verdict = done.stderr.split(NAN)[:3]
+    assert "is failing, and still cleans up" in early
+    assert 'train.py", line 5, in f' in printed
+    assert "first failure: rank 0" in verdict
+
+
+def test_a_slow_finally_is_left_to_finish(tmp_path):
+    done = launch(tmp_path, "try: raise nan\nfinally: time.sleep(3); print('saved')")
+    assert (done.stdout, verdict_of(tmp_path)["cause"]) == ("saved\n", NAN)
+
+
+def test_behind_a_pipe_the_status_stays_the_wrappers_and_we_warn(tmp_path):
+    done = launch(tmp_path, "raise nan", command=("sh", "-c", "python train.py 2>&1 | cat"))
+    assert done.returncode == 0
+    assert re.search(f"ezpz: warning: rank 0 on .* its Python had failed: {NAN}", done.stderr)
+
+
+def test_behind_a_script_the_exception_is_known_without_its_text(tmp_path):
+    launch(tmp_path, "raise nan", command=("sh", "-c", "python train.py 2>/dev/null; exit $?"))
+    assert verdict_of(tmp_path)["cause"] == NAN
+
+
+def test_a_crash_as_python_shuts_down_lets_the_others_save(tmp_path):
+    code = """
+    class Teardown:
+        def __del__(self, abort=os.abort): abort()
+    if os.environ["RANK"] == "1": late = Teardown()
+    else: time.sleep(4); print("saved")
+    """
+    done = launch(tmp_path, code, "-n", "2")
+    assert (done.returncode, done.stdout) == (134, "saved\n")
+    assert "as Python shut down" in verdict_of(tmp_path)["cause"]
+
+
+def test_it_never_writes_to_a_descriptor_that_the_program_has_reused(tmp_path):
+    (tmp_path / "reuse.py").write_text(
+        "import ctypes, os\n"
+        "number = int(os.environ['EZPZ_AGENT_PIPE'].partition(':')[0])\n"
+        "os.dup2(os.open('shard', os.O_RDWR | os.O_CREAT), number)\n"
+        "print('ready'); ctypes.PyDLL(None).sleep(4); 1 / 0"
+    )
+    process = start("--quiet", "-n", "1", "sh", "-c", "python reuse.py; exit $?", cwd=tmp_path)
+    read_until(process, "ready")
+    ezpz("stacks", cwd=tmp_path)
+    assert process.wait(60) == 1
+    assert (tmp_path / "shard").read_text() == ""
+
+
+def test_the_switch_leaves_the_program_as_python_made_it(tmp_path):
+    code = "print(sys.excepthook is sys.__excepthook__, sys.exit, len(os.listdir('/proc/self/task'))); raise nan"
+    for flags in ((), ("--preload=csv",)):
+        done = launch(tmp_path, code, "-x", "EZPZ_NO_PROBE=1", *flags)
+        assert done.stdout == "True <built-in function exit> 1\n"
+        assert re.search(f"first failure: .*{NAN}", done.stderr)
+
+
+def test_it_hides_no_module_of_the_users(tmp_path):
+    code = "import sys; print(*sorted(set(sys.modules) - set(sys.builtin_module_names)))"
+    plain = set(run([sys.executable, "-c", code], tmp_path).stdout.split())
+    probed = set(local("-n", "1", "-c", code, cwd=tmp_path).stdout.split())
+    assert {name.partition(".")[0] for name in probed - plain} <= {
+        "__future__",
+        "ezpz_probe",
+        "sitecustomize",
+    }
+
+
+@pytest.fixture(scope="module")
+def other_python():
+    def find(version):
+        tools = os.environ.get("TEST_TOOLS", ".tools")
+        found = shutil.which(f"{tools}/python{version}/bin/python")
+        if not found:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs Python {version}")
+        return found
+
+    return find
+
+
+def test_it_does_nothing_in_a_python_that_is_too_old(tmp_path, other_python):
+    code = "import os, sys; print(sys.exit, len(os.listdir('/proc/self/task')))"
+    done = local("--quiet", "-n", "1", other_python("3.6"), "-c", code, cwd=tmp_path)
+    assert (done.stdout, done.stderr) == ("<built-in function exit> 1\n", "")
+
+
+def test_in_the_newest_python_it_adds_no_warning_to_a_fork_and_still_reports(
+    tmp_path, other_python
+):
+    code = """
+    import warnings; warnings.simplefilter("always")
+    os.fork() or os._exit(0)
+    def f():
+        try: raise nan
+        finally: time.sleep(3)
+    try: f()
+    except ValueError: pass
+    sys.excepthook = lambda *_: None
+    try: f()
+    finally: print("cleaned")
+    """
+    done = launch(tmp_path, code, command=(other_python("3.14"), "train.py"))
+    assert "Warning" not in done.stderr
+    assert done.stderr.count("is failing, and still cleans up") == 1
+    assert verdict_of(tmp_path)["cause"] == NAN
+
+
+def test_the_report_shows_the_whole_stack(tmp_path):
+    launch(tmp_path, "def inner(): raise nan\ndef outer(): inner()\nouter()")
+    report = ezpz("report", cwd=tmp_path).stdout.partition("\nstacks\n")[2]
+    assert report.split()[-9::3] == ["train.py:5", "train.py:4", "train.py:3"]
+    assert (the_run(tmp_path) / "evidence-0.json").exists()

@@ -1,0 +1,249 @@
+"""The supervisor's decisions, on a made-up clock: two nodes, with an agent for each of four ranks."""
+
+import signal
+
+import pytest
+
+from ezpz.launch.diagnosis.evidence import Evidence
+from ezpz.launch.diagnosis.verdict import decide
+from ezpz.launch.options import parse_options
+from ezpz.launch.protocol import messages, plain
+from ezpz.launch.supervisor.actions import RecordVerdict, Say, SignalLauncher, Warn
+from ezpz.launch.supervisor.limits import Limits, read_limits
+from ezpz.launch.supervisor.phases import Phase, Supervision
+from launch.made_up import COMPUTING, IN_ALL_REDUCE, at, lost, raised
+
+ALL, FIRST_NODE = range(4), (0, 1)
+
+
+class Job(Supervision):
+    def __init__(self, connected=ALL, **limits):
+        super().__init__(Evidence(["n0", "n1"], [2, 2]), Limits(**limits), heartbeat=2)
+        for rank in connected:
+            self.on_heard(rank)
+            self.on_event(messages.Started(rank, 1, f"n{rank // 2}"))
+
+    def wait(self, seconds, beating=ALL, printing=True, blocked=False):
+        for _ in range(round(seconds * 5)):
+            for rank in beating:
+                self.on_heard(rank)
+            if printing:
+                self.on_output()
+            self.tick(0.2, self.seconds + 0.2, blocked)
+
+    def end(self, *ranks, status=0, stopped=False):
+        for rank in ranks:
+            self.on_event(messages.Ended(rank, status, stopped))
+            self.on_event(messages.Finished(rank))
+
+    def done(self, kind):
+        return [action for action in self.actions if isinstance(action, kind)]
+
+    def said(self):
+        return [action.text for action in self.done((Say, Warn))]
+
+    def verdict(self):
+        return decide(self.evidence, self.ending)
+
+
+def test_a_healthy_job_is_left_alone():
+    job = Job()
+    job.wait(3600)
+    job.end(*ALL)
+    job.on_launcher_ended(0)
+    assert (job.actions, job.phase, job.verdict().kind) == ([], Phase.DONE, "success")
+
+
+@pytest.mark.parametrize("connection_closes", [False, True])
+def test_a_silent_node_is_named_once_and_again_when_it_is_back(connection_closes):
+    job = Job()
+    if connection_closes:
+        job.on_disconnected(2)
+    job.wait(59, beating=FIRST_NODE)
+    assert not job.actions
+    job.wait(3600, beating=FIRST_NODE)
+    job.wait(1)
+    assert job.said() == ["warning: n1 has been silent for 60 s; the job goes on", "n1 is back"]
+    assert job.phase is Phase.RUNNING
+
+
+def test_the_others_may_finish_while_a_node_is_silent():
+    job = Job()
+    job.end(*FIRST_NODE)
+    job.wait(600, beating=())
+    assert job.phase is Phase.RUNNING
+
+
+@pytest.mark.parametrize(
+    ("flags", "variable", "limit"),
+    [([], "", 0), (["--auto-retry"], "", 60), (["--timeout", "900"], "", 900), ([], "15", 15)],
+)
+def test_only_the_user_can_make_silence_end_a_job(monkeypatch, flags, variable, limit):
+    monkeypatch.setenv("EZPZ_NODE_TIMEOUT", variable)
+    assert read_limits(parse_options([*flags, "true"])).node == limit
+
+
+def test_when_asked_it_gives_a_silent_node_up_but_not_a_job_that_is_all_silent():
+    job = Job(node=60)
+    job.wait(600, beating=())
+    job.wait(1)
+    job.wait(59, beating=FIRST_NODE)
+    assert job.phase is Phase.RUNNING
+    job.wait(2, beating=FIRST_NODE)
+    assert (job.phase, job.verdict().lost_hosts) == (Phase.STOPPING, ("n1",))
+
+
+@pytest.mark.parametrize(
+    "witness",
+    [
+        lost(0),
+        "srun: error: Node failure on n1",
+        "ping failed on n0: No reply from n1.hsn.site after 108s",
+        "launch failed on n0: Couldn't forward RPC launch(1) to child n1.hsn.site: Resource temporarily",
+        "n1.hsn.site: shepherd died from signal 9",
+    ],
+)
+def test_a_second_witness_turns_silence_into_a_lost_node(witness):
+    job = Job()
+    job.wait(20, beating=FIRST_NODE)
+    (job.on_launcher_line if isinstance(witness, str) else job.on_event)(witness)
+    job.on_event(at(1, IN_ALL_REDUCE))
+    job.wait(10, beating=FIRST_NODE)
+    assert (job.phase, job.verdict().lost_hosts) == (Phase.STOPPING, ("n1",))
+    job.end(*FIRST_NODE, status=-15, stopped=True)
+    job.wait(1.4, beating=())
+    assert job.phase is Phase.DONE  # the launcher would wait for ever
+
+
+def test_an_agent_that_is_killed_alone_has_vanished():
+    job = Job()
+    job.on_event(messages.AgentKilled(3, ""))
+    job.wait(3, beating=(0, 1, 2))
+    assert job.verdict()[:4:3] == ("lost", 3)
+
+
+def test_the_others_get_a_moment_to_fail_the_same_way():
+    job = Job()
+    for rank in (0, 1, 2):
+        job.on_event(raised(rank, "KeyError: 'lr'"))
+        job.wait(0.6)
+        assert job.phase is Phase.SETTLING
+    job.wait(0.4)
+    assert job.actions == [messages.Stop(signal.SIGTERM, 10), RecordVerdict()]
+
+
+def test_a_lost_connection_waits_for_its_cause_and_then_for_snapshots():
+    job = Job()
+    job.on_event(lost(0))
+    job.wait(1.8)
+    assert job.phase is Phase.RUNNING
+    job.wait(0.4)
+    assert (job.phase, job.actions) == (Phase.COLLECTING, [messages.TakeSnapshot(final=True)])
+    for rank in ALL:
+        job.on_event(at(rank, IN_ALL_REDUCE))
+    job.wait(0.2)
+    assert job.phase is Phase.STOPPING
+
+
+def test_a_crash_at_shutdown_stops_nobody():
+    job = Job()
+    job.on_event(raised(1, "killed by SIGABRT", kind=messages.Kind.SHUTDOWN, status=134))
+    job.end(1, status=-6)
+    job.wait(600, beating=(0, 2, 3))
+    assert not job.done(messages.Stop)
+
+
+def test_a_slow_reader_is_no_silence_and_does_not_use_up_the_grace():
+    job = Job(idle=5)
+    job.wait(100, printing=False, blocked=True)
+    assert job.phase is Phase.RUNNING
+    job.on_event(raised(0, "KeyError: 1"))
+    job.wait(100, blocked=True)
+    assert job.phase is Phase.STOPPING
+    job.wait(14)
+    assert job.phase is Phase.DONE
+
+
+def test_sigterm_is_said_and_recorded_at_once_and_a_second_ctrl_c_does_not_wait():
+    job = Job()
+    job.on_signal(signal.SIGTERM)
+    assert job.actions == [Say("stopping on SIGTERM"), messages.Stop(15, 30), RecordVerdict()]
+    assert job.verdict().kind == "stopped"
+    job.on_signal(signal.SIGINT)
+    assert job.done(messages.Stop)[-1] == (signal.SIGINT, 0)
+
+
+def test_ranks_that_the_scheduler_signals_have_all_the_time_that_it_gives():
+    job = Job()
+    for rank in ALL:
+        job.on_event(messages.Signalled(rank, signal.SIGTERM))
+    assert job.actions == [Say("stopping on SIGTERM"), RecordVerdict()]
+    job.wait(300)
+    job.end(*ALL, stopped=True)
+    job.on_launcher_ended(0)
+    assert not job.done(messages.Stop)
+    assert job.verdict()[:2] == ("stopped", 0)
+
+
+def test_when_only_one_agent_is_signalled_the_others_are_stopped():
+    job = Job()
+    job.on_event(messages.Signalled(2, signal.SIGTERM))
+    job.wait(3)
+    assert job.done(messages.Stop) == [(signal.SIGTERM, 30)]
+
+
+def test_a_long_wait_is_told_once_and_ends_the_job_only_at_the_stall_timeout():
+    job = Job(stall=300)
+    for _ in range(2):
+        job.on_event(messages.Waiting(0, 60))
+        job.wait(0.4)
+        for rank in ALL:
+            job.on_event(at(rank, COMPUTING if rank == 3 else IN_ALL_REDUCE))
+        job.wait(0.4)
+    (notice,) = job.said()
+    assert notice.splitlines()[:2] == [
+        "ranks have waited 60 s in one collective; the job goes on",
+        "  for   rank 3 on n1",
+    ]
+    job.on_event(messages.Waiting(0, 300))
+    assert job.phase is Phase.COLLECTING
+
+
+def test_the_watchdogs_words_bring_snapshots_and_end_nothing():
+    job = Job()
+    job.on_event(messages.TimedOut(0, None))
+    assert job.actions == [messages.TakeSnapshot(final=True)]
+    job.wait(600)
+    assert job.phase is Phase.RUNNING
+
+
+def unreachable_job():
+    job = Job(connected=())
+    for rank in ALL:
+        agent = plain.Unreachable(rank, 1, f"n{rank // 2}", "refused")
+        job.on_launcher_line(plain.unreachable_line(agent))
+    return job
+
+
+@pytest.mark.parametrize(("status", "kind"), [(0, "success"), (9, "launcher")])
+def test_of_agents_that_cannot_connect_the_launchers_status_tells(status, kind):
+    job = unreachable_job()
+    job.wait(100, beating=())
+    job.on_launcher_ended(status)
+    assert job.verdict()[:2] == (kind, status)
+
+
+def test_agents_that_cannot_connect_are_signalled_through_the_launcher():
+    job = unreachable_job()
+    job.on_signal(signal.SIGUSR1)
+    job.on_launcher_line("3: " + plain.failure_line(raised(3, "exit code 7", status=7), "n1"))
+    job.wait(2, beating=())
+    assert job.done(SignalLauncher) == [(signal.SIGUSR1,), (signal.SIGTERM,)]
+    assert job.verdict()[:4] == ("error", 7, "exit code 7", 3)
+
+
+def test_a_launcher_that_ends_with_0_while_ranks_run_is_no_success():
+    job = Job()
+    job.on_launcher_ended(0)
+    job.wait(5, beating=())
+    assert (job.phase, job.verdict()[:2]) == (Phase.DONE, ("launcher", 1))
