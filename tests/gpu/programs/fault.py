@@ -47,6 +47,8 @@ def misbehave(loss):
         raise ValueError("the batch has no labels")
     elif fault == "exit":
         sys.exit(3)
+    else:
+        communicate(loss)
 
 
 def communicate(loss):
