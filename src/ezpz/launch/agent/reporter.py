@@ -56,6 +56,7 @@ class Reporter:
         self._exiting_since = NEVER
         self._waited = 0.0
         self._pending: PendingSnapshot | None = None
+        self._at_failure: Snapshot | None = None  # the probe sends one unasked, after `_error`
 
     @property
     def due(self) -> float:
@@ -81,6 +82,10 @@ class Reporter:
             self._pending.on_dump()
 
     def take_snapshot(self, final: bool, rank: RankState, with_addresses: bool) -> None:
+        if self._error and (self._reported or rank.programs()):
+            if self._at_failure:  # else it is on its way
+                self._send(self._at_failure)
+            return
         is_exiting = self._exiting_since != NEVER and bool(rank.programs())
         snapshot = Snapshot(
             rank=self.rank,
@@ -88,20 +93,18 @@ class Reporter:
             left_group=is_exiting,
             addresses=host.addresses() if with_addresses else (),
         )
-        if not (self._reported and is_exiting):  # else its last snapshot stands
-            asked = bool(rank.programs()) and not is_exiting and self.probe.request(final)
-            self._pending = PendingSnapshot(snapshot, asked)
+        asked = bool(rank.programs()) and not is_exiting and self.probe.request(final)
+        self._pending = PendingSnapshot(snapshot, asked)
 
     def tend(self) -> None:
         is_due = self._pending and time.monotonic() >= self._pending.due
         if self._pending and is_due and (snapshot := self._pending.finish(self.probe)):
-            self._pending = None
-            self._send(snapshot)
+            self._send_snapshot(snapshot)
 
     def on_exit(self, status: int, rank: RankState) -> bytes:
         """Returns a traceback for the log, if the rank was ended before Python could print it."""
         if self._pending and self._pending.snapshot.still is not None:
-            self._send(self._pending.snapshot)
+            self._send_snapshot(self._pending.snapshot)
         self._pending = None
         by_our_hand = -status in (*ENDING, signal.SIGKILL) or status - 128 in ENDING
         if not (rank.stopped and by_our_hand):
@@ -113,11 +116,17 @@ class Reporter:
         text = heading + failure.as_traceback(failure.read_chain(self._unprinted))
         return text.encode(errors="replace")
 
+    def _send_snapshot(self, snapshot: Snapshot) -> None:
+        self._pending = None
+        self._at_failure = snapshot if self._error else None
+        self._send(snapshot)
+
     def _on_note(self, note: Note, rank: RankState) -> None:
         match note["note"]:
             case "python":
                 self.probe.on_python_started(note, rank.programs())
                 self._error, self._unprinted, self._exiting_since = None, None, NEVER
+                self._at_failure = None
             case "arrived" | "joined":
                 self._send(messages.Rendezvous(self.rank, joined=note["note"] == "joined"))
             case "lightning":
@@ -149,7 +158,7 @@ class Reporter:
                     self._send(Notice(self.rank, text, names_rank=True))
 
     def _on_answer(self, note: Note) -> None:
-        if not self._pending:  # a probe answers unasked when its program fails
+        if not self._pending:
             self._pending = PendingSnapshot(Snapshot(self.rank, python=True), asked=True)
         if note["note"] == "collectives":
             self._pending.add_collectives(note, self.probe)
@@ -210,6 +219,8 @@ class Reporter:
         self._reported = self.is_failing = True
         failed = self._node.explain(failed) if failed.kind in OWN_FAULTS else failed
         self._send(failed._replace(late=rank.stopped))
+        if self._at_failure:  # a failure makes the supervisor forget earlier ones
+            self._send(self._at_failure)
 
     def _text(self) -> str:
         return self._stderr.decode(errors="replace")

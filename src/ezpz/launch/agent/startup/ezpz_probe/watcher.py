@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
+import _thread
 import os
 import sys
 import time
@@ -32,6 +33,7 @@ class Watcher:
         self._failure: dict[str, object] | None = None  # reported, so the program is over
         self._failing: dict[str, object] | None = None  # still in a `finally` block
         self._judged: object = None
+        self._answering = _thread.allocate_lock()
 
     def look(self) -> None:
         frame = frames.current_frame(self.main_thread)
@@ -49,7 +51,9 @@ class Watcher:
             elif waiting and still >= 1:
                 self.channel.send("waiting", still=still)
         if requests := self.channel.requests():
-            self._send_snapshot(frame, final=FINAL_SNAPSHOT in requests)
+            with self._answering:
+                if not self._failure:
+                    self._send_snapshot(frame, final=FINAL_SNAPSHOT in requests)
 
     def report_exception(self, error: BaseException) -> None:
         if not self._failure:
@@ -60,8 +64,12 @@ class Watcher:
             return
         self._failure, self._failing = report, None
         self.channel.send("failed", error=report)
-        if "torch" in sys.modules:  # its last collectives may show which rank it waited for
-            self._send_snapshot(None, final=True)
+        # Its last collectives may show which rank it waited for.
+        if self._answering.acquire(timeout=2):  # our thread may be stuck on a GPU
+            try:
+                self._send_snapshot(None, final=True)
+            finally:
+                self._answering.release()
 
     def report_exit(self) -> None:
         if error := errors.uncaught():
@@ -92,7 +100,10 @@ class Watcher:
             return
         if not frames.is_main(frame) and (error := errors.uncaught()):
             self.report_exception(error)  # another excepthook has replaced ours
-            return
+        else:
+            self._look_for_handled_error(frame, still)
+
+    def _look_for_handled_error(self, frame: FrameType | None, still: float) -> None:
         error = errors.handled_by(self.main_thread)
         if error is None:
             self._failing = self._judged = None
@@ -107,7 +118,7 @@ class Watcher:
         """The stack goes first, since reading the recorder can block on a GPU that hangs."""
         still = time.monotonic() - self._moved_at
         if frame:
-            guarded(self._look_for_error, frame, 1)
+            guarded(self._look_for_handled_error, frame, 1)
         handled = errors.handled_by(self.main_thread) if frame else None
         self.channel.send(
             "stack",
@@ -115,7 +126,7 @@ class Watcher:
             still=still,
             device=guarded(torch_state.device) or "",
             left_group=self._had_group and not guarded(torch_state.has_group),
-            failing=self._failing or (self._failure if frame else None),
+            failing=self._failure or self._failing,
             handling=handled and guarded(errors.describe, handled),
         )
         worker = guarded(torch_state.awaited_worker, frame) if final else None

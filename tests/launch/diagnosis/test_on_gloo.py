@@ -1,0 +1,90 @@
+"""torch's record of collectives, read for real from gloo ranks."""
+
+import textwrap
+
+import pytest
+
+from launch.local_ranks import local, verdict_of
+
+PRELUDE = """
+import os, sys, threading, time, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+rank, one = dist.get_rank(), torch.ones(4)
+pair = dist.new_group([2, 3])
+for _ in range(3): dist.all_reduce(one)
+def progress():
+    while True: print("\\r50%", end=""); time.sleep(0.2)
+threading.Thread(target=progress, daemon=True).start()
+"""
+FIRST_LINE = PRELUDE.count("\n") + 1
+
+
+def stall(folder, code):
+    (folder / "train.py").write_text(PRELUDE + textwrap.dedent(code).lstrip("\n"))
+    flags = ("-n", "4", "--preload", "--stall-timeout", "3", "--grace", "0.5")
+    done = local(*flags, "python", "train.py", cwd=folder)
+    assert done.returncode == 124, done.stderr
+    return verdict_of(folder), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("code", "culprit", "cause"),
+    [
+        (
+            "if rank == 1: dist.barrier()\ndist.all_reduce(one)",
+            1,
+            f"called barrier at train.py:{FIRST_LINE} in <module>, where 3 ranks called all_reduce",
+        ),
+        (
+            "if rank == 3: time.sleep(600)\nif rank == 2: dist.all_reduce(one, group=pair)\ndist.barrier()",
+            3,
+            f"hangs at train.py:{FIRST_LINE} in <module>, and never entered barrier #4",
+        ),
+        (
+            "if rank == 1: time.sleep(600)\nif rank: dist.recv(one, rank - 1)\ndist.recv(one, 3)",
+            1,
+            f"hangs at train.py:{FIRST_LINE} in <module>",
+        ),
+    ],
+    ids=["another collective", "a subgroup", "a pipeline"],
+)
+def test_the_stall_timeout_names_the_culprit_behind_a_progress_bar(tmp_path, code, culprit, cause):
+    verdict, _ = stall(tmp_path, code)
+    assert (verdict["rank"], verdict["certain"]) == (culprit, True)
+    assert verdict["cause"].startswith(cause)
+
+
+def test_a_rank_that_waits_for_its_loader_shows_the_workers_line(tmp_path):
+    code = """
+    class Slow(torch.utils.data.Dataset):
+        def __len__(self): return 4
+        def __getitem__(self, index): return time.sleep(600) if index == 2 else index
+    time.sleep(0.5)
+    if rank == 2: list(torch.utils.data.DataLoader(Slow(), num_workers=1))
+    dist.all_reduce(one)
+    """
+    verdict, said = stall(tmp_path, code)
+    assert verdict["rank"] == 2
+    assert f"waits for a loader worker at train.py:{FIRST_LINE + 2} in __getitem__" in said
+
+
+def test_a_recorder_that_has_changed_costs_only_its_own_evidence(tmp_path):
+    code = """
+    torch._C._distributed_c10d._dump_fr_trace = lambda *_: b"something else"
+    if rank == 1: time.sleep(600)
+    dist.all_reduce(one)
+    """
+    verdict, said = stall(tmp_path, code)
+    assert (verdict["rank"], verdict["cause"]) == (1, f"hangs at train.py:{FIRST_LINE + 1} in <module>")
+    assert "ezpz_probe" not in said
+
+
+def test_ranks_that_mostly_wait_for_a_slow_one_have_not_stalled(tmp_path):
+    code = """
+for _ in range(12):  # the recorder does not count these
+    if rank == 0: time.sleep(0.5); dist.send(one, 1)
+    if rank == 1: dist.recv(one, 0)
+os._exit(0)"""
+    (tmp_path / "train.py").write_text(PRELUDE + code)
+    done = local("-n", "4", "--preload", "--stall-timeout", "4", "python", "train.py", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
