@@ -2,28 +2,72 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 
 import pytest
+
+from support import ezpz
 
 FAULT = Path(__file__).parent / "programs" / "fault.py"
 COLLECTIVE_TIMEOUT = 15
 
 
-@pytest.mark.parametrize(
-    ("fault", "cause"),
-    [
-        ("absent", "all_reduce"),
-        ("other-collective", "all_gather"),
-        ("finally", "ValueError: the batch has no labels"),
-        ("out-of-memory", "CUDA out of memory"),
-        ("assert", "device-side assert"),
-    ],
-)
-def test_the_verdict_names_the_rank_and_the_cause(fault, cause, on_gpus, tmp_path):
-    done = on_gpus(3, FAULT, fault, COLLECTIVE_TIMEOUT, check=False)
+HANDLING = "TORCH_NCCL_ASYNC_ERROR_HANDLING"
+# Each is the fault, the ranks, more variables, and words that the verdict must hold.
+SCENARIOS = {
+    "absent": ("absent", 3, {}, "never entered all_reduce"),
+    "absent-handling-1": ("absent", 3, {HANDLING: 1}, "never entered all_reduce"),
+    "subgroup": ("subgroup", 4, {}, "load_batch"),
+    "send-recv": ("send-recv", 3, {}, "load_batch"),
+    "other-collective": ("other-collective", 3, {}, "called all_gather"),
+    "other-size": ("other-size", 3, {}, "1,048,576 float elements"),
+    "killed": ("killed", 3, {}, "killed by SIGKILL"),
+    "finally": ("finally", 3, {}, "ValueError: the batch has no labels"),
+    "exit": ("exit", 3, {}, "exit code 3"),
+    "out-of-memory": ("out-of-memory", 3, {}, "CUDA out of memory"),
+    "assert": ("assert", 3, {}, "device-side assert"),
+    "assert-in-watchdog": ("assert-in-watchdog", 3, {}, "device-side assert"),
+}
+
+
+def verdict_in(folder):
+    (file,) = folder.glob("outputs/runs/*/verdict.json")
+    return json.loads(file.read_text())
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_the_verdict_names_the_rank_and_the_cause(name, on_gpus, tmp_path):
+    fault, ranks, env, words = SCENARIOS[name]
+    done = on_gpus(
+        ranks, FAULT, fault, COLLECTIVE_TIMEOUT, flags=["--log-ranks"], env=env, check=False
+    )
     summary = re.search(r"^ezpz: first failure: rank 1 on \S+: .*", done.stderr, re.M | re.S)
-    assert done.returncode != 0 and summary and cause in summary[0], done.stderr
-    (file,) = tmp_path.glob("outputs/runs/**/verdict.json")
-    verdict = json.loads(file.read_text())
-    assert (verdict["rank"], verdict["certain"]) == (1, True)
+    assert done.returncode != 0 and summary and words in summary[0], done.stderr
+    assert verdict_in(tmp_path)["certain"]
+
+
+def test_the_stall_timeout_does_not_wait_for_nccls(on_gpus, tmp_path):
+    done = on_gpus(3, FAULT, "absent", flags=["--stall-timeout", "20"], check=False)
+    assert (done.returncode, verdict_in(tmp_path)["rank"]) == (124, 1), done.stderr
+
+
+def test_two_ranks_on_one_gpu_get_a_hint(tmp_path):
+    command = ("--launcher", "local", "-n", "2", "--log-ranks", sys.executable, FAULT, "none")
+    ezpz("launch", *command, cwd=tmp_path, env={"CUDA_VISIBLE_DEVICES": 0}, check=False)
+    assert "Duplicate GPU detected" in verdict_in(tmp_path)["cause"]
+
+
+def test_a_wrong_interface_gets_a_hint(tmp_path):
+    command = ("--launcher", "local", "-n", "2", "--log-ranks", sys.executable, FAULT, "none")
+    ezpz("launch", *command, cwd=tmp_path, env={"NCCL_SOCKET_IFNAME": "absent0"}, check=False)
+    assert "NCCL_SOCKET_IFNAME" in "".join(verdict_in(tmp_path)["lines"])
+
+
+def test_an_import_that_spoils_forks_is_not_preloaded(tmp_path):
+    (tmp_path / "counts.py").write_text("import torch; torch._C._cuda_getDeviceCount()")
+    code = "import torch; print(torch.ones(1, device='cuda').item())"
+    done = ezpz(
+        "launch", "--launcher", "local", "-n", "1", "--preload=counts", "-c", code, cwd=tmp_path
+    )
+    assert (done.stdout, "not preloading" in done.stderr) == ("1.0\n", True)

@@ -75,7 +75,10 @@ def test_a_recorder_that_has_changed_costs_only_its_own_evidence(tmp_path):
     dist.all_reduce(one)
     """
     verdict, said = stall(tmp_path, code)
-    assert (verdict["rank"], verdict["cause"]) == (1, f"hangs at train.py:{FIRST_LINE + 1} in <module>")
+    assert (verdict["rank"], verdict["cause"]) == (
+        1,
+        f"hangs at train.py:{FIRST_LINE + 1} in <module>",
+    )
     assert "ezpz_probe" not in said
 
 
