@@ -101,7 +101,7 @@ def test_the_master_under_pals(environ, tmp_path):
     assert master.master_port(identity(), None) != port
     assert master.master_address(identity()) == "c2-ib"
     environ.update(EZPZ_JOB_KEY="/another.job")
-    assert master.master_address(identity()) == "c9.test-ib"
+    assert master.master_address(identity()) == "c9.test"  # only a short name gets the suffix
     environ.update(MASTER_ADDR="mine")
     assert master.master_address(identity()) == "mine"
 

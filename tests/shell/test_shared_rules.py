@@ -8,7 +8,7 @@ import re
 import pytest
 
 from ezpz.cluster.hosts import host_key
-from ezpz.cluster.identity import LAUNCHERS
+from ezpz.cluster.launchers import LAUNCHERS, RANK_VARIABLES
 from ezpz.cluster.master import PORTS, address_of
 from ezpz.cluster.slurm import expand_counts
 from ezpz.common.messages import log_level
@@ -100,9 +100,9 @@ def test_counts_for_each_node(text):
     assert shell_reply('_ezpz_measure "$1"', text) == expected
 
 
-@pytest.mark.parametrize("launcher", LAUNCHERS)
+@pytest.mark.parametrize("launcher", RANK_VARIABLES)
 def test_each_launchers_rank_variable_makes_a_process_a_rank(launcher):
-    names = LAUNCHERS[launcher]
+    names = RANK_VARIABLES[launcher]
     env = dict.fromkeys(f"{names.rank} {names.local_rank}".split(), "1")
     env |= {"SLURM_STEP_ID": 0 if launcher == "srun" else 4294967290}
     script = "REPLY=no; if _ezpz_is_rank; then REPLY=yes; fi"
@@ -110,9 +110,13 @@ def test_each_launchers_rank_variable_makes_a_process_a_rank(launcher):
     assert shell_reply(script, env={"SLURM_STEP_ID": 4294967290}) == "no"
 
 
-@pytest.mark.parametrize("launcher", ["srun", "openmpi", "hydra", "pals"])
+def test_the_launchers_that_ezpz_drives():
+    assert sorted(shell_reply("REPLY=$_EZPZ_LAUNCHERS").split()) == sorted(LAUNCHERS)
+
+
+@pytest.mark.parametrize("launcher", [name for name in LAUNCHERS if name != "local"])
 def test_an_unsupervised_rank_reads_the_same_variables(launcher):
-    names, script = LAUNCHERS[launcher], shell_reply('_ezpz_rank_script "$1" 2 true', launcher)
+    names, script = RANK_VARIABLES[launcher], shell_reply('_ezpz_rank_script "$1" 2 true', launcher)
     assert f" RANK=${names.rank} LOCAL_RANK=${names.local_rank.split()[0]} " in script
 
 

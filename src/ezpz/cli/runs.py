@@ -68,8 +68,9 @@ def kill(
             "give a part of its command (ezpz kill train.py), or --run FOLDER",
         )
     if all_nodes or hostfile:
-        raise typer.Exit(kill.kill_everywhere(selection, number, dry_run, hostfile))
-    kill.kill_here(selection, number, dry_run)
+        kill.kill_everywhere(selection, number, dry_run, hostfile)
+    else:
+        print(*kill.kill_here(selection, number, dry_run), sep="\n")
 
 
 def register(app: typer.Typer) -> None:

@@ -25,7 +25,7 @@ def stage(
 ) -> None:
     """Copy an environment, a folder or a tarball to each node's own disk, and print its path."""
     from ezpz.common.text import listing
-    from ezpz.stage.errand import plan_for_each_node
+    from ezpz.launch.on_nodes import plan_for_each_node
     from ezpz.stage.progress import show_size
     from ezpz.stage.source import active_environment, read_source
     from ezpz.stage.staging import Staging

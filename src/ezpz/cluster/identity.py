@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ezpz.cluster.launchers import RANK_VARIABLES
 from ezpz.cluster.slurm import expand_counts
 from ezpz.common.processes import environ_of, lineage, read_process
 from ezpz.errors import EzpzError
@@ -22,42 +23,6 @@ class Identity(NamedTuple):
     launcher: str = "none"
 
 
-class Variables(NamedTuple):
-    """What a launcher calls each number. Of several names, the first that is set counts."""
-
-    rank: str
-    world_size: str
-    local_rank: str
-    local_size: str = ""
-    node_index: str = ""
-
-
-def _family(prefix: str) -> Variables:
-    return Variables(*(prefix + name for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")))
-
-
-# In the order that launchers usually nest, innermost first.
-LAUNCHERS = {
-    "torchrun": Variables("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK"),
-    "openmpi": _family("OMPI_COMM_WORLD_"),
-    "mvapich": _family("MV2_COMM_WORLD_"),
-    "hydra": Variables("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
-    "flux": Variables("FLUX_TASK_RANK", "FLUX_JOB_SIZE", "FLUX_TASK_LOCAL_ID"),
-    "pals": Variables(
-        "PALS_RANKID",
-        "PMI_SIZE WORLD_SIZE",
-        "PALS_LOCAL_RANKID PMI_LOCAL_RANK",
-        "PALS_LOCAL_SIZE PMI_LOCAL_SIZE",
-        "PALS_NODEID",
-    ),
-    "jsrun": _family("JSM_NAMESPACE_"),
-    "srun": Variables(
-        "SLURM_PROCID", "SLURM_STEP_NUM_TASKS SLURM_NTASKS", "SLURM_LOCALID", "", "SLURM_NODEID"
-    ),
-    "pmi": _family("PMI_"),
-}
-
-
 def identity() -> Identity:
     """This process's place in its launch; rank 0 of 1 when no launcher started it."""
     found = candidates(os.environ)
@@ -69,12 +34,12 @@ def identity() -> Identity:
 def candidates(environ: Mapping[str, str]) -> tuple[Identity, ...]:
     """What each launcher with variables in `environ` says, in the usual order of nesting."""
     found: list[Identity] = []
-    for launcher in reversed(LAUNCHERS):
+    for launcher in reversed(RANK_VARIABLES):
         try:
             candidate = read_identity(launcher, environ, outer=found)
         except EzpzError:
             # What an outer launcher left behind need not make sense.
-            inner = list(LAUNCHERS)[: list(LAUNCHERS).index(launcher)]
+            inner = list(RANK_VARIABLES)[: list(RANK_VARIABLES).index(launcher)]
             if not any(_is_present(name, environ) for name in inner):
                 raise
             continue
@@ -89,7 +54,7 @@ def read_identity(
     """What one launcher says, or None if it did not start this process."""
     if not _is_present(launcher, environ):
         return None
-    names = LAUNCHERS[launcher]
+    names = RANK_VARIABLES[launcher]
     rank, size, local_rank, local_size, node = (_number(name, environ) for name in names)
     if launcher == "srun" and node is not None:
         counts = expand_counts(environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
@@ -108,11 +73,18 @@ def read_identity(
         local_rank, local_size, node = twin[2:5] if twin else (0, local_size, node)
     if size == 1:
         local_size, node = 1, 0
-    return Identity(rank, size, local_rank, local_size, node, launcher)
+    return Identity(
+        rank=rank,
+        world_size=size,
+        local_rank=local_rank,
+        local_size=local_size,
+        node_index=node,
+        launcher=launcher,
+    )
 
 
 def _is_present(launcher: str, environ: Mapping[str, str]) -> bool:
-    names = LAUNCHERS[launcher]
+    names = RANK_VARIABLES[launcher]
     if not environ.get(names.rank):
         return False
     if launcher == "pals":
@@ -154,7 +126,7 @@ def _number(names: str, environ: Mapping[str, str]) -> int | None:
 
 
 def _pals_world_size(environ: Mapping[str, str], local_size: int | None) -> int:
-    """PALS may give no size; this is right for an even launch on all of the job's nodes."""
+    """Work out the size that PALS may not give, assuming an even launch on all the job's nodes."""
     hosts = _count_hosts(environ.get("PBS_NODEFILE", ""))
     if not hosts or not local_size:
         raise EzpzError(
@@ -184,7 +156,7 @@ def _innermost(found: tuple[Identity, ...], pid: int) -> Identity:
         if environ is None:
             break
         for candidate in found:
-            names = " ".join(LAUNCHERS[candidate.launcher][:3]).split()
+            names = " ".join(RANK_VARIABLES[candidate.launcher][:3]).split()
             if any(environ.get(name) != os.environ.get(name) for name in names):
                 return candidate
     return found[0]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 import torch
 import torch.distributed as dist
 
-from ezpz.distributed.collectives import Failure, Group, broadcast_object, carrier, group_size
+from ezpz.distributed.collectives import Failure, Group, broadcast_object, group_size, wire_device
 from ezpz.distributed.devices import get_device
 from ezpz.distributed.tensors import broadcast_tensors
 from ezpz.distributed.workers import prepare_for_workers
@@ -39,7 +39,7 @@ def equal_steps(loader: Iterable[Any], drop: bool = False, group: Group = None) 
         samples = 0 if batch is _END else _count_samples(batch)
         counts = torch.tensor([samples, batch is _END, batch is _END and last is _END])
         if ranks > 1:
-            counts = counts.to(carrier(group, _CPU))
+            counts = counts.to(wire_device(group, _CPU))
             dist.all_reduce(counts, group=group)
         total, finished, without_any = counts.tolist()
         if finished >= ranks or (drop and finished):
@@ -67,7 +67,7 @@ def _is_batched(value: Any) -> bool:
 def _borrow(batch: Any, group: Group) -> Any:
     """Send a batch to the ranks that have no data at all, as padding. Others keep their own."""
     offer = -1 if batch is _END else dist.get_rank()
-    lender = torch.tensor(offer, device=carrier(group, _CPU))
+    lender = torch.tensor(offer, device=wire_device(group, _CPU))
     dist.all_reduce(lender, dist.ReduceOp.MAX, group)
     if int(lender) == offer:
         _send(_pack(batch), offer, group)

@@ -59,7 +59,7 @@ def members(group: Group) -> Sequence[int]:
     return dist.get_process_group_ranks(group)
 
 
-def carrier(group: Group, device: torch.device) -> torch.device:
+def wire_device(group: Group, device: torch.device) -> torch.device:
     """`device`, if the group's backend takes tensors from there; else a device that it takes."""
     kinds = [entry.partition(":")[0] for entry in dist.get_backend_config(group).split(",")]
     if device.type in kinds and device.type != "mps":
@@ -71,7 +71,7 @@ def barrier(group: Group = None, implementation: str | None = None) -> None:
     """Wait for every rank of the group. `implementation` is ignored."""
     if group_size(group) > 1:
         # Name the device, or torch guesses it from the rank.
-        device = carrier(group, torch.device("cpu"))
+        device = wire_device(group, torch.device("cpu"))
         dist.barrier(group, device_ids=[device.index] if device.type in INDEXED else None)
 
 
@@ -92,7 +92,7 @@ def all_reduce(obj: Any, op: Any = None, implementation: str | None = None) -> A
     # One type on the wire, because one rank may hold the int 0 where another holds a float.
     total = torch.as_tensor(given, dtype=torch.float64).clone(memory_format=torch.contiguous_format)
     if size > 1:
-        total = total.to(carrier(None, total.device))
+        total = total.to(wire_device(None, total.device))
         dist.all_reduce(total, getattr(dist.ReduceOp, OPERATIONS[name]))
     total = total.cpu() / size if name in ("AVG", "MEAN") else total.cpu()
     exact = bool(((total == total.round()) & (total.abs() <= 2**53)).all())

@@ -6,31 +6,30 @@ import importlib
 import os
 import socket
 import sys
-from collections.abc import Callable
 from datetime import timedelta
 
 import torch
 import torch.distributed as dist
 
+from ezpz.cluster import network
 from ezpz.cluster.agent_link import tell_agent
 from ezpz.cluster.identity import Identity, candidates
 from ezpz.common.env import is_switched_on
 from ezpz.distributed import devices, master
+from ezpz.distributed.callbacks import run_cleanup_callbacks
 from ezpz.distributed.collectives import all_gather_object, barrier, broadcast, let_threads_finish
 from ezpz.distributed.logs import get_logger
 from ezpz.distributed.ranks import place
-from ezpz.distributed.rendezvous import Node, group_by_node, meet, node_name
+from ezpz.distributed.rendezvous import Node, as_timeout, group_by_node, node_name, rendezvous
 from ezpz.distributed.workers import prepare_for_workers
 from ezpz.errors import EzpzError
 
 FRAMEWORKS = ("ddp", "deepspeed")
-DEFAULT_TIMEOUT = 3600
 EXIT_WAIT_SECONDS = 10  # for GPU work that is still queued when the program ends
 LAZY_GLOO_RANKS = 256
 
 # Each node's group, keyed by the default group: a program may replace that without telling us.
 _local_groups: dict[dist.ProcessGroup | None, dist.ProcessGroup] = {}
-_callbacks: list[Callable[[], object]] = []
 
 
 def setup_torch(
@@ -110,10 +109,10 @@ def cleanup() -> None:
     would wait for ranks that wait for this one, and the exception would never be printed.
     """
     if _is_failing() and _destroy_can_block():
-        _run_callbacks()
+        run_cleanup_callbacks()
         return
     try:
-        _run_callbacks()
+        run_cleanup_callbacks()
     finally:
         let_threads_finish()
         _local_groups.clear()
@@ -122,11 +121,6 @@ def cleanup() -> None:
 
 
 cleanup_distributed = cleanup
-
-
-def before_cleanup(callback: Callable[[], object]) -> None:
-    """Have the next `cleanup()` call this while the groups still exist, the latest first."""
-    _callbacks.append(callback)
 
 
 def get_local_group() -> dist.ProcessGroup | None:
@@ -139,17 +133,6 @@ def get_local_group() -> dist.ProcessGroup | None:
     if dist.group.WORLD not in _local_groups:
         _adopt()
     return _local_groups[dist.group.WORLD]
-
-
-def as_timeout(seconds: timedelta | float | str | None) -> timedelta:
-    if isinstance(seconds, timedelta):
-        return seconds
-    origin = "TORCH_DDP_TIMEOUT" if seconds is None else "timeout"
-    given = os.environ.get(origin) or DEFAULT_TIMEOUT if seconds is None else seconds
-    with contextlib.suppress(ValueError, OverflowError):
-        if float(given) > 0:
-            return timedelta(seconds=float(given))
-    raise ValueError(f"{origin}={given!r} is no time limit\n  fix: give seconds, such as 3600")
 
 
 def _start(
@@ -184,7 +167,7 @@ def _create(
     device_id: devices.Device,
 ) -> None:
     _warn_of_unused_hardware(me)
-    store, node = meet(me, port, timeout)
+    store, node = rendezvous(me, port, timeout)
     _export(me, node)
     devices.select_device(device_id)  # XPU hangs if the group comes first
     dist.init_process_group(
@@ -203,7 +186,7 @@ def _adopt() -> None:
     me = place()
     names, hosts = zip(*all_gather_object((node_name(me), socket.gethostname())), strict=True)
     nodes = group_by_node(names)
-    os.environ.setdefault("MASTER_ADDR", hosts[0] if len(nodes) > 1 else master.LOOPBACK)
+    os.environ.setdefault("MASTER_ADDR", hosts[0] if len(nodes) > 1 else network.LOOPBACK)
     os.environ.setdefault("MASTER_PORT", str(broadcast(master.master_port(me, None))))
     _export(me, nodes[node_name(me)])
     local = dist.group.WORLD
@@ -264,13 +247,6 @@ def _warn_of_unused_hardware(me: Identity) -> None:
         get_logger(__name__).warning("several ranks cannot share mps, so they use the CPU")
 
 
-def _run_callbacks() -> None:
-    with contextlib.ExitStack() as stack:  # runs them all, even if one raises
-        for callback in _callbacks:
-            stack.callback(callback)
-        _callbacks.clear()
-
-
 def _destroy_can_block() -> bool:
     """Whether destroying the groups may wait for other ranks, as with NCCL but not with gloo."""
     return dist.is_initialized() and dist.get_world_size() > 1 and dist.get_backend() != "gloo"
@@ -292,6 +268,6 @@ def _cleanup_at_exit(owner: int) -> None:
         return
     # An exit handler cannot see the exit code, so this rank may be leaving by sys.exit(1) while
     # the others wait for it. Leave the groups standing, and only let a last collective finish.
-    _run_callbacks()
+    run_cleanup_callbacks()
     if not _is_failing():
         devices.wait_for_queued_work(EXIT_WAIT_SECONDS)

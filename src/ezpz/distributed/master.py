@@ -9,20 +9,13 @@ import zlib
 from ezpz.cluster.hosts import first_host, read_hostfile
 from ezpz.cluster.identity import Identity
 from ezpz.cluster.job import job_key
+from ezpz.cluster.launchers import LAUNCH_ID_VARIABLES, STEP_STARTS_AT_RANK_0
+from ezpz.cluster.master import PORTS, address_of
+from ezpz.cluster.network import LOOPBACK, is_loopback, own_address_towards, resolve
 from ezpz.common.processes import command_of, lineage
 from ezpz.errors import EzpzError
 
-LOOPBACK = "127.0.0.1"
-PORTS = range(20000, 29000)  # below torchrun's ports, and those of outgoing connections
 SET_ADDRESS = "export MASTER_ADDR as rank 0's host on every rank, or start with ezpz_launch"
-
-# What a launcher gives to all ranks of one launch, and to no other launch.
-LAUNCH_NAMES = {
-    "openmpi": ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"),
-    "pals": ("PALS_APID",),
-    "flux": ("FLUX_JOB_ID",),
-    "jsrun": ("PMIX_NAMESPACE",),
-}
 
 
 def master_address(me: Identity) -> str:
@@ -48,7 +41,7 @@ def _find_address(me: Identity) -> str:
             f"MASTER_ADDR is not set, and rank {me.rank} cannot tell rank 0's host", SET_ADDRESS
         )
     if not preset:
-        host = host.removesuffix(suffix := os.environ.get("EZPZ_MASTER_SUFFIX", "")) + suffix
+        host = address_of(host, os.environ.get("EZPZ_MASTER_SUFFIX", ""))
     if me.local_rank == 0:
         _check_address(host, me, guessed=not preset)
     return host
@@ -65,36 +58,8 @@ def master_port(me: Identity, port: int | str | None) -> int:
     return int(given)
 
 
-def resolve(host: str) -> str:
-    """The host's IPv4 address, or nothing."""
-    try:
-        return socket.gethostbyname(host)
-    except (OSError, UnicodeError):
-        return ""
-
-
-def is_loopback(address: str) -> bool:
-    return address.startswith("127.")
-
-
-def interface_towards(address: str) -> str | None:
-    """The network interface by which this node reaches `address`. Nothing is sent."""
-    import fcntl
-
-    get_address = 0x8915  # Linux's SIOCGIFADDR
-    with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
-        probe.connect((address, PORTS[0]))
-        own = socket.inet_aton(probe.getsockname()[0])
-        for _, name in socket.if_nameindex():
-            with contextlib.suppress(OSError):
-                if fcntl.ioctl(probe, get_address, name.encode().ljust(40, b"\0"))[20:24] == own:
-                    return name
-    return None
-
-
 def _first_host_of_launch(launcher: str) -> str:
-    # Hydra starts its proxies as one step; Open MPI's step leaves out the node that it runs on.
-    if launcher in ("srun", "hydra", "pmi") and (step := os.environ.get("SLURM_STEP_NODELIST")):
+    if launcher in STEP_STARTS_AT_RANK_0 and (step := os.environ.get("SLURM_STEP_NODELIST")):
         return first_host(step)
     key = job_key(os.environ)
     hostfile = os.getenv("HOSTFILE", "") if os.getenv("EZPZ_JOB_KEY", key) == key else ""
@@ -113,21 +78,15 @@ def _check_address(host: str, me: Identity, guessed: bool) -> None:
             f"{address}, but rank 0 is on another node",
             SET_ADDRESS,
         )
-    if guessed and address and _is_own(address) != (me.rank == 0):
+    is_own = is_loopback(address) or own_address_towards(address) == address
+    if guessed and address and is_own != (me.rank == 0):
         raise EzpzError(
             f"MASTER_ADDR is not set, and rank 0 is not on the first host, {host}", SET_ADDRESS
         )
 
 
-def _is_own(address: str) -> bool:
-    with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
-        probe.connect((address, PORTS[0]))
-        return is_loopback(address) or bool(probe.getsockname()[0] == address)
-    return False
-
-
 def _port_of_launch(launcher: str) -> int:
-    names = LAUNCH_NAMES.get(launcher, ("SLURM_JOB_ID", "PBS_JOBID"))
+    names = LAUNCH_ID_VARIABLES.get(launcher, ("SLURM_JOB_ID", "PBS_JOBID"))
     launch = " ".join(os.environ.get(name, "") for name in names)
     step = os.environ.get("SLURM_STEP_ID", "") if launcher in ("srun", "pmi") else ""
     if launcher == "hydra":

@@ -8,10 +8,11 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
+from ezpz.distributed.callbacks import before_cleanup
 from ezpz.distributed.collectives import barrier
 from ezpz.distributed.devices import get_torch_device_type, unbound_default_group
-from ezpz.distributed.lifecycle import as_timeout, before_cleanup
 from ezpz.distributed.ranks import get_rank, get_world_size
+from ezpz.distributed.rendezvous import as_timeout
 from ezpz.errors import EzpzError
 
 __all__ = [

@@ -1,5 +1,6 @@
 """Meeting the other ranks, and learning which share this node, in work linear in their number."""
 
+import contextlib
 import itertools
 import os
 import socket
@@ -12,16 +13,18 @@ from typing import NamedTuple
 import torch.distributed as dist
 from torch._C._distributed_c10d import HashStore, PrefixStore, Store, TCPStore
 
+from ezpz.cluster import network
 from ezpz.cluster.agent_link import agent_pipe
 from ezpz.cluster.identity import Identity
 from ezpz.distributed import master
 from ezpz.distributed.logs import get_logger
 from ezpz.errors import EzpzError
 
+DEFAULT_TIMEOUT = 3600
 SILENT_SECONDS = 60
 NAME_SERVER_SECONDS = 10  # retry look-ups this long: a busy name server drops some
 
-_meetings = itertools.count()
+_rendezvous_count = itertools.count()
 # Stores are kept after cleanup(), or a fast rank's next set-up could reach one that is closing.
 _stores: dict[tuple[str, int], Store] = {}
 
@@ -29,6 +32,17 @@ _stores: dict[tuple[str, int], Store] = {}
 class Node(NamedTuple):
     number: int
     ranks: list[int]
+
+
+def as_timeout(seconds: timedelta | float | str | None) -> timedelta:
+    if isinstance(seconds, timedelta):
+        return seconds
+    origin = "TORCH_DDP_TIMEOUT" if seconds is None else "timeout"
+    given = os.environ.get(origin) or DEFAULT_TIMEOUT if seconds is None else seconds
+    with contextlib.suppress(ValueError, OverflowError):
+        if float(given) > 0:
+            return timedelta(seconds=float(given))
+    raise ValueError(f"{origin}={given!r} is no time limit\n  fix: give seconds, such as 3600")
 
 
 def node_name(me: Identity) -> str:
@@ -43,7 +57,7 @@ def group_by_node(names: Iterable[str]) -> dict[str, Node]:
     return nodes
 
 
-def meet(me: Identity, port: int | str | None, timeout: timedelta) -> tuple[Store, Node]:
+def rendezvous(me: Identity, port: int | str | None, timeout: timedelta) -> tuple[Store, Node]:
     """Export the master's address and port, and wait there for every rank."""
     address, number = master.master_address(me), master.master_port(me, port)
     if str(number) != os.environ.get("MASTER_PORT", "").strip():
@@ -57,7 +71,7 @@ def meet(me: Identity, port: int | str | None, timeout: timedelta) -> tuple[Stor
         reminder.start()
     try:
         # A restart, or a set-up after cleanup(), must not read the keys of the one before.
-        prefix = f"ezpz/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_meetings)}"
+        prefix = f"ezpz/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_rendezvous_count)}"
         store = PrefixStore(prefix, _connect(address, number, me, timeout))
         node = _find_node(store, me)
     finally:
@@ -141,12 +155,12 @@ def _avoid_loopback(store: Store, me: Identity, node: Node, master_host: str) ->
     They would give that address to their peers, who could not connect to it.
     """
     if (node.number, node.ranks[0]) == (1, me.rank):
-        store.set("master", master.resolve(master_host))  # as it is seen from another node
-    own = master.resolve(socket.gethostname())
-    if own and not master.is_loopback(own):
+        store.set("master", network.resolve(master_host))  # as it is seen from another node
+    own = network.resolve(socket.gethostname())
+    if own and not network.is_loopback(own):
         return
     address = store.get("master").decode()
-    if address and (interface := master.interface_towards(address)):
+    if address and (interface := network.interface_towards(address)):
         os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         os.environ.setdefault("TP_SOCKET_IFNAME", interface)
 

@@ -9,8 +9,8 @@ from datetime import timedelta
 from types import FrameType
 from typing import Any
 
-WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
-LAST_VOTE_PATIENCE = timedelta(seconds=5)
+STOP_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
+LAST_VOTE_TIMEOUT = timedelta(seconds=5)
 
 _warned = False
 _vote: "_Vote | None" = None
@@ -46,11 +46,11 @@ class _Vote:
         import torch
         import torch.distributed as dist
 
-        from ezpz.distributed.collectives import carrier, group_size
-        from ezpz.distributed.lifecycle import before_cleanup
+        from ezpz.distributed.callbacks import before_cleanup
+        from ezpz.distributed.collectives import group_size, wire_device
 
         self.dist, self.world, self.alone = dist, dist.group.WORLD, group_size(None) == 1
-        device = torch.device("cpu") if self.alone else carrier(None, torch.device("cpu"))
+        device = torch.device("cpu") if self.alone else wire_device(None, torch.device("cpu"))
         # On a stream of its own, reading the result does not wait for the step's kernels.
         self.module = torch.get_device_module(device)
         self.stream = self.module.Stream()
@@ -68,16 +68,16 @@ class _Vote:
         now, left = time.monotonic(), time_left()
         step, self.last_call = now - self.last_call, now
         # Allow for two steps: the next call can vote to stop, and the one after it reads that vote.
-        wish = _warned or (left is not None and left < margin + 2 * step)
+        wants_to_stop = _warned or (left is not None and left < margin + 2 * step)
         if self.alone or self.stop:
-            self.stop = self.stop or wish
+            self.stop = self.stop or wants_to_stop
             return self.stop
         with self.module.stream(self.stream):
             if self.pending is not None:
                 self.pending.wait()
                 self.stop = bool(self.flag.item())
             if not self.stop:
-                if wish:
+                if wants_to_stop:
                     self.flag.fill_(1)
                 self.pending = self.dist.all_reduce(self.flag, self.dist.ReduceOp.MAX, None, True)
         return self.stop
@@ -96,7 +96,7 @@ class _Listener:
 
 def _listen() -> None:
     """Wrap the signals' handlers. This runs at every step, as the program may set new ones."""
-    for number in WARNINGS:
+    for number in STOP_SIGNALS:
         handler = signal.getsignal(number)  # None for one that was set from C
         if handler is not None and not isinstance(handler, _Listener) and _is_main_thread():
             signal.signal(number, _Listener(handler))
@@ -114,7 +114,7 @@ def _end_vote() -> None:
     if vote and vote.pending is not None and vote.flag.is_cpu:
         # A gloo collective that finishes while Python exits aborts the process.
         with contextlib.suppress(RuntimeError):
-            vote.pending.wait(LAST_VOTE_PATIENCE)
+            vote.pending.wait(LAST_VOTE_TIMEOUT)
 
 
 def _release_term() -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import torch
 import torch.distributed as dist
 
-from ezpz.distributed.collectives import Group, all_gather_object, carrier, group_size, members
+from ezpz.distributed.collectives import Group, all_gather_object, group_size, members, wire_device
 
 BUCKET_BYTES = 16 * 2**20
 
@@ -21,7 +21,7 @@ def all_gather_into_new(tensor: torch.Tensor, group: Group = None) -> list[torch
         raise ValueError(f"the tensors must all be on one kind of device, not on {sorted(kinds)}")
     if len(layouts) <= 1:
         return [tensor.detach().clone() for _ in layouts]
-    device = carrier(group, tensor.device)
+    device = wire_device(group, tensor.device)
     gathered = [torch.empty(each[0], dtype=each[1], device=device) for each in layouts if each]
     gathered[dist.get_rank(group)].copy_(tensor.detach())
     # One broadcast for each rank: an all-gather would pad every tensor to the largest.
@@ -45,7 +45,7 @@ def broadcast_tensors(tensors: Iterable[torch.Tensor], src: int = 0, group: Grou
     sends = dist.get_rank() == src
     for bucket in _buckets([tensor.detach() for tensor in tensors]):
         first = bucket[0]
-        device = carrier(group, first.device)
+        device = wire_device(group, first.device)
         if len(bucket) == 1 and _is_plain(first) and first.device == device:
             dist.broadcast(_as_bytes(first), src, group)
         elif sends:
@@ -65,7 +65,7 @@ def _check_alike(tensors: list[torch.Tensor], group: Group) -> None:
     if all(map(_is_dense, tensors)):
         layouts = [(each.shape, each.dtype, each.is_cpu) for each in tensors]
         checksum = zlib.crc32(repr(layouts).encode())
-    extremes = torch.tensor([checksum, -checksum], device=carrier(group, torch.device("cpu")))
+    extremes = torch.tensor([checksum, -checksum], device=wire_device(group, torch.device("cpu")))
     dist.all_reduce(extremes, dist.ReduceOp.MAX, group)
     highest, negated_lowest = extremes.tolist()
     if negated_lowest == 1:

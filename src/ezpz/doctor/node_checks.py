@@ -7,25 +7,25 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 
-from ezpz.doctor.child import Child, findings_in, last, python_command, wait
+from ezpz.cluster.launchers import LAUNCHERS
+from ezpz.common.records import last
+from ezpz.doctor.children import RemoteRun, findings_in, python_command
 from ezpz.doctor.finding import ERROR, CheckContext, Finding
-from ezpz.doctor.remote import RemoteRun
+from ezpz.launch.child import Child, wait
 
 MOST_AT_ONCE = 16
 
 
-def check_nodes(
-    hosts: Sequence[str], context: CheckContext, scratch: str, deadline: float
-) -> Iterator[Finding]:
+def check_nodes(hosts: Sequence[str], context: CheckContext, deadline: float) -> Iterator[Finding]:
     """Check all hosts in one launch. Retry those that did not answer, in ever smaller groups."""
     groups = [hosts]
     while True:
-        runs = [RemoteRun("checks.node", group, context, scratch, "-ppn=1") for group in groups]
+        runs = [RemoteRun("checks.node", group, context) for group in groups]
         wait(runs, deadline)
         again: dict[str, RemoteRun] = {}
         for run in runs:
             for host in run.hosts:
-                is_stuck = run.timed_out and host in run.by_host
+                is_stuck = run.was_stopped and host in run.by_host
                 if run.is_done(host) or is_stuck or len(run.hosts) == 1:
                     yield from _results(run, host)
                 else:
@@ -50,7 +50,7 @@ def _results(run: RemoteRun, host: str) -> Iterator[Finding]:
 
 
 def unfinished(child: Child, check: str, context: CheckContext) -> Finding:
-    if child.timed_out:
+    if child.was_stopped:
         message = "this check did not end in time; a file system or a name server may hang"
     else:
         message = f"this check was killed or crashed: {' '.join(child.other_lines[-1:])}".rstrip(
@@ -67,10 +67,11 @@ def _no_start(run: RemoteRun) -> Finding:
         return Finding(
             "launcher", ERROR, message, "ezpz launch --stage python -m ezpz.examples.test"
         )
-    if run.timed_out:
+    if run.was_stopped:
         message = f"did not answer {context.launcher} within {context.silence_limit:.0f} s{among}"
         return Finding("launcher", ERROR, message, context.wait_longer)
-    other = "hydra" if context.launcher == "openmpi" else "openmpi"
+    mpis = (name for name, launcher in LAUNCHERS.items() if launcher.mpi_libraries)
+    other = next(name for name in mpis if name != context.launcher)
     remedy = shlex.join(["export", f"EZPZ_LAUNCHER={other if context.peers else 'local'}"])
     if os.environ.get("EZPZ_LAUNCHER"):
         remedy = "unset EZPZ_LAUNCHER"

@@ -4,34 +4,35 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 
-from ezpz.doctor.child import findings_in, last, wait
+from ezpz.common.records import last
+from ezpz.doctor.children import RemoteRun, findings_in
 from ezpz.doctor.finding import ERROR, WARNING, CheckContext, Finding
-from ezpz.doctor.remote import RemoteRun
+from ezpz.launch.child import wait
 
 NAME = "all-reduce"
 VERBOSE = "NCCL_DEBUG=INFO TORCH_CPP_LOG_LEVEL=INFO TORCH_DDP_TIMEOUT=60 ezpz test"
 
 
 def check_all_reduce(
-    hosts: Sequence[str], context: CheckContext, scratch: str, deadline: float
+    hosts: Sequence[str], context: CheckContext, deadline: float
 ) -> Iterator[Finding]:
     if time.monotonic() + context.silence_limit > deadline:
         yield Finding(NAME, WARNING, "not tried, for lack of time", context.wait_longer)
         return
-    run = RemoteRun("probes.all_reduce", hosts, context, scratch)
+    run = RemoteRun("probes.all_reduce", hosts, context, every_rank=True)
     wait([run], deadline)
-    verdict = run.verdict()
+    verdict = run.verdict
     if verdict.get("kind") == "success":
         yield from (finding._replace(hosts=hosts) for finding in findings_in(run.records))
         return
     if verdict.get("kind") == "port":
         yield Finding(NAME, ERROR, verdict["cause"], "unset MASTER_PORT", hosts=[verdict["host"]])
         return
-    cut_off = list(_find_cut_off(hosts, context, scratch, deadline)) if len(hosts) > 1 else []
+    cut_off = list(_find_cut_off(hosts, context, deadline)) if len(hosts) > 1 else []
     yield from cut_off
     if cut_off:
         return
-    if run.timed_out:
+    if run.was_stopped:
         yield Finding(NAME, ERROR, "did not end in time", context.wait_longer)
         return
     cause = verdict["cause"] if verdict.get("rank") is not None else run.first_error()
@@ -40,10 +41,10 @@ def check_all_reduce(
 
 
 def _find_cut_off(
-    hosts: Sequence[str], context: CheckContext, scratch: str, deadline: float
+    hosts: Sequence[str], context: CheckContext, deadline: float
 ) -> Iterator[Finding]:
     """After a failed all-reduce, name the nodes that cannot connect to rank 0's, or back."""
-    run = RemoteRun("probes.connectivity", hosts, context, scratch, "-ppn=1")
+    run = RemoteRun("probes.connectivity", hosts, context)
     wait([run], deadline)
     faults = {host: last(records, "fault") for host, records in run.by_host.items()}
     faults = {host: fault for host, fault in faults.items() if fault}

@@ -9,14 +9,15 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from ezpz.common import messages
+from ezpz.common.records import last
 from ezpz.common.text import count
-from ezpz.doctor.child import STOP_SECONDS, last
 from ezpz.doctor.compare import merge, odd_nodes
 from ezpz.doctor.finding import ERROR, OK, CheckContext, Finding
 from ezpz.doctor.node_checks import check_nodes, run_here
 from ezpz.doctor.rendezvous_check import check_all_reduce
 from ezpz.errors import EzpzError
 from ezpz.launch.checks import check_started_once
+from ezpz.launch.child import STOP_SECONDS
 
 
 def run_doctor(timeout: float) -> tuple[list[Finding], list[str]]:
@@ -38,7 +39,7 @@ def run_doctor(timeout: float) -> tuple[list[Finding], list[str]]:
         messages.info(f"checking {count(len(hosts), 'node')}, for at most {timeout:g} s")
     if context.launcher:
         # If the space check hung, so would writing in the working folder from here.
-        with _marker(context.folder, context.remote and not child.timed_out) as marker:
+        with _marker(context.folder, context.remote and not child.was_stopped) as marker:
             line = last(child.records, "line")
             found += _check_job_nodes(hosts, context._replace(marker=marker), line, deadline)
     if not any(finding.name == "python" and finding.hosts for finding in found):
@@ -67,19 +68,18 @@ def _marker(folder: str, wanted: bool) -> Iterator[str]:
 def _check_job_nodes(
     hosts: list[str], context: CheckContext, line: str, deadline: float
 ) -> list[Finding]:
-    with tempfile.TemporaryDirectory(prefix="ezpz-doctor-", ignore_cleanup_errors=True) as scratch:
-        found = list(check_nodes(hosts, context, scratch, deadline))
-        order = {host: index for index, host in enumerate(hosts)}
-        found.sort(key=lambda finding: order[finding.hosts[0]])
-        found += odd_nodes(found)
-        found += [Finding("launcher", OK, f"a trial start works: {line}", hosts=[h]) for h in hosts]
-        healthy = _without(hosts, (f for f in found if f.status == ERROR))
-        if context.remote and healthy:
-            if len(healthy) < len(hosts):
-                os.environ.pop("WORLD_SIZE", None)
-            if healthy[0] != hosts[0]:
-                os.environ.pop("MASTER_ADDR", None)  # it names a host that is left out
-            found += check_all_reduce(healthy, context, scratch, deadline)
+    found = list(check_nodes(hosts, context, deadline))
+    order = {host: index for index, host in enumerate(hosts)}
+    found.sort(key=lambda finding: order[finding.hosts[0]])
+    found += odd_nodes(found)
+    found += [Finding("launcher", OK, f"a trial start works: {line}", hosts=[h]) for h in hosts]
+    healthy = _without(hosts, (f for f in found if f.status == ERROR))
+    if context.remote and healthy:
+        if len(healthy) < len(hosts):
+            os.environ.pop("WORLD_SIZE", None)
+        if healthy[0] != hosts[0]:
+            os.environ.pop("MASTER_ADDR", None)  # it names a host that is left out
+        found += check_all_reduce(healthy, context, deadline)
     return found
 
 

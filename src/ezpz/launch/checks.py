@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ezpz.cluster.identity import Identity, identity
+from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.cluster.slurm import expand_counts
 from ezpz.common.secrets import show_command
 from ezpz.errors import EzpzError
 from ezpz.launch import cpus
-from ezpz.launch.launchers import LAUNCHERS
 from ezpz.launch.options import Options
 from ezpz.launch.protocol.config import RUN_DIR
 from ezpz.launch.python_command import read_python_command
@@ -36,7 +36,7 @@ def check(plan: "Plan", options: Options) -> None:
             f"MASTER_ADDR={address} is loopback, and the launch spans {len(plan.hosts)} nodes",
             "unset MASTER_ADDR, and ezpz uses rank 0's host",
         )
-    if len(plan.hosts) > 1 and not options.hostfile and not options.errand:
+    if len(plan.hosts) > 1 and not options.hostfile and not options.allow_in_rank:
         check_started_once()
     if options.stdin_rank >= plan.world_size:
         raise EzpzError(

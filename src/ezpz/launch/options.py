@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.errors import EzpzError
 
 DEFAULT_GRACE, DEFAULT_SAVING_GRACE = 10.0, 30.0
@@ -38,7 +39,7 @@ class Options(NamedTuple):
     quiet: bool = False
     dry_run: bool = False
     help: bool = False
-    errand: bool = False  # ezpz's own work, whose run folder is kept only if it fails
+    allow_in_rank: bool = False  # for `ezpz kill`, which does no harm if every rank runs it
 
 
 def _whole(text: str) -> int:
@@ -102,7 +103,7 @@ FLAGS = (
     Flag("hostfile", "--hostfile", "launch on these hosts", "FILE"),
     Flag("env", "-x", "set a variable in every rank; repeatable", "NAME[=VALUE]", _variable),
     Flag("cpu_bind", "--cpu-bind", "none, cores, depth:8, list:0-7:8-15, ...", "HOW"),
-    Flag("launcher", "--launcher", "srun, openmpi, hydra, pals or local", "NAME"),
+    Flag("launcher", "--launcher", ", ".join(LAUNCHERS), "NAME"),
     Flag("preload", "--preload", "import torch (or =a,b) once on each node, then fork the ranks"),
     Flag("stage", "--stage", "copy the environment to each node's own disk, and run from there"),
     Flag(

@@ -5,6 +5,7 @@ import shutil
 import sys
 from typing import NamedTuple
 
+from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.cluster.library import Answer, ask
 from ezpz.cluster.slurm import expand_counts
 from ezpz.common.env import is_switched_on
@@ -13,7 +14,6 @@ from ezpz.common.text import count
 from ezpz.errors import EzpzError
 from ezpz.launch import checks
 from ezpz.launch.guard import ENTRY, isolated_entry
-from ezpz.launch.launchers import LAUNCHERS
 from ezpz.launch.options import Options
 from ezpz.launch.protocol.config import RUN_COMMAND, RUN_DIR, SECRET, SET_PREFIX
 from ezpz.launch.python_command import read_python_command

@@ -1,24 +1,27 @@
 """Ending this user's processes that ezpz launched."""
 
 import contextlib
+import json
 import os
 import signal
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from ezpz.common.processes import command_of, lineage, own_processes, read_process, send_signal
+from ezpz.common.records import emit, last
 from ezpz.common.secrets import show_command
+from ezpz.common.text import listing
 from ezpz.errors import EzpzError
-from ezpz.launch.options import parse_options
+from ezpz.launch.on_nodes import module_command, plan_for_each_node, run_on_nodes
 from ezpz.launch.protocol.config import RUN_COMMAND, RUN_DIR
-from ezpz.launch.supervisor.launch import supervise
 from ezpz.runs.reading import open_run
+
+SILENCE_LIMIT = 60
 
 
 class Selection(NamedTuple):
-    """Each field that is set narrows it."""
+    """Which processes to end. Each field that is set narrows the choice."""
 
     job: str
     run: str
@@ -65,7 +68,8 @@ def _supervisor_of(pid: int, run: str) -> int | None:
     return None
 
 
-def kill_here(selection: Selection, number: int, dry_run: bool) -> None:
+def kill_here(selection: Selection, number: int, dry_run: bool) -> list[str]:
+    """Signal the selected processes on this host, and return lines that say what was done."""
     launches: dict[tuple[str, str], list[int]] = {}
     for pid, environ in select_processes(selection):
         launches.setdefault((environ.get(RUN_DIR, ""), environ[RUN_COMMAND]), []).append(pid)
@@ -78,19 +82,30 @@ def kill_here(selection: Selection, number: int, dry_run: bool) -> None:
             pid for pid in pids if dry_run or send_signal(pid, number)
         )
     host, name = os.uname().nodename, signal.Signals(number).name
-    for command, pids in found.items():
-        verb = "would send" if dry_run else "sent"
-        print(f"{host}: {verb} {name} to {' '.join(map(str, pids))} of: {command}")
-    if not found:
-        print(f"{host}: nothing to end")
+    verb = "would send" if dry_run else "sent"
+    lines = [
+        f"{host}: {verb} {name} to {' '.join(map(str, pids))} of: {command}"
+        for command, pids in found.items()
+    ]
+    return lines or [f"{host}: nothing to end"]
 
 
-def kill_everywhere(selection: Selection, number: int, dry_run: bool, hostfile: str) -> int:
-    flags = ["--quiet", "-ppn", "1", "--timeout", "60", *["--hostfile", hostfile] * bool(hostfile)]
-    words = [*selection, str(int(number)), "dry-run" * dry_run]
-    command = [sys.executable, "-m", __name__, *words]
-    return supervise(parse_options([*flags, "--", *command])._replace(errand=True))
+def kill_everywhere(selection: Selection, number: int, dry_run: bool, hostfile: str) -> None:
+    """Run `kill_here` on each of the job's nodes, or of the file's, and print what it did."""
+    plan = plan_for_each_node(hostfile, allow_in_rank=True)
+    command = module_command(__name__, json.dumps([selection, number, dry_run]))
+    pin_hosts = bool(hostfile) or len(plan.hosts) > 1
+    run = run_on_nodes(command, plan.hosts, plan.launcher, SILENCE_LIMIT, pin_hosts)
+    for host in filter(run.by_host.__contains__, plan.hosts):
+        print(*last(run.by_host[host], "lines"), sep="\n")
+    if silent := [host for host in plan.hosts if host not in run.by_host]:
+        raise EzpzError(
+            f"cannot reach {listing(silent)}: {run.explain_silence()}",
+            "leave a dead node out with --hostfile",
+        )
 
 
-if __name__ == "__main__":
-    kill_here(Selection(*sys.argv[1:4]), int(sys.argv[4]), bool(sys.argv[5]))
+def main(arguments_as_json: str) -> None:
+    """What each node runs for `kill_everywhere`."""
+    selection, number, dry_run = json.loads(arguments_as_json)
+    emit(lines=kill_here(Selection(*selection), number, dry_run))

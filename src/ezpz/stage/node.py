@@ -3,18 +3,17 @@
 A copy is SCRATCH/ezpz-UID/DIGEST/NAME. The folder DIGEST appears by a rename, complete.
 """
 
-import binascii
 import contextlib
 import json
 import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ezpz.cluster.identity import LAUNCHERS
 from ezpz.common.files import replacing
+from ezpz.common.records import emit
 from ezpz.errors import EzpzError
 from ezpz.stage import transfer
 from ezpz.stage.folders import discard, make_private, remove_leftovers
@@ -31,15 +30,14 @@ class Task(NamedTuple):
     link: str
     must_link: bool
     origins: dict[str, str]
-    executable: bool
-    launcher: str = ""
+    executable: bool  # the copy holds programs
     nodes: int = 0
     route: str = ""  # sbcast, mpi or read; empty to look only
     pack: str = ""
     size: int = 0
     checksum: str = ""
-    token: str = ""
-    mpi_prefix: str = ""
+    token: str = ""  # names the folder in which the pack arrives
+    mpi_libraries: Sequence[str] = ()  # the paths and names to try, for the route `mpi`
 
     @property
     def holder(self) -> str:
@@ -53,43 +51,34 @@ class Task(NamedTuple):
     def arrival(self) -> str:
         return f"{self.root}/incoming-{self.token}/pack"
 
-    def encode(self) -> str:
-        return binascii.b2a_base64(json.dumps(self).encode(), newline=False).decode()
 
-    @classmethod
-    def decode(cls, text: str) -> "Task":
-        return cls(*json.loads(binascii.a2b_base64(text)))
+def main(task_as_json: str) -> None:
+    """Do the task, and emit an `answer`. A failure is an answer too, with a `cause` and a `fix`.
 
-
-def main(task: Task) -> None:
-    """Always ends well, or the launcher would kill the other nodes before they answer."""
+    The exit status is always 0, or the launch would stop the other nodes before they answer.
+    """
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that `finally` cleans up
-    rank = 0 if task.launcher == "local" else int(os.environ[LAUNCHERS[task.launcher].rank])
-    host = os.environ["SLURMD_NODENAME"] if task.launcher == "srun" else ""
-    last_beat = time.monotonic()
-
-    def report(name: str, **fields: object) -> None:
-        line = json.dumps({"event": name, "rank": rank, "host": host, **fields})
-        os.write(1, f"{line}\n".encode())
+    task, last_beat = Task(*json.loads(task_as_json)), time.monotonic()
 
     def beat() -> None:
         nonlocal last_beat
         if time.monotonic() - last_beat > BEAT:
             last_beat = time.monotonic()
-            report("busy")
+            emit(busy=True)
 
     try:
         os.makedirs(os.path.dirname(task.root), exist_ok=True)
         make_private(task.root)
         if task.route:
-            _install_copy(task, report, beat)
-        report("done", **_inspect(task))
+            _install_copy(task, beat)
+        emit(answer=_inspect(task))
     except transfer.NoBroadcast as reason:
-        report("failed", cause=str(reason), fix="")
+        emit(answer={"cause": str(reason), "fix": ""})
     except EzpzError as error:
-        report("failed", cause=error.cause, fix=error.fix)
+        emit(answer={"cause": error.cause, "fix": error.fix})
     except OSError as error:
-        report("failed", cause=f"{error.filename or task.root}: {error.strerror}", fix=ELSEWHERE)
+        cause = f"{error.filename or task.root}: {error.strerror}"
+        emit(answer={"cause": cause, "fix": ELSEWHERE})
 
 
 def _inspect(task: Task) -> dict[str, Any]:
@@ -129,11 +118,11 @@ def _is_whole(task: Task) -> bool:
         return False
 
 
-def _install_copy(task: Task, report: Callable[..., None], beat: Callable[[], None]) -> None:
+def _install_copy(task: Task, beat: Callable[[], None]) -> None:
     work = os.path.dirname(task.arrival)
     os.mkdir(work)
     try:
-        report("ready", step=f"{os.environ.get('SLURM_JOB_ID')}.{os.environ.get('SLURM_STEP_ID')}")
+        emit(ready_in_step=f"{os.environ.get('SLURM_JOB_ID')}.{os.environ.get('SLURM_STEP_ID')}")
         _receive(task, beat)
         holder = f"{work}/holder"
         tree = f"{holder}/{os.path.basename(task.copy)}"
@@ -170,9 +159,7 @@ def _arriving(task: Task) -> Iterator[bytes]:
         return
     chunks = transfer.read_chunks(task.pack)
     if task.route == "mpi":
-        chunks = transfer.broadcast_chunks(
-            task.pack, task.size, task.launcher, task.mpi_prefix, task.nodes
-        )
+        chunks = transfer.broadcast_chunks(task.pack, task.size, task.mpi_libraries, task.nodes)
     try:
         with open(task.arrival, "wb") as file:
             for chunk in chunks:

@@ -16,7 +16,8 @@ VARIABLES = (
 )
 
 
-def stage_and_redirect(plan: Plan) -> Plan:
+def staged_plan(plan: Plan) -> Plan:
+    """Stage the active environment on the plan's hosts, and have the plan run from the copy."""
     staging = Staging(read_source(active_environment(plan.env)), plan)
     staging.run()
     copy, origins = staging.task.copy, staging.task.origins

@@ -12,15 +12,17 @@ from collections.abc import Iterator
 from types import FrameType
 
 from ezpz.cluster.hosts import same_host
+from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.cluster.library import ask
 from ezpz.common import messages
 from ezpz.common.processes import signal_name
+from ezpz.common.records import Record
 from ezpz.common.text import count, listing
 from ezpz.errors import EzpzError
 from ezpz.launch.plan import Plan
 from ezpz.launch.signals import ENDING
 from ezpz.stage import NodesFailed
-from ezpz.stage.errand import NO_ANSWER, Errand, Event
+from ezpz.stage.dispatch import NodesSilent, run_task
 from ezpz.stage.node import DAMAGED, ELSEWHERE, Task
 from ezpz.stage.pack import get_pack
 from ezpz.stage.progress import Progress, show_size
@@ -45,13 +47,20 @@ class Staging:
         _check_scratch(scratch, source)
         name = re.sub(r"[^\w.+-]", "_", source.name, flags=re.ASCII)
         copy = os.path.join(scratch, f"ezpz-{os.geteuid()}", source.digest, name)
-        self.task = Task(copy, dst or link, bool(dst), source.origins(), source.is_environment)
+        self.task = Task(
+            copy=copy,
+            link=dst or link,
+            must_link=bool(dst),
+            origins=source.origins(),
+            executable=source.is_environment,
+            mpi_libraries=_mpi_libraries(plan),
+        )
 
     def run(self, compress: bool = False) -> str:
         """Stage, and return the path of the copy, which is the same on every node."""
         with _raising_on_signals():
             self._say_if_torch_stays()
-            answers = self._errand(self.hosts, self.task)
+            answers = self._run_task(self.hosts, self.task)
             lacking = [host for host in self.hosts if not answers[host]["present"]]
             if lacking:
                 answers |= self._copy_to({host: answers[host] for host in lacking}, compress)
@@ -68,10 +77,10 @@ class Staging:
         )
         return path
 
-    def _errand(self, hosts: list[str], task: Task) -> dict[str, Event]:
-        return Errand(hosts, self.launcher, self.progress).run(task)
+    def _run_task(self, hosts: list[str], task: Task) -> dict[str, Record]:
+        return run_task(task, hosts, self.launcher, self.progress)
 
-    def _copy_to(self, lacking: dict[str, Event], compress: bool) -> dict[str, Event]:
+    def _copy_to(self, lacking: dict[str, Record], compress: bool) -> dict[str, Record]:
         one_for_each_folder = {answer["folder"]: host for host, answer in reversed(lacking.items())}
         chosen = set(one_for_each_folder.values())
         hosts = [host for host in lacking if host in chosen]
@@ -93,29 +102,30 @@ class Staging:
                 f"{self.task.root} is shared between nodes, so staging gains nothing; "
                 "name a node-local folder in EZPZ_SCRATCH"
             )
-            answers |= self._errand(sharers, self.task)
+            answers |= self._run_task(sharers, self.task)
         if incomplete := [host for host, answer in answers.items() if not answer["present"]]:
             raise NodesFailed(
                 incomplete, f"{self.task.copy} is not all there", "run the command again"
             )
         return answers
 
-    def _send(self, hosts: list[str], task: Task) -> dict[str, Event]:
-        def send(route: str, how: str) -> dict[str, Event]:
+    def _send(self, hosts: list[str], task: Task) -> dict[str, Record]:
+        def send(route: str, how: str) -> dict[str, Record]:
             self.progress.say(f"sending {show_size(task.size)} to {count(len(hosts), 'node')}{how}")
-            return self._errand(hosts, task._replace(route=route, token=os.urandom(8).hex()))
+            return self._run_task(hosts, task._replace(route=route, token=os.urandom(8).hex()))
 
-        if self.launcher == "srun" and shutil.which("sbcast"):
+        is_slurm_step = LAUNCHERS[self.launcher].is_slurm_step
+        if is_slurm_step and shutil.which("sbcast"):
             return send("sbcast", " with sbcast")
         if len(hosts) == 1:
             return send("read", "")
         reason = "sbcast is not on PATH"
-        if self.launcher != "srun":
+        if not is_slurm_step:
             try:
                 return send("mpi", " with MPI")
             except NodesFailed as failure:
-                if failure.fix and not failure.reason.startswith(
-                    NO_ANSWER
+                if failure.fix and not isinstance(
+                    failure, NodesSilent
                 ):  # it is not MPI that failed
                     raise
                 reason = failure.reason
@@ -140,6 +150,16 @@ def _choose_launcher(plan: Plan) -> str:
         return "local"
     in_slurm = plan.env["EZPZ_JOB_SCHEDULER"] == "slurm" and plan.env.get("EZPZ_JOB_ID")
     return "srun" if in_slurm else plan.launcher
+
+
+def _mpi_libraries(plan: Plan) -> list[str]:
+    """Where a node may find the launcher's MPI library: beside the launcher, or on its own path."""
+    if not plan.line:
+        return []
+    program = os.path.realpath(shutil.which(plan.line[0]) or plan.line[0])
+    prefix = os.path.dirname(os.path.dirname(program))
+    folders = (f"{prefix}/lib/", f"{prefix}/lib64/", "")
+    return [folder + name for folder in folders for name in LAUNCHERS[plan.launcher].mpi_libraries]
 
 
 def _check_scratch(scratch: str, source: Source) -> None:

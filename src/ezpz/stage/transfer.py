@@ -1,17 +1,13 @@
 """The ways in which a pack reaches a node."""
 
+import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 CHUNK = 1 << 24
-# MPI's own library, by launcher. All but Open MPI's share MPICH's binary interface.
-LIBRARIES = {
-    "openmpi": ("libmpi.so.40",),
-    "hydra": ("libmpi.so.12", "libmpich.so.12"),
-    "pals": ("libmpi.so.12", "libmpi_gnu.so.12", "libmpi_cray.so.12"),
-}
+# Every MPI but Open MPI shares MPICH's binary interface, in which these are constants.
 MPICH_COMM_WORLD, MPICH_BYTE = 0x44000000, 0x4C00010D
 
 
@@ -38,17 +34,15 @@ def follow_chunks(path: str, size: int) -> Iterator[bytes]:
                 time.sleep(0.02)
 
 
-def broadcast_chunks(
-    path: str, size: int, launcher: str, prefix: str, nodes: int
-) -> Iterator[bytes]:
+def broadcast_chunks(path: str, size: int, libraries: Sequence[str], nodes: int) -> Iterator[bytes]:
     """Read the file on the first node and broadcast it, through ctypes: mpi4py may be missing."""
     import ctypes
 
     os.environ["MPICH_GPU_SUPPORT_ENABLED"] = "0"  # or Cray's wants a library that we do not load
-    mpi = _load(launcher, prefix)
+    mpi = _load(libraries)
     world: Any = MPICH_COMM_WORLD
     byte: Any = MPICH_BYTE
-    if launcher == "openmpi":
+    if hasattr(mpi, "ompi_mpi_comm_world"):
         world = ctypes.byref(ctypes.c_char.in_dll(mpi, "ompi_mpi_comm_world"))
         byte = ctypes.byref(ctypes.c_char.in_dll(mpi, "ompi_mpi_byte"))
     # An error in any of these calls ends the launch, which is MPI's default.
@@ -69,13 +63,11 @@ def broadcast_chunks(
     mpi.MPI_Finalize()
 
 
-def _load(launcher: str, prefix: str) -> Any:
+def _load(libraries: Sequence[str]) -> Any:
     import ctypes
 
-    for folder in (f"{prefix}/lib/", f"{prefix}/lib64/", ""):
-        for name in LIBRARIES[launcher]:
-            try:
-                return ctypes.CDLL(folder + name, ctypes.RTLD_GLOBAL)
-            except OSError:
-                continue
-    raise NoBroadcast(f"{' or '.join(LIBRARIES[launcher])} is not on the library path")
+    for library in libraries:
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+    names = dict.fromkeys(map(os.path.basename, libraries))
+    raise NoBroadcast(f"{' or '.join(names)} is not on the library path")

@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any, TextIO
 
 from ezpz.cluster.identity import candidates
+from ezpz.cluster.launchers import FEED_EVERY_RANK
 from ezpz.common.messages import say
 from ezpz.distributed.ranks import get_hostname, get_rank, get_world_size
 
@@ -73,9 +74,7 @@ def _real_stdin() -> TextIO:
 def _input_arrives(rank: int) -> bool:
     if "EZPZ_STDIN_RANK" in os.environ:
         return os.environ["EZPZ_STDIN_RANK"] == str(rank)
-    # mpiexec feeds rank 0 alone, and may leave the others a pipe that never ends.
-    launchers = {each.launcher for each in candidates(os.environ)}
-    return rank == 0 or launchers <= {"torchrun", "srun", "pmi"}
+    return rank == 0 or all(each.launcher in FEED_EVERY_RANK for each in candidates(os.environ))
 
 
 def _explain(frame: FrameType | None) -> None:

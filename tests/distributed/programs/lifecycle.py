@@ -12,7 +12,7 @@ from checking import raises
 
 import ezpz
 import torch_dist_utils as du
-from ezpz.distributed.lifecycle import before_cleanup
+from ezpz.distributed.callbacks import before_cleanup
 from ezpz.errors import EzpzError
 
 rank = ezpz.get_rank()

@@ -8,27 +8,22 @@ import shutil
 from collections.abc import Iterator
 
 from ezpz.cluster.job import Job, current_job
+from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.cluster.library import ask
 from ezpz.cluster.slurm import expand_counts
 from ezpz.common.env import is_switched_on
+from ezpz.common.records import emit
 from ezpz.common.secrets import show_command
 from ezpz.common.text import count, listing
 from ezpz.doctor.checks import space
-from ezpz.doctor.child import emit, run_checks
-from ezpz.doctor.finding import ERROR, OK, WARNING, CheckContext, Finding, setup_command
+from ezpz.doctor.children import run_checks
+from ezpz.doctor.finding import ERROR, OK, WARNING, Check, CheckContext, Finding, setup_command
 from ezpz.errors import EzpzError
 from ezpz.launch.cpus import allowed_cpus, thread_setting
 from ezpz.launch.options import Options
 from ezpz.launch.plan import Plan, make_plan
 
 FIND_MPI = "module -t avail 2>&1 | grep -i -E 'mpi|pals'"
-
-
-def main(context: CheckContext) -> None:
-    run_checks(
-        {"machine": check_machine, "scheduler": check_job, "space": space.check_shared_folders},
-        context,
-    )
 
 
 def error_finding(name: str, error: EzpzError, remedy: str) -> Finding:
@@ -162,7 +157,7 @@ def _check_mpi(plan: Plan) -> Finding:
     if is_switched_on("EZPZ_MPI_FIRST", environ=plan.env) and not mpi4py:
         message = "this machine's backend wants MPI started first, and mpi4py is missing"
         return Finding("mpi", WARNING, message, f"{setup_command()} && ezpz_install mpi4py")
-    if plan.launcher in ("local", "srun"):
+    if not LAUNCHERS[plan.launcher].mpi_libraries:
         return Finding("mpi", OK, "not needed")
     return Finding("mpi", OK, f"{plan.launcher}, {shutil.which(plan.line[0])}")
 
@@ -184,3 +179,14 @@ def _check_threads(plan: Plan, remote: bool, login: bool) -> Iterator[Finding]:
             yield Finding("threads", WARNING, message, "unset OMP_NUM_THREADS", hosts=[host])
         else:
             yield Finding("threads", OK, message, hosts=[host])
+
+
+CHECKS: dict[str, Check] = {
+    "machine": check_machine,
+    "scheduler": check_job,
+    "space": space.check_shared_folders,
+}
+
+
+def main(context: CheckContext) -> None:
+    run_checks(CHECKS, context)

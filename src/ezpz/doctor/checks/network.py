@@ -1,7 +1,6 @@
 """Host names and interface variables, as gloo and NCCL will read them. Nothing is sent."""
 
 import contextlib
-import fcntl
 import os
 import socket
 import struct
@@ -9,11 +8,17 @@ import sys
 from collections.abc import Iterator
 
 from ezpz.cluster.hosts import same_host
+from ezpz.cluster.network import (
+    SIOCGIFADDR,
+    SIOCGIFMTU,
+    ask_interface,
+    interface_towards,
+    is_loopback,
+    resolve,
+)
 from ezpz.common.text import listing
-from ezpz.distributed.master import interface_towards, is_loopback, resolve
 from ezpz.doctor.finding import ERROR, OK, WARNING, CheckContext, Finding
 
-SIOCGIFADDR, SIOCGIFMTU = 0x8915, 0x8921  # Linux's
 EXACT_VARIABLES = ("GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME")
 NCCL_VARIABLE = "NCCL_SOCKET_IFNAME"
 LOOPBACKS = {"lo", "lo0"}
@@ -29,16 +34,11 @@ def check_network(context: CheckContext) -> Iterator[Finding]:
     problems = [*check_variables(usable, fabric, context), *_check_names(fabric, context)]
     yield from problems
     if fabric:
-        mtu = struct.unpack_from("i", _ask_kernel(SIOCGIFMTU, fabric), 16)[0]
+        mtu = struct.unpack_from("i", ask_interface(SIOCGIFMTU, fabric), 16)[0]
         message = "" if problems else f"the nodes meet over {fabric}"
         yield Finding("network", OK, message, facts={"MTU": str(mtu)})
     elif not problems:
         yield Finding("network", OK, f"interfaces {listing(usable)}")
-
-
-def _ask_kernel(request: int, interface: str) -> bytes:
-    with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        return fcntl.ioctl(probe, request, interface.encode().ljust(40, b"\0"))
 
 
 def interfaces() -> list[str]:
@@ -51,7 +51,7 @@ def interfaces() -> list[str]:
         addressed = {line.split()[-1] for line in file if not line.startswith("fe80")}
     for name in names:
         with contextlib.suppress(OSError):
-            _ask_kernel(SIOCGIFADDR, name)
+            ask_interface(SIOCGIFADDR, name)
             addressed.add(name)
     return [name for name in names if name in addressed]
 

@@ -1,7 +1,7 @@
 """The checks made on every node."""
 
 from ezpz.doctor.checks import network, packages, space, torch_import, wandb_settings
-from ezpz.doctor.child import run_checks
+from ezpz.doctor.children import run_checks
 from ezpz.doctor.finding import Check, CheckContext
 
 CHECKS: dict[str, Check] = {

@@ -7,9 +7,11 @@ import time
 from collections.abc import Iterator
 
 from ezpz.common.processes import signal_name
+from ezpz.common.records import last
 from ezpz.doctor.checks.packages import take_off_path, uninstall_torch
-from ezpz.doctor.child import Child, findings_in, last, python_command, wait
+from ezpz.doctor.children import findings_in, python_command
 from ezpz.doctor.finding import ERROR, CheckContext, Finding, setup_command
+from ezpz.launch.child import Child, wait
 
 _FRAME = re.compile(r'File "([^<"].*)", line (\d+)')
 # The child prints its stack and exits at the limit. One that cannot is killed this much later.
@@ -42,7 +44,7 @@ def check_torch(context: CheckContext) -> Iterator[Finding]:
     frame = next(filter(None, map(_FRAME.match, child.other_lines)), None)
     place = f", at {frame[1]}:{frame[2]}" if frame else ""
     status = child.process.returncode
-    if child.timed_out or any(line.startswith("Timeout (") for line in child.other_lines):
+    if child.was_stopped or any(line.startswith("Timeout (") for line in child.other_lines):
         message = f"{doing} still hangs after {context.import_limit:.0f} s{place}"
         yield Finding(name, ERROR, message, context.wait_longer)
     elif status < 0:

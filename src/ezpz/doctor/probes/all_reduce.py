@@ -7,8 +7,8 @@ import time
 from typing import Any
 
 import ezpz
+from ezpz.common.records import emit
 from ezpz.common.text import count
-from ezpz.doctor.child import emit
 from ezpz.doctor.finding import OK, CheckContext, Finding
 
 LATENCY_TRIALS, BANDWIDTH_TRIALS = 21, 3

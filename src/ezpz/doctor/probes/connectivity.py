@@ -9,7 +9,7 @@ import socket
 import threading
 import time
 
-from ezpz.doctor.child import emit
+from ezpz.common.records import emit
 from ezpz.doctor.finding import CheckContext
 
 

@@ -8,9 +8,9 @@ import warnings
 from typing import Any
 
 import ezpz
+from ezpz.common.records import emit
 from ezpz.common.text import count
 from ezpz.doctor.checks.torch_import import replace_torch, torch_home
-from ezpz.doctor.child import emit
 from ezpz.doctor.finding import ERROR, OK, WARNING, CheckContext, Finding
 
 OLDEST = (2, 5)

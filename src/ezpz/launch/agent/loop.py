@@ -8,12 +8,12 @@ import signal
 import time
 from collections.abc import Callable
 
+from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.common.processes import send_signal, signal_name
 from ezpz.launch.agent.link import NEVER, Link, State
 from ezpz.launch.agent.rank import Rank
 from ezpz.launch.agent.uplink import Uplink
 from ezpz.launch.guard import Guard
-from ezpz.launch.launchers import LAUNCHERS
 from ezpz.launch.protocol import messages
 from ezpz.launch.protocol.config import AgentConfig
 from ezpz.launch.protocol.messages import Message, Notice

@@ -3,14 +3,13 @@
 import os
 from typing import NamedTuple
 
-from ezpz.cluster import identity
 from ezpz.cluster.hosts import first_host
 from ezpz.cluster.identity import Identity, read_identity
+from ezpz.cluster.launchers import LAUNCHERS, RANK_VARIABLES
 from ezpz.cluster.master import address_of
 from ezpz.cluster.slurm import expand_counts
 from ezpz.errors import EzpzError
 from ezpz.launch import cpus
-from ezpz.launch.launchers import LAUNCHERS
 from ezpz.launch.protocol.config import AgentConfig
 
 
@@ -80,6 +79,6 @@ def _node_of(rank: int, counts: list[int]) -> int:
 def _variables(launcher: str, me: Identity) -> dict[str, str]:
     return {
         name: str(value)
-        for names, value in zip(identity.LAUNCHERS[launcher], me, strict=False)
+        for names, value in zip(RANK_VARIABLES[launcher], me, strict=False)
         for name in names.split()
     }

@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
+from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.launch.agent import host
 from ezpz.launch.agent.link import NEVER
 from ezpz.launch.agent.probe import Note, PendingSnapshot, ProbeSocket
 from ezpz.launch.diagnosis import failure
 from ezpz.launch.diagnosis.patterns import Meaning, find
-from ezpz.launch.launchers import LAUNCHERS
 from ezpz.launch.protocol import messages
 from ezpz.launch.protocol.config import AgentConfig
 from ezpz.launch.protocol.messages import OWN_FAULTS, Event, Failed, Kind, Notice, Snapshot

@@ -2,9 +2,9 @@
 
 import os
 
+from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.launch.agent.link import Link
 from ezpz.launch.agent.output import Output
-from ezpz.launch.launchers import LAUNCHERS
 from ezpz.launch.protocol import messages, plain
 from ezpz.launch.protocol.config import AgentConfig
 from ezpz.launch.protocol.messages import Event, Failed, Kind, Notice, Started

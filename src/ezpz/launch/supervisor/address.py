@@ -9,8 +9,8 @@ import subprocess
 from typing import NamedTuple
 
 from ezpz.cluster.hosts import same_host
+from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.errors import EzpzError
-from ezpz.launch.launchers import LAUNCHERS
 from ezpz.launch.plan import Plan
 from ezpz.launch.ports import any_address_socket
 

@@ -2,8 +2,8 @@
 
 import os
 
+from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.launch import ports
-from ezpz.launch.launchers import LAUNCHERS
 from ezpz.launch.plan import Plan
 from ezpz.launch.protocol.config import AgentConfig
 from ezpz.launch.run_folder import HOSTS

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 import time
 
 from ezpz.common import messages
@@ -20,7 +19,7 @@ from ezpz.launch.supervisor.announce import announce
 from ezpz.launch.supervisor.attempt import Attempt
 from ezpz.launch.supervisor.retry import Retries
 from ezpz.launch.supervisor.session import Session
-from ezpz.stage import NodesFailed, staged_plan
+from ezpz.stage import NodesFailed
 
 CLOCK_SLACK = 5.0  # between the scheduler and this host
 
@@ -53,8 +52,6 @@ def supervise(options: Options) -> int:
         raise
     finally:
         session.close()
-    if options.errand and not verdict.status:
-        shutil.rmtree(session.folder.path, ignore_errors=True)
     return verdict.status
 
 
@@ -96,6 +93,8 @@ def _run_attempts(session: Session, plan: Plan) -> Verdict:
 
 
 def _staged_attempt(session: Session, plan: Plan) -> Verdict:
+    from ezpz.stage.redirect import staged_plan  # here, so that other launches start sooner
+
     session.wait_for_output()  # staging prints for itself
     try:
         plan = staged_plan(plan)
