@@ -1,6 +1,7 @@
 import pytest
 
-from faults.scenario import LAUNCHERS, run_fault
+from campaigns import LAUNCHERS
+from faults.scenario import Case, run_fault
 
 pytestmark = [pytest.mark.lab, pytest.mark.needs("mpiexec.openmpi", "mpiexec.hydra")]
 
@@ -17,5 +18,5 @@ CASES = [
 
 @pytest.mark.parametrize(("kind", "launcher", "preload"), CASES)
 def test_the_verdict_names_rank_host_and_cause(tmp_path, kind, launcher, preload):
-    outcome = run_fault(tmp_path, kind, launcher, rank=3, preload=preload)
+    outcome = run_fault(tmp_path, Case(kind, launcher, rank=3, preload=preload))
     assert not outcome.problems, outcome.output
