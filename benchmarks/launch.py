@@ -1,8 +1,10 @@
-"""Start-up in the lab: ezpz against a bare srun, srun torchrun and Accelerate."""
+"""Launches in the lab: start-up, output and many agents, against a bare srun and others."""
 
 import json
 import os
 import re
+import resource
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -11,6 +13,7 @@ import tracemalloc
 from collections.abc import Iterator
 from pathlib import Path
 
+import psutil
 from report import Row, interleaved, main
 
 from ezpz.launch.diagnosis.evidence import Ending, Evidence
@@ -19,6 +22,7 @@ from ezpz.launch.protocol.messages import Failed, Kind, Place
 
 LAB = Path(__file__).resolve().parent.parent / "tests/lab/slurm-lab"
 ROUNDS = 5
+SUPERVISOR_FILES = 100  # beside its connections
 START = {
     "plain.py": """
 import os, torch, torch.distributed as dist
@@ -53,12 +57,6 @@ def shell(command: str) -> str:
 def to_first_all_reduce(command: str) -> float:
     began = time.time()
     return max(map(float, re.findall(r"reduced ([\d.]+)", shell(command)))) - began
-
-
-def elapsed(command: str) -> float:
-    began = time.perf_counter()
-    shell(command)
-    return time.perf_counter() - began
 
 
 def start_up(per_node: int) -> Iterator[Row]:
@@ -117,21 +115,55 @@ def file_calls() -> Iterator[Row]:
         )
 
 
-def many_nodes() -> Iterator[Row]:
-    takes = {}
-    for nodes in (2, 32):
-        takes[f"ours {nodes}"] = lambda n=nodes: elapsed(f"ezpz launch -nh {n} -- true")
-        takes[f"bare {nodes}"] = lambda n=nodes: elapsed(f"srun -N{n} -n{n} true")
-        takes[f"idle {nodes}"] = lambda n=nodes: elapsed(f"srun -N{n} -n{n} python -ISc pass")
-    seconds = interleaved(2 * ROUNDS + 1, **takes)
-    for name, what, target in (
-        ("ours", "ezpz launch -- true", 2),
-        ("idle", "python -ISc pass", None),
-    ):
-        few, many = (1000 * (seconds[f"{name} {n}"] - seconds[f"bare {n}"]) for n in (2, 32))
-        yield Row(
-            f"what `{what}` adds to `srun true` on 32 nodes, against 2", many, few, "ms", target
-        )
+def lab_cpu() -> float:
+    """Seconds used so far by all processes of the lab, those that have ended included."""
+    while any(found.info["name"] == "slurmstepd" for found in psutil.process_iter(["name"])):
+        time.sleep(0.1)
+    return sum(sum(process.cpu_times()[:4]) for process in psutil.process_iter())
+
+
+def relay() -> Iterator[Row]:
+    ranks = 64
+    lines = (f"step {n:6} loss 0.{n * 7919 % 10_000:04} {'.' * 36}\n" for n in range(49_500))
+    Path("log").write_text("".join(lines))
+    Path("empty").touch()
+
+    def cpu(launcher: str, file: str) -> float:
+        began = lab_cpu()
+        shell(f"{launcher} -n {ranks} cat {file} >relayed")
+        assert os.path.getsize("relayed") == ranks * os.path.getsize(file)
+        return lab_cpu() - began
+
+    seconds = interleaved(
+        ROUNDS,
+        ours=lambda: cpu("ezpz launch", "log") - cpu("ezpz launch", "empty"),
+        bare=lambda: cpu("srun --overcommit", "log") - cpu("srun --overcommit", "empty"),
+    )
+    size = ranks * os.path.getsize("log") / 1e6
+    what = f"CPU to relay {size:.0f} MB from {ranks} ranks, start-up apart, against a bare srun"
+    yield Row(what, seconds["ours"], seconds["bare"], "s", 1.3)
+
+
+def many_agents() -> Iterator[Row]:
+    count = min(20_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1] - SUPERVISOR_FILES)
+    Path("hosts").write_text("".join(f"host{number}\n" for number in range(count)))
+    simulator = shlex.join([sys.executable, str(Path(__file__).with_name("simulated_agents.py"))])
+    Path("mpiexec").write_text(
+        f'#!/bin/sh\n[ "$1" != --version ] || exec echo HYDRA\nexec {simulator} "$@"\n'
+    )
+    Path("mpiexec").chmod(0o755)
+    env = {name: value for name, value in os.environ.items() if not name.startswith("SLURM_")}
+    env["PATH"] = f"{Path.cwd()}:{env['PATH']}"
+    command = ["ezpz", "launch", "--launcher", "hydra", "--hostfile", "hosts", "-ppn", "1", "true"]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
+    assert "first failure: rank 0 on host0: ValueError" in done.stderr, done.stderr
+    figures = json.loads(Path("figures.json").read_text())
+    what = f"{count:,} simulated agents"
+    yield Row(
+        f"{what}: from a failure until all are told to stop", figures["seconds"], None, "s", 2
+    )
+    yield Row(f"{what}, healthy: the supervisor's CPU", figures["cores"], None, "cores", 0.1, "<")
+    yield Row(f"{what}, healthy: its memory (RSS)", figures["bytes"] / 1e6, None, "MB", 200, "<")
 
 
 def verdicts() -> Iterator[Row]:
@@ -185,7 +217,8 @@ PARTS = {
     "2 x 4": (lambda: start_up(4), 2),
     "memory": (memory, 1),
     "calls": (file_calls, 1),
-    "nodes": (many_nodes, 32),
+    "relay": (relay, 4),
+    "agents": (many_agents, 1),
     "gigabyte": (gigabyte, 1),
 }
 

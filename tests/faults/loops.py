@@ -68,13 +68,13 @@ def hugging_face_trainer(samples, in_step, timeout):
             in_step(self.state.global_step, loss)
             return loss
 
+    dist.init_process_group("gloo", timeout=timeout)  # on CPUs, `ddp_timeout` has no effect
     sizes = {"vocab_size": WIDTH, "n_positions": WIDTH, "n_embd": WIDTH, "n_layer": 1, "n_head": 1}
     model = GPT2LMHeadModel(GPT2Config(**sizes, bos_token_id=0, eos_token_id=0))
     arguments = TrainingArguments(
         "checkpoints",
         use_cpu=True,
         ddp_backend="gloo",
-        ddp_timeout=int(timeout.total_seconds()),
         per_device_train_batch_size=BATCH,
         num_train_epochs=1,
         dataloader_num_workers=1,
