@@ -19,10 +19,10 @@ from report import Row, interleaved, main
 from ezpz.launch.diagnosis.evidence import Ending, Evidence
 from ezpz.launch.diagnosis.verdict import decide
 from ezpz.launch.protocol.messages import Failed, Kind, Place
+from ezpz.launch.supervisor.attempt import OWN_FILES
 
 LAB = Path(__file__).resolve().parent.parent / "tests/lab/slurm-lab"
 ROUNDS = 5
-SUPERVISOR_FILES = 100  # beside its connections
 START = {
     "plain.py": """
 import os, torch, torch.distributed as dist
@@ -145,7 +145,7 @@ def relay() -> Iterator[Row]:
 
 
 def many_agents() -> Iterator[Row]:
-    count = min(20_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1] - SUPERVISOR_FILES)
+    count = min(20_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1] - OWN_FILES)
     Path("hosts").write_text("".join(f"host{number}\n" for number in range(count)))
     simulator = shlex.join([sys.executable, str(Path(__file__).with_name("simulated_agents.py"))])
     Path("mpiexec").write_text(

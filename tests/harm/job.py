@@ -121,6 +121,12 @@ class Job:
             Path("finish").touch()
         time.sleep(self.case.seconds / 2)
 
+    def let_recover(self):
+        """Let the job print some more once its silent node is back."""
+        if not self.case.bare:
+            wait_until(lambda: self.has_ended() or b"is back" in Path("stderr").read_bytes(), 20)
+        time.sleep(1)
+
     def finish(self):
         Path("finish").touch()
         assert wait_until(self.has_ended, END_PATIENCE), "the launch did not end"

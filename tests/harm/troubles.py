@@ -57,6 +57,7 @@ def stopped_node(job):
         pids = [int(pid) for pid in shell("ip netns pids node002").split()]
     with stopped(pids):
         job.let_run()
+    job.let_recover()
     job.finish()
     assert_ranks_stood_still(job, [2, 3])
 
@@ -106,6 +107,7 @@ def network_cut(job):
         firewall = Firewall({"login": from_node, "node001": from_node, "node002": "iif hsn0"})
     job.let_run()
     firewall.remove()
+    job.let_recover()
     job.finish()
 
 
