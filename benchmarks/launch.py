@@ -124,7 +124,7 @@ def lab_cpu() -> float:
 
 def relay() -> Iterator[Row]:
     ranks = 64
-    lines = (f"step {n:6} loss 0.{n * 7919 % 10_000:04} {'.' * 36}\n" for n in range(49_500))
+    lines = (f"step {n:6} loss 0.{n * 7919 % 10_000:04} {'.' * 36}\n" for n in range(48_720))
     Path("log").write_text("".join(lines))
     Path("empty").touch()
 
