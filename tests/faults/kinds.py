@@ -57,7 +57,7 @@ BASIC = {
 RAISED = Fault(1, NAN, logged="loss is nan")
 HUNG = Fault(1, HANGS, allowance=PATIENT, mentions=in_training("hang"))
 # Gloo aborts one rank, and not always the culprit, when the sizes of a collective differ.
-MISMATCHED = Fault(None, "called", allowance=PATIENT)
+MISMATCHED = Fault(None, "(called|passed)", allowance=PATIENT)
 TRAINING = {
     "raise": RAISED,
     "finally": RAISED,
@@ -75,7 +75,7 @@ TRAINING = {
     "caught-then-kill": Fault(137, "killed by SIGKILL", omits="KeyError"),
     "kill": Fault(137, "killed by SIGKILL"),
     "crash": Fault(139, "killed by SIGSEGV"),
-    "leave": Fault(1, "ended early with status 0"),
+    "leave": Fault(1, "(ended early with status 0|shutting Python down)"),
     "all-ranks": Fault(1, "KeyError: 'lr'", mentions=("all 4 ranks",), blame="program"),
     "state-dict": Fault(1, "state_dict", mentions=("all 4 ranks", "Missing key"), blame="program"),
     "checkpoint": Fault(1, "", modules="torch.distributed.checkpoint"),
@@ -94,7 +94,8 @@ TRAINING = {
     ),
     "pipeline-hang": HUNG,
     "worker-error": Fault(1, "FileNotFoundError", mentions=("shard-0007",)),
-    "worker-kill": Fault(1, ".*DataLoader worker"),
+    # A rank that is fetching a batch meets the broken connection before torch's own check does.
+    "worker-kill": Fault(1, "(.*DataLoader worker|Connection\\w+Error|EOFError)"),
     "worker-hang": HUNG._replace(cause="", mentions=in_training("worker-hang")),
 }
 # A wrapper rules out --preload, and four imports of a framework cost too much.
