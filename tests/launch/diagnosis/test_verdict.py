@@ -153,6 +153,16 @@ def test_the_record_names_the_rank_whose_call_differs(odd, words):
     assert words in cause
 
 
+@pytest.mark.parametrize(
+    ("odd", "culprit"),
+    [(call(7, size=16), 1), (call(7)._replace(dtype="Double"), 1), (call(7, size=4), None)],
+)
+def test_a_rank_that_gloo_aborted_for_too_much_data_was_not_the_one_that_sent_most(odd, culprit):
+    aborted = raised(0, "RuntimeError: gloo: op.preamble.length <= op.nbytes. 64 vs 32")
+    others = [on_gpu(rank, odd if rank == 1 else call(7)) for rank in (1, 2, 3)]
+    assert blame(aborted, *others)[0] == culprit
+
+
 def test_an_even_split_between_two_calls_blames_neither():
     calls = [call(7), call(7), call(7, "broadcast"), call(7, "broadcast")]
     blamed, cause = blame(*(on_gpu(rank, each) for rank, each in enumerate(calls)))

@@ -11,7 +11,7 @@ from ezpz.launch.protocol import messages, plain
 from ezpz.launch.supervisor.actions import RecordVerdict, Say, SignalLauncher, Warn
 from ezpz.launch.supervisor.limits import Limits, read_limits
 from ezpz.launch.supervisor.phases import Phase, Supervision
-from launch.made_up import COMPUTING, IN_ALL_REDUCE, at, lost, raised
+from launch.made_up import COMPUTING, IN_ALL_REDUCE, at, call, lost, raised, timed_out
 
 ALL, FIRST_NODE = range(4), (0, 1)
 
@@ -65,6 +65,14 @@ def test_a_silent_node_is_named_once_and_again_when_it_is_back(connection_closes
     job.wait(1)
     assert job.said() == ["warning: n1 has been silent for 60 s; the job goes on", "n1 is back"]
     assert job.phase is Phase.RUNNING
+
+
+def test_a_node_that_comes_back_only_to_finish_is_said_to_be_back():
+    job = Job()
+    job.wait(70, beating=FIRST_NODE)
+    job.end(*ALL)
+    job.on_launcher_ended(0)
+    assert job.said()[1:] == ["n1 is back"]
 
 
 def test_the_others_may_finish_while_a_node_is_silent():
@@ -122,11 +130,12 @@ def test_an_agent_that_is_killed_alone_has_vanished():
     assert job.verdict()[:4:3] == ("lost", 3)
 
 
-def test_the_others_get_a_moment_to_fail_the_same_way():
-    job = Job()
+@pytest.mark.parametrize(("flags", "moment"), [([], 1.8), (["--retries", "1"], 0.6)])
+def test_the_others_get_a_moment_to_fail_the_same_way(flags, moment):
+    job = Job(**read_limits(parse_options([*flags, "true"]))._asdict())
     for rank in (0, 1, 2):
         job.on_event(raised(rank, "KeyError: 'lr'"))
-        job.wait(0.6)
+        job.wait(moment)
         assert job.phase is Phase.SETTLING
     job.wait(0.4)
     assert job.actions == [messages.Stop(signal.SIGTERM, 10), RecordVerdict()]
@@ -217,6 +226,22 @@ def test_the_watchdogs_words_bring_snapshots_and_end_nothing():
     assert job.phase is Phase.RUNNING
 
 
+@pytest.mark.parametrize(("record", "waits"), [(None, True), ((call(7),), False)])
+def test_without_a_flight_recorder_the_other_watchdogs_get_time_to_log(record, waits):
+    job = Job()
+    job.on_event(messages.TimedOut(0, call(7)))
+    job.on_event(timed_out(0))
+    job.wait(0.2)
+    for rank in ALL:
+        job.on_event(at(rank, COMPUTING, "gpu", collectives=record))
+    job.wait(3)
+    assert (job.phase is Phase.COLLECTING) == waits
+    for rank in ALL:
+        job.on_event(messages.TimedOut(rank, call(7)))
+    job.wait(0.2)
+    assert job.phase is Phase.STOPPING
+
+
 def unreachable_job():
     job = Job(connected=())
     for rank in ALL:
@@ -237,7 +262,7 @@ def test_agents_that_cannot_connect_are_signalled_through_the_launcher():
     job = unreachable_job()
     job.on_signal(signal.SIGUSR1)
     job.on_launcher_line("3: " + plain.failure_line(raised(3, "exit code 7", status=7), "n1"))
-    job.wait(2, beating=())
+    job.wait(3, beating=())
     assert job.done(SignalLauncher) == [(signal.SIGUSR1,), (signal.SIGTERM,)]
     assert job.verdict()[:4] == ("error", 7, "exit code 7", 3)
 

@@ -10,6 +10,7 @@ from ezpz.launch.protocol.messages import SUFFERED, Collective, Kind
 
 # In these, all ranks must pass equal tensors. In gather, scatter and all-to-all they need not.
 _EQUAL_INPUTS = r"all_reduce|broadcast|reduce|all_gather|reduce_scatter"
+_BYTES = {"Double": 8, "Long": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Byte": 1}
 
 
 class Stuck(NamedTuple):
@@ -112,12 +113,18 @@ class Record:
         return self._by_elimination(stuck, last)
 
     def _by_elimination(self, stuck: Stuck, calls: dict[int, Collective]) -> Mismatch | None:
-        """gloo aborts a rank that gets too much data. If all others agree, it was the odd one."""
+        """gloo aborts a rank that gets too much data, and that rank's record is then missing."""
         silent = [rank for rank in stuck.members if rank not in calls]
         failure = self._evidence.failures.get(silent[0]) if len(silent) == 1 else None
-        if failure and failure.kind is Kind.MISMATCH and len(calls) > 1:
-            agreed = len(_by_form(calls)) == 1
-            return Mismatch(silent, None, stuck.collective, len(calls)) if agreed else None
+        if not failure or failure.kind is not Kind.MISMATCH or len(calls) < 2:
+            return None
+        few, *others = _by_form(calls)
+        if not others:  # all the rest agree, so it was the odd one
+            return Mismatch(silent, None, stuck.collective, len(calls))
+        # It sent less than some other rank, so it is not one of those that sent the most.
+        odd, usual = calls[few[0]], calls[others[0][0]]
+        if len(others) == 1 and len(few) < len(others[0]) and _bytes(odd) > _bytes(usual) > 0:
+            return Mismatch(sorted(few), odd, usual, len(others[0]))
         return None
 
     def _unfinished(self, rank: int) -> list[Collective]:
@@ -139,6 +146,10 @@ def _by_form(calls: dict[int, Collective]) -> list[list[int]]:
         form = (name, call.size, call.dtype) if re.fullmatch(_EQUAL_INPUTS, name) else (name,)
         forms.setdefault(form, []).append(rank)
     return sorted(forms.values(), key=len)
+
+
+def _bytes(call: Collective) -> int:
+    return call.size * _BYTES.get(call.dtype, 0)
 
 
 def _minority(calls: dict[int, Collective], group_size: int) -> Mismatch | None:

@@ -55,7 +55,7 @@ class Notices:
 
     def review(self, now: float, silence: float) -> None:
         self._name_late_ranks(now)
-        self._name_silent_nodes(now)
+        self.name_silent_nodes(now)
         if silence > self._limits.silent_after:
             self._raise(Topic.SILENCE)
         if self.round and self.round.is_over(now):
@@ -100,7 +100,7 @@ class Notices:
             hint = "`ezpz stacks` shows where they are"
             self._do(Warn(f"{waits} {self._evidence.name(ranks)}; {hint}"))
 
-    def _name_silent_nodes(self, now: float) -> None:
+    def name_silent_nodes(self, now: float) -> None:
         late_after = self._limits.late_after
         hosts = self._evidence.hosts_of(self._heartbeats.silent(now, late_after))
         before, after = set(self._silent_hosts), set(hosts)

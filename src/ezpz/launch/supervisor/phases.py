@@ -22,9 +22,11 @@ from ezpz.launch.supervisor.limits import Limits
 from ezpz.launch.supervisor.notices import Notices
 from ezpz.launch.supervisor.snapshots import SnapshotRound
 
-# After a failure, the others get a moment to fail the same way: so long after the latest one,
-# and at most so long in all.
-SETTLE, LONGEST_SETTLE = 0.8, 5.0
+# After a failure, the others get `Limits.settle` to fail the same way, and each that does starts
+# that time again, up to this long in all.
+LONGEST_SETTLE = 10.0
+# Each of NCCL's watchdogs counts from its own rank's call, so they log seconds apart.
+WATCHDOGS_TAKE = 5.0
 # Bad news about some agents waits this long for the same about the rest, or for its cause: a
 # rank that lost its connection can be heard from before the rank that it lost.
 NEWS_TAKES = 2.0
@@ -131,6 +133,8 @@ class Supervision:
     def on_launcher_ended(self, status: int) -> None:
         if self.phase in (Phase.AFTERMATH, Phase.DONE):
             return
+        if self.phase is Phase.RUNNING and not status:
+            self.notices.name_silent_nodes(self.now)  # one may have come back just now
         self._note_the_time()
         self.ending = self.ending._replace(launcher_status=status)
         is_explained = self.phase in (Phase.SETTLING, Phase.STOPPING) or self.evidence.vanished
@@ -167,12 +171,13 @@ class Supervision:
         return news in self._first_seen and self.now > self._first_seen[news] + NEWS_TAKES
 
     def _on_failure(self, failed: messages.Failed) -> None:
+        settle = self.limits.settle
         if failed.kind in OWN_FAULTS and not failed.late:
             if self.phase in (Phase.RUNNING, Phase.COLLECTING):
                 self._note_the_time()
-                self._enter(Phase.SETTLING, 0 if failed.kind is Kind.PORT else SETTLE)
+                self._enter(Phase.SETTLING, 0 if failed.kind is Kind.PORT else settle)
             elif self.phase is Phase.SETTLING:
-                self._deadline = min(self.now + SETTLE, self._entered + LONGEST_SETTLE)
+                self._deadline = min(self.now + settle, self._entered + LONGEST_SETTLE)
         elif failed.kind in SUFFERED and not failed.late:
             self._first_seen.setdefault(messages.Failed, self.now)
         elif failed.kind is Kind.SHUTDOWN and self.phase is Phase.RUNNING:
@@ -285,7 +290,7 @@ class Supervision:
 
     def _begin_collecting(self) -> None:
         self._note_the_time()
-        self._enter(Phase.COLLECTING, 0)
+        self._enter(Phase.COLLECTING, WATCHDOGS_TAKE)
         self._round = SnapshotRound(self.evidence, self.now, final=True)
         self.actions.append(self._round.command)
 
@@ -295,10 +300,21 @@ class Supervision:
         silent = self._running_ranks(self.heartbeats.silent(self.now))
         gone = silent | evidence.killed.difference(evidence.ended)
         assert self._round
-        if evidence.vanished or self._round.is_over(self.now, without=gone):
+        is_over = self._round.is_over(self.now, without=gone) and not self._awaits_watchdogs()
+        if evidence.vanished or is_over:
             evidence.vanished.update(gone)
             self.notices.answer_requests()
             self._stop(signal.SIGTERM, self.limits.grace)
+
+    def _awaits_watchdogs(self) -> bool:
+        """Without a flight recorder, only its watchdog tells which collective a rank is in."""
+        evidence = self.evidence
+        if not evidence.timed_out or self.now >= self._deadline:
+            return False
+        is_recorded = any(each.collectives is not None for each in evidence.snapshots.values())
+        return not is_recorded and any(
+            rank not in evidence.timed_out for rank in evidence.running()
+        )
 
     def _stop(self, number: int, grace: float) -> None:
         if self.phase in (Phase.AFTERMATH, Phase.DONE):
