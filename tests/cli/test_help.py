@@ -7,7 +7,18 @@ import pytest
 import ezpz
 from ezpz.cli import main
 
-COMMANDS = ["submit", "doctor", "test", "report", "stacks", "kill", "plot", "stage", "machines"]
+COMMANDS = [
+    "sweep",
+    "submit",
+    "doctor",
+    "test",
+    "report",
+    "stacks",
+    "kill",
+    "plot",
+    "stage",
+    "machines",
+]
 COMMANDS += [f"machines {name}" for name in ("list", "show", "check", "draft")]
 
 

@@ -212,7 +212,7 @@ def test_a_warning_signal_does_not_kill_a_program_that_has_no_handler(tmp_path):
 def test_a_retry_knows_its_number_and_the_report_shows_every_attempt(tmp_path):
     done = local("-n", "1", "--retries", "2", "sh", "-c", "[ $EZPZ_ATTEMPT = 1 ]", cwd=tmp_path)
     assert done.returncode == 0
-    assert "retry 1 of 2 in 5 s" in done.stderr
+    assert "retry 1 of 2\n" in done.stderr
     assert re.search(
         r"attempt 0\n.*exit code 1(?s:.*)attempt 1\n.*ended well",
         ezpz("report", cwd=tmp_path).stdout,

@@ -13,6 +13,10 @@ def main(argv: list[str] | None = None) -> None:
             from ezpz.launch import run
 
             sys.exit(run(args[1:]))
+        if args[:1] == ["sweep"]:
+            from ezpz import sweep
+
+            sys.exit(sweep.run(args[1:]))
         from ezpz.cli.app import run_app
 
         run_app(args)

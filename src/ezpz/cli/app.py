@@ -8,7 +8,7 @@ import typer
 import ezpz
 from ezpz.errors import EzpzError
 
-MODULES = ("launch", "submit", "doctor", "test", "machines", "runs", "plot", "stage")
+MODULES = ("launch", "sweep", "submit", "doctor", "test", "machines", "runs", "plot", "stage")
 LEFT_OUT = ("benchmark", "export-amsc", "generate", "tar-env")
 
 

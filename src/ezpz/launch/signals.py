@@ -38,3 +38,10 @@ class SignalPipe:
             signal.set_wakeup_fd(self._previous_wakeup)
         os.close(self._read)
         os.close(self._write)
+
+
+def job_signals() -> SignalPipe:
+    """Those that end a job or warn of its end. Under nohup, SIGHUP stays ignored."""
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    ending = [number for number in ENDING if number != signal.SIGHUP or not under_nohup]
+    return SignalPipe((*ending, *WARNINGS))

@@ -7,10 +7,10 @@ from launch.made_up import evidence_of, raised
 AUTO = parse_options(["--auto-retry", "true"])
 
 
-def test_retries_pause_5_10_20_up_to_60_seconds():
+def test_retries_pause_0_10_20_up_to_60_seconds():
     retries = Retries(parse_options(["--retries", "6", "true"]), ["a"], ["a"])
     steps = [retries.after(Verdict("error", 1)) for _ in range(7)]
-    assert [step.pause for step in steps if step.go_on] == [5, 10, 20, 40, 60, 60]
+    assert [step.pause for step in steps if step.go_on] == [0, 10, 20, 40, 60, 60]
 
 
 def test_only_a_host_that_the_verdict_names_is_swapped():

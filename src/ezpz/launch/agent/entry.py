@@ -11,6 +11,11 @@ def main(role: str, *args: str) -> None:
 
         sys.path.pop()
         fork_server.main(args[0], list(args[1:]))
+    elif role == "warm-server":
+        from ezpz.launch.agent import warm_server
+
+        sys.path.pop()
+        warm_server.main(args[0])
     elif role == "launcher-guard":
         from ezpz.launch.guard import kill_groups_after
 

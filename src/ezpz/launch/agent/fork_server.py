@@ -13,10 +13,12 @@ import sys
 import threading
 import time
 import warnings
+from typing import NoReturn
 
 from ezpz.launch.agent import forked_program, placement, spawn
+from ezpz.launch.agent.placement import RankSpec
 from ezpz.launch.protocol.config import AgentConfig
-from ezpz.launch.python_command import read_python_command
+from ezpz.launch.python_command import PythonCommand, read_python_command
 
 # Their owners restart these after a fork.
 FORK_SAFE_THREADS = ("jemalloc_bg_thd",)
@@ -29,37 +31,72 @@ def main(descriptors: str, encoded_config: list[str]) -> None:
     streams = [spawn.Streams(*each) for each in numbers]
     for descriptor in (pipe, *(end for each in streams for end in each if end >= 0)):
         os.set_inheritable(descriptor, False)
-    specs = [placement.specify_rank(config, me) for me in placement.find_ranks(config)]
+    specs = placement.specify_ranks(config)
+    if ranks := fork_ranks(config, specs, pipe, streams, obstacle=preload(config, specs)):
+        report_exits(ranks, pipe)
+
+
+def preload(config: AgentConfig, specs: list[RankSpec]) -> str:
+    """Import the modules. Returns why ranks cannot be forked from this process, if they cannot."""
     # Libraries read their thread count once, as they are imported.
     os.environ["OMP_NUM_THREADS"] = forked_program.threads_at_import = specs[0].env[
         "OMP_NUM_THREADS"
     ]
-    command = read_python_command(config.command)
-    assert command
+    command = _python_command(config)
     forked_program.set_arguments(command, config.command)
+    if not getattr(sys.flags, "safe_path", False):
+        sys.path.insert(0, forked_program.first_on_path(command))
     obstacle = _import_all(config.preload) or _unsafe_to_fork()
+    gc.freeze()  # or the collector would touch, and so copy, every shared page
+    return obstacle
+
+
+def fork_ranks(
+    config: AgentConfig,
+    specs: list[RankSpec],
+    pipe: int,
+    streams: list[spawn.Streams],
+    obstacle: str,
+    private: tuple[int, ...] = (),
+) -> dict[int, int]:
+    """Returns the ranks by process id; but in a rank nothing, when its program has run.
+
+    The ranks do not inherit the `private` descriptors.
+    """
     if obstacle:
         _tell(pipe, warning=f"not preloading, because {obstacle}")
-    gc.freeze()  # or the collector would touch, and so copy, every shared page
-
     ranks: dict[int, int] = {}
     for spec in specs:
         own = streams.pop(0)
-        if not (pid := _fork()):
-            os.close(pipe)
+        if not (pid := fork()):
+            for descriptor in (pipe, *private):
+                os.close(descriptor)
             for other in streams:
                 other.close()
             spawn.become_rank(spec, config, own)
-            return spawn.execute(config.command) if obstacle else forked_program.run(command)
+            if obstacle:
+                spawn.execute(config.command)
+            forked_program.run(_python_command(config))
+            return {}
         own.close()
         ranks[pid] = spec.number
         _tell(pipe, rank=spec.number, pid=pid)
+    return ranks
+
+
+def report_exits(ranks: dict[int, int], pipe: int) -> NoReturn:
     os.closerange(0, 3)  # they are the first rank's
     while ranks:
         pid, status = os.wait()
         if pid in ranks:
             _tell(pipe, rank=ranks.pop(pid), status=os.waitstatus_to_exitcode(status))
     os._exit(0)
+
+
+def _python_command(config: AgentConfig) -> PythonCommand:
+    command = read_python_command(config.command)
+    assert command
+    return command
 
 
 def _tell(pipe: int, **news: object) -> None:
@@ -114,13 +151,13 @@ def _other_threads(after: float = 0) -> bool:
 def _trial_fork_can_use_gpus() -> bool:
     """Counting the GPUs can spoil later forks without starting the runtime. Only a child knows."""
     torch = sys.modules.get("torch")
-    if not (pid := _fork()):
+    if not (pid := fork()):
         runtimes = [torch.cuda, torch.xpu] if torch else []
         os._exit(any(getattr(each, "_is_in_bad_fork", bool)() for each in runtimes))
     return not os.waitpid(pid, 0)[1]
 
 
-def _fork() -> int:
+def fork() -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # of threads, which we have checked
         return os.fork()

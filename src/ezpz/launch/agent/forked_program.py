@@ -20,11 +20,9 @@ def set_arguments(command: PythonCommand, words: list[str]) -> None:
     """Before the imports, which may read them."""
     sys.argv = [command.target if command.mode == "script" else command.mode, *command.args]
     sys.orig_argv = words
-    if not getattr(sys.flags, "safe_path", False):
-        sys.path.insert(0, _first_on_path(command))
 
 
-def _first_on_path(command: PythonCommand) -> str:
+def first_on_path(command: PythonCommand) -> str:
     if command.mode != "script":
         return os.getcwd() if command.mode == "-m" else ""
     if pkgutil.get_importer(command.target):  # a folder or a zip file with a __main__

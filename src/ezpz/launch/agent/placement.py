@@ -9,7 +9,7 @@ from ezpz.cluster.launchers import LAUNCHERS, RANK_VARIABLES
 from ezpz.cluster.master import address_of
 from ezpz.cluster.slurm import expand_counts
 from ezpz.errors import EzpzError
-from ezpz.launch import cpus
+from ezpz.launch import cpus, devices
 from ezpz.launch.protocol.config import AgentConfig
 
 
@@ -35,6 +35,10 @@ def find_ranks(config: AgentConfig) -> list[Identity]:
     ]
 
 
+def specify_ranks(config: AgentConfig) -> list[RankSpec]:
+    return [specify_rank(config, me) for me in find_ranks(config)]
+
+
 def specify_rank(config: AgentConfig, me: Identity) -> RankSpec:
     assert me.local_size and me.node_index is not None
     launcher, nodes = LAUNCHERS[config.launcher], len(expand_counts(config.counts))
@@ -47,6 +51,8 @@ def specify_rank(config: AgentConfig, me: Identity) -> RankSpec:
         if launcher.is_slurm_step:
             env["SLURM_STEP_TASKS_PER_NODE"] = env["SLURM_TASKS_PER_NODE"] = config.counts
             env["SLURM_NTASKS_PER_NODE"] = str(me.local_size)
+    if config.devices:
+        env |= devices.mask_for(config.devices[me.node_index], config.only_devices, os.environ)
     mine = cpus.bound_cpus(config.bind, me.local_rank, me.local_size)
     job_cpus = expand_counts(config.cpus) or [0]
     on_node = job_cpus[me.node_index] if len(job_cpus) == nodes else min(job_cpus)

@@ -11,7 +11,7 @@ from typing import NoReturn
 from ezpz.common import messages as printed
 from ezpz.errors import EzpzError
 from ezpz.launch import ports
-from ezpz.launch.agent import environment, placement, spawn
+from ezpz.launch.agent import environment, placement, spawn, warm_client
 from ezpz.launch.agent.host import Host
 from ezpz.launch.agent.link import Link
 from ezpz.launch.agent.loop import SIGNALS, Agent, ForkServer
@@ -146,6 +146,8 @@ def _start_fork_server(config: AgentConfig, streams: list[Streams]) -> ForkServe
             os.set_inheritable(descriptor, True)
         arguments = [ENTRY, "fork-server", json.dumps([write, *streams]), *config.encode()]
         try:
+            if config.warm_server:
+                warm_client.hand_over(config, write, [list(each) for each in streams])
             os.execv(sys.executable, [sys.executable, *command.interpreter[1:], *arguments])
         finally:
             os._exit(127)

@@ -37,6 +37,9 @@ class AgentConfig(NamedTuple):
     grace: float
     heartbeat: float
     report_waits: list[float]  # report a rank that has waited so many seconds in one collective
+    devices: tuple[list[int], ...] = ()  # for each node: which of the visible ones come first
+    only_devices: bool = False  # and the ranks see no others
+    warm_server: str = ""  # its name, if one may fork the ranks
 
     def encode(self) -> list[str]:
         """As arguments that no launcher splits or interprets."""

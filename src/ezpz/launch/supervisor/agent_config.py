@@ -22,7 +22,7 @@ def make_agent_config(session: Session, plan: Plan) -> AgentConfig:
         per_node=plan.per_node,
         preload=plan.preload,
         bind=plan.bind,
-        cpus=plan.env.get("EZPZ_JOB_CPUS", ""),
+        cpus=session.placement.cpus or plan.env.get("EZPZ_JOB_CPUS", ""),
         env=_rank_variables(session, plan),
         torch_version=session.torch_version,
         own_address=not plan.preset("MASTER_ADDR"),
@@ -36,6 +36,9 @@ def make_agent_config(session: Session, plan: Plan) -> AgentConfig:
         grace=limits.grace,
         heartbeat=heartbeat_interval(plan.agents),
         report_waits=sorted({limits.late_after, limits.stall} - {0}),
+        devices=session.placement.devices,
+        only_devices=session.placement.only_these,
+        warm_server=session.warm_server_for(plan),
     )
 
 

@@ -7,6 +7,7 @@ import time
 import ezpz
 from ezpz.cluster.library import ask
 from ezpz.common.secrets import show_command
+from ezpz.launch.claims import describe
 from ezpz.launch.plan import Plan
 from ezpz.launch.run_folder import HOSTS, RUN
 from ezpz.launch.supervisor.recorder import as_json
@@ -23,6 +24,8 @@ def announce(session: Session, plan: Plan, has_spares: bool) -> None:
         _check_failover(session, plan, has_spares)
     if not session.options.quiet:
         session.printer.info(f"launching {plan.summary()}: {plan.shown()}")
+        if session.placement.devices:
+            session.printer.info(f"taking {describe(plan.hosts, session.placement)}")
         session.printer.info(f"run folder {folder.shown}")
     folder.write_now(HOSTS, "\n".join([*plan.job_hosts, ""]))
     python = sys.version.split()[0]
@@ -43,7 +46,7 @@ def announce(session: Session, plan: Plan, has_spares: bool) -> None:
         "versions": {name: version for name, version in versions.items() if version},
         "supervisor": {"host": os.uname().nodename, "pid": os.getpid()},
     }
-    folder.write_now(RUN, as_json(about))
+    folder.write_now(RUN, as_json(about | session.about))
 
 
 def _check_failover(session: Session, plan: Plan, has_spares: bool) -> None:

@@ -7,6 +7,7 @@ import time
 from ezpz.common import messages
 from ezpz.common.secrets import redact, show_command
 from ezpz.errors import EzpzError
+from ezpz.launch.claims import sharing_the_job
 from ezpz.launch.diagnosis.verdict import Verdict
 from ezpz.launch.options import Options
 from ezpz.launch.plan import Plan, make_plan
@@ -37,7 +38,15 @@ def supervise(options: Options) -> int:
         master = plan.preset("MASTER_ADDR") or plan.master
         print(f"# {plan.summary()}, {plan.launcher}, MASTER_ADDR={master}\n{plan.shown()}")
         return 0
-    session = Session(options)
+    with sharing_the_job(options, plan) as (plan, placement):
+        session = Session(options)
+        session.placement = placement
+        return run_session(session, plan).status
+
+
+def run_session(session: Session, plan: Plan) -> Verdict:
+    """Run the attempts, record and show the verdict, and close the session."""
+    options = session.options
     try:
         verdict = _run_attempts(session, plan)
         session.record(verdict, final=True)
@@ -52,7 +61,7 @@ def supervise(options: Options) -> int:
         raise
     finally:
         session.close()
-    return verdict.status
+    return verdict
 
 
 def _show(session: Session, verdict: Verdict) -> None:

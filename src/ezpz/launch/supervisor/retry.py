@@ -7,7 +7,7 @@ from ezpz.common.text import listing, plural
 from ezpz.launch.diagnosis.verdict import Verdict
 from ezpz.launch.options import Options
 
-FIRST_PAUSE, LONGEST_PAUSE = 5, 60
+SECOND_PAUSE, LONGEST_PAUSE = 10, 60  # the first retry waits for nothing
 
 
 class Next(NamedTuple):
@@ -43,9 +43,12 @@ class Retries:
                 return self._swap(verdict)
         if self._reruns >= self.options.retries:
             return Next(False, why and f"not swapping a node: {why}")
-        pause = min(FIRST_PAUSE * 2 ** min(self._reruns, 10), LONGEST_PAUSE)
         self._reruns += 1
-        return Next(True, f"retry {self._reruns} of {self.options.retries} in {pause} s", pause)
+        retry = f"retry {self._reruns} of {self.options.retries}"
+        if self._reruns == 1:
+            return Next(True, retry)
+        pause = min(SECOND_PAUSE * 2 ** min(self._reruns - 2, 10), LONGEST_PAUSE)
+        return Next(True, f"{retry} in {pause} s", pause)
 
     def _find(self, host: str) -> str | None:
         """A node may call itself by another name than the job's list does."""

@@ -3,18 +3,20 @@
 import contextlib
 import os
 import select
-import signal
 import sys
 import time
 
 from ezpz.common.messages import Printer
+from ezpz.launch.claims import Placement
 from ezpz.launch.diagnosis.evidence import Ending, Evidence
 from ezpz.launch.diagnosis.verdict import Verdict
 from ezpz.launch.options import Options
-from ezpz.launch.signals import ENDING, WARNINGS, SignalPipe
+from ezpz.launch.plan import Plan
+from ezpz.launch.signals import ENDING, job_signals
 from ezpz.launch.supervisor.limits import read_limits
 from ezpz.launch.supervisor.output import OutputRelay
 from ezpz.launch.supervisor.recorder import Recorder
+from ezpz.launch.supervisor.warm_launch import WarmLaunch
 from ezpz.launch.supervisor.writer import Writer
 
 
@@ -26,14 +28,16 @@ class Session:
         self.ending_signal = 0
         self.warned_of_the_end = False
         self.verdicts: list[Verdict] = []  # of the attempts before this one
+        self.placement = Placement()
+        self.about: dict[str, object] = {}  # more for run.json
+        self.warm_server = ""  # a sweep's, which all of its trials share
+        self._warm_launch: WarmLaunch | None = None
         log_folder = self.folder.path if options.log_ranks else None
         self.output = OutputRelay(
             Writer(options.label, log_folder, lambda: bool(self.ending_signal))
         )
         self.printer = Printer(self.output.say)
-        under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-        ending = [number for number in ENDING if number != signal.SIGHUP or not under_nohup]
-        self.signals = SignalPipe((*ending, *WARNINGS))
+        self.signals = job_signals()
         self._warnings: set[str] = set()
 
     def warn(self, text: str, subject: str = "") -> None:
@@ -41,6 +45,16 @@ class Session:
         if text not in self._warnings:
             self._warnings.add(text)
             self.printer.warn(f"{subject} {text}" if subject else text)
+
+    def warm_server_for(self, plan: Plan) -> str:
+        """Where there may be a retry, the imports are kept in a launch of their own."""
+        if self.warm_server or not (plan.preload and self.options.retries):
+            return self.warm_server
+        if self._warm_launch and not self._warm_launch.serves(plan):
+            self._warm_launch.close()
+            self._warm_launch = None
+        self._warm_launch = self._warm_launch or WarmLaunch(plan, self.folder.path)
+        return self._warm_launch.name()
 
     def take_signals(self) -> list[int]:
         numbers = self.signals.take()
@@ -74,6 +88,8 @@ class Session:
         self.folder.write_evidence(len(self.verdicts), evidence, ending)
 
     def close(self) -> None:
+        if self._warm_launch:
+            self._warm_launch.close()
         if not self.folder.close():
             self.warn(
                 f"the file system of {self.folder.shown} does not answer; it lacks the verdict"

@@ -1,0 +1,239 @@
+"""Giving launches that share a job their own nodes and devices.
+
+A slot is a GPU, or else a CPU. Each process lists the slots that it holds in a file of its own,
+in the shell library's private folder on the launch host. It keeps that file locked, so a claim
+ends with its process. Where the folder takes no locks, a process knows only its own claims.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import time
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ezpz.cluster.hosts import host_key
+from ezpz.cluster.slurm import expand_counts
+from ezpz.common.env import is_switched_on
+from ezpz.common.files import write_atomically
+from ezpz.common.text import listing, plural
+from ezpz.launch import cpus, devices
+from ezpz.launch.options import Options
+from ezpz.launch.plan import Plan, make_plan
+from ezpz.launch.protocol.config import RUN_DIR, SET_PREFIX
+
+LOCK_PATIENCE, LOCK_POLL = 2.0, 0.005
+# A launcher's flag with one of these in it places the ranks.
+PLACING_WORDS = ("node", "host", "exclude", "relative", "gpu", "gres", "map-by", "rankfile")
+
+Claim = dict[str, list[int]]  # for each host, in the job's order: positions among its slots
+
+
+class Placement(NamedTuple):
+    """What the agents must know of a claim."""
+
+    devices: tuple[list[int], ...] = ()  # for each node; none leaves the masks alone
+    only_these: bool = False  # the ranks see no other device
+    cpus: str = ""  # on each node, for the ranks' threads; empty for all of the job's
+
+
+class Claims:
+    def __init__(self, plan: Plan) -> None:
+        self.are_gpus = gpus_per_host(plan) > 0
+        self.slots = _slots_of(plan)
+        self._folder = os.path.dirname(plan.env["EZPZ_JOB_HOSTS"])
+        self._job = _job_key(plan)
+        self._path = os.path.join(self._folder, f"claim-{self._job}-{os.urandom(6).hex()}")
+        self._file = -1
+        self._held: set[tuple[str, str]] = set()  # hosts' keys, and slots' names
+
+    def take(self, counts: list[int], hosts: list[str], alone: bool = False) -> Claim | None:
+        """Free slots on as many of `hosts` as there are counts. `alone` ignores other processes."""
+        with self._others() as others:
+            claim = self._choose(counts, hosts, self._held if alone else self._held | others)
+            if claim:
+                self._held |= self._names(claim)
+                self._publish()
+        return claim
+
+    def give_back(self, claim: Claim) -> None:
+        with self._others():
+            self._held -= self._names(claim)
+            self._publish()
+
+    def close(self) -> None:
+        if self._file >= 0:
+            with contextlib.suppress(OSError):
+                os.remove(self._path)
+            os.close(self._file)
+            self._file = -1
+
+    def _names(self, claim: Claim) -> set[tuple[str, str]]:
+        return {(host_key(h), self.slots[h][at]) for h, places in claim.items() for at in places}
+
+    def _choose(
+        self, counts: list[int], hosts: list[str], taken: set[tuple[str, str]]
+    ) -> Claim | None:
+        free: Claim = {}
+        for host, key in zip(hosts, map(host_key, hosts), strict=True):
+            free[host] = [i for i, name in enumerate(self.slots[host]) if (key, name) not in taken]
+        # GPUs fill one node after another, which keeps whole nodes free for wider launches.
+        # Ranks on CPUs spread their threads over a node, so they take the least used ones.
+        if not self.are_gpus:
+            roomy = [host for host in hosts if len(free[host]) >= max(counts)]
+            roomy.sort(key=lambda host: len(self.slots[host]) - len(free[host]))
+            if len(roomy) >= len(counts):
+                best = set(roomy[: len(counts)])
+                hosts = [host for host in hosts if host in best]
+        claim: Claim = {}
+        for host in hosts:
+            if len(claim) < len(counts) and len(free[host]) >= counts[len(claim)]:
+                claim[host] = free[host][: counts[len(claim)]]
+        return claim if len(claim) == len(counts) else None
+
+    @contextlib.contextmanager
+    def _others(self) -> Iterator[set[tuple[str, str]]]:
+        """What the job's other processes hold. They can change nothing until the block ends."""
+        taken: set[tuple[str, str]] = set()
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError, ValueError):
+                if self._job:
+                    folder = os.open(self._folder, os.O_RDONLY)
+                    stack.callback(os.close, folder)
+                    _lock(folder)
+                    for name in os.listdir(folder):
+                        path = os.path.join(self._folder, name)
+                        if name.startswith(f"claim-{self._job}-") and path != self._path:
+                            taken |= _read_claim(path)
+            yield taken
+
+    def _publish(self) -> None:
+        with contextlib.suppress(OSError):
+            if self._job and self._file < 0:
+                self._file = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if self._file >= 0:
+                os.ftruncate(
+                    self._file, os.pwrite(self._file, json.dumps([*self._held]).encode(), 0)
+                )
+
+
+def _lock(descriptor: int) -> None:
+    """Gives up after a while, since the holder may be suspended."""
+    deadline = time.monotonic() + LOCK_PATIENCE
+    while not _try_lock(descriptor) and time.monotonic() < deadline:
+        time.sleep(LOCK_POLL)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _read_claim(path: str) -> set[tuple[str, str]]:
+    with contextlib.suppress(FileNotFoundError), open(path, "r+") as file:
+        if not _try_lock(file.fileno()):
+            return {(host, slot) for host, slot in json.load(file)}
+        os.remove(path)  # its process was killed
+    return set()
+
+
+def _job_key(plan: Plan) -> str:
+    """Empty outside a job. One host may serve several clusters, whose job ids can be equal."""
+    if not plan.env.get("EZPZ_JOB_ID") or is_switched_on("EZPZ_NO_CLAIMS"):
+        return ""
+    cluster = [os.environ.get(name) for name in ("SLURM_CONF", "PBS_NODEFILE")]
+    return f"{zlib.crc32(ascii([plan.env['EZPZ_JOB_ID'], cluster]).encode()):08x}"
+
+
+def gpus_per_host(plan: Plan) -> int:
+    on_cpu = plan.preset("TORCH_DEVICE").startswith("cpu")
+    return 0 if on_cpu else int(plan.env.get("NGPU_PER_HOST") or 0)
+
+
+def cpus_of(plan: Plan) -> dict[str, int]:
+    """For each of the job's hosts. One that the scheduler says nothing of is like this one."""
+    counts, here = expand_counts(plan.env.get("EZPZ_JOB_CPUS", "")), len(cpus.allowed_cpus())
+    if len(counts) != len(plan.job_hosts):
+        counts = [0] * len(plan.job_hosts)
+    return {host: count or here for host, count in zip(plan.job_hosts, counts, strict=True)}
+
+
+def _slots_of(plan: Plan) -> dict[str, list[str]]:
+    """GPUs go by their names in the mask, so that launches with different masks do not clash."""
+    if gpus := gpus_per_host(plan):
+        names = devices.visible(plan.env)
+        names = names if len(set(names)) == len(names) == gpus else list(map(str, range(gpus)))
+        return dict.fromkeys(plan.job_hosts, names)
+    asked = plan.env.get("SLURM_CPUS_PER_TASK", "")
+    each, held = max(int(asked) if asked.isdecimal() else 1, 1), cpus_of(plan)
+    lists = {n: [f"cpu{i}" for i in range(max(n // each, 1))] for n in set(held.values())}
+    return {host: lists[count] for host, count in held.items()}
+
+
+def hosts_open_to(plan: Plan, options: Options) -> list[str]:
+    """All of the job's, unless something ties the launch to the first ones."""
+    is_tied = plan.launcher == "local" or plan.preset("MASTER_ADDR") or options.auto_retry
+    return plan.hosts if is_tied else plan.job_hosts
+
+
+def plan_on(options: Options, plan: Plan, claim: Claim) -> Plan:
+    """Plan `options` on the claim's hosts, with a rank for each of its slots."""
+    counts, hostfile = ",".join(str(len(places)) for places in claim.values()), ""
+    if list(claim) != plan.job_hosts[: len(claim)]:
+        text = "\n".join([*claim, ""])
+        name = f"{next(iter(claim))}-{len(claim)}-{zlib.crc32(text.encode()):08x}"
+        hostfile = os.path.join(os.path.dirname(plan.env["EZPZ_JOB_HOSTS"]), name)
+        write_atomically(hostfile, text)
+    return make_plan(options, hostfile, plan.counts if _same(counts, plan.counts) else counts)
+
+
+def _same(counts: str, other: str) -> bool:
+    return expand_counts(counts) == expand_counts(other)
+
+
+@contextlib.contextmanager
+def sharing_the_job(options: Options, plan: Plan) -> Iterator[tuple[Plan, Placement]]:
+    """The plan, moved if need be to slots that no other launch holds. It holds them meanwhile."""
+    if not _job_key(plan) or _is_placed_by_hand(options, plan):
+        yield plan, Placement()
+        return
+    with contextlib.closing(Claims(plan)) as claims:
+        room = (len(claims.slots[host]) for host in plan.hosts)
+        counts = list(map(min, expand_counts(plan.counts), room))
+        is_oversized = counts != expand_counts(plan.counts)
+        claim = claims.take(counts, plan.hosts if is_oversized else hosts_open_to(plan, options))
+        if not claim:
+            claims.take(counts, plan.hosts, alone=True)
+            what = "GPUs" if claims.are_gpus else "CPUs"
+            plan.warnings.append(
+                f"other launches of this job leave too few {what} free, "
+                f"so this one shares those of {listing(plan.hosts)}"
+            )
+        elif list(claim) != plan.hosts:
+            with contextlib.suppress(OSError):
+                plan = plan_on(options, plan, claim)
+        is_moved = claims.are_gpus and any(at[-1] >= len(at) for at in (claim or {}).values())
+        yield plan, Placement(tuple(claim.values())) if claim and is_moved else Placement()
+
+
+def _is_placed_by_hand(options: Options, plan: Plan) -> bool:
+    """By a mask in -x, by the launcher's flags, or by an outer launch."""
+    flags = [flag for flag in options.launcher_flags if flag.startswith("-")]
+    return (
+        any(SET_PREFIX + name in plan.env for name in devices.MASKS)
+        or any(flag[:2] in ("-w", "-H", "-r") for flag in flags)
+        or any(word in flag for flag in flags for word in PLACING_WORDS)
+        or bool(os.environ.get(RUN_DIR))
+    )
+
+
+def describe(hosts: list[str], placement: Placement) -> str:
+    """`GPUs 2, 3 of node001`, for the first few hosts."""
+    each = zip(hosts, placement.devices, strict=True)
+    return listing([f"{plural(len(at), 'GPU')} {', '.join(map(str, at))} of {h}" for h, at in each])

@@ -1,0 +1,165 @@
+"""Starting trials as slots become free, until all have run or the sweep is told to end."""
+
+import contextlib
+import functools
+import os
+import selectors
+import sys
+from collections import deque
+
+from ezpz.cluster.slurm import expand_counts
+from ezpz.common import messages
+from ezpz.common.processes import raise_open_files_limit, send_signal, signal_name
+from ezpz.common.text import count
+from ezpz.launch import claims
+from ezpz.launch.claims import Claim, Claims, Placement
+from ezpz.launch.options import Options
+from ezpz.launch.plan import make_plan
+from ezpz.launch.python_command import read_python_command
+from ezpz.launch.signals import ENDING, job_signals
+from ezpz.launch.supervisor.warm_launch import OVERLAP, WarmLaunch
+from ezpz.stage.redirect import staged_plan
+from ezpz.sweep.trial_process import Launch, Result, TrialProcess
+from ezpz.sweep.trials import Trial
+
+CLAIMS_POLL = 1.0  # another launch's slots become free without a word
+
+
+class Layout:
+    """The size of one trial, and the slots that trials can take."""
+
+    def __init__(self, options: Options) -> None:
+        for name in ("MASTER_ADDR", "MASTER_PORT"):  # each trial has its own
+            os.environ.pop(name, None)
+        is_sized = options.ranks or options.ranks_per_node or options.nodes
+        options = options if is_sized else options._replace(ranks=1)
+        if not options.ranks:
+            options = options._replace(nodes=options.nodes or 1)
+        self.options = options._replace(command=[sys.executable, "-c", ""])
+        self.plan = make_plan(self.options)
+        self.claims, self.counts = Claims(self.plan), expand_counts(self.plan.counts)
+        self.hosts = claims.hosts_open_to(self.plan, options)
+        slots = self.claims.slots
+        most = max(len(slots[host]) for host in self.hosts)
+        if not (options.ranks_per_node or options.nodes) and self.plan.world_size <= most:
+            self.counts = [self.plan.world_size]
+        for host in self.hosts if max(self.counts) > most else ():  # one trial overfills a node
+            slots[host] = (slots[host] * max(self.counts))[: max(self.counts)]
+        self._is_overfull, self._cpus = max(self.counts) > most, claims.cpus_of(self.plan)
+        if self.plan.env["EZPZ_JOB_SCHEDULER"] == "slurm":
+            os.environ.update(OVERLAP)
+            # Or srun would bind every trial of a node to the same few CPUs.
+            os.environ.pop("SLURM_CPUS_PER_TASK", None)
+
+    def placement(self, claim: Claim) -> Placement:
+        slots = self.claims.slots
+        shares = (max(self._cpus[h] * len(at) // len(slots[h]), 1) for h, at in claim.items())
+        devices = tuple(claim.values()) if self.claims.are_gpus and not self._is_overfull else ()
+        return Placement(devices, only_these=True, cpus=",".join(map(str, shares)))
+
+    def summary(self) -> str:
+        slots = sum(len(self.claims.slots[host]) for host in self.hosts)
+        held = count(slots, "GPU" if self.claims.are_gpus else "CPU slot")
+        size = count(sum(self.counts), "rank")
+        return f"{size} each, on {held} of {count(len(self.hosts), 'node')}"
+
+    def prepare_nodes(self, trials: list[Trial], path: str) -> WarmLaunch | None:
+        """Stage and start the warm servers, once for all trials."""
+        if not (self.options.stage or self.plan.preload):
+            return None
+        commands = (t.command for t in trials if "python" in os.path.basename(t.command[0]))
+        first = next(filter(None, map(read_python_command, commands)), None)
+        command = [sys.executable, *(first.interpreter[1:] if first else ()), "-c", ""]
+        plan = make_plan(self.options._replace(command=command), counts=f"1(x{len(self.hosts)})")
+        plan = staged_plan(plan) if self.options.stage else plan
+        return WarmLaunch(plan, path) if first and plan.preload else None
+
+
+class Packer:
+    def __init__(self, layout: Layout, path: str, at_once: int | None) -> None:
+        self.results: dict[int, Result] = {}  # by line
+        self.signal = 0  # after one, no trial starts
+        self._layout, self._path, self._at_once = layout, os.path.abspath(path), at_once
+        self._running: dict[TrialProcess, tuple[Trial, Claim]] = {}
+        self._warm: WarmLaunch | None = None
+
+    def run(self, trials: list[tuple[Trial, str]]) -> None:
+        """Each trial comes with its id."""
+        raise_open_files_limit()
+        self._warm = self._layout.prepare_nodes([trial for trial, _ in trials], self._path)
+        self._signals = job_signals()
+        self._lifeline = os.pipe()  # trials end when it closes, however the sweep has ended
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._signals.close)
+            stack.callback(self._layout.claims.close)
+            if self._warm:
+                stack.callback(self._warm.close)
+            for end in self._lifeline:
+                stack.callback(os.close, end)
+            self._loop(deque(trials))
+
+    def _loop(self, waiting: deque[tuple[Trial, str]]) -> None:
+        total = len(waiting)
+        with selectors.PollSelector() as selector:
+            selector.register(self._signals, selectors.EVENT_READ)
+            while self._running or (waiting and not self.signal):
+                self._pass_signals()
+                claim = self._free_slots() if waiting and not self.signal else None
+                if claim:
+                    process = self._start(*waiting.popleft(), claim)
+                    selector.register(process.pipe, selectors.EVENT_READ, process)
+                for key, _ in selector.select(CLAIMS_POLL if self._running and not claim else 0):
+                    if key.data:
+                        selector.unregister(key.fd)
+                        self._finish(key.data, total)
+
+    def _pass_signals(self) -> None:
+        for number in self._signals.take():
+            if not self.signal:
+                messages.say(f"starting no more trials, on {signal_name(number)}")
+            self.signal = self.signal if self.signal in ENDING else number
+            for process in self._running:
+                send_signal(process.pid, number)
+
+    def _free_slots(self) -> Claim | None:
+        layout = self._layout
+        if len(self._running) == self._at_once:
+            return None
+        claim = layout.claims.take(layout.counts, layout.hosts)
+        if claim or self._running:
+            return claim
+        messages.warn_once("too few slots of this job are free, so trials share, one at a time")
+        claim = layout.claims.take(layout.counts, layout.hosts, alone=True)
+        # Nodes of unequal size may have no room for the trial even then.
+        places = zip(layout.hosts, layout.counts, strict=False)
+        return claim or {
+            host: [at % len(layout.claims.slots[host]) for at in range(ranks)]
+            for host, ranks in places
+        }
+
+    def _start(self, trial: Trial, trial_id: str, claim: Claim) -> TrialProcess:
+        layout = self._layout
+        options = layout.options._replace(command=trial.command, env=layout.options.env | trial.env)
+        launch = Launch(
+            options=options,
+            make_plan=functools.partial(claims.plan_on, options, layout.plan, claim),
+            placement=layout.placement(claim),
+            # A module may read a line's own variables as it is imported.
+            warm_server=self._warm.name() if self._warm and not trial.env else "",
+            about={"sweep": {"file": self._path, "line": trial.line, "trial": trial_id}},
+        )
+        process = TrialProcess(launch, self._lifeline[0], self._leave_the_sweep)
+        self._running[process] = trial, claim
+        return process
+
+    def _leave_the_sweep(self) -> None:
+        self._signals.close()
+        os.close(self._lifeline[1])
+
+    def _finish(self, process: TrialProcess, total: int) -> None:
+        trial, claim = self._running.pop(process)
+        result = self.results[trial.line] = process.finish()
+        self._layout.claims.give_back(claim)
+        if not self._layout.options.quiet:
+            progress = f"[{len(self.results)}/{total}] line {trial.line} {result.state}"
+            messages.info(f"{progress}: {result.cause or trial.shown()}")

@@ -1,0 +1,40 @@
+"""Which trials have succeeded. The run folders are the record: each run.json names its trial."""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections import Counter
+from pathlib import Path
+
+from ezpz.launch import run_folder
+from ezpz.launch.options import Options
+from ezpz.sweep.trials import Trial
+
+
+def trial_ids(path: str, trials: list[Trial], options: Options) -> list[str]:
+    """An id does not depend on the line's number, so lines may be added, moved and removed."""
+    sizes = [options.ranks, options.ranks_per_node, options.nodes]
+    seen, ids = Counter[str](), []
+    for trial in trials:
+        env = sorted((options.env | trial.env).items())
+        text = json.dumps([os.path.basename(path), trial.command, env, sizes])
+        seen[text] += 1  # a line that is repeated runs as often
+        ids.append(hashlib.sha256(f"{text}{seen[text]}".encode()).hexdigest()[:16])
+    return ids
+
+
+def succeeded() -> dict[str, str]:
+    """The run folder of each trial that was launched from this folder, and ended well."""
+    found, (own, *fallbacks) = {}, run_folder.run_roots()
+    for root in (own, *fallbacks):
+        for path in Path(root).glob(f"*/{run_folder.RUN}"):
+            with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+                about = json.loads(path.read_bytes())
+                # A relative root moves with its project; any other is shared with other projects.
+                is_ours = not os.path.isabs(root) or about["directory"] == os.getcwd()
+                trial = about["sweep"]["trial"]
+                verdict = json.loads(path.with_name(run_folder.VERDICT).read_bytes())
+                if is_ours and verdict["final"] and verdict["kind"] == "success":
+                    found[trial] = str(path.parent)
+    return found

@@ -1,0 +1,117 @@
+"""One trial: a fork of the sweep that supervises an ordinary launch."""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import NamedTuple, NoReturn
+
+from ezpz.common import messages
+from ezpz.common.secrets import redact
+from ezpz.errors import EzpzError
+from ezpz.launch.claims import Placement
+from ezpz.launch.options import Options
+from ezpz.launch.plan import Plan
+from ezpz.launch.signals import ENDING, WARNINGS
+from ezpz.launch.supervisor.launch import run_session
+from ezpz.launch.supervisor.session import Session
+
+LOG = "output.log"
+LONGEST_CAUSE = 300  # so that a result always fits in a pipe
+
+
+class Result(NamedTuple):
+    state: str  # done, failed, stopped or "not run"
+    folder: str = ""
+    cause: str = ""
+    seconds: float | None = None
+
+
+class Launch(NamedTuple):
+    options: Options
+    make_plan: Callable[[], Plan]
+    placement: Placement
+    warm_server: str
+    about: dict[str, object]  # for run.json
+
+
+class TrialProcess:
+    """`pipe` becomes readable when the trial has ended."""
+
+    def __init__(self, launch: Launch, lifeline: int, after_fork: Callable[[], None]) -> None:
+        self.pipe, theirs = os.pipe()
+        self._began = time.monotonic()
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, (*ENDING, *WARNINGS))
+        try:
+            if not (pid := os.fork()):
+                _run(launch, theirs, lifeline, after_fork)
+        finally:
+            os.close(theirs)
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        self.pid = pid
+
+    def finish(self) -> Result:
+        said = os.read(self.pipe, 1 << 16)
+        os.close(self.pipe)
+        status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        lost = Result("failed", cause=f"its supervisor ended with status {status}")
+        result = Result(*json.loads(said)) if said else lost
+        return result._replace(seconds=time.monotonic() - self._began)
+
+
+def _run(launch: Launch, pipe: int, lifeline: int, after_fork: Callable[[], None]) -> NoReturn:
+    try:
+        after_fork()
+        os.setsid()  # Ctrl-C comes once, from the sweep: a second one would kill the ranks
+        threading.Thread(target=_end_with_sweep, args=(lifeline,), daemon=True).start()
+        result = _supervise(launch)
+        result = result._replace(cause=redact(result.cause)[:LONGEST_CAUSE])
+        os.write(pipe, json.dumps(result).encode())
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+def _end_with_sweep(lifeline: int) -> None:
+    os.read(lifeline, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _supervise(launch: Launch) -> Result:
+    try:
+        plan = launch.make_plan()
+    except EzpzError as error:
+        return Result("failed", cause=error.cause)
+    _redirect(os.devnull, (0, 1, 2))
+    session = Session(launch.options)
+    session.placement, session.warm_server = launch.placement, launch.warm_server
+    session.about = launch.about
+    folder = session.folder.shown
+    with contextlib.suppress(OSError):
+        _redirect(session.folder.file(LOG), (1, 2))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, (*ENDING, *WARNINGS))
+    try:
+        verdict = run_session(session, plan)
+    except EzpzError as error:
+        messages.error(error.cause, error.fix)
+        return Result("failed", folder, error.cause)
+    finally:
+        signal.pthread_sigmask(signal.SIG_BLOCK, (*ENDING, *WARNINGS))
+    if verdict.kind == "success":
+        return Result("done", folder)
+    is_stopped = verdict.kind == "stopped" or not verdict.status
+    return Result("stopped" if is_stopped else "failed", folder, verdict.cause)
+
+
+def _redirect(path: str, streams: tuple[int, ...]) -> None:
+    sys.stderr.flush()
+    opened = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+    for stream in streams:
+        os.dup2(opened, stream)
+    os.close(opened)

@@ -1,0 +1,112 @@
+"""Reading a sweep file: a command on each line, in a shell's words, with nothing expanded."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ezpz.common import messages
+from ezpz.common.secrets import show_command
+from ezpz.errors import EzpzError
+
+# shlex would cut `a#b` at the #, and cannot tell what was quoted.
+_PIECE = re.compile(
+    r"""(?P<space>[ \t]+) | (?P<end>\n) | (?P<joined>\\\n) | \\(?P<escaped>.)
+    | '(?P<single>[^'\n]*)' | "(?P<double>(?:[^"\\\n]|\\.)*)" | (?P<plain>[^ \t\n\\'"]+)""",
+    re.VERBOSE | re.DOTALL,
+)
+_ESCAPE_IN_QUOTES = re.compile(r'\\(?:\n|([$`"\\]))')
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=", re.ASCII)
+_SHELL_SYNTAX = re.compile(r"[|&;<>`$]|^~")
+_EXPANSION = re.compile(r"(?<!\\)[`$]")
+# What a word processor puts in place of quotes and of `--`.
+_TYPESET = "\u2018\u2019\u201c\u201d\u2013\u2014\u2212"
+
+
+class Trial(NamedTuple):
+    line: int
+    command: list[str]
+    env: dict[str, str]  # from NAME=VALUE before the command
+
+    def shown(self) -> str:
+        return show_command([*map("=".join, self.env.items()), *self.command])
+
+
+class _Word(NamedTuple):
+    line: int
+    text: str = ""
+    is_assignment: bool = False
+    shell_syntax: str = ""
+
+
+def read_trials(path: str) -> list[Trial]:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read()
+    except OSError as error:
+        raise EzpzError(
+            f"cannot read {path}: {error.strerror}", "name a file with a command on each line"
+        ) from None
+    except UnicodeDecodeError:
+        raise EzpzError(f"{path} is not UTF-8 text", "save it as UTF-8") from None
+    if "\0" in text:
+        raise EzpzError(f"{path} is not UTF-8 text", "save it as UTF-8")
+    lines = list(_split(text + "\n\n", path))
+    trials = [_as_trial(words, path) for words in lines]
+    if not trials:
+        raise EzpzError(f"{path} has no commands", "write one on each line: python train.py --lr 1")
+    if odd := next((word for words in lines for word in words if word.shell_syntax), None):
+        messages.warn(
+            f"{path}:{odd.line}: no shell runs these lines, so the program gets "
+            f"{odd.shell_syntax} as it stands; for a shell, write sh -c '...'"
+        )
+    return trials
+
+
+def _split(text: str, path: str) -> Iterator[list[_Word]]:
+    words: list[_Word] = []
+    position, line, in_word = 0, 1, False
+    while position < len(text):
+        if text[position] == "#" and not in_word:
+            position = text.index("\n", position)
+        piece = _PIECE.match(text, position)
+        if not piece:
+            raise EzpzError(f"{path}:{line}: a quote is not closed", "close it on the same line")
+        if piece["end"] and words:
+            yield words
+            words = []
+        if piece.lastgroup in ("space", "end"):
+            in_word = False
+        elif not piece["joined"]:
+            if not in_word:
+                words.append(_Word(line, is_assignment=bool(_ASSIGNMENT.match(piece[0]))))
+            words[-1], in_word = _extend(words[-1], piece, f"{path}:{line}"), True
+        position, line = piece.end(), line + piece[0].count("\n")
+
+
+def _extend(word: _Word, piece: re.Match[str], where: str) -> _Word:
+    text, syntax = piece[piece.lastgroup or 0], None
+    if piece.lastgroup == "double":
+        text, syntax = _ESCAPE_IN_QUOTES.sub(r"\1", text), _EXPANSION.search(text)
+    elif piece.lastgroup == "plain":
+        syntax = _SHELL_SYNTAX.search(text)
+        for character in text:
+            if character in _TYPESET or not character.isprintable():
+                name = unicodedata.name(character, f"U+{ord(character):04X}").lower()
+                raise EzpzError(
+                    f"{where} has an unquoted {name}",
+                    "type a plain space, quote or dash in its place; if it is meant, quote it",
+                )
+    found = word.shell_syntax or (syntax[0] if syntax else "")
+    return word._replace(text=word.text + text, shell_syntax=found)
+
+
+def _as_trial(words: list[_Word], path: str) -> Trial:
+    first = next((index for index, word in enumerate(words) if not word.is_assignment), None)
+    if first is None:
+        raise EzpzError(
+            f"{path}:{words[0].line} sets a variable, and has no command",
+            "put it before a command on the same line, or pass -x NAME=VALUE to ezpz sweep",
+        )
+    env = dict(word.text.split("=", 1) for word in words[:first])
+    return Trial(words[0].line, [word.text for word in words[first:]], env)

@@ -1,0 +1,65 @@
+"""Reading a sweep file."""
+
+import shlex
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ezpz.errors import EzpzError
+from ezpz.sweep.trials import read_trials
+from support import run
+
+
+def read(folder, content):
+    path = folder / "trials.txt"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_trials(str(path))
+
+
+def test_words_are_those_that_a_shell_finds(tmp_path, capsys):
+    words = r"""a#b '' "it's" '$HOME' "\$x \" \\ \n" \# a\ b --k='{"a": 1}'"z" é \
+        next	tab # a comment's end"""
+    by_shell = run(["sh", "-c", f"printf '%s\\0' {words}"], tmp_path).stdout.split("\0")[:-1]
+    assert read(tmp_path, f"train {words}")[0].command == ["train", *by_shell]
+    assert not capsys.readouterr().err
+
+
+@given(st.lists(st.text(" \t\\\"'#$=;a\u00e9\u00a0\u2028")))
+def test_any_quoted_word_comes_back(tmp_path_factory, words):
+    line = shlex.join(["train", *words])
+    assert read(tmp_path_factory.getbasetemp(), line)[0].command == ["train", *words]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_comments_blank_lines_and_line_ends_keep_the_numbering(tmp_path, end):
+    text = end.join(["\ufeff# rates", "", "a 1 \\", " 2", "  ", "SEED='1 2' b X=3", "'A=1' c \\"])
+    assert read(tmp_path, text) == [
+        (3, ["a", "1", "2"], {}),
+        (6, ["b", "X=3"], {"SEED": "1 2"}),
+        (7, ["A=1", "c"], {}),
+    ]
+
+
+@pytest.mark.parametrize("word", [">log", "$(id)", "a;b", "&", "~/data", '"$HOME"'])
+def test_what_a_shell_would_act_on_is_passed_as_it_stands_with_a_warning(tmp_path, capsys, word):
+    assert read(tmp_path, f"a\nb {word}")[1].command == ["b", word.strip('"')]
+    assert "trials.txt:2: no shell runs these lines" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("content", "error"),
+    [
+        ("a\nb 'c\nd'", ":2: a quote is not closed"),
+        ("a\u00a0--lr 1", ":1 has an unquoted no-break space"),
+        ("a \u2013lr 1", ":1 has an unquoted en dash"),
+        ("a \u201cb c\u201d", "left double quotation mark"),
+        ("a\nSEED=1", ":2 sets a variable, and has no command"),
+        ("# nothing\n", "has no commands"),
+        ("a b".encode("utf-16"), "not UTF-8"),
+        ("a b".encode("utf-16-le"), "not UTF-8"),
+    ],
+)
+def test_a_line_that_could_be_misread_is_refused(tmp_path, content, error):
+    with pytest.raises(EzpzError, match=error):
+        read(tmp_path, content)
