@@ -4,6 +4,7 @@ import collectives
 import hostfile
 import loader
 import shell_setup
+import warm_start
 from report import main
 
 import history
@@ -11,4 +12,5 @@ import launch
 import stage
 
 if __name__ == "__main__":
-    main(*(m.measure for m in (shell_setup, hostfile, launch, stage, collectives, loader, history)))
+    modules = (shell_setup, hostfile, launch, warm_start, stage, collectives, loader, history)
+    main(*(module.measure for module in modules))
