@@ -24,7 +24,7 @@ from ezpz.launch.options import Options
 from ezpz.launch.plan import Plan, make_plan
 from ezpz.launch.protocol.config import RUN_DIR, SET_PREFIX
 
-LOCK_PATIENCE, LOCK_POLL = 2.0, 0.005
+LOCK_PATIENCE, LOCK_POLL = 0.5, 0.005
 # A launcher's flag with one of these in it places the ranks.
 PLACING_WORDS = ("node", "host", "exclude", "relative", "gpu", "gres", "map-by", "rankfile")
 
@@ -81,7 +81,7 @@ class Claims:
             free[host] = [i for i, name in enumerate(self.slots[host]) if (key, name) not in taken]
         # GPUs fill one node after another, which keeps whole nodes free for wider launches.
         # Ranks on CPUs spread their threads over a node, so they take the least used ones.
-        if not self.are_gpus:
+        if taken and not self.are_gpus:
             roomy = [host for host in hosts if len(free[host]) >= max(counts)]
             roomy.sort(key=lambda host: len(self.slots[host]) - len(free[host]))
             if len(roomy) >= len(counts):
@@ -98,7 +98,7 @@ class Claims:
         """What the job's other processes hold. They can change nothing until the block ends."""
         taken: set[tuple[str, str]] = set()
         with contextlib.ExitStack() as stack:
-            with contextlib.suppress(OSError, ValueError):
+            with contextlib.suppress(OSError, ValueError, TypeError):
                 if self._job:
                     folder = os.open(self._folder, os.O_RDONLY)
                     stack.callback(os.close, folder)
