@@ -30,3 +30,11 @@ def name_ranks(ranks: Iterable[int], most_ranges: int = 20) -> str:
     if left_out := len(ordered) - sum(map(len, ranges)):
         text += f" and {left_out:,} more"
     return f"{plural(len(ordered), 'rank')} {text}"
+
+
+def duration(seconds: float) -> str:
+    """`41 s`, `12 min` or `3 h 05 min`."""
+    minutes = int(seconds // 60)
+    if minutes < 2:
+        return f"{int(seconds)} s"
+    return f"{minutes // 60:,} h {minutes % 60:02} min" if minutes >= 60 else f"{minutes} min"

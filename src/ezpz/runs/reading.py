@@ -3,16 +3,15 @@
 import json
 import os
 import time
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ezpz.common import messages
-from ezpz.common.processes import send_signal
 from ezpz.errors import EzpzError
 from ezpz.launch import run_folder
+from ezpz.runs.state import State, launch_state
 
-# A supervisor on another host counts as gone after this many missed pulses.
-MISSED_PULSES = 6
 STACKS_PATIENCE = 30.0
 MOST_RUNS = 200  # how far back to look for others that still run
 
@@ -22,13 +21,26 @@ class Run(NamedTuple):
     about: dict[str, Any]
     verdict: dict[str, Any]  # empty before there is one
 
+    def state(self) -> State:
+        return launch_state(self.about, self.verdict, self.last_seen())
+
     def is_running(self) -> bool:
-        if self.verdict.get("final"):
-            return False
-        supervisor = self.about["supervisor"]
-        if supervisor["host"] == os.uname().nodename and not send_signal(supervisor["pid"], 0):
-            return False
-        return time.time() - self.last_pulse() < MISSED_PULSES * run_folder.PULSE
+        return self.state().name == "running"
+
+    def started(self) -> float:
+        return datetime.strptime(self.about["started"], "%Y-%m-%dT%H:%M:%S%z").timestamp()
+
+    def seconds(self) -> float:
+        """How long it has run: until now, until its end, or until it was last seen."""
+        if self.is_running():
+            return max(time.time() - self.started(), 0)
+        if not self.verdict.get("final"):
+            until = self.last_seen()
+        elif "seconds" in self.verdict:
+            return float(self.verdict["seconds"])
+        else:
+            until = os.path.getmtime(self.folder / run_folder.VERDICT)
+        return max(until - os.path.getmtime(self.folder / run_folder.RUN), 0)
 
     def job(self) -> str:
         job, task = self.about["job"], self.about.get("array_task")
@@ -36,7 +48,7 @@ class Run(NamedTuple):
             return ""
         return f"{self.about['scheduler']} job {job}" + (f", array task {task}" if task else "")
 
-    def last_pulse(self) -> float:
+    def last_seen(self) -> float:
         requests = self.folder / run_folder.REQUESTS
         return requests.stat().st_mtime if requests.exists() else 0
 

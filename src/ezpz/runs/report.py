@@ -1,12 +1,11 @@
 """The text of `ezpz report`."""
 
-import time
-
 from ezpz.common.text import listing
 from ezpz.errors import EzpzError
 from ezpz.launch.diagnosis import stored
 from ezpz.launch.diagnosis.hang import Hang, stacks_of_failures
 from ezpz.runs.reading import Run, read_evidence
+from ezpz.runs.state import FOR_TIME
 
 MOST_HOSTS_SHOWN = 8
 
@@ -53,14 +52,12 @@ def _stacks(run: Run, attempt: int) -> list[str]:
 
 
 def _state(run: Run) -> str:
+    state = run.state()
     if run.verdict.get("final"):
-        return f"ended with status {run.verdict['status']}"
+        ended = FOR_TIME + "," if state.cause == FOR_TIME else "ended"
+        return f"{ended} with status {run.verdict['status']}"
     if run.verdict.get("kind") == "stopped":
         return "told to stop; its ranks are still saving, or the scheduler has killed it"
-    if run.is_running():
+    if state.name == "running":
         return "running; `ezpz stacks` shows where"
-    seen = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run.last_pulse()))
-    return (
-        f"its supervisor was killed (last seen {seen}): "
-        "by the wall time, a lack of memory, the loss of its node, or by hand"
-    )
+    return f"{state.cause}: by the wall time, a lack of memory, the loss of its node, or by hand"

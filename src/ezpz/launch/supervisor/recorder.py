@@ -34,7 +34,7 @@ class Recorder:
         self.path = os.path.abspath(self.shown)
         self._requests: deque[str] = deque()
         self._requests_seen = 0
-        self._pulse = time.monotonic()
+        self._began = self._pulse = time.monotonic()
         self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="ezpz-recorder", daemon=True)
         self._thread.start()
@@ -59,7 +59,8 @@ class Recorder:
         *earlier, last = map(_as_record, verdicts)
         if final:
             self._tasks.put(functools.partial(os.remove, self.file(RESERVE)))
-        self.write(run_folder.VERDICT, as_json({**last, "final": final, "earlier": earlier}))
+        last |= {"final": final, "seconds": round(time.monotonic() - self._began, 1)}
+        self.write(run_folder.VERDICT, as_json({**last, "earlier": earlier}))
 
     def write_evidence(self, attempt: int, evidence: Evidence, ending: Ending) -> None:
         content = {"format": FORMAT, **stored.to_json(evidence, ending)}
