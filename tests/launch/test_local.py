@@ -41,6 +41,7 @@ def test_the_status_is_the_failing_ranks_and_the_run_folder_keeps_it(tmp_path):
 def test_a_healthy_launch_writes_no_file_for_each_rank(tmp_path):
     assert local("-n", "9", "true", cwd=tmp_path).returncode == 0
     assert sorted(os.listdir(the_run(tmp_path))) == [
+        "code.json",
         "hosts",
         "requests",
         "run.json",

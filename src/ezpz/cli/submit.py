@@ -135,6 +135,17 @@ def submit(
         ),
     ] = "",
     launch: Annotated[bool, typer.Option(help="run on every rank, or once")] = True,
+    until_done: Annotated[
+        bool,
+        typer.Option("--until-done", help="go on in a new job after the wall time or a lost node"),
+    ] = False,
+    max_jobs: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="the most jobs for --until-done (default: 10)"),
+    ] = None,
+    snapshot: Annotated[
+        bool, typer.Option("--snapshot", help="run the code as it is now, whatever is edited later")
+    ] = False,
     follow: Annotated[
         bool, typer.Option("--follow", help="show the output, and exit with the job's status")
     ] = False,
@@ -158,9 +169,11 @@ def submit(
         options=tuple(option or ()),
         env=env,
         launch=launch,
+        until_done=until_done,
+        max_jobs=max_jobs,
     )
     request = make_request(args, find_site(scheduler))
-    raise typer.Exit(submission.submit(request, dry_run, follow))
+    raise typer.Exit(submission.submit(request, dry_run, follow, snapshot))
 
 
 def register(app: typer.Typer) -> None:

@@ -16,7 +16,7 @@ def agent_pipe() -> int | None:
 
 
 def tell_agent(word: str) -> None:
-    """Say that this rank has `arrived` at the rendezvous, or has `joined` the others."""
+    """Say that this rank has `arrived` at the rendezvous, `joined` the others, or is `stopping`."""
     pipe = agent_pipe()
     if pipe is not None:
         with contextlib.suppress(OSError):

@@ -9,6 +9,8 @@ from datetime import timedelta
 from types import FrameType
 from typing import Any
 
+from ezpz.cluster.agent_link import tell_agent
+
 STOP_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
 LAST_VOTE_TIMEOUT = timedelta(seconds=5)
 
@@ -36,7 +38,10 @@ def should_stop(margin: float = 60.0) -> bool:
     _listen()
     if _vote is None or not _vote.is_current():
         _vote = _Vote()
-    return _vote.cast(margin)
+    had_stopped = _vote.stop
+    if _vote.cast(margin) and not had_stopped:
+        tell_agent("stopping")  # so that the launch is not taken for finished
+    return _vote.stop
 
 
 class _Vote:

@@ -6,6 +6,9 @@ from ezpz.common.files import OUTPUTS, cache_folder
 
 FORMAT = 1
 RUN, VERDICT, HOSTS, REQUESTS, STACKS = "run.json", "verdict.json", "hosts", "requests", "stacks"
+CODE = "code.json"
+# The launches of one `ezpz submit --until-done` have the same value in this, and record it.
+UNTIL_DONE_VARIABLE = "EZPZ_UNTIL_DONE"
 # The supervisor touches REQUESTS this often, so that another host can tell that it is alive.
 PULSE = 10.0
 

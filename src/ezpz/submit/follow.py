@@ -4,9 +4,11 @@ import contextlib
 import re
 import sys
 import time
+from collections.abc import Callable
 
 from ezpz.common import messages
 from ezpz.errors import EzpzError
+from ezpz.submit import record
 from ezpz.submit.scheduler import QueuedJob, State
 from ezpz.submit.script import last_line
 
@@ -45,8 +47,31 @@ def follow(job: QueuedJob, path: str, start: int = 0) -> int:
     try:
         return _watch(job, Log(path, job, start))
     except KeyboardInterrupt:
-        messages.say(f"job {job.id} goes on, and writes to {path}; to end it: {job.cancel_command}")
-        return 130
+        return _leave(job, path)
+
+
+def follow_run(job: QueuedJob, stem: str, log_of: Callable[[QueuedJob], tuple[str, int]]) -> int:
+    """Show each job of an `--until-done` run. `log_of` gives a job's `path` and `start`."""
+    while True:
+        path, start = log_of(job)
+        try:
+            status = _watch(job, Log(path, job, start))
+        except KeyboardInterrupt:
+            return _leave(job, path)
+        progress = record.read_progress(stem)
+        jobs = [job._replace(id=each) for each in progress.all_jobs()]
+        numbers = [each.number for each in jobs]
+        later = jobs[numbers.index(job.number) + 1 :] if job.number in numbers else []
+        if progress.outcome and not (later and later[0].id in progress.jobs):
+            return progress.status
+        if not later:
+            return status or 1
+        job = later[0]
+
+
+def _leave(job: QueuedJob, path: str) -> int:
+    messages.say(f"job {job.id} goes on, and writes to {path}; to end it: {job.cancel_command}")
+    return 130
 
 
 def _watch(job: QueuedJob, log: Log) -> int:

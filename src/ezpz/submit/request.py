@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import sys
 from typing import NamedTuple
 
 from ezpz.cluster.library import ask, library_path
@@ -16,6 +17,7 @@ from ezpz.submit.site import Site
 
 USUAL_QUEUE, USUAL_FILESYSTEMS, USUAL_TIME = "debug", "home", "01:00:00"
 LONGEST_NAME = 64
+USUAL_MAX_JOBS = 10
 # Each captures days, hours, minutes and seconds.
 _TIMES = (
     r"(\d+)-(\d+)(?::([0-5]?\d)(?::([0-5]?\d))?)?",
@@ -38,6 +40,9 @@ class SubmitArgs(NamedTuple):
     options: tuple[str, ...] = ()
     env: str = ""
     launch: bool = True
+    until_done: bool = False
+    max_jobs: int | None = None
+    sweep: str = ""
 
 
 class Request(NamedTuple):
@@ -60,6 +65,12 @@ class Request(NamedTuple):
     launch_flags: list[str] | None  # less -x; None runs the command without a launch
     command: list[str]
     warnings: list[str]
+    max_jobs: int = 0  # 0 without --until-done
+    sweep: bool = False  # then the command is the sweep's file
+    python: str = ""  # that runs ezpz's own steps in the job
+    checks_code: bool = False
+    snapshot: str = ""
+    import_path: tuple[str, ...] = ()  # the snapshot's folders, which come first
 
 
 def make_request(args: SubmitArgs, site: Site) -> Request:
@@ -100,7 +111,24 @@ def make_request(args: SubmitArgs, site: Site) -> Request:
         launch_flags=[word for flag in flags for word in flag] if args.launch else None,
         command=launch.command,
         warnings=_warnings(args, site, launch),
+        max_jobs=_max_jobs(args, site),
+        python=sys.executable,
     )
+
+
+def _max_jobs(args: SubmitArgs, site: Site) -> int:
+    if not args.until_done:
+        if args.max_jobs:
+            raise EzpzError("--max-jobs limits the jobs of --until-done", "add --until-done")
+        return 0
+    unsuited = r"-[aH]|--(array|hold|wait)\b" if site.scheduler == "slurm" else r"-[Jth]"
+    for option in args.options:
+        if re.match(unsuited, option):
+            raise EzpzError(
+                f"--until-done cannot repeat a job with {option}",
+                "leave it out; for many trials, use --sweep FILE",
+            )
+    return args.max_jobs or USUAL_MAX_JOBS
 
 
 def read_time(text: str) -> int:

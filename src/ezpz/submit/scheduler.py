@@ -1,5 +1,6 @@
 """Talking to sbatch, qsub and the commands that query their jobs."""
 
+import enum
 import os
 import pwd
 import re
@@ -43,7 +44,27 @@ class State(NamedTuple):
     cannot_start: bool = False  # the scheduler says that it cannot start as it is
 
 
+class End(enum.Enum):
+    """Why the scheduler ended a job."""
+
+    TIME = "reached its time limit"
+    PREEMPTED = "was preempted"
+    NODE = "lost a node"
+    CANCELLED = "was cancelled"
+    UNKNOWN = "was told to end"
+
+
 FORGOTTEN = State("over", ended=True)
+
+
+PBS_WALL_TIME = "-29"
+# The first that matches counts. While a job is being ended, its state is only COMPLETING.
+_SLURM_SIGNS = {
+    r"\bJobState=(TIMEOUT|COMPLETING Reason=TimeLimit)": End.TIME,
+    r"\bJobState=PREEMPTED|\bPreemptTime=(?!None)": End.PREEMPTED,
+    r"\bJobState=(NODE_FAIL|BOOT_FAIL|COMPLETING Reason=NodeDown)": End.NODE,
+    r"\bJobState=(CANCELLED|COMPLETING)": End.CANCELLED,
+}
 
 
 class QueuedJob(NamedTuple):
@@ -68,6 +89,25 @@ class QueuedJob(NamedTuple):
     def state(self) -> State:
         return self._slurm_state() if self.scheduler == "slurm" else self._pbs_state()
 
+    def end(self) -> End | None:
+        """Why the scheduler has ended the job, or is ending it. None if it does not say so."""
+        if self.scheduler != "slurm":
+            fields = self._pbs_fields()[0]
+            if fields.get("exit_status") == PBS_WALL_TIME:
+                return End.TIME
+            return End.CANCELLED if "and terminated" in fields.get("comment", "") else None
+        _, text = _run(*self._command("scontrol", "show", "job", self.id))
+        if "Invalid job id" in text:  # after five minutes, only the accounting knows it
+            _, state = _run(*self._command("sacct", "-nXP", "-o", "state", "-j", self.id))
+            text = f"JobState={state}"
+        return next((end for sign, end in _SLURM_SIGNS.items() if re.search(sign, text)), None)
+
+    def seconds_used(self) -> float:
+        """Of a running PBS job's wall time; 0 if unknown."""
+        used = self._pbs_fields()[0].get("resources_used.walltime", "")
+        found = re.fullmatch(r"(\d+):(\d+):(\d+)", used)
+        return int(found[1]) * 3600 + int(found[2]) * 60 + int(found[3]) if found else 0
+
     def _slurm_state(self) -> State:
         _, text = _run(*self._command("scontrol", "show", "job", self.id))
         found = re.search(r"JobState=(\w+) Reason=(\S+).*? ExitCode=(\d+):(\d+)", text, re.DOTALL)
@@ -88,14 +128,18 @@ class QueuedJob(NamedTuple):
             status = 1
         return State(text, ended=True, status=status)
 
-    def _pbs_state(self) -> State:
+    def _pbs_fields(self) -> tuple[dict[str, str], str]:
+        """What qstat says of the job: by field, and as text."""
         _, text = _run("qstat", "-f", self.id)
-        if finished := "use -x" in text:
-            _, text = _run("qstat", "-x", "-f", self.id)
+        if "use -x" in text:
+            text += _run("qstat", "-x", "-f", self.id)[1]
         pairs = re.findall(r"^ +(\S+) = (.*)", text.replace("\n\t", ""), re.MULTILINE)
-        fields = {name.lower(): value for name, value in pairs}
+        return {name.lower(): value for name, value in pairs}, text
+
+    def _pbs_state(self) -> State:
+        fields, text = self._pbs_fields()
         if "job_state" not in fields:
-            return FORGOTTEN if finished or "Unknown Job Id" in text else _unknown(text)
+            return FORGOTTEN if "use -x" in text or "Unknown Job Id" in text else _unknown(text)
         text = PBS_STATES.get(fields["job_state"], f"in state {fields['job_state']}")
         if text != "finished":
             why = fields.get("comment", "") if text in ("queued", "held") else ""
@@ -110,13 +154,22 @@ class QueuedJob(NamedTuple):
         return State(text, ended=True, status=status)
 
 
-def send(scheduler: str, script: str, given: Collection[str]) -> tuple[QueuedJob, str]:
+def send(
+    scheduler: str,
+    script: str,
+    given: Collection[str],
+    after: str = "",
+    unset: Collection[str] = (),
+) -> tuple[QueuedJob, str]:
     """Submit the script. Returns the job, and whatever else the scheduler said.
 
-    `given` are the user's own directives.
+    `given` are the user's own directives. The job waits for the job `after` to end in any way.
     """
     command = ["sbatch", "--parsable"] if scheduler == "slurm" else ["qsub"]
-    status, text = _run(*command, script, unset=_overrides(given))
+    if after:
+        wait = f"afterany:{after}"
+        command += ["--dependency", wait] if scheduler == "slurm" else ["-W", f"depend={wait}"]
+    status, text = _run(*command, script, unset={*_overrides(given), *unset})
     pattern = re.compile(r"^(\d+(?:\[\])?(?:\.\S+)?)(?:;(\S+))?$\n?", re.MULTILINE)
     found = pattern.search(text)
     if status is None:
@@ -143,6 +196,33 @@ def own_jobs(scheduler: str) -> str | None:
         command = ["squeue", "-h", "--all", "-t", "all", "-u", str(os.getuid()), "-o", "%F %o"]
     else:
         command = ["qselect", "-u", pwd.getpwuid(os.getuid()).pw_name]
+    return _list_jobs(command)
+
+
+def job_states(scheduler: str) -> dict[str, str] | None:
+    """`queued`, `running` or `ended` for each of this user's jobs; None without an answer.
+
+    The ids are those that people see, without a server's name: `7`, `7_1`, `7_[2-9]` or `7[1]`.
+    """
+    states = {}
+    if scheduler == "slurm":
+        command = ["squeue", "-h", "--all", "-t", "all", "-u", str(os.getuid()), "-o", "%i %T"]
+        if (text := _list_jobs(command)) is None:
+            return None
+        for job, state in re.findall(r"^(\d\S*) (\w+)$", text, re.MULTILINE):
+            is_over = state in SLURM_ENDS
+            states[job] = "ended" if is_over else "queued" if state == "PENDING" else "running"
+        return states
+    command = ["qselect", "-u", pwd.getpwuid(os.getuid()).pw_name]
+    for state, letters in (("queued", "QHWT"), ("running", "RES")):
+        subjobs = ["-T"] if scheduler == "pbs" else []
+        if (text := _list_jobs([*command, *subjobs, "-s", letters])) is None:
+            return None
+        states |= dict.fromkeys(re.findall(r"^\d[^.\s]*", text, re.MULTILINE), state)
+    return states
+
+
+def _list_jobs(command: list[str]) -> str | None:
     filters = {name for name in os.environ if name.startswith("SQUEUE_")} | {"SLURM_CLUSTERS"}
     status, text = _run(*command, unset=filters)
     return text if status == 0 else None

@@ -4,11 +4,14 @@ import os
 import re
 import shlex
 
+from ezpz.launch.code import SNAPSHOT_VARIABLE
 from ezpz.submit.environment import SEARCH_PATHS, Environment
 from ezpz.submit.request import Request
 
 # Slurm may send the warning a minute early, which would leave a short job no time to work.
 WARNING_SECONDS, SHORTEST_WARNED = 120, 600
+# With this argument, the script of an --until-done run does the job's own work.
+INSIDE = "--inside"
 # These would also change the job script and ezpz itself, so -x gives them to the ranks alone.
 _RANK_ONLY = re.compile(r"PATH|HOME|LD_\w+|PYTHON\w+|\w+_VISIBLE_DEVICES")
 _SLURM_SHAPE = r"-[cnGs]|--(ntasks|cpus-per|gpus|gres|exclusive|oversubscribe)"
@@ -26,7 +29,8 @@ def last_line(job: str, status: str) -> str:
     return f"ezpz: job {job} ended with status {status}"
 
 
-def job_script(request: Request, variables_file: str) -> str:
+def job_script(request: Request, stem: str) -> str:
+    """`stem` is the absolute path of the submission's files, less their suffix."""
     slurm = request.scheduler == "slurm"
     job = "$SLURM_JOB_ID" if slurm else "${PBS_JOBID%%.*}"
     if slurm:
@@ -38,16 +42,38 @@ def job_script(request: Request, variables_file: str) -> str:
     lines.append(f"cd {quote(request.directory)} || exit")
     if not slurm:  # PBS may hold its own output file back until the job ends
         lines.append(f'exec >>"{log_name(request, job)}" 2>&1')
+    if request.max_jobs:
+        lines.append(_hand_over(request, stem))
     lines.append(f"source {quote(request.library)} || exit")
     lines += _set_up(request.environment, inherits=slurm)
     if private_variables(request):
-        lines.append(f"source {quote(variables_file)} || exit")
+        lines.append(f"source {quote(stem + '.env')} || exit")
+    if request.checks_code:
+        lines.append(_join([request.python, "-m", "ezpz.submit.project", f"{stem}.digests"]))
+    if request.snapshot:
+        lines.append(f"export {SNAPSHOT_VARIABLE}={quote(request.snapshot)}")
+    if request.import_path:
+        lines.append(f"export {_prepend('PYTHONPATH', os.pathsep.join(request.import_path))}")
     lines.append("")
     if _is_warned(request):
         lines.append("trap - USR1")
     lines += _command(request)
-    lines += ["status=$?", f'echo "{last_line(job, "$status")}"', 'exit "$status"']
+    if not request.max_jobs:  # else until_done.py has the last word
+        lines += ["status=$?", f'echo "{last_line(job, "$status")}"', 'exit "$status"']
     return "\n".join(lines) + "\n"
+
+
+def _hand_over(request: Request, stem: str) -> str:
+    """The line that starts until_done.py, before the set-up changes the job's variables."""
+    variables = () if request.scheduler == "slurm" else request.environment.variables
+    needed = ("LD_LIBRARY_PATH", "PYTHONPATH", "EZPZ_RUNS_DIR")
+    words = [f"{name}={quote(text)}" for name, text in variables if name in needed]
+    words.append(f"exec {_join([request.python, '-m', 'ezpz.submit.until_done', stem])}")
+    return f"[[ ${{1-}} == {INSIDE} ]] || {' '.join(words)}"
+
+
+def _prepend(name: str, text: str) -> str:
+    return f'{name}={quote(text)}"${{{name}:+:${name}}}"'
 
 
 def private_variables(request: Request) -> str:
@@ -105,6 +131,7 @@ def _slurm_options(request: Request) -> list[str]:
         f"--ntasks-per-node={ranks}": ranks and not _has(request, "-n|--ntasks"),
         f"--signal=B:USR1@{WARNING_SECONDS}": _is_warned(request) and not _has(request, "--signal"),
         "--no-kill": request.survives_node_loss,
+        "--no-requeue": request.max_jobs and not _has(request, "--(no-)?requeue"),
     }
     return [option for option, needed in wanted.items() if needed] + list(request.options)
 
@@ -146,11 +173,7 @@ def _set_up(environment: Environment, inherits: bool) -> list[str]:
     if environment.modules:
         lines.append(f"_ezpz_restore_modules {_join(modules)}")
     lines.append(f"_ezpz_restore_site {quote(environment.venv)} || exit")
-    lines += [
-        f'export {name}={quote(text)}"${{{name}:+:${name}}}"'
-        for name, text in variables
-        if name in SEARCH_PATHS
-    ]
+    lines += [f"export {_prepend(name, text)}" for name, text in variables if name in SEARCH_PATHS]
     if environment.conda:
         lines.append(f"_ezpz_restore_conda {quote(environment.conda)}")
     if environment.venv:

@@ -1,22 +1,27 @@
 """Writing a request's files, and handing them to the scheduler."""
 
 import contextlib
+import json
 import os
 import re
+import shutil
 import sys
 import time
 from pathlib import Path
 
 from ezpz.common import messages
-from ezpz.common.files import OUTPUTS, write_atomically
+from ezpz.common.files import write_atomically
+from ezpz.common.secrets import show_command
+from ezpz.common.text import count
 from ezpz.errors import EzpzError
-from ezpz.submit import variables_file
-from ezpz.submit.follow import follow
+from ezpz.submit import project, record, variables_file
+from ezpz.submit.follow import follow, follow_run
+from ezpz.submit.record import JOBS
 from ezpz.submit.request import Request
 from ezpz.submit.scheduler import QueuedJob, send
 from ezpz.submit.script import job_script, log_name, private_variables
+from ezpz.submit.snapshot import SUFFIX, Snapshot
 
-JOBS = os.path.join(OUTPUTS, "jobs")
 # With these the output would not be in the one file that --follow reads.
 _REDIRECTS_OUTPUT = {
     "slurm": r"-[oeDaW]|--(output|error|chdir|array|wait)\b",
@@ -30,44 +35,77 @@ def file_stem() -> str:
     return os.path.join(JOBS, f"{time.strftime('%Y-%m-%d-%H%M%S')}-{os.urandom(3).hex()}")
 
 
-def submit(request: Request, dry_run: bool, wait: bool) -> int:
+def submit(request: Request, dry_run: bool, wait: bool, snapshot: bool = False) -> int:
     for option in request.options if wait else ():
         if re.match(_REDIRECTS_OUTPUT[request.scheduler], option):
             raise EzpzError(f"--follow cannot follow a job with {option}", "leave one of them out")
     for warning in request.warnings:
         messages.warn(warning)
     stem = file_stem()
-    script, variables = (
-        job_script(request, os.path.abspath(f"{stem}.env")),
-        private_variables(request),
-    )
+    submission = _describe(request)
+    copy = Snapshot(stem) if snapshot else None
+    digests = {} if copy else project.fingerprints(request.command)
+    request = copy.redirect(request) if copy else request._replace(checks_code=bool(digests))
+    script, variables = job_script(request, os.path.abspath(stem)), private_variables(request)
     if dry_run:
         sys.stdout.write(script)
         if variables:
             messages.info(f"the values of -x would be in {stem}.env, which only you can read")
         return 0
-    try:
-        os.makedirs(JOBS, exist_ok=True)
-        write_atomically(f"{stem}.sh", script)
-        if variables:
-            Path(JOBS, ".gitignore").write_text("*\n")
-            write_atomically(f"{stem}.env", variables)
-    except OSError as error:
-        raise EzpzError(
-            f"cannot write the job script in {JOBS}: {error.strerror}",
-            "submit from a folder that you can write, since the job's log goes there too",
-        ) from None
+    files = {".sh": script, ".json": record.as_text(submission), ".env": variables}
+    files[".digests"] = json.dumps(digests) if digests else ""
+    _write(stem, files, copy)
     # Job numbers come round again, and an earlier job's last line must not pass for this one's.
     earlier = _sizes(log_name(request, "*")) if wait else {}
     job = _queue(request, stem)
-    log = log_name(request, job.number)
-    messages.say(f"submitted job {job.id}; script {stem}.sh, output {log}")
+    with contextlib.suppress(OSError):
+        record.write(stem, submission._replace(job=job.id, cluster=job.cluster))
+
+    def log_of(job: QueuedJob) -> tuple[str, int]:
+        log = log_name(request, job.number)
+        return log, earlier.get(log, 0)
+
+    messages.say(f"submitted job {job.id}; script {stem}.sh, output {log_of(job)[0]}")
     variables_file.remove_unneeded(JOBS, request.scheduler)
     if wait:
-        return follow(job, log, earlier.get(log, 0))
+        return follow_run(job, stem, log_of) if request.max_jobs else follow(job, *log_of(job))
     if not (sys.stdout.isatty() and sys.stderr.isatty()):  # a terminal has just shown it
         print(job.id)
     return 0
+
+
+def _write(stem: str, files: dict[str, str], copy: Snapshot | None) -> None:
+    """Write the files that are not empty, each under its suffix, and the snapshot."""
+    try:
+        os.makedirs(JOBS, exist_ok=True)
+        if files[".env"] or copy:
+            Path(JOBS, ".gitignore").write_text("*\n")
+        for suffix in filter(files.get, files):
+            write_atomically(stem + suffix, files[suffix])
+        if copy:
+            copy.write()
+            messages.info(f"copied {count(len(copy.files), 'file')} to {stem}{SUFFIX}")
+    except OSError as error:
+        shutil.rmtree(stem + SUFFIX, ignore_errors=True)
+        raise EzpzError(
+            f"cannot write the job's files in {JOBS}: {error.strerror}",
+            "submit from a folder that you can write, since the job's log goes there too",
+        ) from None
+
+
+def _describe(request: Request) -> record.Submission:
+    program = shutil.which("sbatch" if request.scheduler == "slurm" else "qsub")
+    return record.Submission(
+        scheduler=request.scheduler,
+        name=request.name,
+        command=("ezpz sweep " if request.sweep else "") + show_command(request.command),
+        directory=request.directory,
+        submitted=time.time(),
+        seconds=request.seconds,
+        max_jobs=request.max_jobs,
+        flags=re.findall(r"(?:^| )(--[\w-]+)", " ".join(request.own_options)),
+        scheduler_folder=os.path.dirname(program or ""),
+    )
 
 
 def _sizes(pattern: str) -> dict[str, int]:
@@ -88,6 +126,7 @@ def _queue(request: Request, stem: str) -> QueuedJob:
             _cancel_if_it_cannot_start(job, f"{stem}.sh")
     except EzpzError:
         values.unlink(missing_ok=True)
+        shutil.rmtree(stem + SUFFIX, ignore_errors=True)
         raise
     if values.exists():
         variables_file.assign(values, job)

@@ -9,6 +9,7 @@ import re
 import socket
 from pathlib import Path
 
+from ezpz.submit.record import read_progress
 from ezpz.submit.scheduler import QueuedJob, own_jobs
 
 
@@ -28,14 +29,15 @@ def remove_unneeded(folder: str, scheduler: str) -> None:
     """Remove the files of jobs that the scheduler has forgotten, and so cannot run again."""
     mark, numbers = re.compile(rf"^{re.escape(_mark(scheduler))}(\d+)\S*\n\Z", re.MULTILINE), {}
     for file in Path(folder).glob("*.env"):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, ValueError):
             found = mark.search(file.read_text(errors="replace"))
             if found and file.stat().st_uid == os.getuid():
-                numbers[file] = found[1]
+                later = read_progress(str(file.with_suffix(""))).all_jobs()
+                numbers[file] = {found[1], *(QueuedJob(scheduler, job).number for job in later)}
     if not numbers or (listing := own_jobs(scheduler)) is None:
         return
     known = set(re.findall(r"^\d+", listing, re.MULTILINE))
-    for file, number in numbers.items():
-        if number not in known and file.stem not in listing:
+    for file, readers in numbers.items():
+        if known.isdisjoint(readers) and file.stem not in listing:
             with contextlib.suppress(OSError):
                 file.unlink()

@@ -129,6 +129,8 @@ class Reporter:
                 self._at_failure = None
             case "arrived" | "joined":
                 self._send(messages.Rendezvous(self.rank, joined=note["note"] == "joined"))
+            case "stopping":
+                self._send(messages.Stopping(self.rank))
             case "lightning":
                 self._warn_of_lightning()
             case "waiting":

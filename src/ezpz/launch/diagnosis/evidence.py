@@ -23,6 +23,7 @@ from ezpz.launch.protocol.messages import (
     Snapshot,
     Stack,
     Started,
+    Stopping,
     TimedOut,
 )
 
@@ -51,6 +52,7 @@ class Evidence:
         self.reported_hosts: dict[int, str] = {}  # a rank is here once it has started
         self.arrived: set[int] = set()
         self.joined = False
+        self.stopping = False  # `should_stop` was true
         self.failures: dict[int, Failed] = {}
         self.kinds: set[Kind] = set()
         self.timed_out: dict[int, Collective | None] = {}
@@ -74,6 +76,8 @@ class Evidence:
             case Rendezvous():
                 self.arrived.add(rank)
                 self.joined = self.joined or event.joined
+            case Stopping():
+                self.stopping = True
             case Failed() | TimedOut() | Aborted():
                 self._add_trouble(event, seconds)
             case Ended():

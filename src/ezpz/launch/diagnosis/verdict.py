@@ -85,6 +85,8 @@ def _without_failure(evidence: Evidence, ending: Ending) -> Verdict:
         cause = f"the commands ended with status 0, but Python failed inside: {hidden[0].cause}"
         where = evidence.name(failure.rank for failure in hidden)
         return Verdict("success", 0, cause, details=(("where", where),))
+    if evidence.stopping:
+        return Verdict("stopped", 0, "stopped for time: should_stop() was true")
     return Verdict("success", 0, f"all {evidence.world_size:,} ranks ended well")
 
 

@@ -78,6 +78,12 @@ class Rendezvous(NamedTuple):
     joined: bool
 
 
+class Stopping(NamedTuple):
+    """`should_stop` has told the rank's program to save and stop."""
+
+    rank: int
+
+
 class Failed(NamedTuple):
     """Sent as soon as it is known, which may be long before the rank ends."""
 
@@ -189,6 +195,7 @@ class Input(NamedTuple):
 Event = (
     Started
     | Rendezvous
+    | Stopping
     | Failed
     | TimedOut
     | Aborted

@@ -9,7 +9,7 @@ from ezpz.cluster.library import ask
 from ezpz.common.secrets import show_command
 from ezpz.launch.claims import describe
 from ezpz.launch.plan import Plan
-from ezpz.launch.run_folder import HOSTS, RUN
+from ezpz.launch.run_folder import HOSTS, RUN, UNTIL_DONE_VARIABLE
 from ezpz.launch.supervisor.recorder import as_json
 from ezpz.launch.supervisor.session import Session
 
@@ -27,6 +27,7 @@ def announce(session: Session, plan: Plan, has_spares: bool) -> None:
         if session.placement.devices:
             session.printer.info(f"taking {describe(plan.hosts, session.placement)}")
         session.printer.info(f"run folder {folder.shown}")
+    folder.write_code(session.directory)
     folder.write_now(HOSTS, "\n".join([*plan.job_hosts, ""]))
     python = sys.version.split()[0]
     versions = {"ezpz": ezpz.__version__, "python": python, "torch": session.torch_version}
@@ -38,6 +39,8 @@ def announce(session: Session, plan: Plan, has_spares: bool) -> None:
         "scheduler": plan.env["EZPZ_JOB_SCHEDULER"],
         "job": plan.env.get("EZPZ_JOB_ID", ""),
         "array_task": plan.env.get("SLURM_ARRAY_TASK_ID", plan.env.get("PBS_ARRAY_INDEX", "")),
+        "array_job": plan.env.get("SLURM_ARRAY_JOB_ID", plan.env.get("PBS_ARRAY_ID", "")),
+        "until_done": plan.env.get(UNTIL_DONE_VARIABLE, ""),
         "launcher": plan.launcher,
         "launcher_line": show_command(plan.line),
         "ranks": plan.world_size,

@@ -76,7 +76,7 @@ def _run_attempts(session: Session, plan: Plan) -> Verdict:
     while True:
         verdict = _staged_attempt(session, plan) if options.stage else _attempt(session, plan)
         at_limit = time.time() > float(plan.end or "inf") - CLOCK_SLACK
-        if at_limit and verdict.kind == "stopped":
+        if at_limit and verdict.kind == "stopped" and verdict.status:
             verdict = verdict._replace(cause="stopped at the job's time limit")
         out_of_time = session.warned_of_the_end or at_limit
         step = retries.after(verdict._replace(kind="stopped") if out_of_time else verdict)

@@ -15,12 +15,13 @@ from typing import Any
 from ezpz.common.files import write_atomically
 from ezpz.common.secrets import redact
 from ezpz.launch import run_folder
+from ezpz.launch.code import describe_code
 from ezpz.launch.diagnosis import stored
 from ezpz.launch.diagnosis.evidence import Ending, Evidence
 from ezpz.launch.diagnosis.verdict import Verdict
 from ezpz.launch.run_folder import FORMAT, REQUESTS
 
-REQUEST_POLL, PATIENCE = 0.5, 10.0
+REQUEST_POLL, PATIENCE, CODE_PATIENCE = 0.5, 10.0, 0.5
 # This file keeps room for the verdict, on a disk that the job fills.
 RESERVE, RESERVE_BYTES = "reserve", 16 << 10
 
@@ -38,6 +39,7 @@ class Recorder:
         self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="ezpz-recorder", daemon=True)
         self._thread.start()
+        self._code_thread: threading.Thread | None = None
         self.write(RESERVE, " " * RESERVE_BYTES)
 
     def file(self, name: str) -> str:
@@ -53,6 +55,17 @@ class Recorder:
         except OSError:
             return False
         return True
+
+    def write_code(self, directory: str) -> None:
+        """Git may be slow, so it is asked in a thread for which nothing waits long."""
+
+        def describe() -> None:
+            with contextlib.suppress(OSError, ValueError):
+                for content in describe_code(directory):
+                    self.write(run_folder.CODE, as_json(content))
+
+        self._code_thread = threading.Thread(target=describe, name="ezpz-code", daemon=True)
+        self._code_thread.start()
 
     def write_verdicts(self, verdicts: list[Verdict], final: bool) -> None:
         """The last attempt's verdict, with those before it."""
@@ -75,6 +88,8 @@ class Recorder:
 
     def close(self) -> bool:
         """Returns whether the file system took all that there was to write in time."""
+        if self._code_thread:
+            self._code_thread.join(CODE_PATIENCE)
         self._tasks.put(None)
         self._thread.join(PATIENCE)
         return not self._thread.is_alive()

@@ -1,13 +1,12 @@
 """What a launch keeps across its attempts: options, output, signals and the run folder."""
 
-import contextlib
 import os
 import select
-import sys
 import time
 
 from ezpz.common.messages import Printer
 from ezpz.launch.claims import Placement
+from ezpz.launch.code import installed_packages
 from ezpz.launch.diagnosis.evidence import Ending, Evidence
 from ezpz.launch.diagnosis.verdict import Verdict
 from ezpz.launch.options import Options
@@ -23,7 +22,7 @@ from ezpz.launch.supervisor.writer import Writer
 class Session:
     def __init__(self, options: Options) -> None:
         self.options, self.limits = options, read_limits(options)
-        self.directory, self.torch_version = os.getcwd(), _torch_version()
+        self.directory, self.torch_version = os.getcwd(), installed_packages().get("torch", "")
         self.folder = Recorder()
         self.ending_signal = 0
         self.warned_of_the_end = False
@@ -97,13 +96,3 @@ class Session:
         self.wait_for_output()
         self.output.close()
         self.signals.close()
-
-
-def _torch_version() -> str:
-    """From its folder's name: importlib.metadata would cost more than the rest of a launch."""
-    for folder in sys.path:
-        with contextlib.suppress(OSError):
-            for name in os.listdir(folder or "."):
-                if name.startswith("torch-") and name.endswith(".dist-info"):
-                    return name.removeprefix("torch-").removesuffix(".dist-info")
-    return ""

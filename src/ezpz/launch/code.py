@@ -1,0 +1,66 @@
+"""Which code a launch runs: the commit, whether the tree is dirty, and the installed packages."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+# A job from `ezpz submit --snapshot` names its copy of the code here. The copy holds ORIGIN.
+SNAPSHOT_VARIABLE, ORIGIN = "EZPZ_SNAPSHOT", ".ezpz-origin.json"
+GIT_PATIENCE = 60.0
+
+
+def describe_code(directory: str) -> Iterator[dict[str, Any]]:
+    """The content of code.json: what is known at once, then with git's slower answer."""
+    packages = installed_packages()
+    if snapshot := os.environ.get(SNAPSHOT_VARIABLE):
+        with open(os.path.join(snapshot, ORIGIN)) as file:
+            yield {**json.load(file), "snapshot": snapshot, "packages": packages}
+        return
+    commit = read_commit(directory)
+    yield {"commit": commit, "dirty": None, "packages": packages}
+    if commit:
+        yield {"commit": commit, "dirty": is_dirty(directory), "packages": packages}
+
+
+def read_commit(directory: str) -> str | None:
+    return (git(directory, "rev-parse", "--verify", "HEAD") or "").strip() or None
+
+
+def is_dirty(directory: str) -> bool | None:
+    """Logs and results are untracked too, so of the untracked files only Python's count."""
+    status = git(directory, "status", "--porcelain", "-z", "--untracked-files=normal")
+    if status is None:
+        return None
+    entries = filter(None, status.split("\0"))
+    return any(not entry.startswith("??") or entry.endswith(".py") for entry in entries)
+
+
+def git(directory: str, *args: str) -> str | None:
+    """What git prints, or None if it fails. It takes no lock that the user's git could meet."""
+    import subprocess
+
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        done = subprocess.run(
+            ["git", "--no-optional-locks", "-C", directory, *args],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=GIT_PATIENCE,
+            check=True,
+        )
+        return os.fsdecode(done.stdout)
+    return None
+
+
+def installed_packages() -> dict[str, str]:
+    """Versions by name, from folder names: importlib.metadata would cost more than a launch."""
+    packages: dict[str, str] = {}
+    for folder in sys.path:
+        with contextlib.suppress(OSError):
+            for entry in os.listdir(folder or "."):
+                if entry.endswith(".dist-info"):
+                    name, _, version = entry.removesuffix(".dist-info").partition("-")
+                    packages.setdefault(name.lower(), version)
+    return dict(sorted(packages.items()))
