@@ -43,6 +43,8 @@ def launch(folder, code, *flags, command=("python", "train.py"), **options):
             1,
             "exit code 1: why",
         ),
+        ("try: raise nan\nexcept ValueError: os._exit(5)", 5, NAN),
+        ("try: raise nan\nexcept ValueError: exit(5)", 5, NAN),
         ("try: sys.exit(5)\nexcept SystemExit: pass\nraise SystemExit(6)", 6, "exit code 6"),
     ],
 )
@@ -67,6 +69,27 @@ def test_the_real_exception_is_the_cause(tmp_path, code, status, cause, flags):
 def test_an_error_that_is_survived_is_no_failure(tmp_path, code):
     done = launch(tmp_path, code)
     assert (done.returncode, "ezpz:" in done.stderr) == (0, False)
+
+
+@pytest.mark.parametrize(("then", "shown"), [("", True), ("time.sleep(0.5); print(1)", False)])
+def test_a_traceback_is_a_hint_only_if_the_exit_follows_it_at_once(tmp_path, then, shown):
+    logs = "try: raise nan\nexcept ValueError: __import__('logging').exception('no')"
+    launch(tmp_path, f"{logs}\n{then}\nraise SystemExit(3)")
+    verdict = verdict_of(tmp_path)
+    assert (verdict["cause"], NAN in "".join(verdict["lines"])) == ("exit code 3", shown)
+
+
+def test_the_stand_ins_for_exiting_can_be_pickled_and_end_a_forked_child(tmp_path):
+    code = """
+    import pickle
+    assert all(pickle.loads(pickle.dumps(each)) is each for each in (sys.exit, os._exit, quit))
+    try: raise nan
+    except ValueError:
+        if not os.fork(): os._exit(9)
+    print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    done = launch(tmp_path, code)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "9\n", "")
 
 
 def test_an_error_behind_a_finally_that_blocks_is_named_and_printed(tmp_path):

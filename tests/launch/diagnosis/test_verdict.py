@@ -64,6 +64,29 @@ def test_under_a_framework_the_innermost_frame_is_shown_too():
     ).details
 
 
+def test_the_one_rank_with_another_error_leads_when_the_rest_only_pass_the_news_on():
+    told = [raised(rank, "RuntimeError: another rank failed") for rank in (0, 1, 3)]
+    verdict = decide(evidence_of(*told, raised(2, "ValueError: bad batch")), Ending())
+    assert (verdict.rank, verdict.certain) == (2, False)
+
+
+def test_different_errors_on_different_hosts_leave_the_first_uncertain():
+    assert blame(raised(0, "KeyError: 1"), raised(2, "OSError: 2"))[0] is None
+    assert blame(raised(0, "KeyError: 1"), raised(1, "OSError: 2"))[0] == 0
+
+
+@pytest.mark.parametrize(("still", "rank", "certain"), [(62, 2, True), (1, 0, False)])
+def test_ranks_that_exit_straight_from_a_wait_may_have_given_up_on_another(still, rank, certain):
+    exits = [raised(each, "SystemExit: 1", waited=60) for each in (0, 1, 3)]
+    verdict = decide(evidence_of(*exits, at(2, COMPUTING, still=still), nodes=1, per_node=4), IDLE)
+    assert (verdict.rank, verdict.certain) == (rank, certain)
+
+
+def test_a_rank_that_exits_after_a_wait_that_ended_well_is_the_culprit():
+    waiting = [at(rank, IN_ALL_REDUCE, still=2) for rank in (0, 1, 3)]
+    assert blame(raised(2, "SystemExit: 1", waited=60), *waiting) == (2, "exit code 1")
+
+
 def test_an_error_that_all_ranks_have_is_the_programs():
     verdict = decide(evidence_of(*(raised(rank, "KeyError: 'lr'") for rank in range(4))), Ending())
     assert (verdict.rank, verdict.certain) == (0, False)

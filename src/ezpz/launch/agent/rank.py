@@ -61,6 +61,8 @@ class Rank:
             self._output.write(self.number, stream, lines.add(data) if data else lines.take())
             if stream == STDERR:
                 self.reporter.on_stderr(data)
+            elif data:
+                self.reporter.on_stdout()
         if not data:
             os.close(descriptor)
         return bool(data)

@@ -23,6 +23,8 @@ KEPT_STDERR = 1 << 16
 FAILING_NOTICE, BLOCKED_PATIENCE, CLEAN_UP_PATIENCE = 2.0, 10.0, 60.0
 # A wrapper that reports a crash this soon after Python began to shut down reports Python's.
 SHUTDOWN_TAKES = 10.0
+# A wait or a traceback that is no older than this, as a rank exits, may be why it exits.
+JUST_BEFORE = 2.0
 LIGHTNING_WARNING = (
     "Lightning will not save and requeue on Slurm's signal, as it takes this launch for "
     "torchrun's; if you rely on that, launch with --no-torchelastic"
@@ -55,6 +57,7 @@ class Reporter:
         self._reported = self._named = False
         self._exiting_since = NEVER
         self._waited = 0.0
+        self._waited_at = self._stderr_at = -NEVER
         self._pending: PendingSnapshot | None = None
         self._at_failure: Snapshot | None = None  # the probe sends one unasked, after `_error`
 
@@ -62,8 +65,12 @@ class Reporter:
     def due(self) -> float:
         return self._pending.due if self._pending else NEVER
 
+    def on_stdout(self) -> None:
+        self._stderr_at = -NEVER  # the program has gone on
+
     def on_stderr(self, data: bytes) -> None:
         self._stderr = (self._stderr + data[-KEPT_STDERR:])[-KEPT_STDERR:]
+        self._stderr_at = time.monotonic() if data else self._stderr_at
         # Plain searches first, as this runs on all that a rank prints.
         if b"Abort(" in data and (found := find(Meaning.ABORT, data.decode(errors="replace"))):
             self._send(messages.Aborted(int(found["rank"])))
@@ -176,7 +183,7 @@ class Reporter:
 
     def _on_waiting(self, seconds: float) -> None:
         before = self._waited if seconds >= self._waited else 0
-        self._waited = seconds
+        self._waited, self._waited_at = seconds, time.monotonic()
         for limit in self._config.report_waits:
             if before < limit <= seconds:
                 self._send(messages.Waiting(self.rank, limit))
@@ -194,7 +201,7 @@ class Reporter:
             failed = self._describe(error)
             text = f"ended with status 0, but its Python had failed: {failed.cause}"
             # A script may call a Python for its status alone, so a plain exit code is no news.
-            if not failed.cause.startswith("exit code") and not rank.stopped:
+            if not failure.is_plain_exit(failed) and not rank.stopped:
                 self._send(Notice(self.rank, text, names_rank=True))
                 if failed.kind in OWN_FAULTS:
                     self._report(failed._replace(kind=Kind.HIDDEN, status=0), rank)
@@ -219,10 +226,21 @@ class Reporter:
         if self._reported or (rank.stopped and is_interrupt):
             return
         self._reported = self.is_failing = True
+        if failed.kind is Kind.ERROR and failure.is_plain_exit(failed):
+            failed = self._with_last_moments(failed)
         failed = self._node.explain(failed) if failed.kind in OWN_FAULTS else failed
         self._send(failed._replace(late=rank.stopped))
         if self._at_failure:  # a failure makes the supervisor forget earlier ones
             self._send(self._at_failure)
+
+    def _with_last_moments(self, failed: Failed) -> Failed:
+        """A program may catch an error, and exit where the probe no longer sees that error."""
+        since = min(time.monotonic(), self._exiting_since) - JUST_BEFORE
+        if self._waited_at > since:
+            failed = failed._replace(waited=int(self._waited))
+        if self._stderr_at > since:
+            failed = failure.with_last_traceback(failed, self._text())
+        return failed
 
     def _text(self) -> str:
         return self._stderr.decode(errors="replace")

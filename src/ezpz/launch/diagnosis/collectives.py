@@ -52,7 +52,7 @@ class Record:
             self._members.update(snapshot.members)
             if snapshot.collectives is not None:
                 self.entries[rank] = snapshot.collectives
-        self.is_recorded = bool(self.entries)
+        self.is_recorded, self.has_subgroups = bool(self.entries), bool(self._members)
         if not self.is_recorded:
             logged = evidence.timed_out | {
                 rank: failure.collective

@@ -88,6 +88,23 @@ def describe(rank: int, status: int, chain: list[Error], stderr: str, probed: bo
     )
 
 
+def is_plain_exit(failed: Failed) -> bool:
+    return failed.cause.startswith("exit code")
+
+
+def with_last_traceback(failed: Failed, stderr: str) -> Failed:
+    """It may have been survived, so it is shown beside the cause, and only if there is no other."""
+    printed = _last_traceback(re.sub(_DECORATION, "", stderr))
+    if (
+        not printed
+        or printed.message.count("\n") > 2
+        or not re.fullmatch(r"exit code \d+", failed.cause)
+    ):
+        return failed
+    text = f"just before, it printed {redact(_reason(printed.text()))}"[:LONGEST_CAUSE]
+    return failed._replace(details=(*failed.details, ("hint", text)))
+
+
 def timed_out_collective(stderr: str) -> Collective | None:
     work = find(Meaning.TIMED_OUT_WORK, stderr)
     if not work:

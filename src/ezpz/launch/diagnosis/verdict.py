@@ -1,5 +1,6 @@
 """From the evidence to a few lines that name the rank, the host and the cause, or say why not."""
 
+import copy
 import re
 import signal
 from collections.abc import Collection
@@ -10,6 +11,7 @@ from ezpz.common.processes import signal_name
 from ezpz.common.text import count
 from ezpz.launch.diagnosis import collectives
 from ezpz.launch.diagnosis.evidence import Ending, Evidence
+from ezpz.launch.diagnosis.failure import is_plain_exit
 from ezpz.launch.diagnosis.groups import Activity
 from ezpz.launch.diagnosis.hang import Hang, innermost_frame
 from ezpz.launch.diagnosis.patterns import Meaning, find
@@ -52,7 +54,7 @@ def decide(evidence: Evidence, ending: Ending) -> Verdict:
     told_to_end = (ending.signal or ending.cancelled or ending.agents_signal) and not node_lost
     # A scheduler's SIGTERM can reach a rank before it reaches us.
     if first and not (told_to_end and first.status == 128 + signal.SIGTERM):
-        return _blame(first, own, evidence, ending)
+        return _after_own_failures(first, own, evidence, ending)
     if not ending.signal and (killed := _killed_by_launcher(evidence, ending)):
         return killed
     if told_to_end:
@@ -65,6 +67,44 @@ def decide(evidence: Evidence, ending: Ending) -> Verdict:
     if suffered or (timed_out and len(evidence.finished) < evidence.world_size):
         return _held_up(suffered, own, evidence, ending)
     return _without_failure(evidence, ending)
+
+
+def _after_own_failures(
+    first: Failed, own: list[Failed], evidence: Evidence, ending: Ending
+) -> Verdict:
+    """The first to fail may only have learnt of another rank's trouble, and said so its own way."""
+    verdict = _blame(first, own, evidence, ending)
+    if first.kind is not Kind.ERROR or first.status > 128:
+        return verdict
+    early = [failure for failure in own if not failure.late]
+    key = signature(first)
+    odd = [failure for failure in early if signature(failure) != key]
+    if explained := [failure for failure in odd if not is_plain_exit(failure)]:
+        if len(odd) == 1 and len(early) - 1 > evidence.world_size / 2:
+            verdict = _blame(explained[0], own, evidence, ending)
+        hosts = evidence.hosts_of(failure.rank for failure in early)
+        return verdict._replace(certain=len(hosts) == 1 < len(evidence.hosts))
+    if first.waited and not odd:
+        return _after_a_wait(verdict, early, evidence, ending)
+    return verdict
+
+
+def _after_a_wait(
+    verdict: Verdict, exits: list[Failed], evidence: Evidence, ending: Ending
+) -> Verdict:
+    """These ranks exited straight from a wait. A rank that never moved cannot have ended it."""
+    waiters = {each.rank: each._replace(kind=Kind.TIMEOUT) for each in exits}
+    evidence = copy.copy(evidence)
+    evidence.failures = evidence.failures | waiters
+    hang = Hang(evidence)
+    absent = hang.find().ranks
+    snapshot = evidence.snapshots.get(absent[0]) if absent else None
+    if not snapshot:
+        return verdict
+    if (snapshot.still or 0) > exits[0].waited and not hang.record.has_subgroups:
+        return _held_up(list(waiters.values()), [], evidence, ending)
+    note = f"it had just waited {exits[0].waited} s, perhaps in vain for {evidence.name(absent)}"
+    return verdict._replace(certain=False).with_detail("note", note)
 
 
 def _without_failure(evidence: Evidence, ending: Ending) -> Verdict:
@@ -134,7 +174,7 @@ def _the_rest(evidence: Evidence, named: int) -> list[tuple[str, str]]:
 def signature(failure: Failed) -> str:
     """Equal for ranks that fail alike, though their messages hold their own numbers."""
     cause = failure.cause
-    if not cause.startswith("exit code"):
+    if not is_plain_exit(failure):
         cause = re.sub(r"0x[\da-f]+|\d+", "#", cause)
     return f"{cause} {user_place(failure.stack) or ''}"
 

@@ -95,6 +95,7 @@ class Failed(NamedTuple):
     details: tuple[tuple[str, str], ...] = ()  # lines for the verdict, each with its label
     collective: Collective | None = None  # the one that timed out
     late: bool = False  # it came after the rank was told to stop
+    waited: int = 0  # seconds for other ranks, just before an exit that no exception explains
 
 
 class TimedOut(NamedTuple):

@@ -285,7 +285,13 @@ class Supervision:
     def _settle(self) -> None:
         evidence = self.evidence
         accounted = len(evidence.failures) + len(evidence.finished)
-        if self.now >= self._deadline or accounted >= evidence.world_size:
+        if accounted >= evidence.world_size:
+            self._stop(signal.SIGTERM, self.limits.grace)
+        elif self.now < self._deadline:
+            return
+        elif not self._round and any(each.waited for each in evidence.failures.values()):
+            self._begin_collecting()  # they may have given up on a rank that hangs
+        else:
             self._stop(signal.SIGTERM, self.limits.grace)
 
     def _begin_collecting(self) -> None:

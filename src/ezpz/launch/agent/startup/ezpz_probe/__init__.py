@@ -12,18 +12,18 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import _thread
 import atexit
+import builtins
 import faulthandler
 import os
 import sys
 
-from . import errors, frames
+from . import errors, exits, frames
 from .channel import Channel
 from .watcher import Watcher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import TracebackType
-    from typing import NoReturn
 
 INTERVAL = 0.5
 
@@ -45,7 +45,11 @@ class Probe:
 
     def start(self) -> None:
         sys.excepthook = self._excepthook
-        sys.exit = _Exit(self)
+        sys.exit = exits.Exit(sys, "exit", self.watcher.main_thread, self._on_exit_call)
+        for name in ("exit", "quit"):
+            stand_in = exits.Exit(builtins, name, self.watcher.main_thread, self._on_exit_call)
+            setattr(builtins, name, stand_in)
+        os._exit = exits.ImmediateExit(self._on_immediate_exit)
         atexit.register(self._at_exit)  # the first to register is the last to run
         if sys.version_info >= (3, 12):
             os.register_at_fork(before=_hide_fork_warning)
@@ -80,9 +84,14 @@ class Probe:
         if fatal:
             errors.guarded(self.watcher.report_exception, error)
 
-    def on_exit_call(self, report: dict[str, object]) -> None:
+    def _on_exit_call(self, report: dict[str, object]) -> None:
         if not self._has_ended:
             self.watcher.report_failure(report)
+
+    def _on_immediate_exit(self, report: dict[str, object]) -> None:
+        """With no snapshot: programs call os._exit to get away from a GPU that hangs."""
+        if not self._has_ended:
+            self.watcher.report_failure(report, with_snapshot=False)
 
     def _at_exit(self) -> None:
         """Ends our thread, as Python would do that less gently while it shuts down."""
@@ -92,41 +101,6 @@ class Probe:
         self._told_to_end.release()
         self._thread_ended.acquire(timeout=1)
         errors.guarded(self.watcher.report_exit)
-
-
-class _Exit:
-    """Stands in for sys.exit, since no hook of Python's tells the code that a program ends with."""
-
-    def __init__(self, probe: Probe) -> None:
-        self._probe, self._exit = probe, sys.exit
-        self.__module__, self.__name__, self.__doc__ = "sys", "exit", sys.exit.__doc__
-
-    def __reduce__(self) -> str:
-        return "exit"
-
-    def __call__(self, code: object = None, /) -> NoReturn:
-        try:
-            self._exit(code)  # type: ignore[arg-type]
-        except SystemExit as error:
-            if _thread.get_ident() == self._probe.watcher.main_thread and errors.exit_status(error):
-                report = errors.guarded(errors.describe, error, sys._getframe(1))
-                if report:
-                    vars(error)["_ezpz"] = _ExitMarker(self._probe, report)
-            raise
-
-
-class _ExitMarker:
-    """Is freed with its SystemExit. If no Python code is running then, nobody has caught it."""
-
-    def __init__(self, probe: Probe, report: dict[str, object]) -> None:
-        self._probe, self._report = probe, report
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return (type(None), ())
-
-    def __del__(self, current_frame=sys._getframe) -> None:  # type: ignore[no-untyped-def]
-        if current_frame().f_back is None and errors:
-            errors.guarded(self._probe.on_exit_call, self._report)
 
 
 def _held_lock() -> _thread.LockType:

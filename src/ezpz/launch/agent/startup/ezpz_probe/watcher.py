@@ -59,13 +59,13 @@ class Watcher:
         if not self._failure:
             self.report_failure(errors.describe(error))
 
-    def report_failure(self, report: dict[str, object]) -> None:
+    def report_failure(self, report: dict[str, object], with_snapshot: bool = True) -> None:
         if self._failure or sys.flags.inspect or not self.channel.is_ours():
             return
         self._failure, self._failing = report, None
         self.channel.send("failed", error=report)
         # Its last collectives may show which rank it waited for.
-        if self._answering.acquire(timeout=2):  # our thread may be stuck on a GPU
+        if with_snapshot and self._answering.acquire(timeout=2):  # our thread may be stuck on a GPU
             try:
                 self._send_snapshot(None, final=True)
             finally:

@@ -1,0 +1,80 @@
+"""Stand-ins for the functions that end a program, since no hook of Python's tells why it ends."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import sys
+
+from . import errors
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import ModuleType
+    from typing import NoReturn
+
+    Report = dict[str, object]
+    Receiver = Callable[[Report], None]
+
+
+class _StandIn:
+    """Looks and pickles like the function that it replaces."""
+
+    def __init__(self, module: ModuleType, name: str, receive: Receiver) -> None:
+        self._exit: Callable[[object], NoReturn] = getattr(module, name)
+        self._receive = receive
+        self.__module__, self.__name__, self.__doc__ = module.__name__, name, self._exit.__doc__
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+    def __repr__(self) -> str:
+        return repr(self._exit)
+
+
+class Exit(_StandIn):
+    """For those that raise SystemExit, which the program may still catch."""
+
+    def __init__(self, module: ModuleType, name: str, main_thread: int, receive: Receiver) -> None:
+        super().__init__(module, name, receive)
+        self._main_thread = main_thread
+
+    def __call__(self, code: object = None) -> NoReturn:
+        try:
+            self._exit(code)
+        except SystemExit as error:
+            if _thread.get_ident() == self._main_thread and errors.exit_status(error):
+                report = errors.guarded(errors.describe, error, sys._getframe(1))
+                if report:
+                    vars(error)["_ezpz"] = _ExitMarker(self._receive, report)
+            raise
+
+
+class _ExitMarker:
+    """Is freed with its SystemExit. If no Python code is running then, nobody has caught it."""
+
+    def __init__(self, receive: Receiver, report: Report) -> None:
+        self._receive, self._report = receive, report
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return (type(None), ())
+
+    def __del__(self, current_frame=sys._getframe) -> None:  # type: ignore[no-untyped-def]
+        if current_frame().f_back is None and errors:
+            errors.guarded(self._receive, self._report)
+
+
+class ImmediateExit(_StandIn):
+    """For os._exit. The exception that its caller handles is the cause."""
+
+    def __init__(self, receive: Receiver) -> None:
+        super().__init__(os, "_exit", receive)
+        self._pid, self._getpid = os.getpid(), os.getpid
+
+    def __call__(self, status: int) -> NoReturn:
+        try:
+            if self._getpid() == self._pid and status % 256 and (error := sys.exc_info()[1]):
+                self._receive({**errors.describe(error), "status": status % 256})
+        finally:
+            self._exit(status)
