@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ezpz.cluster.hosts import read_hostfile
 from ezpz.cluster.launchers import RANK_VARIABLES
 from ezpz.cluster.slurm import expand_counts
 from ezpz.common.processes import environ_of, lineage, read_process
@@ -22,11 +23,15 @@ class Identity(NamedTuple):
     node_index: int | None = 0
     launcher: str = "none"
 
+    @property
+    def rank_and_size(self) -> tuple[int, int]:
+        return self.rank, self.world_size
+
 
 def identity() -> Identity:
     """This process's place in its launch; rank 0 of 1 when no launcher started it."""
     found = candidates(os.environ)
-    if len({candidate[:3] for candidate in found}) > 1:
+    if len({(each.rank_and_size, each.local_rank) for each in found}) > 1:
         return _innermost(found, os.getpid())
     return found[0] if found else Identity()
 
@@ -69,8 +74,9 @@ def read_identity(
         )
     if local_rank is None:
         # A wrapper script copied the rank and the size, and left the rest to its launcher.
-        twin = next((other for other in outer or () if other[:2] == (rank, size)), None)
-        local_rank, local_size, node = twin[2:5] if twin else (0, local_size, node)
+        local_rank = 0
+        if source := next((o for o in outer or () if o.rank_and_size == (rank, size)), None):
+            local_rank, local_size, node = source.local_rank, source.local_size, source.node_index
     if size == 1:
         local_size, node = 1, 0
     return Identity(
@@ -138,8 +144,6 @@ def _pals_world_size(environ: Mapping[str, str], local_size: int | None) -> int:
 
 @functools.cache
 def _count_hosts(nodefile: str) -> int:
-    from ezpz.cluster.hosts import read_hostfile  # only under PALS does an agent need it
-
     return len(read_hostfile(nodefile))
 
 
@@ -156,7 +160,8 @@ def _innermost(found: tuple[Identity, ...], pid: int) -> Identity:
         if environ is None:
             break
         for candidate in found:
-            names = " ".join(RANK_VARIABLES[candidate.launcher][:3]).split()
+            variables = RANK_VARIABLES[candidate.launcher]
+            names = f"{variables.rank} {variables.world_size} {variables.local_rank}".split()
             if any(environ.get(name) != os.environ.get(name) for name in names):
                 return candidate
     return found[0]

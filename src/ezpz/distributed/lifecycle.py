@@ -213,8 +213,10 @@ def _export(me: Identity, node: Node) -> None:
 def _prepare_backend(me: Identity, cpu_too: bool) -> str:
     """Import what the backend needs, and return its name for `init_process_group`."""
     # Only the launcher's own task may start MPI, not a rank forked by --preload or torchrun.
-    outer = [other[:2] for other in candidates(os.environ) if other.launcher != "torchrun"]
-    if is_switched_on("EZPZ_MPI_FIRST") and me[:2] in outer:
+    outer = [
+        other.rank_and_size for other in candidates(os.environ) if other.launcher != "torchrun"
+    ]
+    if is_switched_on("EZPZ_MPI_FIRST") and me.rank_and_size in outer:
         with contextlib.suppress(ImportError):
             importlib.import_module("mpi4py.MPI")
             for setting in os.environ.get("EZPZ_MPI_ENV", "").split():

@@ -12,7 +12,7 @@ def place() -> Identity:
     dist = sys.modules.get("torch.distributed")
     if dist and hasattr(dist, "is_initialized") and dist.is_initialized():
         rank, size = dist.get_rank(), dist.get_world_size()
-        if (rank, size) != me[:2]:
+        if (rank, size) != me.rank_and_size:
             return Identity(rank, size, me.local_rank, local_size=None, node_index=None)
     return me
 

@@ -22,7 +22,7 @@ class StoreChannel:
     """This rank's connection to the store. Its rank and store may change until there is a group."""
 
     def __init__(self) -> None:
-        self.rank, self.world_size = identity().rank, identity().world_size
+        self.rank, self.world_size = identity().rank_and_size
         self.store: Any = None
         self.failure_reason = "there is no process group, and no MASTER_ADDR and MASTER_PORT"
         self.broken = False
