@@ -3,7 +3,12 @@
 `RANK_VARIABLES` has every launcher that may start a rank. `LAUNCHERS` has those that ezpz drives.
 """
 
+import contextlib
+import os
+import re
 from typing import NamedTuple
+
+from ezpz.common.processes import command_of, lineage
 
 
 class RankVariables(NamedTuple):
@@ -22,21 +27,30 @@ def _with_prefix(prefix: str) -> RankVariables:
 
 # In the order that launchers usually nest, innermost first.
 RANK_VARIABLES = {
-    "torchrun": RankVariables("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK"),
+    "torchrun": RankVariables(
+        rank="RANK",
+        world_size="WORLD_SIZE",
+        local_rank="LOCAL_RANK",
+        local_size="LOCAL_WORLD_SIZE",
+        node_index="GROUP_RANK",
+    ),
     "openmpi": _with_prefix("OMPI_COMM_WORLD_"),
     "mvapich": _with_prefix("MV2_COMM_WORLD_"),
     "hydra": RankVariables("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
     "flux": RankVariables("FLUX_TASK_RANK", "FLUX_JOB_SIZE", "FLUX_TASK_LOCAL_ID"),
     "pals": RankVariables(
-        "PALS_RANKID",
-        "PMI_SIZE WORLD_SIZE",
-        "PALS_LOCAL_RANKID PMI_LOCAL_RANK",
-        "PALS_LOCAL_SIZE PMI_LOCAL_SIZE",
-        "PALS_NODEID",
+        rank="PALS_RANKID",
+        world_size="PMI_SIZE WORLD_SIZE",
+        local_rank="PALS_LOCAL_RANKID PMI_LOCAL_RANK",
+        local_size="PALS_LOCAL_SIZE PMI_LOCAL_SIZE",
+        node_index="PALS_NODEID",
     ),
     "jsrun": _with_prefix("JSM_NAMESPACE_"),
     "srun": RankVariables(
-        "SLURM_PROCID", "SLURM_STEP_NUM_TASKS SLURM_NTASKS", "SLURM_LOCALID", "", "SLURM_NODEID"
+        rank="SLURM_PROCID",
+        world_size="SLURM_STEP_NUM_TASKS SLURM_NTASKS",
+        local_rank="SLURM_LOCALID",
+        node_index="SLURM_NODEID",
     ),
     "pmi": _with_prefix("PMI_"),
 }
@@ -48,6 +62,8 @@ LAUNCH_ID_VARIABLES = {
     "flux": ("FLUX_JOB_ID",),
     "jsrun": ("PMIX_NAMESPACE",),
 }
+# Under these, SLURM_STEP_ID tells the launches of one job apart.
+RANKS_ARE_A_SLURM_STEP = ("srun", "pmi")
 # These may start ranks as a Slurm step whose first node has rank 0. Hydra starts its proxies as one
 # step. Open MPI is not here, because its step leaves out the node that it runs on.
 STEP_STARTS_AT_RANK_0 = ("srun", "hydra", "pmi")
@@ -117,3 +133,32 @@ LAUNCHERS = {
         ),
     )
 }
+
+
+def launch_id(launcher: str) -> str:
+    """Text that is the same in all ranks of this launch, for a rank that has no agent."""
+    if launcher == "none":
+        return str(os.getpid())
+    if launcher == "hydra" and (port := _hydra_control_port()):
+        return port
+    names = LAUNCH_ID_VARIABLES.get(launcher, ("SLURM_JOB_ID", "PBS_JOBID"))
+    return " ".join(os.environ.get(name, "") for name in names)
+
+
+def _hydra_control_port() -> str:
+    """mpiexec's port, from the command line of Hydra's proxy. No variable identifies a launch."""
+    for process in lineage(os.getppid()):
+        words = "\0".join(command_of(process.pid))
+        if found := re.search(r"\0--(?:control|upstream)-port\0([^\0]+)", words):
+            return found[1]
+    return ""
+
+
+def end_launch_on_failure(launcher: str) -> None:
+    """Make sure that the launcher ends the other ranks when this one fails.
+
+    Hydra does so only for a rank that has started PMI. The others need nothing.
+    """
+    if launcher == "hydra":
+        with contextlib.suppress(OSError, KeyError, ValueError):
+            os.write(int(os.environ["PMI_FD"]), b"cmd=init pmi_version=1 pmi_subversion=1\n")

@@ -1,18 +1,20 @@
 """Where ranks meet, when their launcher does not say. Each must work out the same answer alone."""
 
-import contextlib
 import os
-import re
 import socket
 import zlib
 
 from ezpz.cluster.hosts import first_host, read_hostfile
 from ezpz.cluster.identity import Identity
 from ezpz.cluster.job import job_key
-from ezpz.cluster.launchers import LAUNCH_ID_VARIABLES, STEP_STARTS_AT_RANK_0
+from ezpz.cluster.launchers import (
+    RANKS_ARE_A_SLURM_STEP,
+    STEP_STARTS_AT_RANK_0,
+    end_launch_on_failure,
+    launch_id,
+)
 from ezpz.cluster.master import PORTS, address_of
 from ezpz.cluster.network import LOOPBACK, is_loopback, own_address_towards, resolve
-from ezpz.common.processes import command_of, lineage
 from ezpz.errors import EzpzError
 
 SET_ADDRESS = "export MASTER_ADDR as rank 0's host on every rank, or start with ezpz_launch"
@@ -22,10 +24,7 @@ def master_address(me: Identity) -> str:
     try:
         return _find_address(me)
     except EzpzError:
-        if me.launcher == "hydra":
-            # Start PMI first: Hydra ends the job for a failed rank only if that rank has done so.
-            with contextlib.suppress(OSError, KeyError, ValueError):
-                os.write(int(os.environ["PMI_FD"]), b"cmd=init pmi_version=1 pmi_subversion=1\n")
+        end_launch_on_failure(me.launcher)
         raise
 
 
@@ -86,20 +85,5 @@ def _check_address(host: str, me: Identity, guessed: bool) -> None:
 
 
 def _port_of_launch(launcher: str) -> int:
-    names = LAUNCH_ID_VARIABLES.get(launcher, ("SLURM_JOB_ID", "PBS_JOBID"))
-    launch = " ".join(os.environ.get(name, "") for name in names)
-    step = os.environ.get("SLURM_STEP_ID", "") if launcher in ("srun", "pmi") else ""
-    if launcher == "hydra":
-        launch = _hydra_control_port() or launch
-    elif launcher == "none":
-        launch = str(os.getpid())
-    return PORTS[(zlib.crc32(launch.encode()) + int(step or 0)) % len(PORTS)]
-
-
-def _hydra_control_port() -> str:
-    """mpiexec's port, from the command line of Hydra's proxy. No variable identifies a launch."""
-    for process in lineage(os.getppid()):
-        words = "\0".join(command_of(process.pid))
-        if found := re.search(r"\0--(?:control|upstream)-port\0([^\0]+)", words):
-            return found[1]
-    return ""
+    step = os.environ.get("SLURM_STEP_ID", "") if launcher in RANKS_ARE_A_SLURM_STEP else ""
+    return PORTS[(zlib.crc32(launch_id(launcher).encode()) + int(step or 0)) % len(PORTS)]

@@ -144,9 +144,9 @@ class Staging:
 
 
 def _choose_launcher(plan: Plan) -> str:
-    """No launcher for this host alone. In a Slurm job srun, whatever the plan's, for sbcast."""
+    """The launcher for staging: none for this host alone, and in a Slurm job srun, for sbcast."""
     is_only_here = len(plan.hosts) == 1 and same_host(plan.hosts[0], os.uname().nodename)
-    if is_only_here or plan.launcher == "local":
+    if is_only_here or not LAUNCHERS[plan.launcher].starts_tasks:
         return "local"
     in_slurm = plan.env["EZPZ_JOB_SCHEDULER"] == "slurm" and plan.env.get("EZPZ_JOB_ID")
     return "srun" if in_slurm else plan.launcher
