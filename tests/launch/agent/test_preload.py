@@ -131,6 +131,13 @@ def test_where_it_cannot_be_right_it_says_why_and_launches_anyway(tmp_path, args
     assert why in done.stderr
 
 
+@pytest.mark.parametrize(("value", "is_on"), [("1", True), ("0", False), ("", False)])
+def test_mpi_first_prevents_preloading_only_when_it_is_switched_on(tmp_path, value, is_on):
+    args = ("--launcher", "local", "--dry-run", "--preload=json", "-c", "pass")
+    done = ezpz("launch", *args, cwd=tmp_path, env={"EZPZ_MPI_FIRST": value})
+    assert ("one MPI task for each rank" in done.stderr) == is_on
+
+
 def test_mpi_init_in_a_forked_rank_is_refused(tmp_path):
     args = ("--launcher", "local", "--preload=csv", "-c", "from mpi4py import MPI")
     assert "launch without --preload" in ezpz("launch", *args, cwd=tmp_path, check=False).stderr
