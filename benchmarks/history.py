@@ -150,10 +150,10 @@ def start(*words: str, ranks: int = 1, world_size: int = 1) -> dict[str, float]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as folder:
-        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": world_size}
+        rendezvous = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": world_size}
         processes = []
         for rank in range(ranks):
-            own = {**meeting, "RANK": rank, "LOCAL_RANK": rank, "OMP_NUM_THREADS": 1}
+            own = {**rendezvous, "RANK": rank, "LOCAL_RANK": rank, "OMP_NUM_THREADS": 1}
             env = {**os.environ, **{name: str(value) for name, value in own.items()}}
             command = [sys.executable, os.path.abspath(__file__), *words]
             processes.append(subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE))

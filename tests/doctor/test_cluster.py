@@ -159,7 +159,7 @@ def test_a_node_cut_off_from_its_peers_is_named_and_the_remedy_leaves_it_out(tmp
 
 
 @pytest.mark.needs("nft")
-def test_the_side_of_a_failed_meeting_that_is_at_fault_is_told_apart(tmp_path):
+def test_the_side_of_a_failed_rendezvous_that_is_at_fault_is_told_apart(tmp_path):
     """The dummy fails its all-reduce at once, which spares the wait for the rendezvous."""
     script = """
     export PYTHONPATH=$PWD/dummy

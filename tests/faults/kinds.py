@@ -49,7 +49,7 @@ BASIC = {
     "crash": Fault(139, "killed by SIGSEGV"),
     "exit": Fault(7, "exit code 7"),
     "leave": Fault(1, "ended early with status 0"),
-    "deaf": Fault(1, NAN, f"--grace {GRACE}", GRACE),
+    "ignore-term": Fault(1, NAN, f"--grace {GRACE}", GRACE),
     "hang-timeout": Fault(1, HANGS, "", COLLECTIVE_TIMEOUT, (line_of("hang"),)),
     "absent-timeout": Fault(1, f"never reached .*{line_of('absent')}", "", COLLECTIVE_TIMEOUT),
 }

@@ -45,13 +45,13 @@ if strike("absent", "absent-timeout"):
     time.sleep(600)  # absent
 dist.init_process_group("gloo", timeout=SHORT if kind == "absent-timeout" else None)
 group = dist.new_group(timeout=SHORT) if kind == "hang-timeout" else None
-if kind == "deaf":
+if kind == "ignore-term":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 dist.barrier()
 
 for step in range(moment + 3):
     if step == moment:
-        if strike("raise", "raise-busy", "deaf"):
+        if strike("raise", "raise-busy", "ignore-term"):
             raise ValueError("loss is nan")
         if strike("hang", "hang-timeout"):
             time.sleep(600)  # hang
@@ -64,7 +64,7 @@ for step in range(moment + 3):
             dist.destroy_process_group()
             time.sleep(0.5)
             sys.exit(7 if kind == "exit" else 0)
-        if kind in ("raise-busy", "deaf"):
+        if kind in ("raise-busy", "ignore-term"):
             while True:
                 torch.ones(64, 64).sum()
                 time.sleep(0.01)

@@ -6,7 +6,7 @@ from faults.scenario import Case, run_fault
 pytestmark = [pytest.mark.lab, pytest.mark.needs("mpiexec.openmpi", "mpiexec.hydra")]
 
 SEVEN = ("raise", "raise-busy", "kill", "hang", "absent", "import", "port")
-MORE = ("crash", "exit", "leave", "deaf", "hang-timeout", "absent-timeout")
+MORE = ("crash", "exit", "leave", "ignore-term", "hang-timeout", "absent-timeout")
 # Every fault meets every launcher. Preloading halves a case's cost, but on a busy machine its
 # silent import would use up a short --timeout.
 CASES = [

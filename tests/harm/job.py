@@ -19,7 +19,7 @@ BARE = {
 }
 # A trouble this long outlasts the default wait before the notice of a silent node.
 LONG = 70
-START_PATIENCE, END_PATIENCE = 90, 150
+START_TIMEOUT, END_TIMEOUT = 90, 150
 
 
 class Case(NamedTuple):
@@ -110,7 +110,7 @@ class Job:
         with open("job.log", "a") as log:
             command = f"{'bash' if self.is_local else start} job.sh"
             subprocess.Popen(command.split(), stdout=log, stderr=log, start_new_session=True)
-        wait_until(lambda: self.has_ended() or self._count("up") == RANKS, START_PATIENCE)
+        wait_until(lambda: self.has_ended() or self._count("up") == RANKS, START_TIMEOUT)
         assert self._count("up") == RANKS, "the ranks did not start"
         time.sleep(1)
 
@@ -129,7 +129,7 @@ class Job:
 
     def finish(self):
         Path("finish").touch()
-        assert wait_until(self.has_ended, END_PATIENCE), "the launch did not end"
+        assert wait_until(self.has_ended, END_TIMEOUT), "the launch did not end"
         for reader in (self.stdout, self.stderr):
             reader.join(10)
             assert not reader.is_alive(), f"a process that is left holds {reader.name} open"

@@ -28,7 +28,11 @@ def any_order(new, rank):
 def some_ranks(new, rank):
     history = new()
     for step in range(STEPS):
-        keys = ["loss", *["lr"] * (rank == 0), *["extra"] * (rank and step % rank == 0)]
+        keys = ["loss"]
+        if rank == 0:
+            keys.append("lr")
+        elif step % rank == 0:
+            keys.append("extra")
         history.update(given(rank, step, *keys))
 
 
@@ -55,7 +59,8 @@ def helper(new, rank):
         history.update(metrics)
 
     for step in range(STEPS):
-        for key in ["eval/loss"] * (rank == 0 and step % 4 == 0) + ["loss"]:
+        evaluates = rank == 0 and step % 4 == 0
+        for key in ["eval/loss", "loss"] if evaluates else ["loss"]:
             log({"epoch": 0, **given(rank, step, key)})
 
 
@@ -72,7 +77,7 @@ def uneven(new, rank):
     history = new()
     for step in range(STEPS - 3 + 2 * rank):
         history.update(given(rank, step, "loss"))
-        time.sleep(0.1 * (rank == 3))
+        time.sleep(0.1 if rank == 3 else 0)
 
 
 def skipped(new, rank):
@@ -149,7 +154,8 @@ def values(new, rank):
 def timing(new, rank):
     history = new()
     for step in range(STEPS):
-        history.update({"dt": 1.0 + (rank == 2) + 3 * (rank == 1 and step == 0)})
+        usual = 2.0 if rank == 2 else 1.0
+        history.update({"dt": 4.0 if rank == 1 and step == 0 else usual})
 
 
 def with_setup():

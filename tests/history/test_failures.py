@@ -62,7 +62,7 @@ def test_a_rank_in_backward_is_not_waited_for_and_says_what_came_too_late(tmp_pa
     source = """
         import contextlib, ezpz, torch
         from ezpz.history.sync import background
-        background.PATIENCE = background.SILENCE = 1000  # any wait would end in a warning
+        background.IDLE_AFTER = background.DEAD_AFTER = 1000  # any wait would end in a warning
         rank = ezpz.setup_torch()
         history = History(outdir="out")
         model = ezpz.wrap_model(torch.nn.Linear(2, 1))

@@ -52,7 +52,7 @@ def in_epochs(*epochs):
     return [("train", None, {"epoch": epoch, "loss": epoch}) for epoch in epochs]
 
 
-# The updates of rank 0 and of rank 1, and whether a doubt is due. Each loss is its true step.
+# The updates of rank 0 and of rank 1, and whether a warning is due. Each loss is its true step.
 PATTERNS = {
     "a skip": (counted(0, 1, 2), counted(0, 2), True),
     "a skip with step=": (stepped(0, 1, 2), stepped(0, 2), False),
@@ -72,16 +72,16 @@ PATTERNS = {
 
 
 @pytest.mark.parametrize("name", PATTERNS)
-def test_steps_are_matched_rightly_or_doubted(name):
-    *ranks, doubted = PATTERNS[name]
+def test_steps_are_matched_rightly_or_warned_about(name):
+    *ranks, warned = PATTERNS[name]
     merger = Merger()
     merger.world_size = 2
     for rank, updates in enumerate(ranks):
         clock = StepCounter()
         for update in updates:
             merger.add(rank, clock.place(Update(0, *update)))
-    assert ("loss" in merger.possibly_mismatched()) == doubted
-    assert doubted or not any(row.statistics["loss"][3] for row in merger.take(everything=True))
+    assert ("loss" in merger.possibly_mismatched()) == warned
+    assert warned or not any(row.statistics["loss"][3] for row in merger.take(everything=True))
 
 
 def test_records_keep_their_order_in_a_message():

@@ -25,7 +25,7 @@ def update(job, after):
 
 
 def seconds_waited(job, history, **message):
-    wait = job.peers.begin_wait(history, peers.PATIENCE, 0)
+    wait = job.peers.begin_wait(history, peers.IDLE_AFTER, 0)
     while wait.working():
         hear(job, 1, **message)
     assert not wait.gaps()

@@ -75,9 +75,9 @@ def test_a_broken_pip_conf_is_named_but_not_quoted(user):
 @pytest.mark.parametrize("tools", [["uv"], []], ids=str)
 def test_no_network_is_a_clear_failure_unless_the_wheels_are_at_hand(user, tools):
     user.has_only(*tools)
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{deaf.getsockname()[1]}/simple"
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unused.getsockname()[1]}/simple"
         user.env |= {"PIP_NO_INDEX": None, "PIP_INDEX_URL": url}
         user.run()
         said = user.fails("ezpz_install absent")

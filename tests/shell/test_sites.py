@@ -196,7 +196,7 @@ def test_a_site_is_known_on_its_login_node_in_a_job_and_after_ssh(name, tmp_path
     assert login.shell(f'{report}; echo "$NHOSTS $NGPUS"', site.variables) == [f"{name} ", "1 0"]
 
     first = site.nodes.split()[0]
-    node = Host(tmp_path / "node", first + site.domain * (not site.server), site.cluster)
+    node = Host(tmp_path / "node", first if site.server else first + site.domain, site.cluster)
     is_pals = "--envall" in site.line
     node.fake("mpiexec", f"echo '{'mpiexec version 1.8.0' if is_pals else 'Open MPI 4.1'}'")
     job = (start_pbs_job if site.server else start_slurm_job)(node, site)
@@ -208,7 +208,7 @@ def test_a_site_is_known_on_its_login_node_in_a_job_and_after_ssh(name, tmp_path
     )
 
     for (found, exported, summary, launched), domain in (
-        (in_job, site.domain * bool(site.server)),
+        (in_job, site.domain if site.server else ""),
         ((machine, line, *planned), ""),
     ):
         assert found == f"{name} {site.proxy}"

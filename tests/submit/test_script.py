@@ -94,7 +94,7 @@ def test_the_script_is_as_recorded(submit, case):
 )
 def test_what_a_scheduler_or_the_job_would_trip_on_is_caught(submit, machine, flags, complaint):
     error = submit(
-        "--scheduler=slurm" * (not machine) or "-N1", *flags.split(" "), machine=machine, status=1
+        "-N1" if machine else "--scheduler=slurm", *flags.split(" "), machine=machine, status=1
     )
     assert complaint in error and "fix: " in error
 

@@ -1,4 +1,4 @@
-"""Who this process is, from the variables of one launcher: the innermost."""
+"""This process's rank and sizes, read from the variables of the innermost launcher."""
 
 import functools
 import os

@@ -75,7 +75,8 @@ def get_mnist(
 
     def split(data: _Digits, batch_size: int, shuffle: bool) -> dict[str, Any]:
         sampler: DistributedSampler[Any] | None = None
-        if num_replicas > 1 or parallel.tensor_parallel_is_initialized():  # a group needs one order
+        # The ranks of a tensor-parallel group need the same order, which the sampler gives.
+        if num_replicas > 1 or parallel.tensor_parallel_is_initialized():
             sampler = DistributedSampler(data, num_replicas, rank, shuffle)
         loader = DataLoader(
             data,

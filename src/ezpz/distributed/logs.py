@@ -1,4 +1,4 @@
-"""Loggers that speak on rank 0 and keep quiet elsewhere."""
+"""Loggers that write on rank 0, and on other ranks only what is critical."""
 
 import logging
 import os

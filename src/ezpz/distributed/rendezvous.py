@@ -1,4 +1,4 @@
-"""Meeting the other ranks, and learning which share this node, in work linear in their number."""
+"""The rendezvous, and finding the ranks of this node. The work is linear in the world size."""
 
 import contextlib
 import itertools

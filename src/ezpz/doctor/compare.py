@@ -1,4 +1,4 @@
-"""From every node's findings to one line for each thing found, and the odd nodes named."""
+"""Merging the nodes' findings into one line each, and naming the nodes that differ."""
 
 from collections.abc import Iterable, Iterator, Mapping
 

@@ -89,8 +89,8 @@ def _without(hosts: Sequence[str], findings: Iterable[Finding]) -> list[str]:
 
 
 def _is_nodes_fault(finding: Finding, hosts: int) -> bool:
-    """Is the node itself to blame? Not if most nodes have it, or a MASTER_ setting cures it."""
-    if finding.status == OK or not finding.remedy:  # an odd node comes without a remedy
+    """Whether the node is to blame: not if most nodes have the finding, or MASTER_* cures it."""
+    if finding.status == OK or not finding.remedy:  # a node that only differs has no remedy
         return finding.status != OK
     is_rare = 0 < 2 * len(finding.hosts) <= hosts
     return finding.status == ERROR and is_rare and " MASTER_" not in finding.remedy

@@ -34,7 +34,7 @@ def is_epoch(name: str) -> bool:
 
 
 def is_counter(name: str) -> bool:
-    """Does it only say where the loop is? Such a metric is not plotted, and matches no updates."""
+    """Whether it is a step or an epoch. Counters are not plotted, nor used to match updates."""
     return is_step(name) or is_epoch(name) or bool(_BATCH.fullmatch(name))
 
 

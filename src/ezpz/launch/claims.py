@@ -24,7 +24,7 @@ from ezpz.launch.options import Options
 from ezpz.launch.plan import Plan, make_plan
 from ezpz.launch.protocol.config import RUN_DIR, SET_PREFIX
 
-LOCK_PATIENCE, LOCK_POLL = 0.5, 0.005
+LOCK_TIMEOUT, LOCK_POLL = 0.5, 0.005
 # A launcher's flag with one of these in it places the ranks.
 PLACING_WORDS = ("node", "host", "exclude", "relative", "gpu", "gres", "map-by", "rankfile")
 
@@ -122,7 +122,7 @@ class Claims:
 
 def _lock(descriptor: int) -> None:
     """Gives up after a while, since the holder may be suspended."""
-    deadline = time.monotonic() + LOCK_PATIENCE
+    deadline = time.monotonic() + LOCK_TIMEOUT
     while not _try_lock(descriptor) and time.monotonic() < deadline:
         time.sleep(LOCK_POLL)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 # A job from `ezpz submit --snapshot` names its copy of the code here. The copy holds ORIGIN.
 SNAPSHOT_VARIABLE, ORIGIN = "EZPZ_SNAPSHOT", ".ezpz-origin.json"
-GIT_PATIENCE = 60.0
+GIT_TIMEOUT = 60.0
 
 
 def describe_code(directory: str) -> Iterator[dict[str, Any]]:
@@ -47,7 +47,7 @@ def git(directory: str, *args: str) -> str | None:
             ["git", "--no-optional-locks", "-C", directory, *args],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=GIT_PATIENCE,
+            timeout=GIT_TIMEOUT,
             check=True,
         )
         return os.fsdecode(done.stdout)

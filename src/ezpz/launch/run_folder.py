@@ -10,7 +10,7 @@ CODE = "code.json"
 # The launches of one `ezpz submit --until-done` have the same value in this, and record it.
 UNTIL_DONE_VARIABLE = "EZPZ_UNTIL_DONE"
 # The supervisor touches REQUESTS this often, so that another host can tell that it is alive.
-PULSE = 10.0
+TOUCH_INTERVAL = 10.0
 
 
 def evidence_name(attempt: int) -> str:

@@ -12,7 +12,7 @@ from ezpz.errors import EzpzError
 from ezpz.launch import run_folder
 from ezpz.runs.state import State, launch_state
 
-STACKS_PATIENCE = 30.0
+STACKS_TIMEOUT = 30.0
 MOST_RUNS = 200  # how far back to look for others that still run
 
 
@@ -117,7 +117,7 @@ def request_stacks(run: Run) -> str:
     token = os.urandom(8).hex()
     with open(run.folder / run_folder.REQUESTS, "a") as requests:
         print(token, file=requests)
-    deadline = time.monotonic() + STACKS_PATIENCE
+    deadline = time.monotonic() + STACKS_TIMEOUT
     while time.monotonic() < deadline and not open_run(run.folder).verdict.get("final"):
         time.sleep(0.2)
         if run_folder.STACKS in os.listdir(run.folder):  # a listing gets past NFS's cache

@@ -49,7 +49,7 @@ def _is_alive(about: dict[str, Any], last_seen: float) -> bool:
 
 
 def was_seen_lately(last_seen: float) -> bool:
-    return time.time() - last_seen < MISSED_TOUCHES * run_folder.PULSE
+    return time.time() - last_seen < MISSED_TOUCHES * run_folder.TOUCH_INTERVAL
 
 
 def is_live_process(pid: int) -> bool:

@@ -136,7 +136,7 @@ def _install_copy(task: Task, beat: Callable[[], None]) -> None:
         try:
             os.rename(holder, task.holder)
         except OSError:
-            if not _is_whole(task):  # else another launch was quicker
+            if not _is_whole(task):  # another launch may have made the copy by now
                 raise
     finally:
         discard(work)
@@ -166,7 +166,7 @@ def _arriving(task: Task) -> Iterator[bytes]:
                 file.write(chunk)
                 yield chunk
     except OSError:
-        for _ in chunks:  # the other nodes' broadcast needs this one to its end
+        for _ in chunks:  # read on, or the broadcast would block the other nodes
             yield b""
         raise
 

@@ -97,7 +97,7 @@ def _describe(entry: Entry) -> tarfile.TarInfo:
     elif stat.S_ISLNK(entry.stat.st_mode):
         member.type, member.linkname = tarfile.SYMTYPE, os.readlink(entry.path)
         inside = os.path.normpath(os.path.join(os.path.dirname(entry.name), member.linkname))
-        if inside.partition("/")[0] == "..":  # from the copy it would lead nowhere
+        if inside.partition("/")[0] == "..":  # this relative link would break in the copy
             folder = os.path.realpath(os.path.dirname(entry.path))
             member.linkname = os.path.normpath(os.path.join(folder, member.linkname))
     else:

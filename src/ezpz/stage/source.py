@@ -1,4 +1,4 @@
-"""What is to be staged, and a name that changes whenever it does."""
+"""The files to stage, and a digest that changes whenever they do."""
 
 import glob
 import hashlib
@@ -78,7 +78,14 @@ def read_source(path: str) -> Source:
             f"cannot stage {error.filename}: {error.strerror}",
             "name a folder that you can read all of, or a .tar, .tar.gz, .tar.xz or .tar.zst file",
         ) from None
-    return Source(path, name, bool(tarball), interpreter, entries, _digest(path, entries))
+    return Source(
+        path=path,
+        name=name,
+        is_tarball=bool(tarball),
+        interpreter=interpreter,
+        entries=entries,
+        digest=_digest(path, entries),
+    )
 
 
 def _walk(folder: str, prefix: str) -> Iterator[Entry]:

@@ -93,7 +93,7 @@ def check_variables(usable: list[str], fabric: str, context: CheckContext) -> It
 
 
 def _check_names(fabric: str, context: CheckContext) -> Iterator[Finding]:
-    if not context.peers:  # a lone host may be its own loopback
+    if not context.peers:  # with one host, a loopback address does no harm
         return
     master, own = context.peers[0], socket.gethostname()
     address = _address(master)

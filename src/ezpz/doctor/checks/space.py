@@ -68,7 +68,7 @@ def _space_problem(folder: str, what: str, least: int, must_write: bool = False)
     quoted = shlex.quote(folder)
     largest = f"du -xh -d 2 {quoted} 2>/dev/null | sort -h | tail"
     try:
-        # Only a real write meets a quota.
+        # Write a file, since the figure for free space does not show a quota.
         with tempfile.TemporaryFile(dir=folder) as file:
             file.write(bytes(8192))
             file.flush()

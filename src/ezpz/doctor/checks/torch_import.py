@@ -1,4 +1,4 @@
-"""Import torch in a child, and say what became of it."""
+"""Import torch in a child, and report whether that worked, failed or hung."""
 
 import importlib.util
 import os

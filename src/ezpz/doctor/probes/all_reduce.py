@@ -19,7 +19,7 @@ SIZES, MOST_ON_CPU, ENOUGH = (2**18, 2**20, 2**22, 2**24, 2**26), 2**22, 0.1
 def main(context: CheckContext) -> None:
     if ezpz.get_local_rank() == 0:
         emit(doing="torch")
-    torch = importlib.import_module("torch")  # by name: only children may hold torch
+    torch = importlib.import_module("torch")  # by name, as the doctor may not import torch
     rank = ezpz.setup_torch(timeout=math.ceil(context.silence_limit))
     ranks, backend = ezpz.get_world_size(), ezpz.get_torch_backend()
     message = f"correct on {count(ranks, 'rank')} with {backend}"

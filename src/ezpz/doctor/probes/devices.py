@@ -27,7 +27,7 @@ def main(context: CheckContext) -> None:
     faulthandler.enable()
     faulthandler.dump_traceback_later(context.import_limit, exit=True)
     try:
-        torch = importlib.import_module("torch")  # by name: only children may hold torch
+        torch = importlib.import_module("torch")  # by name, as the doctor may not import torch
         emit(finding=_check_version(str(torch.__version__)), doing="devices")
         emit(finding=check_build(torch, context) or _check_devices(torch, context), done=True)
     except Exception as error:
@@ -81,7 +81,7 @@ def _check_devices(torch: Any, context: CheckContext) -> Finding:
     if kind in ("cuda", "xpu") and not seen and not context.gpus:
         message = f"TORCH_DEVICE asks for {kind}, and there is no such device"
         return Finding("devices", ERROR, message, "unset TORCH_DEVICE")
-    # Slurm gives a lone task only one task's share.
+    # The checks run as one task, and Slurm shows a task only its own share of the GPUs.
     expected = 1 if os.environ.get("SLURM_GPUS_PER_TASK") else context.gpus
     tool = VENDORS.get(context.gpu_type, VENDORS["NVIDIA"])[2]
     if _wants_gpus(context) and seen < expected:

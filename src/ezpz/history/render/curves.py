@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ezpz.history.storage.table import Floats, Series
 
-# The axes' own arithmetic overflows beyond this.
+# Larger values make the plotting libraries overflow.
 LARGEST = 1e150
 
 

@@ -45,7 +45,7 @@ def _draw_runs(axes: Any, runs: Mapping[str, Series]) -> list[tuple[Any, str]]:
         mean, band = curves.captions(series, curve)
         legend.append((line, mean if len(runs) == 1 else _short(label, 60)))
         if curve.has_band:
-            # Its edge keeps a spike of one step visible.
+            # Draw the band's edge too, or a spike of one step would be too thin to see.
             area = axes.fill_between(curve.x, curve.low, curve.high, color=color, alpha=0.2, lw=0.8)
             legend += [(area, band)] if len(runs) == 1 else []
         if note := curves.not_drawn(series):

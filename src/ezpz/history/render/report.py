@@ -15,7 +15,7 @@ from ezpz.history.values import is_timing, printable
 
 Cells = list[list[str]]
 
-# Some rank is always the slowest. A straggler leads by far more than the others, and costs time.
+# Some rank is always the slowest. Name it only if its delay is far above the others', and matters.
 TIMES_USUAL, SHARE_OF_TIME = 3, 0.02
 
 SUMMARY_KEY = (
@@ -40,7 +40,7 @@ def summary(run: Iterable[Series]) -> Cells:
 
 
 def slowest(run: Iterable[Series], hosts: Mapping[int, str]) -> Cells:
-    """For each timing, the rank whose lead over the mean adds up to the most, if it stands out."""
+    """For each timing, the rank whose total time above the mean is largest, if it stands out."""
     cells = [["metric", "slowest rank", "slowest in", "its time then", "mean time then"]]
     for series in run:
         compared = (series.ranks > 1) & np.isfinite(series.mean) & (series.max > series.min)

@@ -92,7 +92,13 @@ def _decode(path: Path, number: int, line: dict[str, Any]) -> tuple[str, Row]:
         for name in names
     }
     step = None if line.get("step") is None else int(line["step"])
-    row = Row(int(line.get("row", number)), float(line["timestamp"]), step, metrics, statistics)
+    row = Row(
+        number=int(line.get("row", number)),
+        timestamp=float(line["timestamp"]),
+        step=step,
+        metrics=metrics,
+        statistics=statistics,
+    )
     return str(line.get("run")), row
 
 

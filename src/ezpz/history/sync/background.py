@@ -15,7 +15,7 @@ from ezpz.common.text import listing, name_ranks
 from ezpz.history.storage.folder import MetricsFolder
 from ezpz.history.sync import messages
 from ezpz.history.sync.collector import Collector
-from ezpz.history.sync.peers import PATIENCE, SILENCE
+from ezpz.history.sync.peers import DEAD_AFTER, IDLE_AFTER
 from ezpz.history.sync.recorder import Recorder
 from ezpz.history.sync.sender import Sender
 from ezpz.history.sync.store_channel import StoreChannel
@@ -25,9 +25,9 @@ from ezpz.history.warn import inform, warn
 MAX_WAIT = 60.0
 # Seconds, beyond those that messages take, before a wait is announced.
 ANNOUNCE_AFTER = 2.0
-# Seconds of updates without a process group, after which the ranks meet without one.
-MEET_AFTER = 0.5
-# Seconds between rounds while one message cannot hold what a rank has.
+# Seconds of updates without a process group, after which the ranks open a store themselves.
+OWN_STORE_AFTER = 0.5
+# Seconds between rounds while a rank has more records than fit in one message.
 SHORT_PAUSE = 0.02
 
 
@@ -83,14 +83,16 @@ class Background:
             if any(recorder.queue for recorder in shared):
                 self._first_update = min(self._first_update, now)
             if shared:
-                self.channel.connect(without_group=ending or now > self._first_update + MEET_AFTER)
+                self.channel.connect(
+                    without_group=ending or now > self._first_update + OWN_STORE_AFTER
+                )
             if self.channel.rank == 0:
                 return self._collector.collect(finish)
             return self._sender.send(shared, ending)
 
     def _handover_limit(self) -> float:
         """How long an ending rank waits for rank 0 to take a message."""
-        return 2 * self.channel.interval + (0 if _is_failing() else PATIENCE)
+        return 2 * self.channel.interval + (0 if _is_failing() else IDLE_AFTER)
 
     def _send_the_rest(self) -> None:
         sender, left, deadline = self._sender, -1, math.inf
@@ -109,7 +111,7 @@ class Background:
 
     def finish(self, recorder: Recorder) -> list[str]:
         """On rank 0, write all that the ranks have for one History. Returns any warnings."""
-        gaps = self._wait(recorder.name, PATIENCE, MAX_WAIT) if recorder.shared else []
+        gaps = self._wait(recorder.name, IDLE_AFTER, MAX_WAIT) if recorder.shared else []
         with self.lock:
             self._work(finish=[recorder])
             mismatches = _mismatch_warnings([recorder])
@@ -118,13 +120,13 @@ class Background:
     def _announce_after(self) -> float:
         return ANNOUNCE_AFTER + 3 * self.channel.interval
 
-    def _wait(self, history: str | None, patience: float, limit: float) -> list[str]:
+    def _wait(self, history: str | None, idle_after: float, limit: float) -> list[str]:
         """Wait for the last records of one History, or of all. Returns what is missing."""
         if self.channel.world_size == 1:
             return []
         with self.lock:
             self._work(ending=limit > 0)
-            wait = self._collector.peers.begin_wait(history, patience, 2 * self.channel.interval)
+            wait = self._collector.peers.begin_wait(history, idle_after, 2 * self.channel.interval)
         announced = False
         while self.channel.store and (working := wait.working()) and wait.seconds() < limit:
             if wait.seconds() > self._announce_after() and not announced:
@@ -151,7 +153,7 @@ class Background:
             return
         # The store goes with this process, so it stays a while for ranks that are still updating.
         shared = self._shared()
-        gaps = self._wait(None, SILENCE, 0 if _is_failing() else MAX_WAIT) if shared else []
+        gaps = self._wait(None, DEAD_AFTER, 0 if _is_failing() else MAX_WAIT) if shared else []
         self._work(finish=list(self._recorders.values()))
         if not _is_failing() and (unfinalized := [each for each in shared if not each.finalized]):
             for note in (

@@ -11,7 +11,7 @@ from ezpz.history.sync.steps import ANYWHERE, Record, measurements
 from ezpz.history.sync.store_channel import StoreChannel
 from ezpz.history.warn import warn
 
-# Seconds that records wait for rank 0 to reach the line that they come from, and how many may.
+# Records wait until rank 0 reaches their source line. These limit the wait, and their number.
 HOLD_UNMATCHED = 5.0
 MAX_PARKED = 1_000_000
 

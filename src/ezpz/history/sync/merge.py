@@ -123,6 +123,15 @@ class Merger:
                 break
             self._changed.popleft()
             statistics = {name: moments.statistics() for name, moments in row.moments.items()}
-            rows.append(Row(row.number, row.timestamp, row.step, row.metrics, statistics, complete))
+            rows.append(
+                Row(
+                    number=row.number,
+                    timestamp=row.timestamp,
+                    step=row.step,
+                    metrics=row.metrics,
+                    statistics=statistics,
+                    complete=complete,
+                )
+            )
             row.due, row.metrics = None, {}
         return rows

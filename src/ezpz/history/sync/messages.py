@@ -64,12 +64,13 @@ def decode(data: bytes) -> Message:
 def _records(layouts: list[Any], rows: list[Any]) -> list[tuple[str, Record]]:
     layouts = [(history, site, tuple(names)) for history, site, names in layouts]
     for history, site, names in layouts:
-        "".join((history, site, *names))  # a TypeError unless all of them are text
+        if not all(isinstance(name, str) for name in (history, site, *names)):
+            raise ValueError("a name is not text")
     records = []
-    for layout, lap, step, repeat, *values in rows:
+    for layout, pass_number, step, repeat, *values in rows:
         history, site, names = layouts[layout]
         if len(values) != len(names) or not abs(step) <= MAX_STEP:
             raise ValueError("a record is malformed")
-        position = int(lap), int(step), int(repeat)
+        position = int(pass_number), int(step), int(repeat)
         records.append((history, Record(site, names, position, list(map(float, values)))))
     return records

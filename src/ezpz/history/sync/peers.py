@@ -7,9 +7,9 @@ from ezpz.common.text import name_ranks
 from ezpz.history.sync.messages import ENDED, WAITING, Finalized, Message
 
 # Seconds without a message after which a rank counts as dead.
-SILENCE = 5.0
+DEAD_AFTER = 5.0
 # Seconds without an update after which a living rank counts as done.
-PATIENCE = 10.0
+IDLE_AFTER = 10.0
 
 WORKING = "had not finished (a barrier on every rank waits for that)"
 SILENT = "stopped answering, and may have died"
@@ -46,24 +46,30 @@ class Peers(dict[int, Peer]):
             self[rank] = Peer(now)
 
     def alive(self) -> list[int]:
-        recently = time.monotonic() - SILENCE
+        recently = time.monotonic() - DEAD_AFTER
         peers = self.items()
         return [rank for rank, p in peers if p.state not in ("", ENDED) and p.heard > recently]
 
-    def begin_wait(self, history: str | None, patience: float, slack: float) -> "Wait":
+    def begin_wait(self, history: str | None, idle_after: float, slack: float) -> "Wait":
         for peer in self.values():  # a rank may have gone on since its last message
             peer.waits, peer.finalized = 0, []
-        return Wait(self, history, patience + slack, SILENCE + slack, time.monotonic())
+        return Wait(
+            peers=self,
+            history=history,
+            idle_after=idle_after + slack,
+            dead_after=DEAD_AFTER + slack,
+            since=time.monotonic(),
+        )
 
 
 @dataclass
 class Wait:
-    """Rank 0's wait for the last records of one History, or with None of all."""
+    """Rank 0's wait for the last records of one History, or of all if `history` is None."""
 
     peers: Peers
     history: str | None
-    patience: float
-    silence: float
+    idle_after: float
+    dead_after: float
     since: float
 
     def seconds(self) -> float:
@@ -75,8 +81,8 @@ class Wait:
         if self._is_done(peer):
             return ""
         if not peer.state:  # it may still be connecting, which a slow name server holds up
-            return UNKNOWN if now > peer.heard + self.silence + SILENCE else WORKING
-        if peer.missed or now > max(peer.heard, self.since) + self.silence:
+            return UNKNOWN if now > peer.heard + self.dead_after + DEAD_AFTER else WORKING
+        if peer.missed or now > max(peer.heard, self.since) + self.dead_after:
             return SILENT
         if peer.idled > self.peers.own_update or self._is_idle(peer, self.history):
             return ""
@@ -86,8 +92,8 @@ class Wait:
         return peer.state == ENDED or peer.waits >= 2 or self.history in peer.finalized
 
     def _is_idle(self, peer: Peer, history: str | None) -> bool:
-        # It takes a message sent after that time to prove that the rank stayed idle so long.
-        return peer.heard > max(peer.updated.get(history, 0), self.since) + self.patience
+        # Compare with its last message, not with now: it may have updated since that message.
+        return peer.heard > max(peer.updated.get(history, 0), self.since) + self.idle_after
 
     def working(self) -> list[int]:
         return [rank for rank, peer in self.peers.items() if self._problem(peer) == WORKING]

@@ -68,7 +68,9 @@ class Sender:
         return len(self.backlog) > 1000
 
     def _compose(self, idle: str, finalized: messages.Finalized) -> bytes:
-        self._serial += 1  # no two messages are alike, so the store's answer is never in doubt
+        # Make each message unique. The store answers with what the key holds, and that must tell
+        # this message from the one before.
+        self._serial += 1
         state = messages.UPDATING if self.backlog else idle
         records = messages.batch(self.backlog)
         finalized = [] if self.backlog else finalized[-messages.MAX_FINALIZED :]

@@ -10,7 +10,7 @@ import signal
 from ezpz.launch.diagnosis.failure import MEMORY_HINT
 from ezpz.launch.protocol.messages import Failed
 
-PATIENCE = 0.5  # for a file system that may be the very thing that hangs
+TIMEOUT = 0.5  # for a file system that may be the very thing that hangs
 FULL_BYTES = 1 << 20
 _ABOUT_WRITING = r"(?i)writ|unexpected pos|space|quota|shared memory|SIGBUS|bus error"
 
@@ -46,7 +46,7 @@ class Host:
 
         if self._looking.acquire(blocking=False):
             _thread.start_new_thread(look, ())
-            if self._looking.acquire(timeout=PATIENCE):
+            if self._looking.acquire(timeout=TIMEOUT):
                 self._looking.release()
         return list(found)
 

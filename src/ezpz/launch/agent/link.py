@@ -16,7 +16,7 @@ from ezpz.launch.protocol.wire import ProtocolError
 
 CONNECT_TIMEOUT = 4.0
 # The supervisor counts as unreachable after failures for this long: at the start, and later.
-FIRST_PATIENCE, LATER_PATIENCE = 10.0, 60.0
+FIRST_TIMEOUT, LATER_TIMEOUT = 10.0, 60.0
 SHORTEST_PAUSE, LONGEST_PAUSE, UNREACHABLE_PAUSE = 0.05, 2.0, 10.0
 # The kernel gives a connection up when its data stays unacknowledged for this long.
 DEAD_AFTER = 30
@@ -50,7 +50,7 @@ class Link:
         self._records: deque[bytes] = deque()
         self._acknowledged = self._commands = self._failures = 0
         self._was_accepted = False
-        self._give_up_at = time.monotonic() + FIRST_PATIENCE if addresses else 0.0
+        self._give_up_at = time.monotonic() + FIRST_TIMEOUT if addresses else 0.0
 
     @property
     def unreachable(self) -> bool:
@@ -172,7 +172,7 @@ class Link:
         self._failures += 1
         pause = min(SHORTEST_PAUSE * 2 ** min(self._failures - 1, 10), LONGEST_PAUSE)
         if self._was_accepted:
-            self._give_up_at = min(self._give_up_at, now + LATER_PATIENCE)
+            self._give_up_at = min(self._give_up_at, now + LATER_TIMEOUT)
         elif self._failures < len(self._addresses):
             self._addresses.rotate(-1)
             pause = 0

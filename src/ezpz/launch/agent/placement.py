@@ -30,7 +30,14 @@ def find_ranks(config: AgentConfig) -> list[Identity]:
         node = _node_of(task.rank, counts) if task.node_index is None else task.node_index
         places = [(task.rank, task.local_rank, task.local_size or counts[node])]
     return [
-        Identity(rank, world, local_rank, local_size, node, config.launcher)
+        Identity(
+            rank=rank,
+            world_size=world,
+            local_rank=local_rank,
+            local_size=local_size,
+            node_index=node,
+            launcher=config.launcher,
+        )
         for rank, local_rank, local_size in places
     ]
 

@@ -17,7 +17,7 @@ Note = dict[str, Any]
 
 LONGEST_NOTE, LONGEST_DUMP = 4 << 20, 1 << 16
 # The probe looks for requests twice a second. faulthandler's text has ended when it pauses.
-ANSWER_PATIENCE, DUMP_QUIET = 2.0, 0.2
+ANSWER_TIMEOUT, DUMP_QUIET = 2.0, 0.2
 
 
 class ProbeSocket:
@@ -80,12 +80,12 @@ class PendingSnapshot:
 
     def __init__(self, snapshot: Snapshot, asked: bool) -> None:
         self.snapshot = snapshot
-        self.due = time.monotonic() + ANSWER_PATIENCE if asked else 0.0
+        self.due = time.monotonic() + ANSWER_TIMEOUT if asked else 0.0
         self._answered = not asked
         self._awaits_dump = False
 
     def add_stack(self, note: Note) -> None:
-        self._answered, self.due = True, time.monotonic() + ANSWER_PATIENCE
+        self._answered, self.due = True, time.monotonic() + ANSWER_TIMEOUT
         self.snapshot = self.snapshot._replace(
             stack=trimmed(as_stack(note["stack"])),
             still=int(note["still"]),
@@ -101,7 +101,7 @@ class PendingSnapshot:
         ]
         self.snapshot = self.snapshot._replace(collectives=entries, members=tuple(members))
         self._awaits_dump = note["worker"]
-        wait = DUMP_QUIET if probe.dump else ANSWER_PATIENCE / 2
+        wait = DUMP_QUIET if probe.dump else ANSWER_TIMEOUT / 2
         self.due = time.monotonic() + wait if self._awaits_dump else 0.0
 
     def on_dump(self) -> None:
@@ -111,7 +111,7 @@ class PendingSnapshot:
     def finish(self, probe: ProbeSocket) -> Snapshot | None:
         """None if it waits once more, for a forced dump."""
         if not self._answered and not self._awaits_dump and probe.force_dump():
-            self._awaits_dump, self.due = True, time.monotonic() + ANSWER_PATIENCE
+            self._awaits_dump, self.due = True, time.monotonic() + ANSWER_TIMEOUT
             return None
         self.due = NEVER
         dumped = read_dump(probe.dump.decode(errors="replace"), crashed=False)

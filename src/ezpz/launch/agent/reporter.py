@@ -20,7 +20,7 @@ from ezpz.launch.signals import ENDING
 KEPT_STDERR = 1 << 16
 # A rank that will not survive its error, but has not ended, is named after the first of these.
 # It counts as failed after the second if it waits for other ranks or threads, else after the third.
-FAILING_NOTICE, BLOCKED_PATIENCE, CLEAN_UP_PATIENCE = 2.0, 10.0, 60.0
+FAILING_NOTICE, BLOCKED_TIMEOUT, CLEAN_UP_TIMEOUT = 2.0, 10.0, 60.0
 # A wrapper that reports a crash this soon after Python began to shut down reports Python's.
 SHUTDOWN_TAKES = 10.0
 # A wait or a traceback that is no older than this, as a rank exits, may be why it exits.
@@ -157,8 +157,8 @@ class Reporter:
             if rank.is_python():  # it has failed, however long its exit takes
                 self._report(self._describe(note["error"]), rank)
         elif (error := self._error or self._unprinted) and not (self._reported or rank.stopped):
-            patience = BLOCKED_PATIENCE if note["blocked"] else CLEAN_UP_PATIENCE
-            if note["still"] >= max(patience, self._config.grace):
+            timeout = BLOCKED_TIMEOUT if note["blocked"] else CLEAN_UP_TIMEOUT
+            if note["still"] >= max(timeout, self._config.grace):
                 self._report(self._describe(error), rank)
             elif note["still"] >= FAILING_NOTICE and not self._named:
                 self._named, failed = True, self._describe(error)

@@ -29,7 +29,7 @@ from ezpz.launch.python_command import read_python_command
 
 # The ranks start after this long, whether or not the supervisor has answered.
 FIRST_CONTACT = 2.0
-GUARDS_PATIENCE = 5.0
+GUARD_TIMEOUT = 5.0
 
 
 def main(encoded_config: list[str]) -> NoReturn:
@@ -81,7 +81,7 @@ def report_killed_agent(about: str) -> None:
         unread = os.read(STDERR_DESCRIPTOR, 1 << 16)
     link = Link(addresses, port, os.environ[SECRET], rank, messages.GUARD)
     link.send(messages.encode(messages.AgentKilled(rank, unread.decode(errors="replace"))))
-    link.wait(GUARDS_PATIENCE)
+    link.wait(GUARD_TIMEOUT)
 
 
 def _report_refusal(uplink: Uplink, error: EzpzError) -> None:

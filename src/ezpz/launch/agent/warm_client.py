@@ -14,7 +14,7 @@ import time
 from ezpz.launch.protocol.config import AgentConfig
 
 # The server's launcher may be a little later than ours.
-CONNECT_PATIENCE, CONNECT_POLL = 3.0, 0.01
+CONNECT_TIMEOUT, CONNECT_POLL = 3.0, 0.01
 INT_SIZE = 4
 
 
@@ -60,7 +60,7 @@ def hand_over(config: AgentConfig, pipe: int, streams: list[list[int]]) -> None:
 
 
 def _connect(name: str) -> _socket.socket:
-    deadline = time.monotonic() + CONNECT_PATIENCE
+    deadline = time.monotonic() + CONNECT_TIMEOUT
     server = _socket.socket(_socket.AF_UNIX)
     server.setblocking(False)
     while server.connect_ex(address(name)) and time.monotonic() < deadline:

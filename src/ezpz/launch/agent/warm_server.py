@@ -22,7 +22,7 @@ from ezpz.launch.protocol.config import AgentConfig
 from ezpz.launch.python_command import read_python_command
 from ezpz.launch.signals import ENDING, WARNINGS
 
-BACKLOG, REQUEST_PATIENCE = 1024, 10.0
+BACKLOG, REQUEST_TIMEOUT = 1024, 10.0
 OUT_OF_DATE = 3  # a server's exit status
 OWN_PYTHON = [sys.executable, *sys.orig_argv[1 : -len(sys.argv)]]  # with its flags
 
@@ -54,7 +54,7 @@ class Request:
         self._received: list[int] = []
 
     def read(self) -> None:
-        self.connection.settimeout(REQUEST_PATIENCE)
+        self.connection.settimeout(REQUEST_TIMEOUT)
         while rights := self.connection.recvmsg(1, _socket.CMSG_SPACE(INT_SIZE))[1]:
             self._received.append(int.from_bytes(rights[0][2], sys.byteorder))
             os.set_inheritable(self._received[-1], False)

@@ -75,7 +75,7 @@ def describe(rank: int, status: int, chain: list[Error], stderr: str, probed: bo
         failed = _from_errors(rank, status, errors)
     elif exit_call and not exit_call.message.lstrip("-").isdecimal():  # sys.exit("words")
         cause = f"exit code {status}: {_reason(exit_call.message)}"
-        failed = _with_hint(Failed(rank, Kind.ERROR, status, cause, exit_call.stack), cause)
+        failed = _with_hint(Failed(rank, Kind.ERROR, status, cause, stack=exit_call.stack), cause)
     elif printed and _explains_the_exit(printed, status, exit_call, probed):
         failed = _from_errors(rank, status, [printed])
     else:
@@ -145,7 +145,7 @@ def _from_errors(rank: int, status: int, chain: list[Error]) -> Failed:
     for each in (error, *chain[1:]):
         if (kind := _kind(each)) is not Kind.ERROR:  # however the program wrapped it
             cause = _reason(each.text())
-            return _with_hint(Failed(rank, kind, status, cause, each.stack), each.text())
+            return _with_hint(Failed(rank, kind, status, cause, stack=each.stack), each.text())
     shown = [error]
     for later, earlier in itertools.pairwise(chain):
         if later.relation == "suppressed":
@@ -155,7 +155,7 @@ def _from_errors(rank: int, status: int, chain: list[Error]) -> Failed:
     # Where a framework wraps an error, the user's line is in the original's stack.
     is_wrapped = shown[1:] and chain[0].relation == "cause" and shown[-1].stack
     stack = shown[-1].stack if is_wrapped else error.stack
-    failed = Failed(rank, Kind.ERROR, status, _reason(error.text()), stack, details)
+    failed = Failed(rank, Kind.ERROR, status, _reason(error.text()), stack=stack, details=details)
     return _with_hint(failed, "\n".join(each.text() for each in shown))
 
 
@@ -186,7 +186,7 @@ def _from_status(rank: int, status: int, stderr: str) -> Failed:
     if number and status > 0:
         cause += f" ({signal_name(number)})"
     stack = stacks.read_dump(dump, crashed=True) if fatal and number else ()
-    failed = Failed(rank, Kind.ERROR, status, cause, stack)
+    failed = Failed(rank, Kind.ERROR, status, cause, stack=stack)
     if number == signal.SIGKILL:
         return failed._replace(details=(("hint", MEMORY_HINT),))
     if number == signal.SIGABRT and (explained := _from_abort(failed, said)):

@@ -138,7 +138,9 @@ def _killed_by_launcher(evidence: Evidence, ending: Ending) -> Verdict | None:
         # A program may print such words too, from a log or from an MPI job of its own.
         if ending.seconds - evidence.seconds[Aborted, rank] < ABORT_TAKES and rank not in finished:
             host = evidence.host_of(rank)
-            return Verdict("error", status, "it aborted MPI", rank, host, signature="abort")
+            return Verdict(
+                "error", status, "it aborted MPI", rank=rank, host=host, signature="abort"
+            )
     if not evidence.running():
         return None
     said = [find(Meaning.OUT_OF_MEMORY, line) for line in evidence.launcher_lines]
@@ -149,7 +151,9 @@ def _killed_by_launcher(evidence: Evidence, ending: Ending) -> Verdict | None:
         if not ranks:
             return Verdict("error", KILLED_STATUS, cause, certain=False)
         host = evidence.host_of(ranks[0])
-        return Verdict("error", KILLED_STATUS, cause, ranks[0], host, signature="out of memory")
+        return Verdict(
+            "error", KILLED_STATUS, cause, rank=ranks[0], host=host, signature="out of memory"
+        )
     if ending.cancelled and any(find(Meaning.PMI_ERROR, line) for line in evidence.launcher_lines):
         cause = "Slurm killed the step for PMIx, as it does when a rank aborts MPI"
         return Verdict("launcher", status, cause, certain=False)

@@ -16,7 +16,7 @@ from ezpz.launch.ports import any_address_socket
 
 LOOPBACK = "127.0.0.1"
 BACKLOG = 65535  # the kernel cuts it to net.core.somaxconn
-SCONTROL_PATIENCE = 5
+SCONTROL_TIMEOUT = 5
 
 
 class Listener(NamedTuple):
@@ -79,7 +79,7 @@ def _sruns_ports(env: dict[str, str]) -> range | None:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            timeout=SCONTROL_PATIENCE,
+            timeout=SCONTROL_TIMEOUT,
         ).stdout
         if found := re.search(r"(?m)^SrunPortRange\s*=\s*(\S+)", config):
             return _read_range(found[1])

@@ -40,10 +40,10 @@ class Heartbeats:
         self._heard.pop(agent, None)
         self._closed.pop(agent, None)
 
-    def silent(self, now: float, patience: float = 0) -> set[int]:
-        since = now - max(patience, RECONNECT_TAKES)
+    def silent(self, now: float, timeout: float = 0) -> set[int]:
+        since = now - max(timeout, RECONNECT_TAKES)
         silent = {agent for agent, closed in self._closed.items() if closed < since}
-        since = now - max(patience, MISSED_HEARTBEATS * self._interval)
+        since = now - max(timeout, MISSED_HEARTBEATS * self._interval)
         for agent, heard in self._heard.items():
             if heard >= since:
                 break

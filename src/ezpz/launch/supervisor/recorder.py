@@ -21,7 +21,7 @@ from ezpz.launch.diagnosis.evidence import Ending, Evidence
 from ezpz.launch.diagnosis.verdict import Verdict
 from ezpz.launch.run_folder import FORMAT, REQUESTS
 
-REQUEST_POLL, PATIENCE, CODE_PATIENCE = 0.5, 10.0, 0.5
+REQUEST_POLL, CLOSE_TIMEOUT, CODE_TIMEOUT = 0.5, 10.0, 0.5
 # This file keeps room for the verdict, on a disk that the job fills.
 RESERVE, RESERVE_BYTES = "reserve", 16 << 10
 
@@ -35,7 +35,7 @@ class Recorder:
         self.path = os.path.abspath(self.shown)
         self._requests: deque[str] = deque()
         self._requests_seen = 0
-        self._began = self._pulse = time.monotonic()
+        self._began = self._last_touch = time.monotonic()
         self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="ezpz-recorder", daemon=True)
         self._thread.start()
@@ -89,9 +89,9 @@ class Recorder:
     def close(self) -> bool:
         """Returns whether the file system took all that there was to write in time."""
         if self._code_thread:
-            self._code_thread.join(CODE_PATIENCE)
+            self._code_thread.join(CODE_TIMEOUT)
         self._tasks.put(None)
-        self._thread.join(PATIENCE)
+        self._thread.join(CLOSE_TIMEOUT)
         return not self._thread.is_alive()
 
     def _create(self) -> str:
@@ -128,8 +128,8 @@ class Recorder:
 
     def _read_requests(self) -> None:
         with open(self.file(REQUESTS)) as file:
-            if time.monotonic() - self._pulse > run_folder.PULSE:
-                self._pulse = time.monotonic()
+            if time.monotonic() - self._last_touch > run_folder.TOUCH_INTERVAL:
+                self._last_touch = time.monotonic()
                 os.utime(file.fileno())
             tokens = file.read().split()
         self._requests.extend(tokens[self._requests_seen :])

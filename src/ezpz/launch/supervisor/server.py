@@ -13,7 +13,7 @@ from ezpz.launch.protocol.wire import ProtocolError
 from ezpz.launch.supervisor.connection import Connection
 
 # A connection that has not proved itself is closed after this long, or sooner to make room.
-HANDSHAKE_PATIENCE = 20.0
+HANDSHAKE_TIMEOUT = 20.0
 MOST_STRANGERS, ACCEPTS_AT_ONCE = 64, 256
 
 
@@ -77,7 +77,7 @@ class Server:
             with contextlib.suppress(OSError):
                 accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             connection = Connection(accepted)
-            self._newcomers[connection] = _Newcomer(self._secret, now + HANDSHAKE_PATIENCE)
+            self._newcomers[connection] = _Newcomer(self._secret, now + HANDSHAKE_TIMEOUT)
             connection.watch_with(self._selector)
             self.read(connection)
 

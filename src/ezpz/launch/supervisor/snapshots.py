@@ -6,7 +6,7 @@ from ezpz.launch.diagnosis.evidence import Evidence
 from ezpz.launch.protocol.messages import TakeSnapshot
 
 # An agent waits up to 4 s for its rank. One that sends nothing has by now missed 3 heartbeats.
-PATIENCE = 6.5
+TIMEOUT = 6.5
 
 
 class SnapshotRound:
@@ -15,7 +15,7 @@ class SnapshotRound:
     def __init__(self, evidence: Evidence, now: float, final: bool) -> None:
         evidence.forget_snapshots()
         self.command = TakeSnapshot(final)
-        self._deadline = now + PATIENCE
+        self._deadline = now + TIMEOUT
         self._awaited = {
             rank
             for rank in evidence.reported_hosts

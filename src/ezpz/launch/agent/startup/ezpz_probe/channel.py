@@ -9,7 +9,7 @@ import time
 VARIABLE = "EZPZ_AGENT_PIPE"
 # The agent's requests, each one byte.
 SNAPSHOT, FINAL_SNAPSHOT = b"s", b"f"
-PATIENCE = 5.0  # for an agent that does not read
+SEND_TIMEOUT = 5.0  # for an agent that does not read
 
 
 class Channel:
@@ -49,7 +49,7 @@ class Channel:
         if not self.is_ours():
             return
         data = f"\0{_as_json({'note': note, **fields})}\0".encode(errors="replace")
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + SEND_TIMEOUT
         with self._lock:
             while data and self.is_ours():
                 try:
