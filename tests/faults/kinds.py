@@ -36,6 +36,7 @@ def in_training(marker):
 
 NAN = "ValueError: loss is nan"
 HANGS = "(hangs|never entered)"
+LEFT = "(ended early with status 0|ending early)"  # Python may take seconds to shut down
 SCRIPT = '"$@"; exit $?'
 
 BASIC = {
@@ -48,7 +49,7 @@ BASIC = {
     "port": Fault(1, r"port 23456 \(MASTER_PORT\) is taken", "-x MASTER_PORT=23456"),
     "crash": Fault(139, "killed by SIGSEGV"),
     "exit": Fault(7, "exit code 7"),
-    "leave": Fault(1, "ended early with status 0"),
+    "leave": Fault(1, LEFT),
     "ignore-term": Fault(1, NAN, f"--grace {GRACE}", GRACE),
     "hang-timeout": Fault(1, HANGS, "", COLLECTIVE_TIMEOUT, (line_of("hang"),)),
     "absent-timeout": Fault(1, f"never reached .*{line_of('absent')}", "", COLLECTIVE_TIMEOUT),
@@ -75,7 +76,7 @@ TRAINING = {
     "caught-then-kill": Fault(137, "killed by SIGKILL", omits="KeyError"),
     "kill": Fault(137, "killed by SIGKILL"),
     "crash": Fault(139, "killed by SIGSEGV"),
-    "leave": Fault(1, "(ended early with status 0|shutting Python down)"),
+    "leave": Fault(1, LEFT),
     "all-ranks": Fault(1, "KeyError: 'lr'", mentions=("all 4 ranks",), blame="program"),
     "state-dict": Fault(1, "state_dict", mentions=("all 4 ranks", "Missing key"), blame="program"),
     "checkpoint": Fault(1, "", modules="torch.distributed.checkpoint"),

@@ -90,7 +90,7 @@ def _without_stack(rank: int, evidence: Evidence) -> tuple[str, Activity]:
     if rank not in evidence.reported_hosts:
         return "not started by the launcher", Activity.BUSY
     if snapshot and snapshot.left_group:
-        return "shutting Python down", Activity.LEFT
+        return "ending early, as its Python shuts down", Activity.LEFT
     if snapshot and not snapshot.python:
         return "running a program that shows no Python stack", Activity.UNKNOWN
     return "not answering: still preloading, stopped, or stuck in the kernel", Activity.BUSY
