@@ -78,7 +78,7 @@ class Launcher(NamedTuple):
     starts_tasks: bool = True
     # An agent may exit with its rank's status. MPI's launchers would answer that by killing the
     # other ranks before they have reported or saved.
-    takes_status: bool = False
+    returns_agent_status: bool = False
     # A signal that reaches an agent has reached its ranks too, so the agent does not repeat it.
     signals_all_processes: bool = False
     # Its tasks are a Slurm step, which has its own order of nodes and its own SLURM_* sizes.
@@ -97,10 +97,10 @@ class Launcher(NamedTuple):
 LAUNCHERS = {
     launcher.name: launcher
     for launcher in (
-        Launcher("local", starts_tasks=False, takes_status=True),
+        Launcher("local", starts_tasks=False, returns_agent_status=True),
         Launcher(
             "srun",
-            takes_status=True,
+            returns_agent_status=True,
             signals_all_processes=True,
             is_slurm_step=True,
             host_variable="SLURMD_NODENAME",

@@ -62,4 +62,4 @@ class Uplink:
         """`signal` is one that told the agent to end."""
         if self.control.backlog:  # so the launcher's status is all that the supervisor gets
             return self._status or (signal and 128 + signal)
-        return self._status if self._launcher.takes_status else 0
+        return self._status if self._launcher.returns_agent_status else 0
