@@ -55,7 +55,7 @@ build/packer/installed:
 
 # Bytecode is compiled as an install would, whatever PYTHONDONTWRITEBYTECODE says.
 ready: $(VENV)/installed
-	scripts/install-tools
+	$(IN_VENV) scripts/install-tools
 	$(VENV)/bin/python -m compileall -q src
 
 $(VENV)/installed: pyproject.toml requirements-dev.txt

@@ -159,3 +159,9 @@ CASES
   shell "${JOB[@]}" SLURM_STEP_ID=3 SLURM_PROCID=0 PMI_RANK=0 SLURM_PTY_PORT=1 '_ezpz_answer_job >/dev/null'
   [ -e asked ]
 }
+
+@test "a folder for host lists that somebody else has taken is passed over" {
+  mkdir "$T/theirs" && ln -s "$T/theirs" "$T/tmp/ezpz-hosts-$EUID"
+  shell SLURM_JOB_ID=1 SLURM_JOB_NODELIST=a,b 'ezpz_setup_job; echo $(cat "$HOSTFILE") $(ls "$T/theirs")'
+  last_line_is 'a b'
+}

@@ -185,6 +185,8 @@ machines:
     env: {FI_MR_CACHE_MONITOR: userfaultfd}
     submit:
       required: [account]
+      queue: regular # a job that names none gets debug, and 30 minutes
+      queue_is_qos: true
       options: [--constraint=gpu, --gpus-per-node=4, --ntasks-per-node=4, --cpus-per-task=32]
 
   frontier:
@@ -205,8 +207,8 @@ machines:
       NCCL_SOCKET_IFNAME: hsn0,hsn1,hsn2,hsn3
       MIOPEN_USER_DB_PATH: /tmp/miopen-$USER
       MIOPEN_CUSTOM_CACHE_DIR: /tmp/miopen-$USER
-    rank_flags:
-      8: [--cpus-per-task=7, --gpus-per-task=1, --gpu-bind=closest]
+    cpu_bind: # the cores next to each GPU; --gpu-bind=closest would hide the other seven from a rank
+      8: mask_cpu:fe000000000000,fe00000000000000,fe0000,fe000000,fe,fe00,fe00000000,fe0000000000
     proxy: http://proxy.ccs.ornl.gov:3128/
     no_proxy: localhost,127.0.0.1,127.0.0.0/8,.ccs.ornl.gov
     scratch: /mnt/bb/$USER # only in jobs that ask for --constraint=nvme
@@ -287,7 +289,8 @@ machines:
     scratch: /dev/shm
     submit:
       required: [account]
-      options: [--ntasks-per-node=4, "--uenv=pytorch/v2.8.0:/user-environment", --view=default]
+      queue: normal # debug allows 30 minutes
+      options: [--ntasks-per-node=4, --uenv-passthrough=use]
 
   vista:
     display_name: Vista
@@ -303,7 +306,7 @@ machines:
     unscheduled_gpus: true
     modules: [gcc, cuda, python3]
     scratch: /tmp
-    submit: {queue: gh}
+    submit: {queue: gh, options: [--ntasks-per-node=1], omit: [--export]}
 
   leonardo:
     display_name: Leonardo

@@ -11,6 +11,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 LAB_PROGRAMS = ("slurmd", "slurmctld", "srun", "munged", "ip")
+DEBIANS = os.environ.get("TEST_DEBIANS", "trixie").split()
 INHERITED = ("SLURM_", "PBS_", "EZPZ_", "MASTER_", "WANDB_", "OMP_NUM_THREADS")
 
 
@@ -24,12 +25,28 @@ def pytest_configure():
     os.environ["OMPI_ALLOW_RUN_AS_ROOT"] = os.environ["OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"] = "1"
 
 
+def pytest_generate_tests(metafunc):
+    newer = [pytest.param(suite, marks=pytest.mark.debian) for suite in DEBIANS]
+    if metafunc.definition.get_closest_marker("every_slurm"):
+        metafunc.parametrize("lab_debian", [pytest.param("", id="host"), *newer], indirect=True)
+    elif metafunc.definition.get_closest_marker("newer_slurms"):
+        metafunc.parametrize("lab_debian", newer, indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def lab_debian(request, monkeypatch):
+    if hasattr(request, "param"):
+        monkeypatch.setenv("LAB_DEBIAN", request.param)
+
+
 def pytest_runtest_setup(item):
     programs = [program for mark in item.iter_markers("needs") for program in mark.args]
     missing = []
     if item.get_closest_marker("lab"):
         programs += LAB_PROGRAMS
         missing += ["root"] if os.geteuid() else []
+    if item.get_closest_marker("debian"):
+        programs += ["debootstrap"]
     missing += [program for program in programs if not shutil.which(program)]
     if missing:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {', '.join(missing)}")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 LAB = ROOT / "tests" / "lab" / "slurm-lab"
+TOOLS = Path(os.environ.get("TEST_TOOLS", ROOT / ".tools"))
 FIRST_JOB = 12345678  # the id of a lab's first job, which is as long as a real cluster's
 LIBRARY = ROOT / "shell" / "ezpz.sh"
 

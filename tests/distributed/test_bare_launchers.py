@@ -59,6 +59,18 @@ def test_plain_python_in_a_batch_script_is_alone_and_srun_is_not(tmp_path):
     assert exports["GLOO_SOCKET_IFNAME"] is None
 
 
+@pytest.mark.every_slurm
+def test_the_master_is_where_an_arbitrary_order_puts_rank_0(tmp_path):
+    (tmp_path / "order").write_text("node002\nnode001\n")
+    (tmp_path / "meet.py").write_text(
+        "from ezpz.cluster.identity import identity\n"
+        "from ezpz.distributed.master import master_address\n"
+        "print(master_address(identity()))\n"
+    )
+    script = "SLURM_HOSTFILE=order srun -n2 -m arbitrary python meet.py"
+    assert lab(script, tmp_path).stdout.split() == 2 * ["node002"]
+
+
 @pytest.mark.needs("mpiexec.openmpi", "mpiexec.hydra")
 def test_bare_mpiexec_on_uneven_nodes(tmp_path):
     script = """

@@ -104,6 +104,8 @@ def test_the_master_under_pals(environ, tmp_path):
     assert master.master_address(identity()) == "c9.test"  # only a short name gets the suffix
     environ.update(MASTER_ADDR="mine")
     assert master.master_address(identity()) == "mine"
+    environ.update(MASTER_ADDR="[fd00::1]")
+    assert master.master_address(identity()) == "fd00::1"
 
 
 @pytest.mark.parametrize(("mpi", "forked"), [(True, False), (False, False), (True, True)])

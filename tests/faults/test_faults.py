@@ -20,3 +20,10 @@ CASES = [
 def test_the_verdict_names_rank_host_and_cause(tmp_path, kind, launcher, preload):
     outcome = run_fault(tmp_path, Case(kind, launcher, rank=3, preload=preload))
     assert not outcome.problems, outcome.output
+
+
+@pytest.mark.newer_slurms
+@pytest.mark.parametrize("kind", ["raise-busy", "kill", "hang-timeout"])
+def test_the_verdict_holds_on_a_newer_slurm(tmp_path, kind):
+    outcome = run_fault(tmp_path, Case(kind, "srun", rank=3, preload=True))
+    assert not outcome.problems, outcome.output

@@ -124,6 +124,7 @@ def test_ranks_lie_as_asked_in_a_job_whose_tasks_are_uneven(tmp_path):
     ]
 
 
+@pytest.mark.every_slurm
 def test_slurms_corners_each_give_the_ranks_asked_for(tmp_path):
     (tmp_path / "who").write_text("#!/bin/sh\necho $CASE $RANK/$WORLD_SIZE $CUDA_VISIBLE_DEVICES\n")
     (tmp_path / "who").chmod(0o755)
@@ -288,6 +289,7 @@ def test_a_real_time_limit_ends_in_a_checkpoint_at_one_step(tmp_path):
     assert (tmp_path / f"checkpoints/ezpz-step-{step:09}/.metadata").exists()
 
 
+@pytest.mark.every_slurm
 def test_an_error_that_follows_the_program_to_the_spare_ends_the_swaps(tmp_path):
     done = lab(
         """salloc -Q -N4 ezpz launch -nh 2 --auto-retry \\
@@ -340,6 +342,7 @@ def test_two_nodes_that_die_while_they_preload_are_both_swapped(tmp_path):
     assert sorted(done.stdout.split()) == ["node001", "node004", "node005", "node006"]
 
 
+@pytest.mark.every_slurm
 def test_slurms_settings_and_signals_do_not_hide_the_verdict_or_cause_a_retry(tmp_path):
     (tmp_path / "timeout.py").write_text(
         "import os, time\n"

@@ -30,6 +30,7 @@ def scenario(script, folder, **options):
 
 
 @pytest.mark.needs("script")
+@pytest.mark.every_slurm
 def test_every_way_into_a_job_finds_what_it_holds(tmp_path):
     script = """
 salloc -Q -N2 $probe bare

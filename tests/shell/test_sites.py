@@ -16,7 +16,7 @@ PALS = "mpiexec --envall -n {} --ppn {} --hostfile HOSTS --no-transfer --cpu-bin
 OPEN_MPI = "mpiexec -n {} --hostfile HOSTS --map-by ppr:{}:node --bind-to none --oversubscribe"
 SRUN = "srun --ntasks={} --nodes=2 --ntasks-per-node={} --distribution=block {}"
 TILES = "list:1-8:9-16:17-24:25-32:33-40:41-48:53-60:61-68:69-76:77-84:85-92:93-100"
-LUMI_MASKS = "fe000000000000,fe00000000000000,fe0000,fe000000,fe,fe00,fe00000000,fe0000000000"
+GPU_MASKS = "fe000000000000,fe00000000000000,fe0000,fe000000,fe,fe00,fe00000000,fe0000000000"
 FOUR_BY_SRUN = SRUN.format(8, 4, "--cpus-per-task=14 --overlap --export=ALL")
 EIGHT_BY_SRUN = SRUN.format(16, 8, "--cpus-per-task=7 --overlap --export=ALL")
 
@@ -99,16 +99,14 @@ SITES = {
     "frontier": Site(
         "login03.frontier.olcf.ornl.gov",
         "frontier01234 frontier01235",
-        SRUN.format(
-            16, 8, "--overlap --export=ALL --cpus-per-task=7 --gpus-per-task=1 --gpu-bind=closest"
-        ),
+        f"{EIGHT_BY_SRUN} --cpu-bind=mask_cpu:{GPU_MASKS}",
         gpus=8,
         proxy="http://proxy.ccs.ornl.gov:3128/",
     ),
     "lumi": Site(
         "uan01",
         "nid005000 nid005001",
-        f"{EIGHT_BY_SRUN} --cpu-bind=mask_cpu:{LUMI_MASKS}",
+        f"{EIGHT_BY_SRUN} --cpu-bind=mask_cpu:{GPU_MASKS}",
         cluster="lumi",
         gpus=8,
     ),
@@ -214,6 +212,8 @@ def test_a_site_is_known_on_its_login_node_in_a_job_and_after_ssh(name, tmp_path
         assert found == f"{name} {site.proxy}"
         assert bare(exported) == site.line
         assert bare(launched).startswith(f"{site.line} ")
+        # With these a rank sees one GPU, and set_device(LOCAL_RANK) fails on all but the first.
+        assert not re.search("gpus-per-task|gpu-bind|tres-bind|ntasks-per-gpu", launched)
         assert f"MASTER_ADDR={site.master or first + domain}" in summary.replace(",", " ").split()
 
 

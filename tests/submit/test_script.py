@@ -113,6 +113,20 @@ def test_a_wall_time_means_what_it_means_to_slurm(submit, given, clock):
     assert f"--time={clock}\n" in submit("--scheduler=slurm", "-t", given, "x")
 
 
+@pytest.mark.parametrize(
+    ("machine", "flags", "wanted", "unwanted"),
+    [
+        ("perlmutter", "-q preempt", "--qos=preempt", "--partition"),
+        ("perlmutter", "--qos debug", "--qos=debug", "regular"),
+        ("daint", "", "--partition=normal", "--uenv="),
+        ("vista", "", "--ntasks-per-node=1", "--export"),
+    ],
+)
+def test_a_site_gets_the_directives_that_it_asks_for(submit, machine, flags, wanted, unwanted):
+    script = submit("-A", "p", *flags.split(), "--", "x", machine=machine)
+    assert f"#SBATCH {wanted}\n" in script and unwanted not in script
+
+
 def test_defaults_come_from_the_environment(submit, monkeypatch, tmp_path):
     monkeypatch.setenv("PROJECT", "/projects/a-folder")
     assert "--account" not in submit("--scheduler=slurm", "x")

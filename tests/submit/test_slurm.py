@@ -47,6 +47,7 @@ def test_the_fsdp_example_trains_and_a_failure_comes_back(tmp_path):
     assert done.stdout.endswith("status 7\nstatus 7\n")
 
 
+@pytest.mark.every_slurm
 def test_words_stay_text_and_secrets_stay_private(tmp_path):
     project = tmp_path / "a $(touch ran)\n#SBATCH -N2"
     project.mkdir()
@@ -105,10 +106,12 @@ def test_following_shows_the_queue_and_a_cancelled_job_is_no_success(tmp_path):
     assert "cancelled 1\n" in done.stdout and "before its script did: cancelled" in done.stdout
 
 
+@pytest.mark.every_slurm
 def test_a_job_that_can_never_start_is_withdrawn_and_an_array_names_its_logs(tmp_path):
     done = lab(
         """
         ezpz submit -N 5 -x KEY=hunter2 -- true || echo "refused $?"
+        ezpz submit -t 5h -- true || echo "too long $?"
         job=$(ezpz submit --array 0-1 -c 1 --no-launch -- true 2>array)
         until [[ -z $(squeue -h) ]]; do sleep 0.2; done
         ls "true-${job}_0.log" "true-${job}_1.log"
@@ -117,6 +120,7 @@ def test_a_job_that_can_never_start_is_withdrawn_and_an_array_names_its_logs(tmp
         nodes=1,
     )
     assert "refused 1" in done.stdout and "for ever, so it was cancelled" in done.stderr
+    assert "too long 1" in done.stdout
     assert not list(tmp_path.rglob("*.env"))
     assert "warning" not in (tmp_path / "array").read_text()
 

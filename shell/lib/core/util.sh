@@ -98,6 +98,10 @@ _ezpz_private_file() {
   [[ $folder == /* && $folder != *[!A-Za-z0-9_./-]* && -d $folder && -w $folder ]] || folder=/tmp
   folder=${folder%/}/ezpz-hosts-$EUID
   [[ -d $folder ]] || command mkdir -m 700 "$folder" 2>/dev/null || :
+  # Anybody can take that name first.
+  if [[ -L $folder || (-e $folder && ! -O $folder) ]]; then
+    found=$(command mktemp -d "$folder.XXXXXX" 2>/dev/null) && folder=$found
+  fi
   while [[ -d $folder && -O $folder && ! -L $folder ]]; do
     file=$folder/$1.$((attempt += 1)) found=''
     if [[ ! -e $file ]] && ! (set -C && printf '%s\n' "$2" >"$file") 2>/dev/null; then
@@ -108,6 +112,6 @@ _ezpz_private_file() {
     REPLY=$file
     return
   done
-  _ezpz_error "cannot write the list of hosts: $folder is full, read-only or somebody else's" \
+  _ezpz_error "cannot write the list of hosts: $folder is full or read-only" \
     "set TMPDIR to a folder of your own"
 }

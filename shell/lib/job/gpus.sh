@@ -85,6 +85,31 @@ _ezpz_table_gpus() {
   if [[ $has_cpu_nodes == true || ($_EZPZ_HOSTS_FROM == local && $scheduler != none) ]]; then REPLY=''; fi
 }
 
+# Did the Slurm job ask for --gpus-per-task? From 23.11 Slurm says so only among its TRES variables.
+# After ssh there are none, but the job's record has been read.
+_ezpz_has_gpus_per_task() {
+  if [[ -n ${SLURM_GPUS_PER_TASK-} || ,${SLURM_TRES_PER_TASK-} == *,gres[/:]gpu[:=]* ]]; then return 0; fi
+  _ezpz_done record && [[ $_EZPZ_JOB_RECORD == *TresPerTask=gres[/:]gpu* || $_EZPZ_JOB_RECORD == *TresPerTask=cpu*,gres[/:]gpu* ]]
+}
+
+# Sets REPLY to the --gpu-bind that the Slurm job chose, and fails if it chose none.
+# From 23.11 Slurm also writes the bindings that other options imply, and they look the same.
+_ezpz_chosen_gpu_bind() {
+  REPLY=${SLURM_GPU_BIND-}
+  if [[ -z $REPLY && ${SLURM_TRES_BIND-} == *gres/gpu:* ]]; then
+    REPLY=${SLURM_TRES_BIND#*gres/gpu:}
+    REPLY=${REPLY%%+*}
+    if [[ $REPLY == per_task:* ]] && _ezpz_has_gpus_per_task; then REPLY=''; fi
+    if [[ $REPLY == single:* && -n ${SLURM_NTASKS_PER_GPU-} ]]; then REPLY=''; fi
+  fi
+  [[ -n $REPLY ]]
+}
+
+_ezpz_has_gpu_bind() {
+  local REPLY=''
+  _ezpz_chosen_gpu_bind
+}
+
 # Do this shell's masks describe the job? In a step they are one task's, and away from the job's
 # nodes they are the login node's.
 _ezpz_masks_apply() { [[ -z $_EZPZ_AWAY && (-z $_EZPZ_JOB_GPUS || -z ${SLURM_STEP_ID-}) ]]; }

@@ -116,7 +116,7 @@ _ezpz_slurm_variables_are_trusted() {
 # Must the scheduler be asked? In an ordinary Slurm batch script the variables say enough.
 _ezpz_needs_job_record() {
   [[ $_EZPZ_SCHEDULER == pbs || -z ${SLURMD_NODENAME-} ]] || ! _ezpz_slurm_variables_are_trusted ||
-    _ezpz_any_set SLURM_GPUS SLURM_GPUS_PER_TASK
+    _ezpz_any_set SLURM_GPUS || _ezpz_has_gpus_per_task
 }
 
 # Usage: _ezpz_read_job RECORD NODEFILE HOSTFILE ORIGIN    Sets REPLY to what job.awk prints.

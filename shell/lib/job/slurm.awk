@@ -26,6 +26,8 @@ function find_stale_options() {
   if (gpus[count] == "" && !details) return
   stale_above("SLURM_GPUS_PER_NODE", gpus[count])
   stale_above("SLURM_GPUS_PER_TASK", gpus[count] / (slots[count] ? slots[count] : 1))
+  if (gpus_in(ENVIRON["SLURM_TRES_PER_TASK"]) > gpus[count] / (slots[count] ? slots[count] : 1))
+    stale = stale " SLURM_TRES_PER_TASK SLURM_TRES_BIND"
   if (details) stale_above("SLURM_GPUS", held_gpus)
 }
 
@@ -84,7 +86,11 @@ function slots_by_variables(    tasks, per_node, given, n, i, total) {
   per_node = slurm_variable("NTASKS_PER_NODE") + 0
   if (!tasks && !per_node && slurm_variable("NTASKS_PER_GPU") slurm_variable("NTASKS_PER_SOCKET") == "") return
   n = expand_counts(slurm_variable("TASKS_PER_NODE"), given)
-  for (i = 1; i <= n; i++) total += given[i]
+  for (i = 1; i <= n; i++) {
+    total += given[i]
+    # A new sbatch takes the tasks on a node from the job that it runs in, but asks for no CPUs for them.
+    if (cpus[i] + 0 && given[i] + 0 > cpus[i] + 0 && ENVIRON["SLURM_OVERCOMMIT"] == "") return
+  }
   # sbatch leaves the totals of the job that it ran in; only SLURM_TASKS_PER_NODE is always renewed.
   if (n == count && (total == tasks || !tasks)) for (i = 1; i <= n; i++) slots[i] = given[i]
   else if (n == count) return
@@ -113,6 +119,7 @@ function gpus_by_variables(    text) {
   if (details) return ""
   if ((text = slurm_variable("GPUS_PER_NODE")) != "") return gpus_in(text, 1)
   if ((text = slurm_variable("GPUS_PER_TASK")) != "") return gpus_in(text, 1) * (slots[count] ? slots[count] : 1)
+  if ((text = gpus_in(slurm_variable("TRES_PER_TASK")))) return text * (slots[count] ? slots[count] : 1)
   if ((text = slurm_variable("GPUS")) != "") return int(gpus_in(text, 1) / count)
   return ""
 }

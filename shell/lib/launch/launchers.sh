@@ -96,7 +96,11 @@ _ezpz_say_supervised_settings() {
     _ezpz_say forward ${reply[@]+"${reply[@]}"}
   fi
   case $kind in
-    srun) _ezpz_say forward --kill-on-bad-exit=0 --wait=0 ;; # the supervisor stops the others
+    srun)
+      _ezpz_say forward --kill-on-bad-exit=0 --wait=0 # the supervisor stops the others
+      # New versions warn that a step "may never run" if its tasks are larger than the job's.
+      if [[ ${_EZPZ_PLAN_LINE[*]} == *--cpus-per-task* ]]; then _ezpz_say stale SLURM_CPUS_PER_TASK; fi
+      ;;
     pals) _ezpz_say forward --line-buffer ;;
     hydra)
       # Given a host file, Intel's Hydra no longer looks for Slurm.
@@ -106,7 +110,8 @@ _ezpz_say_supervised_settings() {
       ;;
   esac
   # An mpiexec reaches Slurm's nodes through an srun of its own, which must ask for the GPUs too.
-  if [[ $kind != srun ]] && ! _ezpz_any_set SLURM_GPUS{,_PER_NODE,_PER_TASK} && _ezpz_holds_unasked_gpus; then
+  if [[ $kind != srun ]] && ! _ezpz_any_set SLURM_GPUS{,_PER_NODE} && ! _ezpz_has_gpus_per_task &&
+    _ezpz_holds_unasked_gpus; then
     _ezpz_say export "SLURM_GRES=gpu:$_EZPZ_JOB_GPUS"
   fi
 }
@@ -139,7 +144,7 @@ _ezpz_srun_line() {
     fi
   fi
 
-  _ezpz_srun_cpus_per_task "$counts" "$most" "$cpus" "$per_node"
+  _ezpz_srun_cpus_per_task "$counts" "$most" "$cpus" "$per_node" "$passed"
   if [[ $REPLY == 0 ]]; then
     # A step with the job's own shape inherits the job's permission to overcommit.
     [[ $_EZPZ_HOSTS_FROM == job && $counts == "${EZPZ_JOB_SLOTS-}" ]] || reply+=(--overcommit)
@@ -158,17 +163,53 @@ _ezpz_srun_line() {
   esac
 }
 
-# Usage: _ezpz_srun_cpus_per_task COUNTS TASKS_ON_NODE CPUS_ON_NODE PER_NODE
+# Usage: _ezpz_srun_cpus_per_task COUNTS TASKS_ON_NODE CPUS_ON_NODE PER_NODE PASSED
 # Sets REPLY to the job's --cpus-per-task if that fits, and else to a task's share of its node: 0 if
 # tasks outnumber CPUs, empty if unknown. Slurm 22.05 to 23.02 do not pass the job's value on.
 _ezpz_srun_cpus_per_task() {
   local counts="$1" tasks="$2" cpus="$3" per_node="$4"
+  _ezpz_srun_usable_cpus "$cpus" "$5"
+  local usable="$REPLY"
   REPLY=${SLURM_CPUS_PER_TASK-}
   ((cpus > 0)) || return 0
   if [[ -n $REPLY && -z $per_node ]]; then
-    if [[ $counts == "${EZPZ_JOB_SLOTS-}" ]] || ((REPLY * tasks <= cpus)); then return 0; fi
+    if [[ $counts == "${EZPZ_JOB_SLOTS-}" && $usable == "$cpus" ]] || ((REPLY * tasks <= usable)); then return 0; fi
   fi
-  REPLY=$((cpus / tasks))
+  REPLY=$((usable / tasks))
+}
+
+# Usage: _ezpz_srun_usable_cpus CPUS_ON_NODE PASSED
+# Sets REPLY to that number, less the hardware threads that the step will leave out.
+_ezpz_srun_usable_cpus() {
+  local cpus="$1" step_threads='' job_threads='' counted=''
+  _ezpz_srun_threads_per_core "$2"
+  step_threads=$REPLY
+  # The job's variable counts only the threads that the job asked for, but its record counts all.
+  if [[ -n $step_threads || -z ${SLURM_JOB_CPUS_PER_NODE-} ]]; then
+    _ezpz_job_record_field ReqB:S:C:T= || :
+    job_threads=${REPLY%% *}
+    job_threads=${job_threads##*:}
+    if [[ $job_threads != [1-9] ]]; then job_threads=''; fi
+    step_threads=${step_threads:-$job_threads}
+    if [[ -n ${SLURM_JOB_CPUS_PER_NODE-} ]]; then counted=$job_threads; fi
+  fi
+  if [[ -n $step_threads && -z $counted ]] && _ezpz_ask_scheduler scontrol show node "$_EZPZ_FIRST_HOST"; then
+    counted=${REPLY#*ThreadsPerCore=}
+    counted=${counted%%[!0-9]*}
+  fi
+  REPLY=$cpus
+  if ((${counted:-0} > ${step_threads:-9})); then REPLY=$((cpus * step_threads / counted)); fi
+}
+
+# Usage: _ezpz_srun_threads_per_core PASSED    Sets REPLY to how many a step is told to use, or to nothing.
+_ezpz_srun_threads_per_core() {
+  local passed=" ${1//=/ } " hint="${SLURM_HINT-}"
+  REPLY=${SLURM_THREADS_PER_CORE-}
+  if [[ $passed == *' --hint '* ]]; then hint=${passed##* --hint }; fi
+  case ${hint%% *} in nomultithread | memory_bound) REPLY=1 ;; esac
+  if [[ $passed == *' --threads-per-core '* ]]; then REPLY=${passed##* --threads-per-core }; fi
+  REPLY=${REPLY%% *}
+  if [[ $REPLY != [1-9] ]]; then REPLY=''; fi
 }
 
 # Usage: _ezpz_srun_gpu_flag TASKS_ON_NODE PASSED
@@ -177,7 +218,7 @@ _ezpz_srun_gpu_flag() {
   local tasks="$1" passed="$2"
   REPLY=''
   if _ezpz_is_passed -gpu "$passed"; then return 0; fi
-  if _ezpz_any_set SLURM_GPUS SLURM_GPUS_PER_TASK SLURM_NTASKS_PER_GPU && [[ -z ${SLURM_GPU_BIND-} ]]; then
+  if { _ezpz_any_set SLURM_GPUS SLURM_NTASKS_PER_GPU || _ezpz_has_gpus_per_task; } && ! _ezpz_has_gpu_bind; then
     # A step with other sizes than its job's cannot take GPUs by the task or in total.
     if ((tasks <= NGPU_PER_HOST)); then REPLY=--gpus-per-node=$NGPU_PER_HOST; fi
   elif ! _ezpz_is_passed -gres= "$passed" && ! _ezpz_is_passed '-gres ' "$passed" && _ezpz_holds_unasked_gpus; then
@@ -192,9 +233,11 @@ _ezpz_srun_gpu_flag() {
 _ezpz_holds_unasked_gpus() {
   local REPLY='' asked="${SLURM_GPUS_PER_NODE-}"
   ((${_EZPZ_JOB_GPUS:-0} > 0)) || return 1
-  if [[ ${asked##*:} == "$_EZPZ_JOB_GPUS" ]] || _ezpz_any_set SLURM_GRES SLURM_GPU_BIND; then return 1; fi
+  if [[ ${asked##*:} == "$_EZPZ_JOB_GPUS" ]] || _ezpz_any_set SLURM_GRES || _ezpz_has_gpu_bind; then return 1; fi
   _ezpz_job_record
-  [[ $REPLY == *' OverSubscribe=NO'* && $REPLY == *[=,]gpu:*'(IDX:'* ]]
+  [[ $REPLY == *[=,]gpu:*'(IDX:'* ]] || return 1
+  # From 26.05 a shared job has OverSubscribe=NO too, and a field of its own tells them apart.
+  if [[ $REPLY == *' Exclusive='* ]]; then [[ $REPLY == *' Exclusive=NODE'* ]]; else [[ $REPLY == *' OverSubscribe=NO'* ]]; fi
 }
 
 _ezpz_openmpi_line() {

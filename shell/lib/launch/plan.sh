@@ -81,12 +81,14 @@ _ezpz_plan() {
 # Sets REPLY to the reason why each rank needs a task of its own, or to nothing.
 _ezpz_per_node_obstacle() {
   local kind="$1" ranks="$2" table_flags="$3" passed="$4"
+  local gpu_bind=none
+  if _ezpz_chosen_gpu_bind; then gpu_bind=$REPLY; fi
   REPLY=''
   if [[ $passed == *gpu* ]]; then
     REPLY="the launcher's flags bind GPUs to tasks"
-  elif [[ -n ${SLURM_GPUS_PER_TASK-} ]] && ((ranks > NGPU_PER_HOST)); then
+  elif _ezpz_has_gpus_per_task && ((ranks > NGPU_PER_HOST)); then
     REPLY="the job's GPUs lie unevenly"
-  elif [[ $kind == srun && ${SLURM_GPU_BIND:-none} != none ]]; then
+  elif [[ $kind == srun && $gpu_bind != none ]]; then
     REPLY='the job has --gpu-bind'
   elif [[ $table_flags == *gpu* ]]; then
     REPLY='the machine table binds a GPU to each task'

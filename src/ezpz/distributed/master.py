@@ -29,7 +29,8 @@ def master_address(me: Identity) -> str:
 
 
 def _find_address(me: Identity) -> str:
-    preset = os.environ.get("MASTER_ADDR", "").strip()
+    # An IPv6 address may come in brackets, as it stands in a URL.
+    preset = os.environ.get("MASTER_ADDR", "").strip().removeprefix("[").removesuffix("]")
     if me.local_size == me.world_size:
         return preset or LOOPBACK
     if preset and me.launcher == "torchrun":  # several of its "nodes" may share a host
@@ -59,13 +60,22 @@ def master_port(me: Identity, port: int | str | None) -> int:
 
 def _first_host_of_launch(launcher: str) -> str:
     if launcher in STEP_STARTS_AT_RANK_0 and (step := os.environ.get("SLURM_STEP_NODELIST")):
-        return first_host(step)
+        return _first_host_by_arbitrary_order() or first_host(step)
     key = job_key(os.environ)
     hostfile = os.getenv("HOSTFILE", "") if os.getenv("EZPZ_JOB_KEY", key) == key else ""
     listed = next(iter(read_hostfile(hostfile)), "")
     if not listed and (job := os.environ.get("SLURM_JOB_NODELIST")):
         return first_host(job)
     return listed or next(iter(read_hostfile(os.getenv("PBS_NODEFILE", ""))), "")
+
+
+def _first_host_by_arbitrary_order() -> str:
+    """With `srun -m arbitrary` the user's list places the ranks, and the step's list is sorted."""
+    if not os.environ.get("SLURM_DISTRIBUTION", "").startswith("arbitrary"):
+        return ""
+    listed = read_hostfile(os.environ.get("SLURM_HOSTFILE", ""))
+    nodes = next(iter(listed), os.environ.get("SLURM_ARBITRARY_NODELIST", ""))
+    return nodes and first_host(nodes).partition("*")[0]
 
 
 def _check_address(host: str, me: Identity, guessed: bool) -> None:

@@ -71,6 +71,8 @@ class Request(NamedTuple):
     checks_code: bool = False
     snapshot: str = ""
     import_path: tuple[str, ...] = ()  # the snapshot's folders, which come first
+    queue_is_qos: bool = False
+    omitted: tuple[str, ...] = ()
 
 
 def make_request(args: SubmitArgs, site: Site) -> Request:
@@ -88,7 +90,8 @@ def make_request(args: SubmitArgs, site: Site) -> Request:
     environment, nodes = read_environment(args.env), _count_nodes(args.nodes, launch)
     fullest = math.ceil(launch.ranks / (launch.nodes or nodes)) if launch.ranks else None
     sbatch = os.environ if site.scheduler == "slurm" else {}
-    queue = args.queue or sbatch.get("SBATCH_PARTITION") or site.queue
+    queue_variable = "SBATCH_QOS" if site.queue_is_qos else "SBATCH_PARTITION"
+    queue = args.queue or sbatch.get(queue_variable) or site.queue
     if not queue and not lacks_queue(site.scheduler, USUAL_QUEUE):
         queue = USUAL_QUEUE
     return Request(
@@ -113,6 +116,8 @@ def make_request(args: SubmitArgs, site: Site) -> Request:
         warnings=_warnings(args, site, launch),
         max_jobs=_max_jobs(args, site),
         python=sys.executable,
+        queue_is_qos=site.queue_is_qos,
+        omitted=site.omitted,
     )
 
 

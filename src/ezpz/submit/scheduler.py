@@ -42,6 +42,7 @@ class State(NamedTuple):
     ended: bool = False
     status: int | None = None  # where the scheduler knows it
     cannot_start: bool = False  # the scheduler says that it cannot start as it is
+    undecided: bool = False  # Slurm may not have checked it against its limits yet
 
 
 class End(enum.Enum):
@@ -122,7 +123,9 @@ class QueuedJob(NamedTuple):
         if state not in SLURM_ENDS:
             if reason != "None":
                 text += f" ({reason})"
-            return State(text, cannot_start=cannot_start and state == "PENDING")
+            pending = state == "PENDING"
+            undecided = pending and reason in ("None", "Priority")
+            return State(text, cannot_start=cannot_start and pending, undecided=undecided)
         status = int(code) or (128 + int(number) if int(number) else 0)
         if not status and state != "COMPLETED":
             status = 1

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections.abc import Mapping
 
 from ezpz.launch.code import SNAPSHOT_VARIABLE
 from ezpz.submit.environment import SEARCH_PATHS, Environment
@@ -121,7 +122,10 @@ def _slurm_options(request: Request) -> list[str]:
         f"--job-name={request.name}": True,
         f"--nodes={request.nodes}": True,
         f"--time={_clock(request.seconds)}": True,
-        f"--partition={request.queue}": request.queue,
+        f"--partition={request.queue}": request.queue and not request.queue_is_qos,
+        f"--qos={request.queue}": request.queue
+        and request.queue_is_qos
+        and not _has(request, "--qos"),
         f"--account={request.account}": request.account,
         f"--output={log_name(request, '%A' if _is_array(request) else '%j', '%a')}": True,
         "--open-mode=append": True,
@@ -133,7 +137,7 @@ def _slurm_options(request: Request) -> list[str]:
         "--no-kill": request.survives_node_loss,
         "--no-requeue": request.max_jobs and not _has(request, "--(no-)?requeue"),
     }
-    return [option for option, needed in wanted.items() if needed] + list(request.options)
+    return _directives(wanted, request)
 
 
 def _pbs_options(request: Request) -> list[str]:
@@ -156,7 +160,12 @@ def _pbs_options(request: Request) -> list[str]:
         "-j oe": True,
         "-W tolerate_node_failures=all": request.survives_node_loss and not torque,
     }
-    return [option for option, needed in wanted.items() if needed] + list(request.options)
+    return _directives(wanted, request)
+
+
+def _directives(wanted: Mapping[str, object], request: Request) -> list[str]:
+    ours = [option for option, needed in wanted.items() if needed]
+    return [*(each for each in ours if not each.startswith(request.omitted)), *request.options]
 
 
 def _set_up(environment: Environment, inherits: bool) -> list[str]:

@@ -18,6 +18,8 @@ class Site(NamedTuple):
     filesystems: str = ""
     select: str = ""
     options: tuple[str, ...] = ()
+    queue_is_qos: bool = False
+    omitted: tuple[str, ...] = ()  # ezpz's own directives that the site does not want
 
 
 def find_site(wanted: str) -> Site:
@@ -40,4 +42,6 @@ def find_site(wanted: str) -> Site:
         filesystems=answer.text("filesystems"),
         select=answer.text("select"),
         options=tuple(answer.get("options", ())),
+        queue_is_qos=scheduler == "slurm" and answer.text("queue_is_qos") == "true",
+        omitted=tuple(answer.get("omit", ())),
     )

@@ -119,7 +119,8 @@ def _sizes(pattern: str) -> dict[str, int]:
 def _queue(request: Request, stem: str) -> QueuedJob:
     values = Path(f"{stem}.env")
     try:
-        job, remarks = send(request.scheduler, f"{stem}.sh", request.own_options)
+        given = [*request.own_options, "--qos"] if request.queue_is_qos else request.own_options
+        job, remarks = send(request.scheduler, f"{stem}.sh", given)
         if remarks:
             print(remarks, file=sys.stderr)
         if request.scheduler == "slurm":
@@ -135,8 +136,11 @@ def _queue(request: Request, stem: str) -> QueuedJob:
 
 def _cancel_if_it_cannot_start(job: QueuedJob, script: str) -> None:
     """Cancel a job that its partition can never run, which by default Slurm accepts."""
-    if job.state().cannot_start:
-        time.sleep(SCHEDULING_DELAY)
+    deadline = time.monotonic() + SCHEDULING_DELAY
+    while (state := job.state()).undecided and time.monotonic() < deadline:
+        time.sleep(SCHEDULING_DELAY / 7)
+    if state.cannot_start:
+        time.sleep(max(deadline - time.monotonic(), 0))  # the first reason may not last
         if (state := job.state()).cannot_start and job.cancel():
             raise EzpzError(
                 f"job {job.id} would be {state.text} for ever, so it was cancelled",

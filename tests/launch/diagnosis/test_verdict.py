@@ -12,7 +12,7 @@ from ezpz.launch.diagnosis import stored
 from ezpz.launch.diagnosis.evidence import Ending
 from ezpz.launch.diagnosis.failure import describe
 from ezpz.launch.diagnosis.verdict import decide
-from ezpz.launch.protocol.messages import Aborted, AgentKilled, Ended, Kind, TimedOut
+from ezpz.launch.protocol.messages import Aborted, AgentKilled, Ended, Kind, Started, TimedOut
 from launch.made_up import (
     C10D,
     COMPUTING,
@@ -315,6 +315,22 @@ def test_a_step_that_slurm_kills_for_a_ranks_sake_has_failed(line, rank, cause):
     evidence.add_launcher_line(line, 1)
     verdict = decide(evidence, Ending(seconds=2, launcher_status=137, cancelled=True))
     assert (verdict.rank, verdict.cause[: len(cause)], verdict.status) == (rank, cause, 137)
+
+
+@pytest.mark.parametrize(
+    ("pmix", "warning", "line", "kind"),
+    [
+        (True, 0, "srun: Job step aborted", "launcher"),
+        (False, 0, "srun: Job step aborted", "stopped"),
+        (True, 15, "srun: Job step aborted", "stopped"),
+        (True, 0, "salloc: Job allocation 7 has been revoked.", "stopped"),
+    ],
+)
+def test_a_sudden_kill_of_a_step_under_pmix_is_a_failure(pmix, warning, line, kind):
+    evidence = evidence_of(Started(0, 2, "n0", pmix=pmix))
+    evidence.add_launcher_line(line, 1)
+    ending = Ending(launcher_status=137, cancelled=True, agents_signal=warning)
+    assert decide(evidence, ending).kind == kind
 
 
 def test_when_the_launcher_kills_all_agents_the_node_whose_guards_are_silent_is_lost():

@@ -14,7 +14,8 @@ class Uplink:
     def __init__(self, config: AgentConfig, secret: str, rank: int, ranks: int) -> None:
         self._launcher = LAUNCHERS[config.launcher]
         host = os.environ.get(self._launcher.host_variable) or os.uname().nodename
-        self.started = Started(rank, ranks, host, preloading=bool(config.preload))
+        pmix = "SLURM_PMIX_MAPPING_SERV" in os.environ
+        self.started = Started(rank, ranks, host, preloading=bool(config.preload), pmix=pmix)
         seen_by_launcher = os.environ.get(self._launcher.address_variable)
         known = filter(None, [seen_by_launcher, *config.addresses]) if config.addresses else ()
         self.addresses = list(dict.fromkeys(known))
@@ -45,7 +46,7 @@ class Uplink:
             self._undelivered.clear()
         if not self.control.unreachable:
             return
-        rank, ranks, host, _ = self.started
+        rank, ranks, host, *_ = self.started
         if not self._announced:
             self._announced = True
             agent = plain.Unreachable(rank, ranks, host, self.control.problem)

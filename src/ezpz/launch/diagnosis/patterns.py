@@ -11,6 +11,7 @@ from typing import NamedTuple
 class Meaning(enum.Enum):
     # In the launcher's lines.
     CANCELLED = enum.auto()
+    JOB_ENDED = enum.auto()  # and not only the step
     NODE_DOWN = enum.auto()  # the launcher has given a node up
     TASK_KILLED = enum.auto()  # which it may have done itself
     OUT_OF_MEMORY = enum.auto()
@@ -37,6 +38,8 @@ _HOST = r"(?P<host>[\w.-]*\w)"
 PATTERNS = (
     Pattern(Meaning.CANCELLED, r"CANCELLED AT (?!.*NODE FAILURE)", "slurmstepd"),
     Pattern(Meaning.CANCELLED, r"Force Terminated|has been revoked", "srun and salloc"),
+    Pattern(Meaning.JOB_ENDED, r"Force Terminated|has been revoked", "srun and salloc"),
+    Pattern(Meaning.JOB_ENDED, r"DUE TO (?:TIME LIMIT|PREEMPTION|JOB REQUEUE)", "slurmstepd"),
     Pattern(Meaning.NODE_DOWN, r"^srun: error: Node failure on (?P<host>[\w.,\[\]-]+)", "srun"),
     Pattern(Meaning.NODE_DOWN, rf"Remote daemon:.* on node {_HOST}", "Open MPI"),
     # PALS relays through a tree, and first names the healthy node that noticed.

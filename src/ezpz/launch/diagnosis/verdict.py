@@ -157,6 +157,13 @@ def _killed_by_launcher(evidence: Evidence, ending: Ending) -> Verdict | None:
     if ending.cancelled and any(find(Meaning.PMI_ERROR, line) for line in evidence.launcher_lines):
         cause = "Slurm killed the step for PMIx, as it does when a rank aborts MPI"
         return Verdict("launcher", status, cause, certain=False)
+    # Open MPI 5 aborts in silence. The end of a job differs: it begins with a SIGTERM.
+    is_sudden = ending.cancelled and not ending.agents_signal and not ending.node_failed
+    job_ended = any(find(Meaning.JOB_ENDED, line) for line in evidence.launcher_lines)
+    if is_sudden and not job_ended and any(agent.pmix for agent in evidence.agents.values()):
+        cause = "Slurm killed the step without warning, as it does when a rank aborts MPI"
+        note = ("note", "scancel of the step looks the same, and Slurm names no rank")
+        return Verdict("launcher", status, cause, certain=False, details=(note,))
     return None
 
 

@@ -69,6 +69,7 @@ class Started(NamedTuple):
     ranks: int
     host: str
     preloading: bool = False  # then it is sent again when the ranks are forked
+    pmix: bool = False  # Slurm serves PMIx to these ranks
 
 
 class Rendezvous(NamedTuple):
