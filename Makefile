@@ -4,7 +4,7 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 EXTRAS := hf,wandb,tensorboard,summary,profile,tqdm,mpi
 SHELL_FILES = $(wildcard shell/*.sh shell/lib/*.sh shell/lib/*/*.sh src/ezpz/bin/*.sh bats-tests/*.bats bats-tests/*.bash) \
-	bin/ezpz-env scripts/install-tools scripts/test-shells tests/lab/slurm-lab .ci/run
+	bin/ezpz-env scripts/install-tools scripts/test-shells tests/lab/slurm-lab tests/lab/in-debian tests/lab/image-runtime .ci/run
 
 SHELL := bash
 export TEST_TOOLS := $(CURDIR)/.tools

@@ -221,8 +221,8 @@ machines:
     display_name: LUMI
     source: LUMI's user guide, October 2024, and its AI guide, May 2026. Not run there.
     note: >-
-      PyTorch comes in containers here. Make the venv inside an image of /appl/local/laifs/containers,
-      and put this in ~/.config/ezpz/machines.yaml: machines: {lumi: {wrapper: [singularity, run, IMAGE]}}
+      PyTorch comes in containers here. This venv, with a torch for CPUs, only runs ezpz. Choose an
+      image in /appl/local/laifs/containers, and launch with: ezpz_launch --container IMAGE python train.py
     match:
       env: {SLURM_CLUSTER_NAME: lumi}
     scheduler: slurm
@@ -230,8 +230,10 @@ machines:
     gpus_per_node: 8
     cpu_only_nodes: true
     module_paths: [/appl/local/laifs/modules]
-    modules: [lumi-aif-singularity-bindings]
+    modules: [cray-python, lumi-aif-singularity-bindings] # the system's Python is 3.6
+    torch_index: https://download.pytorch.org/whl/cpu
     env:
+      EZPZ_CONTAINER_RUNTIME: singularity run # the images have an entry point, and their own ROCm
       NCCL_SOCKET_IFNAME: hsn
       NCCL_NET_GDR_LEVEL: 3
       MIOPEN_USER_DB_PATH: /tmp/miopen-$USER
@@ -266,8 +268,9 @@ machines:
     display_name: Daint
     source: CSCS's documents, August 2026. Not run there.
     note: >-
-      PyTorch comes in a uenv here. Before this set-up, run `uenv start pytorch/v2.8.0 --view=default`,
-      or give sbatch --uenv=pytorch/v2.8.0:/user-environment --view=default
+      PyTorch comes in a uenv here. Before this set-up, run `uenv start pytorch/v2.9.1:v2 --view=default`.
+      ezpz submit passes it on to the job; your own salloc or sbatch needs --uenv-passthrough=use.
+      For a container: ezpz_launch --container FILE.toml python train.py
     match:
       env: {CLUSTER_NAME: daint}
       hosts: ["daint-ln*"]

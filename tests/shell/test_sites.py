@@ -256,10 +256,28 @@ def test_aurora_leaves_the_variables_that_need_mpi_to_setup_torch(tmp_path):
     assert host.shell(script, start_pbs_job(host, SITES["aurora"])) == [" 1 CCL_KVS_MODE=mpi"]
 
 
-def test_a_wrapper_goes_before_the_command_and_the_user_is_told_of_it(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "variables", "end"),
+    [
+        ("lumi", "", r" singularity run( --bind=\S+)+ IMAGE python train.py"),
+        ("daint", "CLUSTER_NAME=daint", r" --environment=/\S+/FILE.toml python train.py"),
+    ],
+)
+def test_the_launch_in_a_sites_note_starts_its_container(tmp_path, name, variables, end):
+    host = Host(tmp_path, "nid005000", SITES[name].cluster)
+    job = f"{variables} {start_slurm_job(host, SITES[name])}"
+    host.fake("singularity", "exit 1")
+    for file in ("IMAGE", "FILE.toml"):
+        (tmp_path / file).touch()
+    note = host.shell("ezpz_load_modules 2>&1", job)[0]
+    flags = note.partition("ezpz_launch")[2]
+    script = f'ezpz_load_modules; "{sys.executable}" -m ezpz launch --dry-run {flags}'
+    assert re.fullmatch(f"srun .*{end}", host.shell(script, job)[-1])
+
+
+def test_a_wrapper_goes_before_the_command(tmp_path):
     host = Host(tmp_path, "nid005000", "lumi")
     job = start_slurm_job(host, SITES["lumi"])
-    note = host.shell("ezpz_load_modules 2>&1", job)[0]
-    (tmp_path / "mine.yaml").write_text(note[note.index("machines: {") :])
+    (tmp_path / "mine.yaml").write_text("machines: {lumi: {wrapper: [singularity, run, IMAGE]}}")
     script = f'EZPZ_MACHINES=mine.yaml "{sys.executable}" -m ezpz launch --dry-run -- true'
-    assert host.shell(script, job)[-1].endswith(" singularity run IMAGE true")
+    assert re.search(r" singularity run --bind=\S+/ezpz IMAGE true$", host.shell(script, job)[-1])

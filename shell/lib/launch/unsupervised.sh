@@ -18,7 +18,7 @@ _ezpz_launch_unsupervised() {
       --dry-run) dry_run=1 && shift && continue ;;
       --timeout | --stall-timeout | --retries | --auto-retry | --spare-nodes | --max-failover-retries | \
         --grace | --preload | --stage | --label | --log-ranks | --stdin-rank | --no-torchelastic | \
-        --quiet | --help | -h)
+        --container | --quiet | --help | -h)
         _ezpz_error "$flag needs the Python package" 'run ezpz_setup_env first'
         return
         ;;

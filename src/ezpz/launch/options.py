@@ -22,6 +22,7 @@ class Options(NamedTuple):
     hostfile: str = ""
     cpu_bind: str = ""
     launcher: str = ""
+    container: str = ""
     preload: tuple[str, ...] = ()
     stage: bool = False
     timeout: float = 0
@@ -104,6 +105,7 @@ FLAGS = (
     Flag("env", "-x", "set a variable in every rank; repeatable", "NAME[=VALUE]", _variable),
     Flag("cpu_bind", "--cpu-bind", "none, cores, depth:8, list:0-7:8-15, ...", "HOW"),
     Flag("launcher", "--launcher", ", ".join(LAUNCHERS), "NAME"),
+    Flag("container", "--container", "run the command in this image", "IMAGE"),
     Flag("preload", "--preload", "import torch (or =a,b) once on each node, then fork the ranks"),
     Flag("stage", "--stage", "copy the environment to each node's own disk, and run from there"),
     Flag(

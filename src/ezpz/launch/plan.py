@@ -12,8 +12,8 @@ from ezpz.common.env import is_switched_on
 from ezpz.common.secrets import show_command
 from ezpz.common.text import count
 from ezpz.errors import EzpzError
-from ezpz.launch import checks
-from ezpz.launch.guard import ENTRY, isolated_entry
+from ezpz.launch import checks, containers, wrappers
+from ezpz.launch.guard import isolated_entry
 from ezpz.launch.options import Options
 from ezpz.launch.protocol.config import RUN_COMMAND, RUN_DIR, SECRET, SET_PREFIX
 from ezpz.launch.python_command import read_python_command
@@ -38,6 +38,7 @@ class Plan(NamedTuple):
     env: dict[str, str]  # the launcher's
     end: str  # of the job, in epoch seconds; empty without a limit
     warnings: list[str]
+    container: containers.Container | None = None  # if the agents run in an image
 
     @property
     def hosts(self) -> list[str]:
@@ -60,7 +61,8 @@ class Plan(NamedTuple):
         return f"{sizes} (preloading)" if self.preload else sizes
 
     def shown(self) -> str:
-        return show_command([*self.line, *self.command])
+        runtime = self.container.prefix if self.container else []
+        return show_command([*self.line, *runtime, *self.command])
 
 
 def make_plan(options: Options, hostfile: str = "", counts: str = "") -> Plan:
@@ -87,27 +89,36 @@ def make_plan(options: Options, hostfile: str = "", counts: str = "") -> Plan:
     for name in answer.get("stale", ()):
         env.pop(name, None)
     env.update(dict(entry.split("=", 1) for entry in answer["export"]))
+    is_srun = LAUNCHERS[answer.text("kind")].is_slurm_step
+    container = containers.find_container(options.container, answer.get("line", []), is_srun, env)
+    if container:
+        obstacle = "the command runs in a container"
     obstacle = obstacle or _site_obstacle(answer, env)
     if obstacle and answer.text("per_node"):
         plan = make_plan(options._replace(preload=()), hostfile, counts)
     else:
-        plan = _from_answer(options, answer, env, preload=not obstacle)
+        plan = _from_answer(options, answer, env, container, preload=not obstacle)
     if options.preload and obstacle:
         plan.warnings.append(f"not preloading, because {obstacle}")
     return plan
 
 
-def _from_answer(options: Options, answer: Answer, env: dict[str, str], preload: bool) -> Plan:
+def _from_answer(
+    options: Options,
+    answer: Answer,
+    env: dict[str, str],
+    container: containers.Container | None,
+    preload: bool,
+) -> Plan:
     launcher = answer.text("kind")
     with open(env["EZPZ_JOB_HOSTS"]) as file:
         job_hosts = file.read().split()
-    wrapper = answer.get("wrapper", [])
     plan = Plan(
-        command=wrapper + options.command if wrapper else _find_program(options.command, env),
+        command=_command_in_image(options) if container else _command_here(options, answer, env),
         launcher=launcher,
-        line=answer.get("line", []),
+        line=container.line if container else answer.get("line", []),
         forward_flags=answer.get("forward", []),
-        agent=isolated_entry(sys.executable, ENTRY),
+        agent=container.agent if container else isolated_entry(),
         counts=answer.text("counts"),
         job_hosts=job_hosts,
         per_node=not LAUNCHERS[launcher].starts_tasks or bool(answer.text("per_node")),
@@ -117,10 +128,28 @@ def _from_answer(options: Options, answer: Answer, env: dict[str, str], preload:
         env=env,
         end=answer.text("end"),
         warnings=[line.removeprefix("ezpz: warning: ") for line in answer.warnings.splitlines()],
+        container=container,
     )
     checks.check(plan, options)
     plan.warnings.extend(checks.doubts(plan, options))
+    if doubt := wrappers.doubt(plan.command):
+        plan.warnings.append(doubt)
     return plan
+
+
+def _command_here(options: Options, answer: Answer, env: dict[str, str]) -> list[str]:
+    wrapper = answer.get("wrapper", [])
+    command = wrapper + options.command if wrapper else _find_program(options.command, env)
+    return wrappers.with_probe_mounted(command)
+
+
+def _command_in_image(options: Options) -> list[str]:
+    if options.stage:
+        raise EzpzError(
+            "--stage copies this environment, and a container has its own", "leave --stage out"
+        )
+    program, *arguments = options.command  # `-m MODULE` stands for the Python that runs ezpz
+    return ["python3" if program == sys.executable else program, *arguments]
 
 
 def _base_environment(options: Options) -> dict[str, str]:

@@ -207,7 +207,8 @@ def _option(text: str, site: Site) -> str:
 
 
 def _warnings(args: SubmitArgs, site: Site, launch: Options) -> list[str]:
-    warnings = list(command_warnings(launch.command, args.launch, same_environment=not args.env))
+    same_environment = not (args.env or launch.container)
+    warnings = list(command_warnings(launch.command, args.launch, same_environment))
     if names := [word.partition("=")[0] for word in launch.launcher_flags if word.startswith("-")]:
         warnings.append(
             f"{' and '.join(names)} will go to the launcher, inside the job; "

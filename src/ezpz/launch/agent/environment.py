@@ -25,6 +25,9 @@ def adopt_environment(config: AgentConfig) -> None:
         del os.environ["TMPDIR"]  # the launch host's own
     for name in [name for name in os.environ if name.startswith(SET_PREFIX)]:
         os.environ[name.removeprefix(SET_PREFIX)] = os.environ.pop(name)
+    if config.folder_in_image:
+        search = [os.environ.get("PYTHONPATH"), os.path.join(os.path.dirname(__file__), "in_image")]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search))
     if wants_probe() and not any(name in os.environ for name in RECORDER_VARIABLES):
         # torch leaves its flight recorder off before 2.11.
         is_old = re.match(r"2\.[0-7]\.", config.torch_version)
@@ -41,6 +44,15 @@ def open_files_warning(world_size: int, is_master: bool) -> str:
     if is_master and limit < needed:
         return (
             f"rank 0 may need {needed:,} open files, and its hard limit (ulimit -Hn) is {limit:,}"
+        )
+    return ""
+
+
+def mount_warning(folder: str) -> str:
+    if folder and not os.path.isdir(folder):
+        return (
+            f"{folder} is not mounted in the container, so the ranks start in {os.getcwd()}; "
+            "mount it (in a .toml file, add it to `mounts`, and set `workdir`)"
         )
     return ""
 

@@ -45,6 +45,8 @@ def main(encoded_config: list[str]) -> NoReturn:
     uplink = Uplink(config, secret, first.rank, len(identities))
     if warning := environment.open_files_warning(first.world_size, is_master=first.rank == 0):
         uplink.send(messages.Notice(first.rank, warning))
+    if first.rank == 0 and (warning := environment.mount_warning(config.folder_in_image)):
+        uplink.send(messages.Notice(first.rank, warning))
     uplink.output.link.advance()
     early_commands = uplink.control.wait(FIRST_CONTACT)
 

@@ -8,6 +8,7 @@ from ezpz.launch.diagnosis.collectives import Record
 from ezpz.launch.diagnosis.evidence import Evidence
 from ezpz.launch.protocol.messages import SUFFERED, Stack
 
+NO_STACK = "running a program that shows no Python stack"
 _WRAPPERS = ("_", "wrapper", "inner", "decorate")
 
 
@@ -92,7 +93,7 @@ def _without_stack(rank: int, evidence: Evidence) -> tuple[str, Activity]:
     if snapshot and snapshot.left_group:
         return "ending early, as its Python shuts down", Activity.LEFT
     if snapshot and not snapshot.python:
-        return "running a program that shows no Python stack", Activity.UNKNOWN
+        return NO_STACK, Activity.UNKNOWN
     return "not answering: still preloading, stopped, or stuck in the kernel", Activity.BUSY
 
 

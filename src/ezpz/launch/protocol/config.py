@@ -40,6 +40,7 @@ class AgentConfig(NamedTuple):
     devices: tuple[list[int], ...] = ()  # for each node: which of the visible ones come first
     only_devices: bool = False  # and the ranks see no others
     warm_server: str = ""  # its name, if one may fork the ranks
+    folder_in_image: str = ""  # the launch's current folder, if the agent runs in a container
 
     def encode(self) -> list[str]:
         """As arguments that no launcher splits or interprets."""

@@ -24,7 +24,7 @@ def make_agent_config(session: Session, plan: Plan) -> AgentConfig:
         bind=plan.bind,
         cpus=session.placement.cpus or plan.env.get("EZPZ_JOB_CPUS", ""),
         env=_rank_variables(session, plan),
-        torch_version=session.torch_version,
+        torch_version="" if plan.container else session.torch_version,
         own_address=not plan.preset("MASTER_ADDR"),
         own_port=not plan.preset("MASTER_PORT"),
         addresses=[],
@@ -39,6 +39,7 @@ def make_agent_config(session: Session, plan: Plan) -> AgentConfig:
         devices=session.placement.devices,
         only_devices=session.placement.only_these,
         warm_server=session.warm_server_for(plan),
+        folder_in_image=session.directory if plan.container else "",
     )
 
 

@@ -31,6 +31,9 @@ def announce(session: Session, plan: Plan, has_spares: bool) -> None:
     folder.write_now(HOSTS, "\n".join([*plan.job_hosts, ""]))
     python = sys.version.split()[0]
     versions = {"ezpz": ezpz.__version__, "python": python, "torch": session.torch_version}
+    if plan.container:  # the image has its own
+        versions = {"ezpz": ezpz.__version__}
+    runtime = plan.container.prefix if plan.container else []
     about = {
         "command": show_command(plan.command),
         "directory": session.directory,
@@ -42,7 +45,7 @@ def announce(session: Session, plan: Plan, has_spares: bool) -> None:
         "array_job": plan.env.get("SLURM_ARRAY_JOB_ID", plan.env.get("PBS_ARRAY_ID", "")),
         "until_done": plan.env.get(UNTIL_DONE_VARIABLE, ""),
         "launcher": plan.launcher,
-        "launcher_line": show_command(plan.line),
+        "launcher_line": show_command([*plan.line, *runtime]),
         "ranks": plan.world_size,
         "ranks_per_host": plan.counts,
         "hosts": plan.hosts,

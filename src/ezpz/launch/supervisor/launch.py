@@ -7,7 +7,9 @@ import time
 from ezpz.common import messages
 from ezpz.common.secrets import redact, show_command
 from ezpz.errors import EzpzError
+from ezpz.launch import containers, wrappers
 from ezpz.launch.claims import sharing_the_job
+from ezpz.launch.diagnosis.groups import NO_STACK
 from ezpz.launch.diagnosis.verdict import Verdict
 from ezpz.launch.options import Options
 from ezpz.launch.plan import Plan, make_plan
@@ -117,12 +119,22 @@ def _staged_attempt(session: Session, plan: Plan) -> Verdict:
     return _attempt(session, plan)
 
 
+def _explain_container(verdict: Verdict, plan: Plan) -> Verdict:
+    failure = containers.start_failure(verdict.status) if plan.container else None
+    if failure and verdict.kind == "launcher":
+        return verdict._replace(cause=failure[0], details=(("fix", failure[1]),))
+    hint = wrappers.missing_stack_hint(plan.command)
+    if hint and any(NO_STACK in line for line in verdict.lines()):
+        return verdict.with_detail("hint", hint)
+    return verdict
+
+
 def _attempt(session: Session, plan: Plan) -> Verdict:
     """A port that we chose and find taken is no failure, and costs no retry."""
     for trial in range(PORT_TRIES):
         config = make_agent_config(session, plan)
         attempt = Attempt(session, plan, config)
-        verdict = attempt.run()
+        verdict = _explain_container(attempt.run(), plan)
         ours = config.own_port and config.env["MASTER_PORT"] in verdict.cause
         if verdict.kind != "port" or not ours or session.ending_signal:
             break
