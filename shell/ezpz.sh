@@ -23,7 +23,7 @@ if [[ ! -r $_EZPZ_DIR/lib/core/log.sh ]]; then
 fi
 # The files are listed by name, since a glob obeys the user's options.
 for _ezpz_file in answers compat core/log core/usage core/util machine/machine machine/modules \
-  job/gpus job/job job/restore job/scheduler python/install python/setup python/venv launch/choose \
+  job/gpus job/job job/restore job/scheduler python/install python/project python/setup python/venv launch/choose \
   launch/environment launch/launch launch/launchers launch/plan launch/sizes launch/unsupervised; do
   # shellcheck source=/dev/null
   source "$_EZPZ_DIR/lib/$_ezpz_file.sh" || return

@@ -133,5 +133,12 @@ _ezpz_answer_doctor() {
   if _ezpz_user_brought_python; then _ezpz_say own_python yes; fi
 }
 
+# Usage: _ezpz_answer_project VENV    Whether the venv is in step with the project, if there is one.
+_ezpz_answer_project() {
+  local reply
+  if _ezpz_project_state "$1"; then _ezpz_say state "${reply[@]}"; fi
+  if _ezpz_venv_is_ours "$1"; then _ezpz_say ours yes; fi
+}
+
 # Loads the modules in this process alone, to see whether they would.
 _ezpz_answer_doctor_modules() { ezpz_load_modules >&2 && _ezpz_say loaded "${LOADEDMODULES-}"; }

@@ -18,10 +18,11 @@ LIB = f"lib/python{sys.version_info.major}.{sys.version_info.minor}"
 
 
 def _files(name, version, requires):
-    info = f"{name}-{version}.dist-info"
+    module = name.replace("-", "_")
+    info = f"{module}-{version}.dist-info"
     lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     files = {
-        f"{name}/__init__.py": f"__version__ = {version!r}\n",
+        f"{module}/__init__.py": f"__version__ = {version!r}\n",
         f"{info}/METADATA": "\n".join([*lines, *(f"Requires-Dist: {r}" for r in requires), ""]),
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
@@ -31,9 +32,11 @@ def _files(name, version, requires):
 
 def wheel(folder, name, version, *requires):
     folder.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as archive:
+    path = folder / f"{name.replace('-', '_')}-{version}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as archive:
         for file, text in _files(name, version, requires).items():
             archive.writestr(file, text)
+    return path
 
 
 def add_to_wheel(file, module):

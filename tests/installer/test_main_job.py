@@ -122,4 +122,4 @@ def test_the_library_builds_ezpz_from_its_sources(user, repository, source):
     record = next(dummies.site(user.venv).glob("ezpz_env-*/direct_url.json")).read_text()
     assert (ROOT if source == "checkout" else repository).as_uri() in record
     assert ('"vcs":"git"' in record) == (source == "git")
-    assert user.in_venv("*.dist-info") == user.in_venv("ezpz_env-*")
+    assert user.in_venv("*-info") == user.in_venv("ezpz_env-*")

@@ -24,6 +24,16 @@ _ezpz_usage() {
     ezpz_setup) takes='[VENV]' does='Loads the modules, activates VENV and finds the job. With no VENV: ezpz_setup_env.' ;;
     ezpz_activate_venv) takes='[DIR]' does='Activates the venv DIR (default: .venv) as it is.' ;;
     ezpz_install) takes='[PIP_FLAGS] PACKAGE...' does="Installs into the venv as pip would, but never over the base's torch." ;;
+    ezpz_sync)
+      takes='[FLAGS]' does="Installs this folder's uv.lock, pyproject.toml or requirements.txt into the venv, with the
+project itself editable, and keeps the site's torch.
+
+  --extra NAME, --all-extras   also install optional dependencies
+  --group NAME, --no-dev       add a dependency group; leave out the dev group
+  --torch=site|project         whose torch to use where the two differ (default: the site's)
+  --keep PACKAGE               use the base's build of this package too, such as mpi4py
+  --no-build-isolation         build packages against the venv's torch"
+      ;;
     ezpz_get_num_hosts) does='Prints the number of hosts.' ;;
     ezpz_print_hosts) does='Prints the hosts, one on each line.' ;;
   esac

@@ -7,7 +7,7 @@ ezpz_setup_python() {
     _ezpz_usage ezpz_setup_python "$@"
     return
   fi
-  _ezpz_prepare_python "${1-}" && _ezpz_venv_report "$VENV_DIR"
+  _ezpz_prepare_python "${1-}" && _ezpz_venv_report "$VENV_DIR" && _ezpz_project_report "$VENV_DIR"
 }
 
 # Is a conda environment or a venv of the user's own active? If so, the site's modules are not loaded.
@@ -65,19 +65,21 @@ _ezpz_base_python() {
 _ezpz_default_venv() {
   local python="$1" prefix="${1%/*/*}"
   if [[ -z ${_EZPZ_MACHINE-} ]]; then
-    REPLY=.venv
-    return 0
+    _ezpz_working_dir && _ezpz_plain_venv "$REPLY"
+    return
   fi
   # Find the prefix as Python does: a venv is its own prefix, and any other link is followed.
   if [[ ! -f $prefix/pyvenv.cfg && (-L $python || -L ${python%/*}) ]]; then
     python=$(command readlink -f "$python") && prefix=${python%/*/*}
   fi
   _ezpz_working_dir || return
-  local folder="$REPLY"
+  local folder="$REPLY" plain=''
+  _ezpz_plain_venv "$folder"
+  plain=$REPLY
   REPLY=venvs/$_EZPZ_MACHINE/${folder##*/}-${prefix##*/}
-  # Keep using a .venv that was made before the machine had an entry: it holds the user's packages.
-  if [[ ! -d $folder/$REPLY ]] && _ezpz_venv_is_ours "$folder/.venv" &&
-    _ezpz_venv_says "$folder/.venv" "context=$1 "; then
-    REPLY=.venv
+  # Keep using a venv that was made before the machine had an entry: it holds the user's packages.
+  if [[ ! -d $folder/$REPLY ]] && _ezpz_venv_is_ours "$folder/$plain" &&
+    _ezpz_venv_says "$folder/$plain" "context=$1 "; then
+    REPLY=$plain
   fi
 }

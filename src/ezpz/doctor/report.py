@@ -10,7 +10,8 @@ from ezpz.doctor.finding import ERROR, OK, WARNING, Finding
 
 # The order of the report. A check that is not listed comes after these.
 ORDER = (
-    *("machine", "modules", "scheduler", "hostfile", "variables", "launcher", "mpi", "threads"),
+    *("machine", "modules", "project"),
+    *("scheduler", "hostfile", "variables", "launcher", "mpi", "threads"),
     *("python", "packages", "torch", "devices", "network", "space", "wandb", "all-reduce"),
 )
 # Scripts look these up, so the JSON has each, even if an error kept it from being checked.

@@ -1,6 +1,7 @@
 """The installer's entry, which `_ezpz_installer` runs by path.
 
-Its arguments are VENV BASE_PYTHON, and then `setup CONTEXT` or `add PACKAGE...`.
+Its arguments are VENV BASE_PYTHON, and then `setup CONTEXT`, `add PACKAGE...`, or
+`sync FOLDER FILES FLAG...`.
 """
 
 import errno
@@ -17,6 +18,7 @@ sys.modules["ezpz"].__path__ = [str(Path(__file__).parent.parent)]
 from ezpz.common import messages
 from ezpz.errors import EzpzError
 from ezpz.installer.prepare import add_packages, set_up
+from ezpz.installer.sync import sync
 from ezpz.installer.tools import no_space
 
 
@@ -29,6 +31,8 @@ def main(folder: str, base_python: str, action: str, *arguments: str) -> int:
     try:
         if action == "setup":
             set_up(venv, base_python, *arguments)
+        elif action == "sync":
+            sync(venv, *arguments)
         else:
             add_packages(venv, list(arguments))
     except EzpzError as error:

@@ -11,13 +11,14 @@ FIXES = {
     shadows.FROM_PYTHONPATH: "take that folder off PYTHONPATH",
     shadows.FROM_USER_SITE: "export PYTHONNOUSERSITE=1",
 }
+NAMESAKES = {"ezpz": "the older ezpz", "torch-dist-utils": "torch-dist-utils"}
 # Every release of this ezpz has this file, and the older project of the same name does not.
 OUR_FILE = "ezpz/cluster/library.py"
 
 
 def refuse_namesakes(env: Python) -> None:
     """Fail if another project provides one of our import names."""
-    for name, title in ("ezpz", "the older ezpz"), ("torch-dist-utils", "torch-dist-utils"):
+    for name, title in NAMESAKES.items():
         if name in env.own:
             raise EzpzError(
                 f"{env.prefix} holds {title} {env.own[name].version}, whose import name this "
@@ -32,12 +33,12 @@ def refuse_namesakes(env: Python) -> None:
         )
 
 
-def warnings(env: Python) -> list[str]:
+def warnings(env: Python, own_torch_was_chosen: bool) -> list[str]:
     found = [
         f"{shadow.reason}: {shadow.description}; fix: {FIXES[shadow.reason]}"
         for shadow in shadows.find_shadows(shadows.packages_on(env.path), env.site, env.user_site)
     ]
-    if env.home_of("torch") == env.site:
+    if env.home_of("torch") == env.site and not own_torch_was_chosen:
         covered = [f for f in env.folders if "torch" in env.folders[f] and f != env.site]
         if covered := [folder for folder in covered if folder != env.user_site]:
             found.append(

@@ -13,6 +13,7 @@ from pathlib import Path
 from ezpz.errors import EzpzError
 
 TIME_LIMIT = 120
+UNLISTED = ".ezpz-info"  # in place of .dist-info; see origin.unlist
 PROBE = """
 import sys
 if sys.path[0] == "":
@@ -37,7 +38,8 @@ def normalise(name: str) -> str:
 
 def distributions(folder: str) -> dict[str, metadata.Distribution]:
     found = {}
-    for dist in metadata.distributions(path=[folder]):
+    unlisted = map(metadata.PathDistribution, Path(folder).glob(f"*{UNLISTED}"))
+    for dist in [*unlisted, *metadata.distributions(path=[folder])]:
         with contextlib.suppress(UnicodeError):  # one broken package must not stop the set-up
             text = dist.read_text("METADATA") or dist.read_text("PKG-INFO") or ""
             name = re.search(r"^Name: *(\S+)", text, re.MULTILINE)
@@ -110,3 +112,13 @@ def inspect(python: str | Path) -> Python | None:
         ) from None
     except (OSError, ValueError, TypeError):
         return None
+
+
+def inspect_venv(venv: Path) -> Python:
+    env = inspect(venv / "bin" / "python")
+    if env is None:
+        raise EzpzError(
+            f"the Python of {venv} does not run",
+            "load the modules that it was made with, or name a new folder: ezpz_setup_env VENV",
+        )
+    return env

@@ -1,6 +1,7 @@
 """A quick test for a missing network, which pip and uv take minutes to notice."""
 
 import contextlib
+import functools
 import socket
 import threading
 import urllib.parse
@@ -13,6 +14,7 @@ FIX = (
 )
 
 
+@functools.cache
 def answers(url: str, proxy: str = "") -> bool:
     """Does the address's server, or the proxy in front of it, accept a connection?"""
     address = urllib.parse.urlsplit(url)

@@ -1,18 +1,21 @@
 """Where ezpz itself comes from. Never from an index: the name there is another project's."""
 
+import contextlib
 import csv
 import hashlib
 import http.client
 import os
+import shutil
 import ssl
 import urllib.request
 import zipfile
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
 from ezpz.errors import EzpzError
 from ezpz.installer import network, pip_settings
-from ezpz.installer.interpreter import distributions
+from ezpz.installer.interpreter import UNLISTED, distributions
 from ezpz.installer.tools import Tools
 
 NAME = "ezpz-env"
@@ -83,20 +86,53 @@ def _download(url: str, tools: Tools) -> Path:
     return wheel
 
 
-def lost_files(dist: metadata.Distribution) -> list[str]:
-    """Our files that are gone, as happens when another package named ezpz is uninstalled.
+def unlist(site: str) -> None:
+    """Rename ezpz's metadata, so that pip and uv do not see it.
 
-    This reads RECORD, because `dist.files` leaves out files that do not exist.
+    Otherwise `uv sync` would remove ezpz from under queued jobs, and `pip freeze` would list a
+    package that no index has.
     """
+    for info in Path(site).glob("ezpz_env-*.dist-info"):
+        for old in Path(site).glob(f"ezpz_env-*{UNLISTED}"):
+            shutil.rmtree(old)
+        info.rename(info.with_suffix(UNLISTED))
+
+
+@contextlib.contextmanager
+def listed(site: str) -> Iterator[None]:
+    """Show ezpz to pip and uv for one install, which may need it or replace it."""
+    infos = list(Path(site).glob(f"ezpz_env-*{UNLISTED}"))
+    if not any(Path(site).glob("ezpz_env-*.dist-info")):
+        for info in infos:
+            info.rename(info.with_suffix(".dist-info"))
+    try:
+        yield
+    finally:
+        if infos:
+            unlist(site)
+
+
+def _recorded_files(dist: metadata.Distribution) -> list[str]:
+    """This reads RECORD, because `dist.files` leaves out files that do not exist."""
     rows = csv.reader((dist.read_text("RECORD") or "").splitlines())
-    files = (row[0] for row in rows if row and not row[0].endswith((".pyc", *NOT_PACKED)))
-    return [file for file in files if not os.path.exists(str(dist.locate_file(file)))]
+    return [row[0] for row in rows if row and not row[0].endswith((".pyc", *NOT_PACKED))]
+
+
+def _locate(dist: metadata.Distribution, file: str) -> str:
+    listed = str(dist.locate_file(file))
+    unlisted = str(dist.locate_file(file.replace(".dist-info/", f"{UNLISTED}/")))
+    return listed if os.path.exists(listed) else unlisted
+
+
+def lost_files(dist: metadata.Distribution) -> list[str]:
+    """Our files that are gone, as happens when another package named ezpz is uninstalled."""
+    return [file for file in _recorded_files(dist) if not os.path.exists(_locate(dist, file))]
 
 
 def _repack(site: Path, folder: Path) -> Path:
     """A wheel of the ezpz that is installed in `site`."""
     dist = distributions(str(site)).get(NAME)
-    if dist is None or not dist.files:
+    if dist is None or not _recorded_files(dist):
         raise EzpzError("this copy of the shell library has no ezpz package around it", CHOOSE)
     if lost := [file for file in lost_files(dist) if not file.startswith("..")]:
         raise EzpzError(
@@ -104,15 +140,11 @@ def _repack(site: Path, folder: Path) -> Path:
             "source the ezpz.sh that you first installed from, and run ezpz_setup_env again",
         )
     stem = f"ezpz_env-{dist.version}"
-    files = [
-        str(file)
-        for file in dist.files
-        if file.parts[0] != ".." and file.suffix != ".pyc" and file.name not in NOT_PACKED
-    ]
+    files = [file for file in _recorded_files(dist) if not file.startswith("..")]
     record = f"{stem}.dist-info/RECORD"
     wheel = folder / f"{stem}-py3-none-any.whl"
     with zipfile.ZipFile(wheel, "w", strict_timestamps=False) as archive:
         for file in files:
-            archive.write(site / file, file)
+            archive.write(_locate(dist, file), file)
         archive.writestr(record, "".join(f"{file},,\n" for file in [*files, record]))
     return wheel

@@ -2,16 +2,17 @@
 
 import contextlib
 import os
-import re
 import shutil
 import sys
 from pathlib import Path
 
 from ezpz.common import messages
+from ezpz.common.text import listing
 from ezpz.errors import EzpzError
-from ezpz.installer import network
-from ezpz.installer.interpreter import Python, normalise
+from ezpz.installer import network, requirements
+from ezpz.installer.interpreter import Python
 from ezpz.installer.origin import NAME
+from ezpz.installer.requirements import name_in
 from ezpz.installer.tools import ToolError, Tools
 
 # The default index has the build for NVIDIA's GPUs, which runs on a CPU too.
@@ -23,13 +24,7 @@ TORCH_INDEXES = {
 ANY_TORCH = "torch>=2.5"
 
 
-def name_in(requirement: str) -> str:
-    """The package that a requirement names; empty for a flag, a path or a URL."""
-    found = re.match(r"([A-Za-z\d][\w.-]*)\s*(?:$|[\[<>=!~;@(])", requirement)
-    return normalise(found[1]) if found else ""
-
-
-def _as_requirements_file(tools: Tools, requirement: str) -> list[str]:
+def as_requirements_file(tools: Tools, requirement: str) -> list[str]:
     """Arguments that pass the requirement in a private file, since a URL may hold a password."""
     file = tools.scratch() / "requirements.txt"
     file.write_text(requirement + "\n", encoding="utf-8")
@@ -61,7 +56,7 @@ def install_torch(tools: Tools, env: Python) -> None:
     if os.environ.get("MODULEPATH") and not os.environ.get("_EZPZ_MACHINE"):
         messages.summary("tip", "if `module avail torch` lists one, press Ctrl-C and load it first")
     is_file = wanted.endswith(".whl") and os.path.isfile(wanted)
-    request = _as_requirements_file(tools, Path(wanted).resolve().as_uri() if is_file else wanted)
+    request = as_requirements_file(tools, Path(wanted).resolve().as_uri() if is_file else wanted)
     if "find-links" in tools.settings and not os.environ.get("_EZPZ_SITE_TORCH_INDEX"):
         # A torch in the site's folder of wheels is there to be used, even if the index's is newer.
         with contextlib.suppress(ToolError):
@@ -71,15 +66,26 @@ def install_torch(tools: Tools, env: Python) -> None:
 
 
 def install_ezpz(tools: Tools, env: Python, requirement: str) -> None:
-    tools.install(
-        env, "ezpz", ["--no-deps", "--force-reinstall", *_as_requirements_file(tools, requirement)]
-    )
+    arguments = ["--no-deps", "--force-reinstall", *as_requirements_file(tools, requirement)]
+    tools.install(env, "ezpz", arguments, use_base=False)
 
 
 def requirements_of_ezpz(env: Python) -> list[str]:
     """What ezpz needs, except torch: the base's torch is used, whatever its version."""
     requires = env.own[NAME].requires or []
     return [text for text in requires if "extra ==" not in text and name_in(text) != "torch"]
+
+
+def ezpz_lacks(env: Python, check_versions: bool) -> bool:
+    """Is anything that ezpz needs missing? Asking pip would take as long as installing ezpz."""
+    for need in map(requirements.parse, requirements_of_ezpz(env)):
+        if need.name not in env.visible:
+            return True
+        if check_versions and not requirements.allows(
+            need.versions, env.visible[need.name].version
+        ):
+            return True
+    return False
 
 
 def user_arguments(tools: Tools, env: Python, arguments: list[str]) -> list[str]:
@@ -97,10 +103,30 @@ def user_arguments(tools: Tools, env: Python, arguments: list[str]) -> list[str]
         raise EzpzError(f"{min(again)} would cover the base's packages", "add --no-deps")
     if "torch" in env.own and "+" in env.torch_version and "torch" not in names:
         arguments = [*arguments, f"torch=={env.torch_version}"]  # or CUDA's would replace ROCm's
-    if not upgrade or "uv" not in tools.programs:
+    if not upgrade or not tools.uv:
         return arguments
     # uv would upgrade every dependency too, where pip leaves those that will do.
     if {"-r", "--requirement", "--requirements"}.intersection(arguments):
         raise EzpzError("--upgrade with -r would cover the base's packages", "name the packages")
     kept = [word for word in arguments if word not in upgrade]
     return kept + [f"--upgrade-package={name}" for name in names if name != "torch"]
+
+
+def versions(env: Python) -> dict[str, str]:
+    return {name: dist.version for name, dist in env.visible.items()}
+
+
+def report_changes(had: dict[str, str], env: Python, most: int = 1000) -> None:
+    have = versions(env)
+    added = [f"{name} {have[name]}" for name in sorted(have) if have[name] != had.get(name)]
+    messages.summary("install", listing(added, most) or "no new packages or versions")
+    if removed := sorted(had.keys() - have.keys()):
+        messages.summary("remove", listing(removed, most))
+
+
+def uncover_torch(tools: Tools, env: Python, fix: str) -> None:
+    """Fail if an install has put a torch over the base's, and take that torch out."""
+    if "torch" in env.own:
+        version = env.own["torch"].version
+        tools.uninstall(env, "torch")
+        raise EzpzError(f"torch {version} covered the base's, and was taken out again", fix)

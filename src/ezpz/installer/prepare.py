@@ -14,10 +14,10 @@ from pathlib import Path
 
 from ezpz.common import messages
 from ezpz.errors import EzpzError
-from ezpz.installer import conflicts, marker, origin, packages, stand_ins
-from ezpz.installer.interpreter import Python, inspect
+from ezpz.installer import behaviour, conflicts, marker, origin, packages, project, stand_ins
+from ezpz.installer.interpreter import Python, inspect, inspect_venv
 from ezpz.installer.lock import locked
-from ezpz.installer.tools import Tools
+from ezpz.installer.tools import ToolError, Tools
 
 
 def set_up(venv: Path, base_python: str, context: str) -> None:
@@ -46,34 +46,21 @@ def set_up(venv: Path, base_python: str, context: str) -> None:
 
 def add_packages(venv: Path, arguments: list[str]) -> None:
     with locked(venv), Tools(venv, [marker.read(venv).get("base", str(venv))]) as tools:
-        before = _inspect_venv(venv)
-        had = {name: dist.version for name, dist in before.visible.items()}
+        before = inspect_venv(venv)
+        had = packages.versions(before)
         what = shlex.join(arguments)
         if before.inherits_torch:
             what += f" beside the base's torch {before.torch_version}"
-        tools.install(before, what, packages.user_arguments(tools, before, arguments))
-        after = _inspect_venv(venv)
-        new = {name: dist.version for name, dist in after.own.items()}
-        added = [f"{name} {new[name]}" for name in sorted(new) if new[name] != had.get(name)]
-        messages.summary("install", ", ".join(added) or "no new packages or versions")
-        for name in sorted(had.keys() & new.keys() - before.own.keys()):
-            messages.warn(f"the venv now has {name} {new[name]}, and the base has {had[name]}")
-        if before.inherits_torch and "torch" in new and "torch" not in before.own:
-            tools.uninstall(after, "torch")
-            raise EzpzError(
-                f"torch {new['torch']} covered the base's, and was taken out again",
-                "for a torch of your own, make a venv on a Python that has none, with EZPZ_TORCH",
-            )
-
-
-def _inspect_venv(venv: Path) -> Python:
-    env = inspect(venv / "bin" / "python")
-    if env is None:
-        raise EzpzError(
-            f"the Python of {venv} does not run",
-            "load the modules that it was made with, or name a new folder: ezpz_setup_env VENV",
-        )
-    return env
+        with origin.listed(before.site):
+            tools.install(before, what, packages.user_arguments(tools, before, arguments))
+        after = inspect_venv(venv)
+        packages.report_changes(had, after)
+        for name in sorted(had.keys() & after.own.keys() - before.own.keys()):
+            version = after.own[name].version
+            messages.warn(f"the venv now has {name} {version}, and the base has {had[name]}")
+        if before.inherits_torch and "torch" not in before.own:
+            fix = "for a torch of your own, make a venv on a Python that has none, with EZPZ_TORCH"
+            packages.uncover_torch(tools, after, fix)
 
 
 def _wants_another_torch(recorded: dict[str, str]) -> bool:
@@ -89,11 +76,15 @@ def _build(tools: Tools, base: Python | None, requirement: str, context: str) ->
         marker.write(venv, owner="ezpz", state="building")
         tools.create(base)
         (venv / ".gitignore").write_text("*\n")
+        folder = Path(os.environ["_EZPZ_WORKING_DIR"])
+        # A .venv that uv has filled goes on serving `uv run`, until the first ezpz_sync.
+        if (folder / "pyproject.toml").is_file() and not (folder / ".venv").exists():
+            behaviour.send_uv_run_here(venv)
         if base.is_venv:
             # "System site packages" are those of the Python under a venv, not the venv's own.
             line = f"import site; site.addsitedir({base.site!a})\n"
             # The name sorts last, so that the user's editable installs outrank the base.
-            Path(_inspect_venv(venv).site, "zz-ezpz-base.pth").write_text(line)
+            Path(inspect_venv(venv).site, "zz-ezpz-base.pth").write_text(line)
         recorded = {"owner": "ezpz", "base": base.prefix, "source": origin.name()}
         _install_missing(tools, recorded | {"modules": _modules_behind(base)}, requirement, context)
 
@@ -163,7 +154,7 @@ def _repair(tools: Tools, base: Python | None, recorded: dict[str, str], context
                 f"{venv} was made on the Python in {recorded['base']}, but python3 is now the "
                 f"one in {base.prefix}; fix: {fix}"
             )
-    env = env or _inspect_venv(venv)
+    env = env or inspect_venv(venv)
     stand_ins.remove(Path(env.site))
     conflicts.refuse_namesakes(env)
     if env.inherits_torch and recorded.get("torch", "") not in ("", env.torch_version):
@@ -232,26 +223,38 @@ def _install_missing(
 ) -> None:
     """Install what is missing, and `ezpz` unless that is empty; then record the result."""
     venv = tools.venv
-    env = _inspect_venv(venv)
+    env = inspect_venv(venv)
     conflicts.refuse_namesakes(env)
     if ezpz:
         messages.summary(
             "install", "ezpz and what it needs; the first time, this takes a minute or two"
         )
-        packages.install_ezpz(tools, env, ezpz)
-        env = _inspect_venv(venv)
+        with origin.listed(env.site):
+            packages.install_ezpz(tools, env, ezpz)
+    if ezpz or recorded.get("owner") == "ezpz":
+        origin.unlist(env.site)
+        env = inspect_venv(venv)
     if not env.home_of("torch") or (_wants_another_torch(recorded) and not env.inherits_torch):
         packages.install_torch(tools, env)
-        env = _inspect_venv(venv)
+        env = inspect_venv(venv)
     if origin.NAME not in env.own or not env.home_of("torch"):
         raise EzpzError(
             f"the install ended well, but {venv} lacks ezpz or torch",
             "look for `target`, `prefix` or `root` in `pip config list`, and check EZPZ_TORCH",
         )
-    needs = packages.requirements_of_ezpz(env)
-    if ezpz or any(packages.name_in(text) not in env.visible for text in needs):
-        tools.install(env, "what ezpz needs", needs)
-        env = _inspect_venv(venv)
+    if packages.ezpz_lacks(env, check_versions=bool(ezpz)):
+        try:
+            tools.install(env, "what ezpz needs", packages.requirements_of_ezpz(env))
+        except ToolError as error:
+            if ezpz or not recorded.get("state"):
+                raise
+            # `uv sync` has taken them, and this is a job with no network. A launch needs none.
+            messages.warn(f"only `ezpz launch` is sure to work, since {error}")
+            return
+        env = inspect_venv(venv)
+    if recorded.get("owner") == "ezpz":
+        behaviour.freeze_only_own_packages(venv)
+        behaviour.wrap_commands(env)
     _record(venv, env, recorded, context, notes or [])
     if ezpz:
         library = shlex.quote(os.path.join(env.site, "ezpz", "bin", "utils.sh"))
@@ -286,5 +289,6 @@ def _record(
         need=[env.origins["torch"], env.origins["ezpz"]],
         watch=[env.user_site, *(p for p in env.path if env.folders.get(os.path.realpath(p)))],
         summary=f"Python {env.version}, {torch}",
-        warning=notes + conflicts.warnings(env),
+        warning=notes
+        + conflicts.warnings(env, project.read_record(venv).get("torch") == "project"),
     )

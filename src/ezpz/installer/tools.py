@@ -1,6 +1,7 @@
 """Running uv, virtualenv, venv and pip, and getting round what cluster file systems do to them."""
 
 import contextlib
+import dataclasses
 import os
 import re
 import shutil
@@ -19,6 +20,7 @@ NO_LOCKS = re.compile(
 )
 NO_SPACE = re.compile(r"(?:os error|errno) (?:28|122)\b|no space left|quota exceeded", re.I)
 NO_PACKAGE = re.compile(r"no matching distribution|no solution found", re.I)
+OWN_UV = ".ezpz-uv"
 PROGRESS_INTERVAL = 30
 LINES_SHOWN = 15
 NO_RETRIES = {
@@ -45,9 +47,9 @@ def no_space(folder: Path, detail: str = "") -> EzpzError:
     )
 
 
-def uninstall_command(env: Python, package: str, uv: bool = True) -> list[str]:
-    if uv and shutil.which("uv"):
-        return ["uv", "pip", "uninstall", "--python", env.executable, package]
+def uninstall_command(env: Python, package: str, uv: str = "uv") -> list[str]:
+    if uv and shutil.which(uv):
+        return [uv, "pip", "uninstall", "--python", env.executable, package]
     return [env.executable, "-m", "pip", "uninstall", "-y", package]
 
 
@@ -69,12 +71,33 @@ class Tools(contextlib.ExitStack):
         if _device(Path(cache).expanduser().absolute()) != _device(venv):
             self.variables["UV_LINK_MODE"] = os.environ.get("UV_LINK_MODE") or "copy"
 
+    @property
+    def uv(self) -> str:
+        """The uv to run; empty where pip is used."""
+        return next((name for name in self.programs if os.path.basename(name) == "uv"), "")
+
+    def need_uv(self, env: Python) -> None:
+        """Use a uv that can leave packages out, and fetch one into the venv if PATH has none."""
+        own = self.venv / OWN_UV
+        for uv in (self.uv, str(own / "bin" / "uv")):
+            with contextlib.suppress(OSError):
+                usage = subprocess.run([uv, "pip", "install", "--help"], capture_output=True)
+                if b"--excludes" in usage.stdout:
+                    self.programs = [uv]
+                    return
+        messages.summary("install", f"uv, into {own}, as PATH has none or an old one")
+        self.install(env, "uv", ["--no-deps", "-U", f"--target={own}", "uv"], use_base=False)
+        self.programs = [str(own / "bin" / "uv")]
+
+    def run_uv(self, arguments: list[str], task: str) -> None:
+        self._run([self.uv, *arguments], task, {"UV_FROZEN": "0", "UV_LOCKED": "0"})
+
     def scratch(self, parent: Path | None = None) -> Path:
         return Path(self.enter_context(tempfile.TemporaryDirectory(prefix=".ezpz-", dir=parent)))
 
     def create(self, base: Python) -> None:
         def attempt() -> None:
-            if "uv" in self.programs:
+            if self.uv:
                 command = ["uv", "venv", "--allow-existing", "--python", base.executable]
             elif self.programs:
                 command = ["virtualenv", "--no-periodic-update", "--python", base.executable]
@@ -91,8 +114,15 @@ class Tools(contextlib.ExitStack):
                 script.write_text(PIP_SCRIPT)
                 script.chmod((self.venv / "bin").stat().st_mode & 0o777)
 
-    def install(self, env: Python, what: str, arguments: list[str], index: str = "") -> None:
-        """`pip install ARGUMENTS`, without touching the base. `index` replaces the user's."""
+    def install(
+        self, env: Python, what: str, arguments: list[str], index: str = "", use_base: bool = True
+    ) -> None:
+        """`pip install ARGUMENTS`, without touching the base. `index` replaces the user's.
+
+        With `use_base`, the base's packages meet requirements, and its torch is held.
+        """
+        if not use_base:
+            env = dataclasses.replace(env, path=[env.site], origins=env.origins | {"torch": ""})
         settings = dict(self.settings)
         variables = {}
         if index:
@@ -105,9 +135,9 @@ class Tools(contextlib.ExitStack):
         task = f"installing {what}"
         self._with_workarounds(lambda: self._install(env, task, arguments, settings, variables))
 
-    def uninstall(self, env: Python, package: str) -> None:
-        command = uninstall_command(env, package, uv="uv" in self.programs)
-        self._run(command, f"removing {package}")
+    def uninstall(self, env: Python, *packages: str) -> None:
+        command = [*uninstall_command(env, packages[0], self.uv), *packages[1:]]
+        self._run(command, f"removing {', '.join(packages)}")
 
     def _install(
         self,
@@ -121,9 +151,9 @@ class Tools(contextlib.ExitStack):
         if env.inherits_torch and "--no-deps" not in arguments:
             torch = stand_ins.torch_version(env, settings.get("constraint", "").split())
             arguments = [*arguments, *([] if "torch" in env.own else [f"torch=={torch}"])]
-        if "uv" in self.programs:
+        if self.uv:
             folder, variables = Path(env.site), pip_settings.for_uv(settings) | forced
-            command = ["uv", "pip", "install", "--python", env.executable, "--compile-bytecode"]
+            command = [self.uv, "pip", "install", "--python", env.executable, "--compile-bytecode"]
             command += pip_settings.uv_flags(settings)
         else:
             if "pip" not in env.origins:
@@ -148,7 +178,7 @@ class Tools(contextlib.ExitStack):
 
         The cache, a folder of wheels, or an index that only the tool knows may still be enough.
         """
-        attempts = [{"UV_OFFLINE": "1"}, NO_RETRIES] if "uv" in self.programs else [NO_RETRIES]
+        attempts = [{"UV_OFFLINE": "1"}, NO_RETRIES] if self.uv else [NO_RETRIES]
         for extra in attempts:
             try:
                 return self._run(command, task, variables | extra)

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import sys
 from collections.abc import Iterator
 
 from ezpz.cluster.job import Job, current_job
@@ -64,6 +65,18 @@ def check_machine(_: CheckContext) -> Iterator[Finding]:
         yield Finding(
             "modules", OK, listing(list(dict.fromkeys(answer.get("loaded", []) + loaded)))
         )
+
+
+def check_project(_: CheckContext) -> Iterator[Finding]:
+    answer = ask("project", sys.prefix)
+    state, text, command = answer.get("state", ["", "", ""])
+    remedy = f"{setup_command()} && {command}"
+    if state == "synced":
+        yield Finding("project", OK, text)
+    elif state == "changed":
+        yield Finding("project", WARNING, text, remedy)
+    elif state == "unsynced" and "ours" in answer:  # users fill their own venvs in their own ways
+        yield Finding("project", WARNING, f"ezpz_sync has not installed the {text}", remedy)
 
 
 def check_job(context: CheckContext) -> Iterator[Finding]:
@@ -183,6 +196,7 @@ def _check_threads(plan: Plan, remote: bool, login: bool) -> Iterator[Finding]:
 
 CHECKS: dict[str, Check] = {
     "machine": check_machine,
+    "project": check_project,
     "scheduler": check_job,
     "space": space.check_shared_folders,
 }

@@ -1,0 +1,109 @@
+# shellcheck shell=bash
+# The user's project, and whether the venv is in step with it. ezpz/installer/sync.py installs it.
+
+# Usage: ezpz_sync [FLAGS]    Installs the working folder's project, on the base's torch.
+ezpz_sync() {
+  if _ezpz_wants_help "$@"; then
+    _ezpz_usage ezpz_sync "$@"
+    return
+  fi
+  local REPLY='' folder='' files='' _EZPZ_DONE="${_EZPZ_DONE:-:}"
+  _ezpz_working_dir
+  folder=$REPLY
+  _ezpz_project_files "$folder" ||
+    _ezpz_error "$folder has no uv.lock, requirements.txt, or pyproject.toml that describes a project" \
+      "cd to the project's top folder; for single packages, use ezpz_install" || return
+  files=$REPLY
+  _ezpz_prepare_python '' && _ezpz_installer "$VENV_DIR" "$PYTHON_EXEC" sync "$folder" "$files" "$@" || return
+  unset VIRTUAL_ENV # so that the activate script, which may have changed, is read again
+  ezpz_setup_python "$VENV_DIR"
+}
+
+# Usage: _ezpz_project_files DIR    Sets REPLY to the names of the files to install from; fails without any.
+_ezpz_project_files() {
+  REPLY=''
+  if [[ -f $1/uv.lock && -f $1/pyproject.toml ]]; then
+    REPLY='uv.lock'
+    return 0
+  fi
+  if _ezpz_has_pyproject "$1"; then REPLY=pyproject.toml; fi
+  if [[ -f $1/requirements.txt ]]; then REPLY="${REPLY:+$REPLY and }requirements.txt"; fi
+  [[ -n $REPLY ]]
+}
+
+# Usage: _ezpz_has_pyproject DIR    Many a pyproject.toml holds only the settings of linters.
+_ezpz_has_pyproject() {
+  local line=''
+  [[ -f $1/pyproject.toml && -r $1/pyproject.toml ]] || return 1
+  while IFS= read -r line; do
+    case $line in *'[project]'* | *'[build-system]'*) return 0 ;; esac
+  done <"$1/pyproject.toml"
+  return 1
+}
+
+# Usage: _ezpz_plain_venv DIR    Sets REPLY to the venv's name, on a machine that has no entry.
+# In a project .venv belongs to uv, which removes from it whatever the lock does not name.
+_ezpz_plain_venv() {
+  REPLY=.venv-ezpz
+  if [[ -d $1/.venv-ezpz ]]; then
+    return 0
+  elif [[ -f $1/.venv/.ezpz-venv || -x $1/.venv/bin/ezpz-env ]]; then
+    REPLY=.venv
+  elif [[ ! -f $1/uv.lock ]] && { [[ -e $1/.venv ]] || ! _ezpz_has_pyproject "$1"; }; then
+    REPLY=.venv
+  fi
+}
+
+# Usage: _ezpz_project_state VENV    Sets reply to (STATE TEXT COMMAND); fails if there is no project.
+# STATE is synced, changed, unsynced, or uv's for a venv that the user keeps with `uv sync`.
+_ezpz_project_state() {
+  local record="$1/.ezpz-sync" REPLY='' line='' here='' folder='' files='' changed='' again=ezpz_sync copy=0
+  _ezpz_working_dir
+  here=$REPLY
+  if [[ -r $record/state ]]; then
+    while IFS= read -r line; do
+      case $line in
+        format=*) [[ $line == format=1 ]] || return 1 ;;
+        folder=*) folder=${line#*=} ;;
+        files=*) files=${line#*=} ;;
+        command=*) again=${line#*=} ;;
+        input=*) _ezpz_same_file "${line#*=}" "$record/$((copy += 1))" || changed=${changed:-${line##*/}} ;;
+      esac
+    done <"$record/state"
+  fi
+  if [[ -z $folder ]] || { [[ ! $folder -ef $here ]] && _ezpz_project_files "$here"; }; then
+    _ezpz_project_files "$here" || return
+    reply=(unsynced "$REPLY here" ezpz_sync)
+    if [[ $REPLY == uv.lock && $1 -ef $here/.venv ]] && ! _ezpz_venv_is_ours "$1"; then
+      reply=("uv's" "uv sync removes the packages that ezpz needs from this venv" 'uv sync --inexact')
+    fi
+    return 0
+  fi
+  _ezpz_project_files "$folder" || return
+  [[ $REPLY == "$files" ]] || changed=$REPLY
+  [[ $folder -ef $here ]] || again="cd $(printf %q "$folder") && $again"
+  reply=(synced "in step with $files" "$again")
+  [[ -z $changed ]] || reply=(changed "$changed has changed since the last ezpz_sync" "$again")
+}
+
+# Usage: _ezpz_same_file FILE COPY    The copy has the time of the file, so cmp is seldom needed.
+_ezpz_same_file() {
+  [[ -f $1 && -f $2 ]] && { [[ ! $1 -nt $2 && ! $1 -ot $2 ]] || command cmp -s "$1" "$2"; }
+}
+
+# Usage: _ezpz_project_report VENV
+_ezpz_project_report() {
+  local reply REPLY=''
+  _ezpz_project_state "$1" || return 0
+  set -- "$1" "${reply[@]}"
+  case $2 in
+    synced) _ezpz_info project "$3" ;;
+    changed) _ezpz_warn "$3; fix: $4" ;;
+    unsynced) _ezpz_info project "to install the $3, with no second torch, run: $4" ;;
+    *) _ezpz_info project "$3, and the next set-up puts them back; $4 keeps them" ;;
+  esac
+  _ezpz_working_dir
+  if [[ $1 -ef $REPLY/.venv && -f $REPLY/uv.lock ]] && _ezpz_venv_is_ours "$1"; then
+    _ezpz_warn "uv sync would strip this venv and cover the base's torch, since uv takes .venv for its own; fix: ezpz_setup_env .venv-ezpz && ezpz_sync"
+  fi
+}

@@ -1,0 +1,258 @@
+"""`ezpz_sync`: a project's packages and the project itself, on the site's torch.
+
+uv resolves, or reads the lock. This module only takes out of its answer what the site provides.
+"""
+
+import argparse
+import os
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from ezpz.common import messages
+from ezpz.errors import EzpzError
+from ezpz.installer import (
+    behaviour,
+    locked_project,
+    marker,
+    origin,
+    packages,
+    requirements,
+    site_torch,
+)
+from ezpz.installer.conflicts import NAMESAKES
+from ezpz.installer.interpreter import Python, inspect_venv, normalise
+from ezpz.installer.lock import locked
+from ezpz.installer.project import Project, copy_inputs, read_record, write_record
+from ezpz.installer.requirements import Requirement
+from ezpz.installer.site_torch import COMPANIONS, GPU_LIBRARY, SiteTorch
+from ezpz.installer.tools import ToolError, Tools
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise EzpzError(f"ezpz_sync: {message}", "ezpz_sync --help lists its flags")
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = _Parser(allow_abbrev=False)
+    for flag in ("--extra", "--group", "--keep"):
+        parser.add_argument(flag, action="append", default=[])
+    for flag in ("--all-extras", "--no-dev", "--no-build-isolation"):
+        parser.add_argument(flag, action="store_true")
+    parser.add_argument("--torch", choices=("site", "project"))
+    return parser.parse_args(arguments)
+
+
+def sync(venv: Path, folder: str, files: str, *arguments: str) -> None:
+    options, project = _parse(list(arguments)), Project(Path(folder), files)
+    if "\n" in folder:
+        raise EzpzError(f"the project's path, {folder!r}, has a line break", "rename the folder")
+    os.chdir(folder)  # uv reads the project's settings, and relative paths, from here
+    with locked(venv), Tools(venv, [marker.read(venv).get("base", str(venv))]) as tools:
+        recorded, last = marker.read(venv), read_record(venv)
+        copies = tools.scratch(venv)
+        copy_inputs(project, copies)
+        before = inspect_venv(venv)
+        had = packages.versions(before)
+        _check_python(project, before)
+        tools.need_uv(before)
+        env, site = _choose_torch(tools, before, recorded, options)
+        command = shlex.join(["ezpz_sync", *arguments])
+        task = Sync(tools, project, options, command, env, site)
+        with origin.listed(env.site):
+            names = task.install_locked() if project.is_locked else task.install_unlocked()
+        if project.is_locked:
+            _remove_unwanted(tools, set(last.get("packages", "").split()) - names)
+        after = inspect_venv(venv)
+        if site and env.inherits_torch:
+            packages.uncover_torch(tools, after, "ezpz_sync --torch=project allows it")
+        packages.report_changes(had, after, most=8)
+        if site:
+            site.warn_of_misfits(after)
+        if recorded.get("owner") == "ezpz":
+            behaviour.send_uv_run_here(venv)
+        fields = {"command": command, "torch": "site" if site else "project"}
+        write_record(venv, project, copies, packages=" ".join(sorted(names)), **fields)
+
+
+def _check_python(project: Project, env: Python) -> None:
+    text = project.lock if project.is_locked else project.pyproject
+    found = re.search(r"""^requires-python *= *["'](.+?)["']""", text, re.MULTILINE)
+    if found and not requirements.allows(found[1], env.version):
+        raise EzpzError(
+            f"the project needs Python {found[1]}, and the venv's is {env.version}",
+            "load such a Python and make a new venv on it (ezpz_setup_env NEW_FOLDER), or widen "
+            f"requires-python in pyproject.toml{' and run uv lock' if project.is_locked else ''}",
+        )
+
+
+def _choose_torch(
+    tools: Tools, env: Python, recorded: dict[str, str], options: argparse.Namespace
+) -> tuple[Python, SiteTorch | None]:
+    """None for the project's own torch. Otherwise, whatever covers the site's is removed."""
+    base, kept = site_torch.in_base(env), set(map(normalise, options.keep))
+    if missing := kept - base.keys():
+        raise EzpzError(f"the base has no {min(missing)} to keep", "`pip list` shows what it has")
+    over_base = "torch" in base and (env.inherits_torch or recorded.get("owner") == "ezpz")
+    was_projects = "torch" in env.own and read_record(tools.venv).get("torch") == "project"
+    is_sites = over_base or (site_torch.is_the_sites(env, recorded) and not was_projects)
+    if options.torch == "project" or not (is_sites or options.torch):
+        if kept:
+            raise EzpzError("--keep needs the site's torch", "add --torch=site, or leave it out")
+        return env, None
+    covering = kept & env.own.keys()
+    if over_base:
+        kept |= COMPANIONS & base.keys()
+        covering |= kept & env.own.keys()
+        if "torch" in env.own:
+            covering |= {"torch", *COMPANIONS, *filter(GPU_LIBRARY.fullmatch, env.own)}
+    if covering := covering & env.own.keys():
+        tools.uninstall(env, *sorted(covering))
+        env = inspect_venv(tools.venv)
+    return env, SiteTorch(env, kept)
+
+
+@dataclass
+class Sync:
+    tools: Tools
+    project: Project
+    options: argparse.Namespace
+    command: str
+    env: Python
+    site: SiteTorch | None  # None where the project's own torch is installed
+
+    def install_locked(self) -> set[str]:
+        """Returns the names of the packages that the lock put there."""
+        flags = self._selection() + (["--no-dev"] if self.options.no_dev else [])
+        wanted = locked_project.export(self.tools, self.env, flags)
+        locked_project.warn_if_outdated(self.tools, self.env)
+        refit = self._report_torch(wanted) if self.site else []
+        pruned = _report_namesakes(wanted) + (["torch"] if self.site else [])
+        if pruned:  # with whatever only they need
+            flags += [f"--prune={name}" for name in pruned]
+            wanted = locked_project.export(self.tools, self.env, flags)
+        if self.site:
+            wanted = [r for r in wanted if not self.site.provides(r.name) and r.name not in refit]
+        names = {r.name for r in wanted if r.name}
+        self.tools.settings |= locked_project.places(self.project, names, self.tools.settings)
+        # pip wants hashes for all or none. What has to be built comes last, as it may import torch.
+        if hashed := [r for r in wanted if "--hash" in r.text]:
+            self._install(["--no-deps", *self._as_file(hashed), *self._isolation()])
+        self._refit(refit)
+        if others := [r for r in wanted if "--hash" not in r.text]:
+            self._install(["--no-deps", *self._as_file(others), *self._prepare_build()])
+        return names | set(refit)
+
+    def install_unlocked(self) -> set[str]:
+        project, options = self.project, self.options
+        flags = self._selection()
+        if flags and "[project]" not in project.pyproject:
+            raise EzpzError(f"{flags[0]} needs a pyproject.toml with [project]", "leave it out")
+        has_dev = "[dependency-groups]" in project.pyproject and any(project.listed("dev"))
+        groups = ["dev"] if has_dev and not options.no_dev else []
+        flags += [f"--group={name}" for name in groups]
+        if "[project]" in project.pyproject:
+            flags += ["-r", "pyproject.toml"]
+        flags += ["-r", "requirements.txt"] if project.requirements_files else []
+        flags += ["-e", "."] if project.is_package else []
+        lists = [*map(re.escape, options.extra + options.group), *groups]
+        wanted = list(project.stated([r"[\w-]+"] if options.all_extras else lists))
+        wanted = [r for r in wanted if requirements.applies(r.marker, self.env.version)]
+        refit = self._report_torch(wanted) if self.site else []
+        _report_namesakes(wanted)
+        left_out = {*NAMESAKES, *refit}
+        if self.site:
+            left_out |= {r.name for r in wanted if self.site.provides(r.name)} - {"torch"}
+            left_out |= self.site.kept
+            # While torch is in the resolution, uv picks the releases that suit the site's.
+            unmet = self.site.differs(r for r in wanted if r.name == "torch")
+            if unmet or options.torch or project.has_source_for("torch"):
+                left_out |= {"torch", *COMPANIONS}
+                refit = sorted({r.name for r in wanted} & COMPANIONS - self.site.kept)
+            elif "torch" in self.env.own:
+                flags.append(f"torch=={self.env.torch_version}")
+        excludes = self.tools.scratch() / "excludes.txt"
+        excludes.write_text("\n".join(sorted(left_out)))
+        self._install([*flags, f"--excludes={excludes}", *self._prepare_build()])
+        self._refit(refit)
+        return set()
+
+    def _selection(self) -> list[str]:
+        flags = [f"--extra={name}" for name in self.options.extra]
+        flags += [f"--group={name}" for name in self.options.group]
+        return [*flags, "--all-extras"] if self.options.all_extras else flags
+
+    def _report_torch(self, wanted: list[Requirement]) -> list[str]:
+        """Returns the companions that were pinned for another torch than the site's."""
+        assert self.site
+        self.site.report(wanted, self.project.files, self.command, bool(self.options.torch))
+        if not self.site.differs(r for r in wanted if r.name == "torch"):
+            return []
+        return sorted({r.name for r in wanted} & COMPANIONS - self.site.kept)
+
+    def _refit(self, companions: list[str]) -> None:
+        if companions:
+            env = inspect_venv(self.tools.venv)
+            what = f"{' and '.join(companions)} for the site's torch {env.torch_version}"
+            messages.summary("install", what)
+            self.tools.install(env, what, packages.user_arguments(self.tools, env, companions))
+
+    def _isolation(self) -> list[str]:
+        return ["--no-build-isolation"] if self.options.no_build_isolation else []
+
+    def _prepare_build(self) -> list[str]:
+        """An isolated build that needs torch would fetch a second one, and compile against it."""
+        needs = list(self.project.listed("requires"))
+        if not self.site or not any(r.name == "torch" for r in needs):
+            return self._isolation()
+        if others := [r.text for r in needs if not self.site.provides(r.name)]:
+            self._install(others)
+        return ["--no-build-isolation"]
+
+    def _as_file(self, wanted: list[Requirement]) -> list[str]:
+        return packages.as_requirements_file(self.tools, "\n".join(r.text for r in wanted))
+
+    def _install(self, arguments: list[str]) -> None:
+        # A torch of the project's own needs its own libraries, so the base is not shown to uv.
+        env = inspect_venv(self.tools.venv)
+        alone = self.site is None and "torch" in site_torch.in_base(env)
+        try:
+            self.tools.install(env, self.project.files, arguments, use_base=not alone)
+        except ToolError as error:
+            raise ToolError(error.cause, self._fix(error)) from None
+
+    def _fix(self, error: ToolError) -> str:
+        if "Multiple top-level packages" in error.cause:
+            return (
+                "setuptools takes venvs/ or outputs/ for a package: name yours in pyproject.toml, "
+                'as [tool.setuptools.packages.find] include = ["NAME*"]'
+            )
+        if self.site and re.search(r"No solution.*\btorch[<>=~]", error.cause, re.DOTALL):
+            return (
+                f"ask for releases that suit the site's torch {self.env.torch_version}; or add "
+                "--torch=site to install these beside it anyway, or --torch=project for another"
+            )
+        return error.fix
+
+
+def _report_namesakes(wanted: list[Requirement]) -> list[str]:
+    found = sorted(NAMESAKES.keys() & {r.name for r in wanted})
+    for name in found:
+        messages.summary("install", f"not {NAMESAKES[name]}, whose import name this ezpz provides")
+    return found
+
+
+def _remove_unwanted(tools: Tools, names: set[str]) -> None:
+    """Remove what an earlier lock brought, unless a package that stays needs it."""
+    env = inspect_venv(tools.venv)
+    names = (names & env.own.keys()) - {"torch", origin.NAME}
+    staying = [name for name in env.own if name not in names]
+    for name in staying:
+        needed = names & {r.name for r in requirements.of_package(env.own[name], env.version)}
+        names -= needed
+        staying += needed
+    if names:
+        tools.uninstall(env, *sorted(names))

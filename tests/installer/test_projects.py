@@ -1,0 +1,238 @@
+"""ezpz_sync, with the real uv and wheels of a few bytes. The site's torch is 2.5.0a0+site."""
+
+import json
+import shutil
+import zipfile
+
+import pytest
+
+from installer import dummies
+
+SITE = "2.5.0a0+site"
+# A build backend inside the project, so that nothing is fetched to build it.
+BACKEND = """
+import os, re, zipfile
+
+def build_editable(folder, *_, **__):
+    text = open("pyproject.toml").read()
+    if 'requires = ["torch"]' in text:
+        import torch
+        open("built-with", "w").write(torch.__version__)
+    info, wheel = "marmot-0.1.dist-info", "marmot-0.1-py3-none-any.whl"
+    needs = eval(re.search("^dependencies = (.*)", text, re.M)[1])
+    with zipfile.ZipFile(os.path.join(folder, wheel), "w") as archive:
+        archive.writestr("marmot.pth", os.path.abspath("src"))
+        head = ["Metadata-Version: 2.1", "Name: marmot", "Version: 0.1"]
+        archive.writestr(f"{info}/METADATA", "\\n".join(head + [f"Requires-Dist: {n}" for n in needs]))
+        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any")
+        archive.writestr(f"{info}/RECORD", f"marmot.pth,,\\n{info}/METADATA,,\\n{info}/WHEEL,,\\n{info}/RECORD,,")
+    return wheel
+"""
+
+
+@pytest.fixture
+def user(user):
+    """The index has a newer torch than the site's, which brings CUDA libraries."""
+    user.wheels = shutil.copytree(user.world / "wheels", user.folder / "wheels")
+    dummies.wheel(user.wheels, "torch", "2.9.0", "nvidia-cublas-cu12==12.8", "sympy", "triton")
+    dummies.wheel(user.wheels, "torchvision", "0.24.0", "torch==2.9.0")
+    dummies.wheel(user.wheels, "torchvision", "0.20.0", "torch==2.5.0")
+    dummies.wheel(user.wheels, "modern", "2.0", "torch>=2.8")
+    dummies.wheel(user.wheels, "modern", "1.0", "torch")
+    dummies.wheel(user.wheels, "nvidia-cublas-cu12", "12.8")
+    for name in ("sympy", "triton", "demo", "extra", "linter"):
+        dummies.wheel(user.wheels, name, "1.0")
+    user.env["PIP_FIND_LINKS"] = user.wheels
+    user.venv = user.project / ".venv-ezpz"
+    return user
+
+
+def write_project(user, *needs, more="", build="[]", lock=True):
+    (user.project / "src").mkdir(exist_ok=True)
+    (user.project / "src/marmot.py").write_text("__version__ = 'first'\n")
+    (user.project / "backend.py").write_text(BACKEND)
+    (user.project / "pyproject.toml").write_text(
+        f'[project]\nname = "marmot"\nversion = "0.1"\nrequires-python = ">=3.10"\n'
+        f"dependencies = {json.dumps(needs)}\n{more}\n"
+        f'[build-system]\nrequires = {build}\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+        f'[tool.uv]\nno-index = true\nfind-links = ["{user.wheels}"]\n'
+    )
+    if lock:
+        user.run("uv lock")
+
+
+def installed(user):
+    """The venv's own packages, less those that ezpz needs."""
+    found = dict(name.removesuffix(".dist-info").split("-") for name in user.in_venv("*.dist-info"))
+    return {name: version for name, version in found.items() if version != "99.0"}
+
+
+def test_the_locked_versions_and_the_editable_project_go_on_the_sites_torch(user):
+    write_project(user, "app", "demo", "torch")
+    dummies.wheel(user.wheels, "demo", "3.0")  # released after the lock was made
+    lock = (user.project / "uv.lock").read_bytes()
+    assert "to install the uv.lock here, with no second torch, run: ezpz_sync" in user.run().stderr
+    said = user.run("ezpz_sync").stderr
+    assert installed(user) == {"app": "1.0", "demo": "2.0", "marmot": "0.1"}
+    assert (user.version("torch"), user.version("numpy")) == (SITE, "99.0")
+    assert f"wants torch==2.9.0 (uv.lock), and the site has torch {SITE}" in said
+    assert "ezpz_sync --torch=site" in said and "ezpz_sync --torch=project" in said
+    assert said.count("ezpz: warning:") == 1
+    (user.project / "src/marmot.py").write_text("__version__ = 'edited'\n")
+    assert user.version("marmot") == "edited"
+    assert (user.project / "uv.lock").read_bytes() == lock and not (user.project / ".venv").exists()
+
+
+@pytest.mark.parametrize("lock", [True, False], ids=["locked", "unlocked"])
+def test_the_user_chooses_whose_torch_and_can_go_back(user, lock):
+    write_project(user, "torch==2.9.0", "torchvision==0.24.0", lock=lock)
+    said = user.run("ezpz_sync --torch=project; ezpz_setup_python").stderr
+    assert installed(user).keys() >= {"nvidia_cublas_cu12", "triton"} and "warning" not in said
+    assert (user.version("torch"), user.version("torchvision")) == ("2.9.0", "0.24.0")
+    said = user.run("ezpz_sync --torch=site").stderr
+    assert not installed(user).keys() & {"torch", "nvidia_cublas_cu12", "triton"}
+    assert (user.version("torch"), user.version("torchvision")) == (SITE, "0.20.0")
+    assert "warning" not in said
+
+
+def test_what_the_site_built_with_its_torch_is_kept(user):
+    user.base = dummies.base_python(user.folder / "site", torch="2.9.0+rocm", numpy="1.26.4")
+    dummies.installed(dummies.site(user.base), "torchvision", "0.24.0+rocm")
+    write_project(user, "app", "torchvision", "triton")
+    said = user.run("ezpz_sync --keep numpy").stderr
+    assert installed(user) == {"app": "1.0", "marmot": "0.1"} and user.version("numpy") == "1.26.4"
+    assert "wants numpy==99.0 (uv.lock), and the site has numpy 1.26.4," in said
+    assert "the base has no demo" in user.fails("ezpz_sync --keep demo")
+
+
+def test_of_a_lock_with_several_torches_the_one_for_this_host_counts(user):
+    write_project(
+        user, "torch==2.6.0; sys_platform == 'linux'", "torch==2.9.0; sys_platform != 'linux'"
+    )
+    assert "wants torch==2.6.0 (uv.lock)" in user.run("ezpz_sync").stderr
+
+
+def test_a_base_with_no_torch_gets_the_locks(user):
+    user.base = user.world / "bare"
+    write_project(user, "torch==2.6.0")
+    assert "warning" not in user.run("ezpz_sync").stderr
+    assert user.version("torch") == "2.6.0"
+
+
+def test_a_changed_lock_is_noticed_with_no_python_and_followed(user):
+    more = '[project.optional-dependencies]\nall = ["extra"]\n[dependency-groups]\ndev = ["linter"]'
+    write_project(user, "demo", "typer", more=more)
+    user.run("ezpz_sync --extra all; ezpz_install sympy; ezpz_setup_python")
+    assert installed(user).keys() == {"demo", "extra", "linter", "marmot", "sympy"}
+    no_python = "_ezpz_installer() { return 1; }; ezpz_setup_python"
+    assert "in step with uv.lock" in user.run(f"touch uv.lock; {no_python}").stderr
+    write_project(user, "app", more=more)
+    said = user.run(no_python).stderr
+    assert "uv.lock has changed since the last ezpz_sync; fix: ezpz_sync --extra all" in said
+    assert "has changed" in user.run(f"cd /; {no_python} '{user.venv}'").stderr
+    assert "in step with" in user.run("ezpz_sync --no-dev").stderr
+    assert installed(user).keys() == {"app", "marmot", "sympy"} and user.in_venv("typer")
+
+
+def test_a_lock_that_is_behind_pyproject_is_installed_with_a_warning(user):
+    write_project(user, "demo")
+    write_project(user, "demo", "app", lock=False)
+    assert "uv.lock may be behind pyproject.toml" in user.run("ezpz_sync").stderr
+    assert "app" not in installed(user)
+
+
+def test_the_lock_finds_its_own_folder_of_wheels_and_its_hashes_count(user):
+    write_project(user, "extra")
+    user.run("ezpz_sync", PIP_FIND_LINKS=user.world / "wheels")
+    lock = user.project / "uv.lock"
+    write_project(user, "demo")
+    wrong = f'demo-2.0-py3-none-any.whl", hash = "sha256:{"0" * 64}"'
+    lock.write_text(lock.read_text().replace('demo-2.0-py3-none-any.whl"', wrong))
+    assert "Hash mismatch" in user.fails("ezpz_sync")
+    assert "has changed" in user.run().stderr
+
+
+def test_without_a_lock_the_releases_that_suit_the_sites_torch_are_chosen(user):
+    write_project(user, "modern", "torchvision", "torch>=2.4", lock=False)
+    assert "warning" not in user.run("ezpz_sync").stderr
+    assert installed(user) == {"marmot": "0.1", "modern": "1.0", "torchvision": "0.20.0"}
+    write_project(user, "modern==2.0", lock=False)
+    assert "--torch=project" in user.fails("ezpz_sync")
+    assert "modern 2.0 needs torch>=2.8" in user.run("ezpz_sync --torch=site").stderr
+    assert user.version("torch") == SITE
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_colleagues_pip_freeze_brings_no_second_torch(user, encoding):
+    user.venv = user.project / ".venv"
+    (user.project / "pyproject.toml").write_text("[tool.ruff]\nline-length = 100\n")
+    lines = (
+        "torch==2.9.0  # ours\r\nnvidia-cublas-cu12==12.8\r\nezpz\r\napp==1.0\r\n-r more.txt\r\n"
+    )
+    (user.project / "requirements.txt").write_bytes(lines.encode(encoding))
+    (user.project / "more.txt").write_text("triton==1.0\ndemo==1.0\n")
+    said = user.run("ezpz_sync").stderr
+    assert installed(user) == {"app": "1.0", "demo": "1.0"}
+    assert "wants torch==2.9.0 (requirements.txt)" in said and "not the older ezpz" in said
+    assert "more.txt has changed" in user.run("echo extra >>more.txt; ezpz_setup_python").stderr
+
+
+def test_a_project_that_compiles_against_torch_is_built_with_the_sites(user):
+    write_project(user, "demo", build='["torch"]')
+    user.run("ezpz_sync")
+    assert (user.project / "built-with").read_text() == SITE
+
+
+def test_with_no_uv_on_path_one_is_fetched_into_the_venv(user):
+    write_project(user, "app")
+    with zipfile.ZipFile(dummies.wheel(user.wheels, "uv", "1.0"), "a") as wheel:
+        script = zipfile.ZipInfo("uv-1.0.data/scripts/uv")
+        script.external_attr = 0o100755 << 16
+        wheel.writestr(script, f'#!/bin/sh\nexec {shutil.which("uv")} "$@"\n')
+    user.has_only()
+    user.run("ezpz_sync")
+    assert installed(user) == {"app": "1.0", "marmot": "0.1"}
+
+
+def test_mistakes_are_named(user):
+    assert "has no uv.lock" in user.fails("ezpz_sync")
+    assert not list(user.project.iterdir())
+    write_project(user, "demo")
+    assert "--torch" in user.run("ezpz_sync --help").stdout
+    assert "unrecognized arguments: demo" in user.fails("ezpz_sync demo")
+    assert "nothing" in user.fails("ezpz_sync --extra nothing")
+    user.run("sed -i 's/>=3.10/>=3.99/' uv.lock")
+    assert "needs Python >=3.99" in user.fails("ezpz_sync")
+
+
+def printed_line(said):
+    return next(line for line in said.splitlines() if line.startswith("  source "))
+
+
+def test_uv_sync_and_uv_run_leave_the_venv_alone(user):
+    write_project(user, "app")
+    line = printed_line(user.run("ezpz_sync").stderr)
+    before = installed(user)
+    user.run("uv sync; uv run python -c pass; ezpz_setup_python; uv sync")
+    user.library = "/dev/null"
+    job = f"""{line}
+        uv run python -c 'import marmot, torch; print(torch.__version__)'
+        deactivate; echo "${{UV_NO_PROJECT-unset}}"
+    """
+    assert user.run(job, PIP_FIND_LINKS=None).stdout == f"{SITE}\nunset\n"
+    assert installed(user) == before
+
+
+def test_ezpz_survives_uv_sync_in_a_venv_that_became_uvs(user):
+    line = printed_line(user.run().stderr)
+    user.venv = user.project / ".venv"
+    write_project(user, "demo")
+    user.run("uv sync")
+    assert not user.in_venv("typer")
+    user.library = "/dev/null"
+    user.wheels.rename(user.folder / "away")
+    said = user.run(f"{line}; test -x .venv/bin/ezpz-env", UV_NO_CACHE=1).stderr
+    assert "only `ezpz launch` is sure to work" in said and "ezpz_setup_env .venv-ezpz" in said
+    (user.folder / "away").rename(user.wheels)
+    user.run(line)
+    assert user.in_venv("typer") and user.version("torch") == SITE

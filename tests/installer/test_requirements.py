@@ -1,0 +1,44 @@
+"""The installer's reading of versions and markers, against `packaging`."""
+
+import itertools
+
+import pytest
+from packaging.markers import Marker
+from packaging.specifiers import SpecifierSet
+
+from ezpz.installer import requirements
+
+
+def test_versions_are_compared_as_packaging_does():
+    numbers = ["2", "2.5", "2.5.0", "2.5.1", "2.10.0", "3.0"]
+    clauses = [sign + n for sign in ("==", "!=", "<", "<=", ">", ">=") for n in numbers]
+    clauses += ["~=2.5", "~=2.5.0", "==2.5.*", "!=2.*", ">=2.5, <2.10", ""]
+    for clause, version in itertools.product(clauses, numbers):
+        expected = SpecifierSet(clause).contains(version)
+        assert requirements.allows(clause, version) == expected, (clause, version)
+
+
+@pytest.mark.parametrize("python", ["3.10.4", "3.11.0", "3.14.1"])
+def test_markers_are_evaluated_as_packaging_does(python):
+    parts = ["python_full_version < '3.11'", "python_full_version == '3.11.*'", "os_name != 'nt'"]
+    parts += ["'3.9' < python_version", "sys_platform == 'win32'", "extra == 'dev'"]
+    parts += ["'linux' in sys_platform", "platform_machine not in 'sparc mips'"]
+    values = {"python_full_version": python, "python_version": python[:4], "extra": ""}
+    for a, b, c in itertools.permutations(parts, 3):
+        for marker in (f"{a} or {b} and {c}", f"({a} or {b}) and {c}"):
+            assert requirements.applies(marker, python) == Marker(marker).evaluate(values), marker
+
+
+@pytest.mark.parametrize(
+    ("line", "parts"),
+    [
+        (
+            "Torch[x] (>=2.5,<3) ; os_name == 'nt' --hash=a",
+            ("torch", ">=2.5,<3", " os_name == 'nt'"),
+        ),
+        ("torch @ https://host.test/t.whl", ("torch", "@ https://host.test/t.whl", "")),
+        ("-e ./libs/a ; os_name == 'nt'", ("", "", " os_name == 'nt'")),
+    ],
+)
+def test_a_requirement_is_taken_apart(line, parts):
+    assert requirements.parse(line)[1:] == parts
