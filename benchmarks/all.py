@@ -3,6 +3,7 @@
 import collectives
 import hostfile
 import loader
+import run_list
 import shell_setup
 import warm_start
 from report import main
@@ -12,5 +13,15 @@ import launch
 import stage
 
 if __name__ == "__main__":
-    modules = (shell_setup, hostfile, launch, warm_start, stage, collectives, loader, history)
+    modules = (
+        shell_setup,
+        hostfile,
+        launch,
+        warm_start,
+        run_list,
+        stage,
+        collectives,
+        loader,
+        history,
+    )
     main(*(module.measure for module in modules))

@@ -6,12 +6,13 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from report import Row, interleaved, main
 
-from launch import LAB, elapsed, shell
+from launch import LAB, shell
 
 ROUNDS = int(os.environ.get("ROUNDS", "3"))
 TRIALS, SLOTS = 32, 8
@@ -62,6 +63,12 @@ def restart() -> Iterator[Row]:
             f" `--preload`, the others {others}, against torchrun's `--max-restarts`"
         )
         yield Row(what, seconds["ours"], seconds["theirs"], "s", target)
+
+
+def elapsed(command: str) -> float:
+    began = time.perf_counter()
+    shell(command)
+    return time.perf_counter() - began
 
 
 def sweep() -> Iterator[Row]:

@@ -12,6 +12,7 @@ COMMANDS = [
     "submit",
     "doctor",
     "test",
+    "runs",
     "report",
     "stacks",
     "kill",

@@ -1,5 +1,7 @@
-"""`ezpz report`, `ezpz stacks` and `ezpz kill`."""
+"""`ezpz runs`, `ezpz report`, `ezpz stacks` and `ezpz kill`."""
 
+import io
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -16,17 +18,37 @@ RunArgument = Annotated[
 ]
 
 
+def runs(
+    folders: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FOLDER]...", help="where to look (default: here)"),
+    ] = None,
+    sort: Annotated[
+        str, typer.Option(metavar="METRIC", help="add its last value, and put the lowest first")
+    ] = "",
+    reverse: Annotated[
+        bool, typer.Option("--reverse", "-r", help="put the highest, or the latest, first")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="print a list for scripts")] = False,
+) -> None:
+    """List the runs below this folder: their states, and the settings that differ."""
+    from ezpz.runs.listing import list_runs
+
+    _print_any_character()
+    list_runs(folders or [], sort, reverse, as_json)
+
+
 def report(run: RunArgument = "") -> None:
     """Show what a launch ran, where, and how it ended."""
-    from ezpz.runs.reading import find_runs
+    from ezpz.runs.overview import overview
     from ezpz.runs.report import also_running, describe
 
-    latest, *others = find_runs(run)
-    print(
-        *also_running([other for other in others if other.is_running()]),
-        *describe(latest),
-        sep="\n",
-    )
+    _print_any_character()
+    heading, launch, others = overview(run)
+    lines = [*also_running([other for other in others if other.is_running()]), *heading]
+    if launch:
+        lines += ["", *describe(launch)] if heading else describe(launch)
+    print(*lines, sep="\n")
 
 
 def stacks(run: RunArgument = "") -> None:
@@ -73,6 +95,12 @@ def kill(
         print(*kill.kill_here(selection, number, dry_run), sep="\n")
 
 
+def _print_any_character() -> None:
+    """A run's command or error may have one that this locale lacks."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def register(app: typer.Typer) -> None:
-    for command in (report, stacks, kill):
+    for command in (runs, report, stacks, kill):
         app.command()(command)

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 # Run folders, metrics folders and job scripts all go under this, in the current folder.
 OUTPUTS = "outputs"
+# In a metrics folder. History writes them, and `ezpz runs` reads them too.
+METRICS_LOG, METRICS_INFO = "metrics.jsonl", "run_info.json"
 
 
 def cache_folder() -> str:

@@ -1,7 +1,7 @@
 """Numbers and lists, worded for messages."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 
 def plural(number: int, noun: str) -> str:
@@ -38,3 +38,26 @@ def duration(seconds: float) -> str:
     if minutes < 2:
         return f"{int(seconds)} s"
     return f"{minutes // 60:,} h {minutes % 60:02} min" if minutes >= 60 else f"{minutes} min"
+
+
+def printable(text: str) -> str:
+    """Text on one line, with control characters escaped."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def shortened(text: str, length: int) -> str:
+    """With its middle left out, since paths and messages differ at both ends."""
+    if len(text) <= length:
+        return text
+    tail = (length - 3) // 3
+    return f"{text[: length - 3 - tail]}...{text[len(text) - tail :]}"
+
+
+def columns(rows: Sequence[Sequence[str]], to_the_right: Collection[int] = ()) -> list[str]:
+    """A line for each row, with its cells lined up."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    pads = [str.rjust if at in to_the_right else str.ljust for at in range(len(widths))]
+    padded = (zip(pads, row, widths, strict=True) for row in rows)
+    return ["  ".join(pad(cell, width) for pad, cell, width in row).rstrip() for row in padded]

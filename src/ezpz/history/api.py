@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ezpz.common.env import is_switched_on
+from ezpz.common.text import printable
 from ezpz.errors import EzpzError
 from ezpz.history.render import plots, report
 from ezpz.history.storage import sinks
@@ -16,7 +17,7 @@ from ezpz.history.storage.run_info import describe_job, describe_program
 from ezpz.history.storage.table import Series, steps_to_drop
 from ezpz.history.sync.background import background
 from ezpz.history.sync.steps import ANYWHERE, Update
-from ezpz.history.values import flatten, plain_metrics, printable
+from ezpz.history.values import flatten, plain_metrics
 from ezpz.history.warn import inform, say
 from ezpz.utils import setup_wandb, summarize_dict
 from ezpz.utils.tracking import live_wandb_run

@@ -108,10 +108,3 @@ def flatten(metrics: dict[str, Any]) -> dict[str, Any]:
 def numbers_in(metrics: dict[str, Any]) -> dict[str, float]:
     items = flatten(metrics).items()
     return {name: value for name, value in items if isinstance(value, (float, int))}
-
-
-def printable(text: str) -> str:
-    """Text on one line, with control characters escaped."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

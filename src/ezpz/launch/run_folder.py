@@ -6,6 +6,7 @@ from ezpz.common.files import OUTPUTS, cache_folder
 
 FORMAT = 1
 RUN, VERDICT, HOSTS, REQUESTS, STACKS = "run.json", "verdict.json", "hosts", "requests", "stacks"
+RUNS = os.path.join(OUTPUTS, "runs")
 CODE = "code.json"
 # The launches of one `ezpz submit --until-done` have the same value in this, and record it.
 UNTIL_DONE_VARIABLE = "EZPZ_UNTIL_DONE"
@@ -19,5 +20,5 @@ def evidence_name(attempt: int) -> str:
 
 def run_roots() -> list[str]:
     """Where run folders go, in order of preference."""
-    first = os.environ.get("EZPZ_RUNS_DIR") or os.path.join(OUTPUTS, "runs")
+    first = os.environ.get("EZPZ_RUNS_DIR") or RUNS
     return [first, os.path.join(cache_folder(), "runs")]

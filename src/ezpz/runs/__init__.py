@@ -1,1 +1,1 @@
-"""The commands that work on a launch from outside it: report, stacks and kill."""
+"""The commands that look at runs from outside: runs, report, stacks and kill."""

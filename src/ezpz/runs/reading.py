@@ -1,8 +1,10 @@
 """Finding and reading run folders, and asking a running launch for its stacks."""
 
+import contextlib
 import json
 import os
 import time
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,9 +12,11 @@ from typing import Any, NamedTuple
 from ezpz.common import messages
 from ezpz.errors import EzpzError
 from ezpz.launch import run_folder
-from ezpz.runs.state import State, launch_state
+from ezpz.runs.jobs import is_named, job_id
+from ezpz.runs.state import State, launch_state, may_be_alive
 
 STACKS_TIMEOUT = 30.0
+STARTED = "%Y-%m-%dT%H:%M:%S%z"
 MOST_RUNS = 200  # how far back to look for others that still run
 
 
@@ -22,17 +26,23 @@ class Run(NamedTuple):
     verdict: dict[str, Any]  # empty before there is one
 
     def state(self) -> State:
-        return launch_state(self.about, self.verdict, self.last_seen())
+        state = launch_state(self.about, self.verdict, self.last_seen())
+        if state.name == "lost":  # unless it has ended since its folder was read
+            with contextlib.suppress(EzpzError):
+                if (verdict := open_run(self.folder).verdict).get("final"):
+                    return launch_state(self.about, verdict, self.last_seen())
+        return state
 
     def is_running(self) -> bool:
-        return self.state().name == "running"
+        """Unlike `state`, this does not ask the scheduler."""
+        return not self.verdict.get("final") and may_be_alive(self.about, self.last_seen())
 
     def started(self) -> float:
-        return datetime.strptime(self.about["started"], "%Y-%m-%dT%H:%M:%S%z").timestamp()
+        return datetime.strptime(self.about["started"], STARTED).timestamp()
 
     def seconds(self) -> float:
         """How long it has run: until now, until its end, or until it was last seen."""
-        if self.is_running():
+        if self.state().name == "running":
             return max(time.time() - self.started(), 0)
         if not self.verdict.get("final"):
             until = self.last_seen()
@@ -46,6 +56,8 @@ class Run(NamedTuple):
         job, task = self.about["job"], self.about.get("array_task")
         if not job:
             return ""
+        if job_id(self.about) != job.partition(".")[0]:
+            return f"{self.about['scheduler']} job {job_id(self.about)} (also known as {job})"
         return f"{self.about['scheduler']} job {job}" + (f", array task {task}" if task else "")
 
     def last_seen(self) -> float:
@@ -59,17 +71,39 @@ def open_run(folder: Path) -> Run:
             f"{folder} is not a run folder that you can read: it has no {run_folder.RUN}",
             "name a folder under outputs/runs, or none for the latest",
         )
-    about = _read(folder / run_folder.RUN, needs="supervisor")
+    about = _read(folder / run_folder.RUN, _check_about)
     verdict = folder / run_folder.VERDICT
-    return Run(folder, about, _read(verdict, needs="lines") if verdict.exists() else {})
+    return Run(folder, about, _read(verdict, _check_verdict) if verdict.exists() else {})
 
 
-def _read(path: Path, needs: str) -> dict[str, Any]:
+def _check_about(about: dict[str, Any]) -> None:
+    sweep = {"file": "", "trial": "", "variables": {}} | about.get("sweep", {})
+    _check(about, command=str, directory=str, scheduler=str, job=str, ranks=int, hosts=list)
+    _check({"until_done": "", "array_job": ""} | about, until_done=str, array_job=str)
+    _check(about["supervisor"], host=str, pid=int)
+    _check(sweep, file=str, trial=str, variables=dict)
+    datetime.strptime(about["started"], STARTED)
+
+
+def _check_verdict(verdict: dict[str, Any]) -> None:
+    _check(
+        verdict, kind=str, cause=str, status=int, rank=object, host=str, lines=list, earlier=list
+    )
+    float(verdict.get("seconds", 0))
+
+
+def _check(content: dict[str, Any], **kinds: type) -> None:
+    for name, kind in kinds.items():
+        if not isinstance(content[name], kind):
+            raise TypeError(name)
+
+
+def _read(path: Path, check: Callable[[dict[str, Any]], object]) -> dict[str, Any]:
     try:
         content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8-sig"))
         if content["format"] > run_folder.FORMAT:
             raise EzpzError(f"{path} is from a newer ezpz", "upgrade ezpz to read it")
-        content[needs]
+        check(content)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise EzpzError(f"{path} is damaged: {error!r}", "see the job's own output") from None
     return content
@@ -92,8 +126,8 @@ def find_runs(name: str) -> list[Run]:
                 messages.warn(f"skipping a run: {error.cause}")
             continue
         is_ours = path.parent.parent == Path(own) or run.about["directory"] == os.getcwd()
-        job = run.about["job"]
-        if is_ours and name in ("", job, job.partition(".")[0], path.parent.name):
+        is_meant = name in ("", run.about["job"], path.parent.name)
+        if is_ours and (is_meant or is_named(name, job_id(run.about))):
             found.append(run)
         if len(found) == MOST_RUNS:
             break
@@ -108,7 +142,7 @@ def find_runs(name: str) -> list[Run]:
 def read_evidence(run: Run, attempt: int) -> dict[str, Any]:
     """Empty if that attempt left none."""
     path = run.folder / run_folder.evidence_name(attempt)
-    return _read(path, needs="events") if path.exists() else {}
+    return _read(path, lambda content: content["events"]) if path.exists() else {}
 
 
 def request_stacks(run: Run) -> str:

@@ -1,11 +1,15 @@
-"""Is a launch alive, and in what state? Every command that shows a run asks here."""
+"""Is a run alive, and in what state? Every command that shows a run asks here."""
 
 import os
 import time
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ezpz.common.processes import read_process, send_signal
+from ezpz.common.processes import command_of, read_process, send_signal
+from ezpz.common.secrets import show_command
 from ezpz.launch import run_folder
+from ezpz.runs import queue
+from ezpz.submit.record import Progress
 
 # A supervisor on another host counts as gone after this many missed touches of its file.
 MISSED_TOUCHES = 6
@@ -23,12 +27,56 @@ def launch_state(about: dict[str, Any], verdict: dict[str, Any], last_seen: floa
     """From a run folder's run.json, its verdict.json (or nothing) and its last sign of life."""
     if verdict.get("final"):
         return _ended(verdict)
-    if _is_alive(about, last_seen):
+    if may_be_alive(about, last_seen) and (
+        _is_here(about) or not queue.has_ended(about, last_seen)
+    ):
         return State("running")
     if verdict.get("kind") == "stopped":  # it was killed while its ranks were saving
         return _ended(verdict)
     seen = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(last_seen))
     return State("lost", f"its supervisor was killed (last seen {seen})")
+
+
+def final_state(progress: Progress, last_launch: State | None) -> State:
+    """Of an `--until-done` run that has ended. A failed launch knows the cause best."""
+    if progress.outcome == "done":
+        return State("done")
+    if progress.outcome == "stopped":
+        return State("stopped", progress.cause)
+    return (
+        last_launch
+        if last_launch and last_launch.name == "failed"
+        else State("failed", progress.cause)
+    )
+
+
+def job_state(log: Path | None, status: int | None, is_reachable: bool) -> State:
+    """Of a job that has no run folder, and that the scheduler neither runs nor holds."""
+    if status is not None:
+        failed = State("failed", f"its job ended with status {status}; see {log}")
+        return failed if status else State("done")
+    if not is_reachable:
+        return State("lost", "it has no run folder, and the scheduler does not answer here")
+    if log:
+        return State("lost", f"its job ended without a launch or a status; see {log}")
+    return State("lost", "its job left the queue without any output, as after a cancellation")
+
+
+def history_state(info: dict[str, Any], last_written: float) -> State:
+    """Of a program that ran without `ezpz launch`, from its History's run_info.json."""
+    if "seconds" in info:  # `finalize` adds it
+        return State("done")
+    if "pid" in info and info.get("host") == os.uname().nodename:
+        # Process ids come round again.
+        is_same = os.path.basename(show_command(command_of(info["pid"])[-1:])) in info.get(
+            "command", ""
+        )
+        is_alive = is_live_process(info["pid"]) and (is_same or was_seen_lately(last_written))
+    else:
+        is_alive = was_seen_lately(last_written)
+    return (
+        State("running") if is_alive else State("lost", "no launch or finalize() recorded its end")
+    )
 
 
 def _ended(verdict: dict[str, Any]) -> State:
@@ -41,11 +89,14 @@ def _ended(verdict: dict[str, Any]) -> State:
     return State("failed", where + cause)
 
 
-def _is_alive(about: dict[str, Any], last_seen: float) -> bool:
-    supervisor = about["supervisor"]
-    if supervisor["host"] == os.uname().nodename and not is_live_process(supervisor["pid"]):
-        return False
-    return was_seen_lately(last_seen)
+def may_be_alive(about: dict[str, Any], last_seen: float) -> bool:
+    """Without asking the scheduler, so for another host it may be a minute late."""
+    is_gone = _is_here(about) and not is_live_process(about["supervisor"]["pid"])
+    return not is_gone and was_seen_lately(last_seen)
+
+
+def _is_here(about: dict[str, Any]) -> bool:
+    return bool(about["supervisor"]["host"] == os.uname().nodename)
 
 
 def was_seen_lately(last_seen: float) -> bool:

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from ezpz.common import messages
-from ezpz.common.text import count
+from ezpz.common.text import columns, count
 from ezpz.errors import EzpzError
 from ezpz.launch.options import FLAGS, Options, parse_options
 from ezpz.launch.signals import ENDING
@@ -90,12 +90,11 @@ def _table(trials: list[Trial], results: dict[int, Result]) -> list[str]:
         result = results[trial.line]
         seconds = "-" if result.seconds is None else f"{result.seconds:,.1f} s"
         rows.append([str(trial.line), result.state, seconds, result.folder or "-", trial.shown()])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for row, cause in zip(rows, ["", *(results[t.line].cause for t in trials)], strict=True):
-        lines.append("  ".join(map(str.ljust, row, widths)).rstrip())
-        if cause:
-            lines.append(f"{'':{widths[0]}}  {cause}")
+    lines, indent = [], max(len(row[0]) for row in rows) + 2
+    for line, cause in zip(
+        columns(rows), ["", *(results[t.line].cause for t in trials)], strict=True
+    ):
+        lines += [line, " " * indent + cause] if cause else [line]
     return lines
 
 

@@ -10,6 +10,7 @@ from collections import deque
 from ezpz.cluster.slurm import expand_counts
 from ezpz.common import messages
 from ezpz.common.processes import raise_open_files_limit, send_signal, signal_name
+from ezpz.common.secrets import redact
 from ezpz.common.text import count
 from ezpz.launch import claims
 from ezpz.launch.claims import Claim, Claims, Placement
@@ -140,13 +141,17 @@ class Packer:
     def _start(self, trial: Trial, trial_id: str, claim: Claim) -> TrialProcess:
         layout = self._layout
         options = layout.options._replace(command=trial.command, env=layout.options.env | trial.env)
+        variables = {
+            name: redact(f"{name}={text}").partition("=")[2] for name, text in trial.env.items()
+        }
+        about = {"file": self._path, "line": trial.line, "trial": trial_id, "variables": variables}
         launch = Launch(
             options=options,
             make_plan=functools.partial(claims.plan_on, options, layout.plan, claim),
             placement=layout.placement(claim),
             # A module may read a line's own variables as it is imported.
             warm_server=self._warm.name() if self._warm and not trial.env else "",
-            about={"sweep": {"file": self._path, "line": trial.line, "trial": trial_id}},
+            about={"sweep": about},
         )
         process = TrialProcess(launch, self._lifeline[0], self._leave_the_sweep)
         self._running[process] = trial, claim

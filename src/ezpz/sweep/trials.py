@@ -1,5 +1,6 @@
 """Reading a sweep file: a command on each line, in a shell's words, with nothing expanded."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -108,5 +109,6 @@ def _as_trial(words: list[_Word], path: str) -> Trial:
             f"{path}:{words[0].line} sets a variable, and has no command",
             "put it before a command on the same line, or pass -x NAME=VALUE to ezpz sweep",
         )
-    env = dict(word.text.split("=", 1) for word in words[:first])
-    return Trial(words[0].line, [word.text for word in words[first:]], env)
+    # The program gets the file's own bytes, as from a shell, whatever the locale.
+    texts = [os.fsdecode(word.text.encode()) for word in words]
+    return Trial(words[0].line, texts[first:], dict(text.split("=", 1) for text in texts[:first]))

@@ -78,5 +78,9 @@ def not_drawn(series: Series) -> str:
     return f"{len(missing):,} not finite, first at {series.axis} {missing[0]:,.0f}"
 
 
+def crash_note(series: Series) -> str:
+    return series.crash and f"crashed after {series.axis} {series.x[-1]:,.0f}: {series.crash}"
+
+
 def axis_name(runs: Iterable[Series]) -> str:
     return " or ".join(sorted({series.axis for series in runs}))

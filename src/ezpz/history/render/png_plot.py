@@ -1,17 +1,20 @@
 """Pictures. Without pyplot, so that the program's own figures and backend stay as they are."""
 
 import itertools
+import math
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ezpz.common.text import printable, shortened
 from ezpz.history.render import curves
 from ezpz.history.storage.table import Series
-from ezpz.history.values import printable
 
 POINTS = 1000
 COLORS = ("#0b6fb8", "#e07b00", "#13936a", "#b5508f", "#6b5bd2", "#8a6a3b", "#35a7c4", "#555555")
+STYLES = ("-", "--", ":", "-.")
+MOST_INSIDE = 6  # a longer legend goes below the axes
 ALARM, INK, FAINT = "#d1242f", "#444444", "#e6e6e6"
 
 
@@ -32,18 +35,34 @@ def draw(name: str, runs: Mapping[str, Series], path: Path, subtitle: str = "") 
             axes.set_ylabel(f"{_short(name, 24)} (log scale)", color=INK)
         axes.set_title(_short(name, 44), loc="left", fontweight="bold", pad=10)
         axes.set_title(_short(subtitle, 36), loc="right", fontsize=9, color=INK, pad=10)
-        axes.legend(*zip(*legend, strict=True), fontsize=9, edgecolor="none", loc="best")
+        _add_legend(figure, axes, legend)
         figure.savefig(path, dpi=130)
+
+
+def _add_legend(figure: Any, axes: Any, legend: list[tuple[Any, str]]) -> None:
+    handles, labels = zip(*legend, strict=True)
+    if len(legend) <= MOST_INSIDE:
+        axes.legend(handles, labels, fontsize=9, edgecolor="none", loc="best")
+        return
+    across = max(min(100 // (max(map(len, labels)) + 8), 4), 1)
+    figure.set_figheight(figure.get_figheight() + 0.19 * math.ceil(len(legend) / across))
+    place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.16), "ncols": across}
+    axes.legend(handles, labels, fontsize=8, edgecolor="none", **place)
 
 
 def _draw_runs(axes: Any, runs: Mapping[str, Series]) -> list[tuple[Any, str]]:
     legend = []
     thinned = [curves.thin(series, POINTS) for series in runs.values()]
-    for (label, series), curve, color in zip(runs.items(), thinned, itertools.cycle(COLORS)):
+    looks = itertools.cycle(itertools.product(STYLES, COLORS))
+    for (label, series), curve, (style, color) in zip(runs.items(), thinned, looks, strict=False):
         marker = "o" if len(curve.x) <= 30 else ""
-        (line,) = axes.plot(curve.x, curve.mean, color=color, lw=1.4, marker=marker, ms=3.5)
+        (line,) = axes.plot(curve.x, curve.mean, style, color=color, lw=1.4, marker=marker, ms=3.5)
         mean, band = curves.captions(series, curve)
         legend.append((line, mean if len(runs) == 1 else _short(label, 60)))
+        if series.crash and len(curve.x):
+            cross = {"color": ALARM, "mec": "white", "ms": 11, "zorder": 5, "clip_on": False}
+            (end,) = axes.plot(curve.x[-1:], curve.mean[-1:], "X", **cross)
+            legend.append((end, shortened(printable(curves.crash_note(series)), 80)))
         if curve.has_band:
             # Draw the band's edge too, or a spike of one step would be too thin to see.
             area = axes.fill_between(curve.x, curve.low, curve.high, color=color, alpha=0.2, lw=0.8)

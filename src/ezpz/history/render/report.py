@@ -9,9 +9,10 @@ from urllib.parse import quote
 
 import numpy as np
 
+from ezpz.common.text import printable
 from ezpz.history.render.curves import coverage
 from ezpz.history.storage.table import Series
-from ezpz.history.values import is_timing, printable
+from ezpz.history.values import is_timing
 
 Cells = list[list[str]]
 
@@ -79,7 +80,7 @@ def write(
     parts += ["## Summary", _table(summary(run)), SUMMARY_KEY]
     if (timings := slowest(run, hosts))[1:]:
         parts += ["## Slowest ranks", _table(timings)]
-    facts = {name: fact for name, fact in info.items() if name not in ("version", "config")}
+    facts = {name: fact for name, fact in info.items() if name not in ("version", "config", "pid")}
     parts += ["## Job", _facts(facts)]
     if config := info.get("config"):
         parts += ["## Configuration", _facts(config if isinstance(config, dict) else {"": config})]

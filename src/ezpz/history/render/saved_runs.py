@@ -1,25 +1,20 @@
-"""`ezpz plot`: find the runs that paths name, and draw them."""
+"""`ezpz plot`: draw the runs that paths name."""
 
 import fnmatch
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from ezpz.common.text import printable
 from ezpz.errors import EzpzError
 from ezpz.history.render import plots, report
-from ezpz.history.storage import jsonl
-from ezpz.history.storage.sinks import LOG
-from ezpz.history.storage.table import Series, Table
-from ezpz.history.values import is_counter, printable
-from ezpz.history.warn import warn
-
-MAX_RUNS = 50
+from ezpz.history.render.loading import load_runs
+from ezpz.history.storage.table import Series
+from ezpz.history.values import is_counter
 
 
 def plot(paths: Sequence[Path], metrics: Sequence[str], warmup: float, out: Path | None) -> None:
-    everything = {
-        label: table.series(table.first_row(warmup)) for label, table in _load(paths).items()
-    }
+    saved = load_runs(paths)
+    everything = {label: run.series(warmup) for label, run in saved.items()}
     names = list(dict.fromkeys(name for run in everything.values() for name in run))
     if not names:
         raise EzpzError("there are no numbers to draw", "wait for the run, or lower --warmup")
@@ -40,36 +35,11 @@ def plot(paths: Sequence[Path], metrics: Sequence[str], warmup: float, out: Path
     plots.show(drawn)
     for label, run in runs.items():
         tables = [cells for cells in (report.summary(run), report.slowest(run, {})) if cells[1:]]
-        plots.emit(f"{printable(label)}\n" + "\n".join(map(report.as_text, tables)))
+        heading = printable(saved[label].heading(label))
+        plots.emit(f"{heading}\n" + "\n".join(map(report.as_text, tables)))
     if out:
         print(f"Saved in {out / plots.PICTURES.parent}")
 
 
 def _matches(name: str, pattern: str) -> bool:
     return name == pattern or fnmatch.fnmatchcase(name, pattern)
-
-
-def _load(paths: Sequence[Path]) -> dict[str, Table]:
-    """Each run, under its path from the folder that holds all of `paths`."""
-    files = list(dict.fromkeys(file.absolute() for path in paths for file in _logs(path)))
-    if len(files) > MAX_RUNS:
-        raise EzpzError(f"that is {len(files)} runs", f"name at most {MAX_RUNS}")
-    places = [file.parent if file.name == LOG else file for file in files]
-    root = os.path.commonpath([*(place.parent for place in places), *map(Path.absolute, paths)])
-    runs = {}
-    for file, place in zip(files, places, strict=True):
-        tables, label = jsonl.load(file), os.path.relpath(place, root)
-        if not tables:
-            warn(f"{file} has no records yet")
-        for number, table in enumerate(tables, 1):
-            runs[f"{label} ({number})" if tables[1:] else label] = table
-    return runs
-
-
-def _logs(path: Path) -> list[Path]:
-    if not path.exists():
-        raise EzpzError(f"{path} does not exist", f"name a metrics folder or its {LOG}")
-    found = sorted(path.rglob(LOG)) or sorted(path.glob("*.jsonl")) if path.is_dir() else [path]
-    if not found:
-        raise EzpzError(f"there is no {LOG} in or under {path}", "name the folder of a History")
-    return found

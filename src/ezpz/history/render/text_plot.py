@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ezpz.common.text import printable
 from ezpz.history.render import curves
 from ezpz.history.storage.table import Series
-from ezpz.history.values import printable
 
 HEIGHT = 15
 # Runs differ by their marks, so that files and logs need no colour.
 MARKS = "●x+o*#@%&="
 COLORS = (34, 33, 32, 35, 36, 31)
+CRASH, RED = "X", 31
 BAND, BLOCKS = "·", "▘▖▗▝▌▐▄▀▚▞▛▙▟▜█"
 
 Ticks = dict[float, str]
@@ -48,7 +49,12 @@ def draw(name: str, runs: Mapping[str, Series], width: int = 80, color: bool = F
         marks = list(zip(runs, thinned, itertools.cycle(MARKS)))
         legend = [f"{mark} {printable(label)}" for label, _, mark in marks]
         lines += [(curve.x, curve.mean, mark) for _, curve, mark in marks]
-    traces = [Trace(x.tolist(), scale(y).tolist(), mark, mark != BAND) for x, y, mark in lines]
+    ends = zip(runs.values(), thinned, strict=True)
+    lines += [(curve.x[-1:], curve.mean[-1:], CRASH) for series, curve in ends if series.crash]
+    traces = [
+        Trace(x.tolist(), scale(y).tolist(), mark, joined=mark not in (BAND, CRASH))
+        for x, y, mark in lines
+    ]
     traces = [trace for trace in traces if trace.x]
 
     title = f"{printable(name)} by {curves.axis_name(runs.values())}"
@@ -58,6 +64,11 @@ def draw(name: str, runs: Mapping[str, Series], width: int = 80, color: bool = F
         f"{printable(label)}: {note}" if len(runs) > 1 else note
         for label, series in runs.items()
         if (note := curves.not_drawn(series))
+    ]
+    notes += [
+        f"{CRASH} {printable(label) + ' ' if len(runs) > 1 else ''}{printable(note)}"
+        for label, series in runs.items()
+        if (note := curves.crash_note(series))
     ]
     x_range = _range([float(end(series.x)) for series in runs.values() for end in (np.min, np.max)])
     canvas = _canvas(traces, x_range, width, log) if traces else ""
@@ -155,6 +166,7 @@ def _paint(text: str) -> str:
         **dict(zip(MARKS, itertools.cycle(COLORS))),
         **dict.fromkeys(BLOCKS, COLORS[0]),
         BAND: 2,
+        CRASH: RED,
     }
     pattern = f"[{re.escape(''.join(codes))}](?!.*┤)"
     return re.sub(pattern, lambda mark: f"\033[{codes[mark[0]]}m{mark[0]}\033[0m", text)

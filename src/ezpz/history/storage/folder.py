@@ -11,14 +11,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ezpz.common.files import OUTPUTS
+from ezpz.common.files import METRICS_INFO, OUTPUTS
 from ezpz.history.rows import Row
 from ezpz.history.storage import sinks
 from ezpz.history.storage.table import Table
 from ezpz.history.warn import warn
 from ezpz.utils import get_timestamp
 
-INFO, REPORT = "run_info.json", "report.md"
+INFO, REPORT = METRICS_INFO, "report.md"
 # These grow during the run, and so must move if `finalize` names another folder.
 GROWING_FILES = (sinks.LOG, INFO, *(backend.file for backend in sinks.BACKENDS.values()))
 # A folder that holds any of these belongs to another run, or to the user.

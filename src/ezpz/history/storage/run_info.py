@@ -20,6 +20,7 @@ def describe_program(config: Any) -> dict[str, Any]:
         "command": show_command(sys.orig_argv[:1] + sys.argv),
         "directory": os.getcwd(),
         "host": socket.gethostname(),
+        "pid": os.getpid(),
         "python": platform.python_version(),
         "torch": getattr(sys.modules.get("torch"), "__version__", None),
         "ezpz": __version__,

@@ -11,14 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from ezpz.common.files import replacing
+from ezpz.common.files import METRICS_LOG, replacing
 from ezpz.extras import require
 from ezpz.history.rows import Row
 from ezpz.history.storage import jsonl
 from ezpz.history.values import flatten
 from ezpz.utils.tracking import live_wandb_run
 
-LOG, CSV, TENSORBOARD = "metrics.jsonl", "metrics.csv", "tensorboard"
+LOG, CSV, TENSORBOARD = METRICS_LOG, "metrics.csv", "tensorboard"
 # Seconds that a sink which cannot revise a row waits for late ranks.
 LATE = 10.0
 # How many rows are kept while they cannot be written.

@@ -28,6 +28,7 @@ class Series:
     std: Floats
     ranks: Floats
     max_rank: Floats
+    crash: str = ""  # how its run ended, if that was a crash
 
 
 class Table:
@@ -35,7 +36,7 @@ class Table:
         self._own: dict[str, tuple[array[int], list[Any]]] = {}
         self._statistics: dict[str, array[float]] = {}  # row, step, then STATISTICS
         self._aggregated = False
-        self._first_time, self._last_time = math.inf, -math.inf
+        self.first_time, self._last_time = math.inf, -math.inf
 
     def write(self, rows: Sequence[Row]) -> None:
         for row in rows:
@@ -52,11 +53,32 @@ class Table:
                     self._statistics[name] = array("d")
                 self._statistics[name].fromlist([*place, *statistics])
         if rows:
-            self._first_time = min(self._first_time, rows[0].timestamp)
+            self.first_time = min(self.first_time, rows[0].timestamp)
             self._last_time = max(self._last_time, rows[-1].timestamp)
 
+    def measured(self) -> set[str]:
+        return {name for name in self._statistics if not is_counter(name)}
+
+    def continue_with(self, later: "Table") -> None:
+        """Add the statistics of a later start of the same run. Of a repeated step, its own stay."""
+        offset = max((self._columns(name)[0].max() + 1 for name in self._statistics), default=0)
+        for name in later._statistics:
+            added = later._columns(name)
+            added[0] += offset
+            if name in self._statistics:
+                own = self._columns(name)
+                # Steps that start again with each epoch are not repeated ones.
+                if _are_in_order(own[1]) and _are_in_order(added[1]):
+                    own = own[:, ~np.isin(own[1], added[1])]
+                    added = np.hstack([own, added])
+                    added = added[:, np.argsort(added[1], kind="stable")]
+                    added[0].sort()  # since rows are drawn in the order of their numbers
+                else:
+                    added = np.hstack([own, added])
+            self._statistics[name] = array("d", added.T.tobytes())
+
     def seconds(self) -> float:
-        return max(0.0, self._last_time - self._first_time)
+        return max(0.0, self._last_time - self.first_time)
 
     def _columns(self, name: str) -> Floats:
         """The latest version of each row, sorted by step if steps are unique."""
@@ -80,8 +102,7 @@ class Table:
         for name in self._statistics:
             columns = self._columns(name)
             rows, steps, *statistics = columns[:, columns[0] >= first_row]
-            by_step = not np.isnan(steps).any() and (np.diff(steps) >= 0).all()
-            axis, x = ("step", steps) if by_step else ("update", rows)
+            axis, x = ("step", steps) if _are_in_order(steps) else ("update", rows)
             if len(rows):
                 found[name] = Series(name, axis, x, *statistics)
         return found
@@ -102,6 +123,10 @@ class Table:
             name: [value for row, value in zip(rows, values, strict=True) if row >= first_row]
             for name, (rows, values) in self._own.items()
         }
+
+
+def _are_in_order(steps: Floats) -> bool:
+    return not np.isnan(steps).any() and bool((np.diff(steps) >= 0).all())
 
 
 def steps_to_drop(warmup: float, steps: int) -> int:

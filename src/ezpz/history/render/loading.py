@@ -1,0 +1,116 @@
+"""The runs that `ezpz plot`'s paths name: one curve for each, labelled by what differs."""
+
+import dataclasses
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ezpz.errors import EzpzError
+from ezpz.history.storage import jsonl
+from ezpz.history.storage.sinks import LOG
+from ezpz.history.storage.table import Series, Table
+from ezpz.history.warn import warn
+from ezpz.runs import settings
+from ezpz.runs.finding import find_around
+from ezpz.runs.joining import WholeRun, join
+from ezpz.runs.state import FOR_TIME, State
+
+MAX_RUNS = 50
+LONGEST_LABEL = 48
+
+
+class SavedRun(NamedTuple):
+    table: Table
+    place: str  # of its first log, from the folder that holds all of the paths
+    state: State | None = None  # None without a launch
+
+    def series(self, warmup: float) -> dict[str, Series]:
+        crash = self.state.cause if self.state and self.state.name in ("failed", "lost") else ""
+        found = self.table.series(self.table.first_row(warmup))
+        return {name: dataclasses.replace(each, crash=crash) for name, each in found.items()}
+
+    def heading(self, label: str) -> str:
+        text = label if self.place in label else f"{label}, in {self.place}"
+        if not self.state or self.state.name == "done" or label.endswith(f"({self.state.cause})"):
+            return text
+        return f"{text} ({': '.join(filter(None, self.state))})"
+
+
+def load_runs(paths: Sequence[Path]) -> dict[str, SavedRun]:
+    """By their labels."""
+    files = list(dict.fromkeys(file.absolute() for path in paths for file in _logs(path)))
+    places = {file: file.parent if file.name == LOG else file for file in files}
+    root = os.path.commonpath([*(p.parent for p in places.values()), *map(Path.absolute, paths)])
+    found = find_around(file.parent for file in files if file.name == LOG)
+    runs = [run for run in join(found, with_jobs=False) if run.metrics]
+    described = {each.folder / LOG for each in found.metrics}
+    plain = [file for file in files if file not in described]
+    if len(runs) + len(plain) > MAX_RUNS:
+        raise EzpzError(f"that is {len(runs) + len(plain)} runs", f"name at most {MAX_RUNS}")
+
+    labelled: list[tuple[str, SavedRun]] = []
+    for run, differing in zip(runs, settings.differences(runs), strict=True):
+        state, label = (
+            run.state() if run.launches else None,
+            settings.describe(differing, LONGEST_LABEL),
+        )
+        for file, table in _curves(run):
+            labelled.append((label, SavedRun(table, os.path.relpath(places[file], root), state)))
+    for file in plain:
+        labelled += [
+            ("", SavedRun(each, os.path.relpath(places[file], root))) for each in _load(file)
+        ]
+    return dict(zip(_distinct(labelled), (run for _, run in labelled), strict=True))
+
+
+def _curves(run: WholeRun) -> list[tuple[Path, Table]]:
+    """A History continues one of an earlier attempt that has some of the same metrics.
+
+    Those of one attempt, such as training's and evaluation's, stay apart.
+    """
+    curves: list[tuple[Path, Table]] = []
+    for attempt in run.attempts():
+        earlier = [table for _, table in curves]
+        logs = [each.folder / LOG for each in attempt]
+        tables = [(log, table) for log in logs for table in _load(log)]
+        for log, table in sorted(tables, key=lambda pair: pair[1].first_time):
+            if same := [each for each in earlier if each.measured() & table.measured()]:
+                same[0].continue_with(table)
+                earlier.remove(same[0])
+            else:
+                curves.append((log, table))
+    return curves
+
+
+def _distinct(labelled: list[tuple[str, SavedRun]]) -> list[str]:
+    """Where settings do not tell runs apart their places do, and then numbers."""
+    uses = Counter(label for label, _ in labelled)
+    labels = [
+        label if label and uses[label] == 1 else f"{label} {run.place}".strip()
+        for label, run in labelled
+    ]
+    uses, seen = Counter(labels), Counter[str]()
+    for index, (label, (_, run)) in enumerate(zip(labels, labelled, strict=True)):
+        seen[label] += 1
+        if uses[label] > 1:
+            labels[index] += f" ({seen[label]})"
+        if run.state and run.state.cause == FOR_TIME:
+            labels[index] += f" ({FOR_TIME})"
+    return labels
+
+
+def _load(file: Path) -> list[Table]:
+    if not (tables := jsonl.load(file)):
+        warn(f"{file} has no records yet")
+    return tables
+
+
+def _logs(path: Path) -> list[Path]:
+    if not path.exists():
+        raise EzpzError(f"{path} does not exist", f"name a metrics folder or its {LOG}")
+    found = sorted(path.rglob(LOG)) or sorted(path.glob("*.jsonl")) if path.is_dir() else [path]
+    if not found:
+        raise EzpzError(f"there is no {LOG} in or under {path}", "name the folder of a History")
+    return found
