@@ -116,7 +116,11 @@ def job_in(state, more=""):
             State("queued (Job run at Fri Dec 25 at 02:24 on (node001:ncpus=8)+(node002:ncpus=8))"),
         ),
         (FINISHED, job_in("F", "    Exit_status = 271"), State("finished", True, 143)),
-        (FINISHED, job_in("F", "    Exit_status = -29"), State("finished", True, 1)),
+        (
+            FINISHED,
+            job_in("F", "    Exit_status = -29"),
+            State("it reached its time limit", True, 1),
+        ),
         (FINISHED, job_in("F"), State("finished", True)),
         (job_in("C", "    exit_status = 7"), "", State("finished", True, 7)),
         ("qstat: Unknown Job Id 999.login", "", State("over", True)),

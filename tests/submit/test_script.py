@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,7 @@ CASES = {
         "--preload --stage -x TOKEN=hunter2 -x PYTHONPATH=src --option=--qos=long -- python a.py",
     ),
     "slurm-once": ("", "--scheduler slurm -t 5 --no-launch --env=true -- make data"),
+    "slurm-until-done": ("", "--scheduler slurm --until-done -N 2 -- python train.py"),
     "perlmutter": ("perlmutter", "-A m1 -n 8 -ppn 4 -- python -m pkg.train"),
     "pbs": ("", "--scheduler PBS -nh 2 --auto-retry --spare-nodes 1 -- python train.py"),
     "aurora": ("aurora", "-A p -N 2 --line-buffer --retries 2 -- python train.py"),
@@ -42,6 +44,7 @@ def submit(monkeypatch, tmp_path, capsys):
     monkeypatch.setenv("EZPZ_SCHEDULER", "")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(request, "library_path", lambda: "/venv/ezpz.sh")
+    monkeypatch.setattr(sys, "executable", "/venv/bin/python")
     monkeypatch.setattr(request, "lacks_queue", lambda *_: False)
     monkeypatch.setattr("ezpz.submit.submission.file_stem", lambda: "outputs/jobs/TIME")
 
@@ -74,6 +77,13 @@ def test_the_script_is_as_recorded(submit, case):
         ("sirius", "-A p x", "--filesystems home:NAME"),
         ("", "--scheduler lsf x", "cannot submit to 'lsf'"),
         ("", "-t 1:75:00 x", "not a wall time"),
+        ("", "--max-jobs 3 x", "add --until-done"),
+        ("", "--until-done --array 1-3 x", "cannot repeat a job with --array"),
+        ("", "--until-done --requeue x", "cannot repeat a job with --requeue"),
+        ("", "--snapshot x", "git init"),
+        ("", "--sweep absent.txt", "cannot read absent.txt"),
+        ("", "--sweep /dev/null", "not a file that the job can read"),
+        ("", "--at-once 2 x", "add --sweep"),
         ("", "-t 0 x", "not a wall time"),
         ("", "-q a\n#SBATCH x", "as the queue"),
         ("", "-A $(id) x", "as the account"),

@@ -45,3 +45,12 @@ _ezpz_restore_conda() {
     [[ ! -r $_ezpz_file ]] || source "$_ezpz_file"
   done
 }
+
+# Usage: _ezpz_sweep ARG...    Runs `ezpz sweep`, and passes the job's signals on to it.
+_ezpz_sweep() {
+  if _ezpz_has ezpz-env; then
+    _ezpz_run_passing_signals ezpz-env sweep "$@"
+  else
+    _ezpz_run_passing_signals python3 -m ezpz sweep "$@"
+  fi
+}

@@ -1,6 +1,7 @@
 """`ezpz submit`."""
 
 import difflib
+import os
 import re
 import shlex
 from typing import Annotated, Any
@@ -146,6 +147,12 @@ def submit(
     snapshot: Annotated[
         bool, typer.Option("--snapshot", help="run the code as it is now, whatever is edited later")
     ] = False,
+    sweep: Annotated[
+        str, typer.Option(metavar="FILE", help="run this file's commands, as ezpz sweep does")
+    ] = "",
+    at_once: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="the most trials of --sweep at once")
+    ] = None,
     follow: Annotated[
         bool, typer.Option("--follow", help="show the output, and exit with the job's status")
     ] = False,
@@ -171,9 +178,23 @@ def submit(
         launch=launch,
         until_done=until_done,
         max_jobs=max_jobs,
+        sweep=sweep,
+        trials=_read_sweep(sweep, context.meta["launch_flags"]) if sweep else (),
+        at_once=at_once,
     )
     request = make_request(args, find_site(scheduler))
     raise typer.Exit(submission.submit(request, dry_run, follow, snapshot))
+
+
+def _read_sweep(path: str, launch_flags: list[list[str]]) -> tuple[list[str], ...]:
+    """The file's commands. What the sweep would refuse is refused before it waits in the queue."""
+    from ezpz.sweep.command import parse_sweep_options
+    from ezpz.sweep.trials import read_trials
+
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise EzpzError(f"{path} is not a file that the job can read", "save the commands in one")
+    parse_sweep_options([*(word for flag in launch_flags for word in flag), "--", path])
+    return tuple(trial.command for trial in read_trials(path))
 
 
 def register(app: typer.Typer) -> None:

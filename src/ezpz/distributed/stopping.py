@@ -9,7 +9,8 @@ from datetime import timedelta
 from types import FrameType
 from typing import Any
 
-from ezpz.cluster.agent_link import tell_agent
+from ezpz.cluster import unfinished
+from ezpz.cluster.agent_link import agent_pipe, tell_agent
 
 STOP_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
 LAST_VOTE_TIMEOUT = timedelta(seconds=5)
@@ -41,6 +42,8 @@ def should_stop(margin: float = 60.0) -> bool:
     had_stopped = _vote.stop
     if _vote.cast(margin) and not had_stopped:
         tell_agent("stopping")  # so that the launch is not taken for finished
+        if agent_pipe() is None and (_vote.alone or _vote.dist.get_rank() == 0):
+            unfinished.mark(unfinished.STOPPED)
     return _vote.stop
 
 

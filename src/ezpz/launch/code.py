@@ -1,23 +1,22 @@
 """Which code a launch runs: the commit, whether the tree is dirty, and the installed packages."""
 
 import contextlib
-import json
 import os
 import sys
 from collections.abc import Iterator
 from typing import Any
 
-# A job from `ezpz submit --snapshot` names its copy of the code here. The copy holds ORIGIN.
-SNAPSHOT_VARIABLE, ORIGIN = "EZPZ_SNAPSHOT", ".ezpz-origin.json"
+from ezpz.launch.code_snapshot import current_snapshot
+
 GIT_TIMEOUT = 60.0
 
 
 def describe_code(directory: str) -> Iterator[dict[str, Any]]:
     """The content of code.json: what is known at once, then with git's slower answer."""
     packages = installed_packages()
-    if snapshot := os.environ.get(SNAPSHOT_VARIABLE):
-        with open(os.path.join(snapshot, ORIGIN)) as file:
-            yield {**json.load(file), "snapshot": snapshot, "packages": packages}
+    if copy := current_snapshot():
+        state = {"commit": copy.commit, "dirty": copy.dirty}
+        yield {**state, "snapshot": copy.folder, "packages": packages}
         return
     commit = read_commit(directory)
     yield {"commit": commit, "dirty": None, "packages": packages}
@@ -38,7 +37,7 @@ def is_dirty(directory: str) -> bool | None:
     return any(not entry.startswith("??") or entry.endswith(".py") for entry in entries)
 
 
-def git(directory: str, *args: str) -> str | None:
+def git(directory: str, *args: str, timeout: float = GIT_TIMEOUT) -> str | None:
     """What git prints, or None if it fails. It takes no lock that the user's git could meet."""
     import subprocess
 
@@ -47,7 +46,7 @@ def git(directory: str, *args: str) -> str | None:
             ["git", "--no-optional-locks", "-C", directory, *args],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=GIT_TIMEOUT,
+            timeout=timeout,
             check=True,
         )
         return os.fsdecode(done.stdout)

@@ -13,6 +13,7 @@ from ezpz.common.secrets import show_command
 from ezpz.common.text import count
 from ezpz.errors import EzpzError
 from ezpz.launch import checks, containers, wrappers
+from ezpz.launch.code_snapshot import current_snapshot
 from ezpz.launch.guard import isolated_entry
 from ezpz.launch.options import Options
 from ezpz.launch.protocol.config import RUN_COMMAND, RUN_DIR, SECRET, SET_PREFIX
@@ -68,6 +69,8 @@ class Plan(NamedTuple):
 def make_plan(options: Options, hostfile: str = "", counts: str = "") -> Plan:
     """Plan a launch. `hostfile` and `counts` repeat an earlier plan's shape on other hosts."""
     env = _base_environment(options)
+    if snapshot := current_snapshot():
+        options = options._replace(command=snapshot.redirect(options.command))
     obstacle = _preload_obstacle(options, env) if options.preload else ""
     arguments = {
         "ranks": options.ranks,

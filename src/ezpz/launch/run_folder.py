@@ -8,8 +8,6 @@ FORMAT = 1
 RUN, VERDICT, HOSTS, REQUESTS, STACKS = "run.json", "verdict.json", "hosts", "requests", "stacks"
 RUNS = os.path.join(OUTPUTS, "runs")
 CODE = "code.json"
-# The launches of one `ezpz submit --until-done` have the same value in this, and record it.
-UNTIL_DONE_VARIABLE = "EZPZ_UNTIL_DONE"
 # The supervisor touches REQUESTS this often, so that another host can tell that it is alive.
 TOUCH_INTERVAL = 10.0
 

@@ -10,7 +10,8 @@ from ezpz.errors import EzpzError
 from ezpz.launch.checks import LAUNCHING_PROGRAMS
 from ezpz.launch.python_command import read_python_command
 
-_LAUNCHES = r"ezpz(-env)?[ _-](launch|test|doctor)\b"
+SHELLS = ("bash", "sh", "zsh")
+_LAUNCHES = r"ezpz(-env)?[ _-](launch|sweep|test|doctor)\b"
 _JOB_SCRIPT = re.compile(rf"^#(SBATCH|PBS) |^[^#\n]*\b{_LAUNCHES}", re.MULTILINE)
 
 
@@ -21,12 +22,16 @@ def refuse_second_launch(command: list[str]) -> None:
             "the command starts ranks, and ezpz submit would run it on every rank",
             "submit the program itself (ezpz submit -- python train.py), or add --no-launch",
         )
-    script = command[1] if program in ("bash", "sh", "zsh") and command[1:] else command[0]
+    script = command[1] if program in SHELLS and command[1:] else command[0]
     if _JOB_SCRIPT.search(_shell_text(script)):
         raise EzpzError(
             f"{script} is a job script, and ezpz submit would run it on every rank",
             "give it to sbatch or qsub; or add --no-launch, which ignores its directives",
         )
+
+
+def is_shell(command: list[str]) -> bool:
+    return os.path.basename(command[0]) in SHELLS or bool(_shell_text(command[0]))
 
 
 def _shell_text(path: str) -> str:

@@ -10,11 +10,11 @@ from pathlib import Path
 from ezpz.common import messages
 from ezpz.common.files import OUTPUTS
 from ezpz.common.text import listing
-from ezpz.launch.code import git
+from ezpz.launch.code import GIT_TIMEOUT, git
 
 CODE_SUFFIXES = (".py", ".sh", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin")
 LARGEST_FILE = 1 << 20
-MOST_CHECKED = 2000
+MOST_CHECKED, CHECK_TIMEOUT = 2000, 3.0  # every submission pays for this
 
 
 def find_root() -> Path | None:
@@ -23,30 +23,37 @@ def find_root() -> Path | None:
     return Path(root.removesuffix("\n")) if root else None
 
 
-def list_files(root: Path) -> dict[Path, bool]:
-    """The files that git does not ignore, less venvs and outputs; and whether each is tracked."""
+def list_files(root: Path, timeout: float = GIT_TIMEOUT) -> dict[Path, bool] | None:
+    """The files that git does not ignore, less venvs and outputs; and whether each is tracked.
 
-    def ask(*flags: str) -> list[Path]:
-        names = git(str(root), "ls-files", "-z", *flags) or ""
-        return [root / name for name in names.split("\0") if name]
+    None if git fails, or is too slow.
+    """
+
+    def ask(*flags: str) -> list[Path] | None:
+        names = git(str(root), "ls-files", "-z", *flags, timeout=timeout)
+        return None if names is None else [root / name for name in names.split("\0") if name]
 
     untracked = ask("--others", "--exclude-standard", f"--exclude={OUTPUTS}/")
+    tracked = ask("--cached", "--recurse-submodules")
+    if untracked is None or tracked is None:
+        return None
     venvs = {file.parent for file in untracked if file.name == "pyvenv.cfg"}
     venvs |= {file.parent.parent for file in untracked if file.parent.name == "conda-meta"}
     files = {file: False for file in untracked if venvs.isdisjoint(file.parents)}
-    return files | dict.fromkeys(ask("--cached", "--recurse-submodules"), True)
+    return files | dict.fromkeys(tracked, True)
 
 
 def is_small_file(file: Path) -> bool:
     return os.path.isfile(file) and file.stat().st_size <= LARGEST_FILE
 
 
-def fingerprints(command: list[str]) -> dict[str, str]:
+def fingerprints(command: list[str], is_sweep: bool) -> dict[str, str]:
     """A digest of each file of code: the command's own, and the repository's or this folder's."""
     root = find_root()
     named = [Path(word).absolute() for word in command if os.path.isfile(word)]
-    nearby = list_files(root) if root else Path.cwd().glob("*.py")
+    nearby = (root and list_files(root, CHECK_TIMEOUT)) or Path.cwd().glob("*.py")
     files = [file for file in dict.fromkeys([*named, *nearby]) if file.suffix in CODE_SUFFIXES]
+    files = named + files if is_sweep else files
     return {str(file): _digest(file) for file in files[:MOST_CHECKED] if is_small_file(file)}
 
 

@@ -26,6 +26,9 @@ class Submission(NamedTuple):
     scheduler_folder: str  # where sbatch or qsub is
     job: str = ""
     cluster: str = ""
+    variables: dict[str, str] | None = (
+        None  # the submitter's values of those that Slurm sets in a job
+    )
 
 
 class Progress(NamedTuple):
@@ -34,6 +37,7 @@ class Progress(NamedTuple):
     outcome: str = ""  # done, failed or stopped, once the run has ended
     cause: str = ""
     status: int = 0
+    unanswered: bool = False  # sbatch or qsub gave no answer, but may have queued a job
 
     def all_jobs(self) -> list[str]:
         return [*self.jobs, self.successor] if self.successor else [*self.jobs]

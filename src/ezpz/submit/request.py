@@ -4,6 +4,7 @@ import math
 import os
 import re
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
 from ezpz.cluster.library import ask, library_path
@@ -18,6 +19,7 @@ from ezpz.submit.site import Site
 USUAL_QUEUE, USUAL_FILESYSTEMS, USUAL_TIME = "debug", "home", "01:00:00"
 LONGEST_NAME = 64
 USUAL_MAX_JOBS = 10
+MOST_WARNINGS = 3  # about a sweep's commands
 # Each captures days, hours, minutes and seconds.
 _TIMES = (
     r"(\d+)-(\d+)(?::([0-5]?\d)(?::([0-5]?\d))?)?",
@@ -43,6 +45,8 @@ class SubmitArgs(NamedTuple):
     until_done: bool = False
     max_jobs: int | None = None
     sweep: str = ""
+    trials: tuple[list[str], ...] = ()  # the commands in that file
+    at_once: int | None = None
 
 
 class Request(NamedTuple):
@@ -76,6 +80,7 @@ class Request(NamedTuple):
 
 
 def make_request(args: SubmitArgs, site: Site) -> Request:
+    args = _as_sweep(args)
     if args.command in ([], ["--"]):
         raise EzpzError("there is no command to submit", "ezpz submit [FLAGS] -- python train.py")
     words = [word for flag in args.launch_flags for word in flag]
@@ -85,7 +90,9 @@ def make_request(args: SubmitArgs, site: Site) -> Request:
         raise EzpzError(f"{flags[0][0]} is a flag of the launch", "leave it or --no-launch out")
     if launch.hostfile:
         raise EzpzError("the scheduler chooses a job's hosts", "leave --hostfile out")
-    if args.launch:
+    if args.sweep:
+        flags += [[f"--at-once={args.at_once}"]] if args.at_once else []
+    elif args.launch:
         refuse_second_launch(launch.command)
     environment, nodes = read_environment(args.env), _count_nodes(args.nodes, launch)
     fullest = math.ceil(launch.ranks / (launch.nodes or nodes)) if launch.ranks else None
@@ -96,7 +103,7 @@ def make_request(args: SubmitArgs, site: Site) -> Request:
         queue = USUAL_QUEUE
     return Request(
         scheduler=site.scheduler,
-        name=_job_name(args.name, launch.command),
+        name=_job_name(args.name or Path(args.sweep).stem, launch.command),
         nodes=nodes + (launch.spare_nodes or 0),
         seconds=read_time(args.time or sbatch.get("SBATCH_TIMELIMIT") or USUAL_TIME),
         queue=_word(queue, "queue"),
@@ -105,7 +112,7 @@ def make_request(args: SubmitArgs, site: Site) -> Request:
         select=_word(site.select, "submit.select"),
         options=tuple(_option(text, site) for text in site.options + args.options),
         own_options=args.options,
-        ranks_per_node=launch.ranks_per_node or fullest,
+        ranks_per_node=None if args.sweep else launch.ranks_per_node or fullest,
         survives_node_loss=launch.auto_retry,
         directory=os.getcwd(),
         library=library_path(),
@@ -115,10 +122,26 @@ def make_request(args: SubmitArgs, site: Site) -> Request:
         command=launch.command,
         warnings=_warnings(args, site, launch),
         max_jobs=_max_jobs(args, site),
+        sweep=bool(args.sweep),
         python=sys.executable,
         queue_is_qos=site.queue_is_qos,
         omitted=site.omitted,
     )
+
+
+def _as_sweep(args: SubmitArgs) -> SubmitArgs:
+    """A sweep's command is its file. The launch's sizes are then a trial's, not the job's."""
+    if not args.sweep:
+        if args.at_once:
+            raise EzpzError("--at-once limits the trials of a sweep", "add --sweep FILE")
+        return args
+    if args.command not in ([], ["--"]):
+        raise EzpzError("a sweep's commands are in its file", "leave the command or --sweep out")
+    if not args.launch:
+        raise EzpzError("each trial of a sweep is a launch", "leave --no-launch out")
+    if any(re.match(r"-[aJ]|--array", option) for option in args.options):
+        raise EzpzError("each task of an array would run the whole sweep", "leave the array out")
+    return args._replace(command=["--", args.sweep])
 
 
 def _max_jobs(args: SubmitArgs, site: Site) -> int:
@@ -126,12 +149,13 @@ def _max_jobs(args: SubmitArgs, site: Site) -> int:
         if args.max_jobs:
             raise EzpzError("--max-jobs limits the jobs of --until-done", "add --until-done")
         return 0
-    unsuited = r"-[aH]|--(array|hold|wait)\b" if site.scheduler == "slurm" else r"-[Jth]"
+    of_slurm = r"-[aH]|--(array|hold|wait|requeue)(=|\s|$)"
+    unsuited = of_slurm if site.scheduler == "slurm" else r"-[Jth]"
     for option in args.options:
         if re.match(unsuited, option):
             raise EzpzError(
                 f"--until-done cannot repeat a job with {option}",
-                "leave it out; for many trials, use --sweep FILE",
+                "leave it out: the run queues its own jobs, and --sweep FILE runs many trials",
             )
     return args.max_jobs or USUAL_MAX_JOBS
 
@@ -208,7 +232,9 @@ def _option(text: str, site: Site) -> str:
 
 def _warnings(args: SubmitArgs, site: Site, launch: Options) -> list[str]:
     same_environment = not (args.env or launch.container)
-    warnings = list(command_warnings(launch.command, args.launch, same_environment))
+    commands = args.trials if args.sweep else [launch.command]
+    found = (command_warnings(each, args.launch, same_environment) for each in commands)
+    warnings = list(dict.fromkeys(text for texts in found for text in texts))[:MOST_WARNINGS]
     if names := [word.partition("=")[0] for word in launch.launcher_flags if word.startswith("-")]:
         warnings.append(
             f"{' and '.join(names)} will go to the launcher, inside the job; "

@@ -1,14 +1,16 @@
 """Talking to sbatch, qsub and the commands that query their jobs."""
 
-import enum
 import os
 import pwd
 import re
 import subprocess
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from ezpz.cluster import unfinished
+from ezpz.common.secrets import is_secret_name
 from ezpz.errors import EzpzError
+from ezpz.launch import code_snapshot
 
 TIME_LIMIT = 120
 # The script already holds these flags, with any SBATCH_ variable that ezpz honours applied.
@@ -24,6 +26,9 @@ SLURM_ENDS = (
     *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED"),
     *("OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE"),
 )
+PBS_WALL_TIME = "-29"  # as an Exit_status
+# What Slurm sets in a job, or may.
+_OF_A_JOB = re.compile(r"SLURMD?_.*|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK|TMPDIR")
 PBS_STATES = {
     "Q": "queued",
     "H": "held",
@@ -45,27 +50,7 @@ class State(NamedTuple):
     undecided: bool = False  # Slurm may not have checked it against its limits yet
 
 
-class End(enum.Enum):
-    """Why the scheduler ended a job."""
-
-    TIME = "reached its time limit"
-    PREEMPTED = "was preempted"
-    NODE = "lost a node"
-    CANCELLED = "was cancelled"
-    UNKNOWN = "was told to end"
-
-
 FORGOTTEN = State("over", ended=True)
-
-
-PBS_WALL_TIME = "-29"
-# The first that matches counts. While a job is being ended, its state is only COMPLETING.
-_SLURM_SIGNS = {
-    r"\bJobState=(TIMEOUT|COMPLETING Reason=TimeLimit)": End.TIME,
-    r"\bJobState=PREEMPTED|\bPreemptTime=(?!None)": End.PREEMPTED,
-    r"\bJobState=(NODE_FAIL|BOOT_FAIL|COMPLETING Reason=NodeDown)": End.NODE,
-    r"\bJobState=(CANCELLED|COMPLETING)": End.CANCELLED,
-}
 
 
 class QueuedJob(NamedTuple):
@@ -90,24 +75,13 @@ class QueuedJob(NamedTuple):
     def state(self) -> State:
         return self._slurm_state() if self.scheduler == "slurm" else self._pbs_state()
 
-    def end(self) -> End | None:
-        """Why the scheduler has ended the job, or is ending it. None if it does not say so."""
-        if self.scheduler != "slurm":
-            fields = self._pbs_fields()[0]
-            if fields.get("exit_status") == PBS_WALL_TIME:
-                return End.TIME
-            return End.CANCELLED if "and terminated" in fields.get("comment", "") else None
+    def slurm_record(self) -> str:
+        """What scontrol says of the job. Minutes after its end, only the accounting knows it."""
         _, text = _run(*self._command("scontrol", "show", "job", self.id))
-        if "Invalid job id" in text:  # after five minutes, only the accounting knows it
-            _, state = _run(*self._command("sacct", "-nXP", "-o", "state", "-j", self.id))
-            text = f"JobState={state}"
-        return next((end for sign, end in _SLURM_SIGNS.items() if re.search(sign, text)), None)
-
-    def seconds_used(self) -> float:
-        """Of a running PBS job's wall time; 0 if unknown."""
-        used = self._pbs_fields()[0].get("resources_used.walltime", "")
-        found = re.fullmatch(r"(\d+):(\d+):(\d+)", used)
-        return int(found[1]) * 3600 + int(found[2]) * 60 + int(found[3]) if found else 0
+        if "Invalid job id" not in text:
+            return text
+        _, state = _run(*self._command("sacct", "-nXP", "-o", "state", "-j", self.id))
+        return f"JobState={state}"
 
     def _slurm_state(self) -> State:
         _, text = _run(*self._command("scontrol", "show", "job", self.id))
@@ -131,7 +105,7 @@ class QueuedJob(NamedTuple):
             status = 1
         return State(text, ended=True, status=status)
 
-    def _pbs_fields(self) -> tuple[dict[str, str], str]:
+    def pbs_fields(self) -> tuple[dict[str, str], str]:
         """What qstat says of the job: by field, and as text."""
         _, text = _run("qstat", "-f", self.id)
         if "use -x" in text:
@@ -140,7 +114,7 @@ class QueuedJob(NamedTuple):
         return {name.lower(): value for name, value in pairs}, text
 
     def _pbs_state(self) -> State:
-        fields, text = self._pbs_fields()
+        fields, text = self.pbs_fields()
         if "job_state" not in fields:
             return FORGOTTEN if "use -x" in text or "Unknown Job Id" in text else _unknown(text)
         text = PBS_STATES.get(fields["job_state"], f"in state {fields['job_state']}")
@@ -150,6 +124,8 @@ class QueuedJob(NamedTuple):
         if "exit_status" not in fields:
             return State(text, ended=True)
         status = int(fields["exit_status"])
+        if fields["exit_status"] == PBS_WALL_TIME:
+            text = "it reached its time limit"
         if status < 0:  # a failure of PBS itself
             status = 1
         elif status > 256:  # PBS writes signal N as 256 + N, and a shell as 128 + N
@@ -162,7 +138,7 @@ def send(
     script: str,
     given: Collection[str],
     after: str = "",
-    unset: Collection[str] = (),
+    env: Mapping[str, str] = os.environ,
 ) -> tuple[QueuedJob, str]:
     """Submit the script. Returns the job, and whatever else the scheduler said.
 
@@ -172,7 +148,9 @@ def send(
     if after:
         wait = f"afterany:{after}"
         command += ["--dependency", wait] if scheduler == "slurm" else ["-W", f"depend={wait}"]
-    status, text = _run(*command, script, unset={*_overrides(given), *unset})
+    # A job that is submitted from another is no part of that one's run.
+    unset = {*_overrides(given), unfinished.VARIABLE, code_snapshot.VARIABLE}
+    status, text = _run(*command, script, unset=unset, env=env)
     pattern = re.compile(r"^(\d+(?:\[\])?(?:\.\S+)?)(?:;(\S+))?$\n?", re.MULTILINE)
     found = pattern.search(text)
     if status is None:
@@ -191,6 +169,15 @@ def _overrides(given: Collection[str]) -> set[str]:
     if any(re.fullmatch(r"mem(-per-\w+)?", flag) for flag in flags):  # they exclude each other
         flags += ["mem", "mem-per-cpu", "mem-per-gpu"]
     return {f"SBATCH_{SBATCH_NAMES.get(flag, flag)}".upper().replace("-", "_") for flag in flags}
+
+
+def job_variables() -> dict[str, str]:
+    """The variables of this environment that Slurm may set in a job. Its token is not one."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if _OF_A_JOB.fullmatch(name) and not is_secret_name(name)
+    }
 
 
 def own_jobs(scheduler: str) -> str | None:
@@ -247,9 +234,11 @@ def _unknown(text: str) -> State:
     return State(f"in an unknown state ({complaint or 'no answer'})")
 
 
-def _run(*command: str, unset: Collection[str] = ()) -> tuple[int | None, str]:
+def _run(
+    *command: str, unset: Collection[str] = (), env: Mapping[str, str] = os.environ
+) -> tuple[int | None, str]:
     """Run a command, and return its status and output. The status is None if it did not end."""
-    env = {name: value for name, value in os.environ.items() if name not in unset}
+    env = {name: value for name, value in env.items() if name not in unset}
     try:
         done = subprocess.run(
             command,

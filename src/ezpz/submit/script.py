@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from ezpz.launch.code import SNAPSHOT_VARIABLE
+from ezpz.launch import code_snapshot
 from ezpz.submit.environment import SEARCH_PATHS, Environment
 from ezpz.submit.request import Request
 
@@ -52,7 +52,7 @@ def job_script(request: Request, stem: str) -> str:
     if request.checks_code:
         lines.append(_join([request.python, "-m", "ezpz.submit.project", f"{stem}.digests"]))
     if request.snapshot:
-        lines.append(f"export {SNAPSHOT_VARIABLE}={quote(request.snapshot)}")
+        lines.append(f"export {code_snapshot.VARIABLE}={quote(request.snapshot)}")
     if request.import_path:
         lines.append(f"export {_prepend('PYTHONPATH', os.pathsep.join(request.import_path))}")
     lines.append("")
@@ -67,7 +67,7 @@ def job_script(request: Request, stem: str) -> str:
 def _hand_over(request: Request, stem: str) -> str:
     """The line that starts until_done.py, before the set-up changes the job's variables."""
     variables = () if request.scheduler == "slurm" else request.environment.variables
-    needed = ("LD_LIBRARY_PATH", "PYTHONPATH", "EZPZ_RUNS_DIR")
+    needed = ("LD_LIBRARY_PATH", "PYTHONPATH")
     words = [f"{name}={quote(text)}" for name, text in variables if name in needed]
     words.append(f"exec {_join([request.python, '-m', 'ezpz.submit.until_done', stem])}")
     return f"[[ ${{1-}} == {INSIDE} ]] || {' '.join(words)}"
@@ -135,7 +135,7 @@ def _slurm_options(request: Request) -> list[str]:
         f"--ntasks-per-node={ranks}": ranks and not _has(request, "-n|--ntasks"),
         f"--signal=B:USR1@{WARNING_SECONDS}": _is_warned(request) and not _has(request, "--signal"),
         "--no-kill": request.survives_node_loss,
-        "--no-requeue": request.max_jobs and not _has(request, "--(no-)?requeue"),
+        "--no-requeue": request.max_jobs and not _has(request, "--no-requeue"),
     }
     return _directives(wanted, request)
 
@@ -200,4 +200,5 @@ def _command(request: Request) -> list[str]:
         exports = [f"export {_join([*rank_only.values()])}"] if rank_only else []
         return [*exports, f"command -- {_join(request.command)}"]
     passed = [word for name in request.variables for word in ("-x", rank_only.get(name, name))]
-    return [f"ezpz_launch {_join([*request.launch_flags, *passed, '--', *request.command])}"]
+    start = "_ezpz_sweep" if request.sweep else "ezpz_launch"
+    return [f"{start} {_join([*request.launch_flags, *passed, '--', *request.command])}"]

@@ -1,4 +1,4 @@
-"""`--snapshot`: a copy of the project's code, and a request that runs the copy.
+"""`--snapshot`: copying the project's code. launch/code_snapshot.py runs the copy.
 
 The job still starts in the user's folder, so relative paths lead to the same data and outputs.
 """
@@ -7,60 +7,67 @@ import json
 import os
 import shutil
 import sys
+from collections import Counter
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
-from ezpz.common.text import listing
+from ezpz.common.text import count, listing
 from ezpz.errors import EzpzError
-from ezpz.launch.code import ORIGIN, is_dirty, read_commit
-from ezpz.launch.python_command import read_python_command
+from ezpz.launch.code import is_dirty, read_commit
+from ezpz.launch.code_snapshot import ORIGIN, Snapshot
 from ezpz.submit import project
 from ezpz.submit.request import Request
 
 SUFFIX = ".code"
-LARGEST_SNAPSHOT = 100 << 20
-# `python -m` looks in the current folder first, and a script in its own. So a script does the -m.
-MODULE_RUNNER = ".ezpz-m.py"
-_RUN_MODULE = """import runpy, sys
-
-if __name__ == "__main__":
-    runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)
-"""
+MOST_BYTES, MOST_FILES = 100 << 20, 20_000
 _NOT_LINKED = (".git", "__pycache__")
 
 
-class Snapshot:
-    def __init__(self, stem: str) -> None:
+class CodeCopy:
+    """What a snapshot will hold. Nothing is written before `write`."""
+
+    def __init__(self, stem: str, request: Request) -> None:
         if not (root := project.find_root()):
             raise EzpzError(
                 "--snapshot asks git which files are code, and git finds no repository here",
                 "run `git init` in the project's folder; nothing needs to be committed",
             )
+        if (listed := project.list_files(root)) is None:
+            raise EzpzError(
+                f"git could not list the files of {root}",
+                "see whether `git status` works, and name large folders of data in .gitignore",
+            )
         self.root, self.folder = root, Path(stem + SUFFIX).absolute()
-        self.files = {
-            file: is_tracked
-            for file, is_tracked in project.list_files(root).items()
-            if project.is_small_file(file) and (is_tracked or not _is_result(file))
-        }
+        self.files = [file for file in listed if _is_copied(file, listed[file])]
+        self._check_size()
+        code = [file for file in self.files if _is_code(file, listed[file])]
+        sweep_file = Path(request.command[0]).resolve()
+        if request.sweep and sweep_file.is_relative_to(root):
+            self.files, code = list({*self.files, sweep_file}), [*code, sweep_file]
         self.folders = {
             folder
-            for file in [*self.files, Path.cwd() / MODULE_RUNNER]
+            for file in [*self.files, Path.cwd() / ORIGIN]
             for folder in file.parents
             if folder.is_relative_to(root)
         }
-        self._check_size()
+        names = [str(file.relative_to(root)) for file in code]
+        state = read_commit(str(root)), is_dirty(str(root))
+        self.snapshot = Snapshot(str(self.folder), str(root), *state, names)
 
     def _check_size(self) -> None:
-        sizes: dict[str, int] = {}
+        sizes, files = Counter[str](), Counter[str]()
         for file in self.files:
             top = file.relative_to(self.root).parts[0]
-            sizes[top] = sizes.get(top, 0) + file.stat().st_size
-        if (total := sum(sizes.values())) > LARGEST_SNAPSHOT:
-            largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
+            sizes[top] += file.stat().st_size
+            files[top] += 1
+        if sizes.total() > MOST_BYTES or files.total() > MOST_FILES:
+            largest = (sizes if sizes.total() > MOST_BYTES else files).most_common(3)
             raise EzpzError(
-                f"the snapshot would take {total >> 20:,} MiB, "
-                f"and the limit is {LARGEST_SNAPSHOT >> 20} MiB",
-                f"name what is not code in .gitignore; the largest are {listing(largest)}",
+                f"the snapshot would take {sizes.total() >> 20:,} MiB in "
+                f"{count(files.total(), 'file')}, and the limits are {MOST_BYTES >> 20} MiB and "
+                f"{MOST_FILES:,} files",
+                "name what is not code in .gitignore, and `git rm --cached` it if it is tracked; "
+                f"most is in {listing([name for name, _ in largest])}",
             )
 
     def copy_of(self, path: Path) -> Path:
@@ -72,45 +79,29 @@ class Snapshot:
             self.copy_of(folder).mkdir(parents=True, exist_ok=True)
         for file in self.files:
             shutil.copy2(file, self.copy_of(file))
+        (self.folder / ORIGIN).write_text(self.snapshot.as_text())
         # Links to all else, for code that looks for data or built extensions beside itself.
         for folder in self.folders:
             for entry in folder.iterdir():
                 if entry.name not in _NOT_LINKED and not self.copy_of(entry).exists():
                     self.copy_of(entry).symlink_to(entry)
-        self.copy_of(Path.cwd() / MODULE_RUNNER).write_text(_RUN_MODULE)
-        origin = {"commit": read_commit(str(self.root)), "dirty": is_dirty(str(self.root))}
-        (self.folder / ORIGIN).write_text(json.dumps(origin))
 
     def redirect(self, request: Request) -> Request:
-        variables = dict(request.variables)
+        """A launch redirects its own command, so its record shows what the user typed."""
+        variables, command = dict(request.variables), request.command
         if "PYTHONPATH" in variables:
             given = variables["PYTHONPATH"].split(os.pathsep)
             variables["PYTHONPATH"] = os.pathsep.join([*self._import_path(given), *given])
+        if request.sweep:
+            command = [self.snapshot.word(command[0])]
+        elif request.launch_flags is None:
+            command = self.snapshot.redirect(command)
         return request._replace(
-            command=request.command if request.sweep else self.redirect_command(request.command),
+            command=command,
             variables=variables,
             snapshot=str(self.folder),
             import_path=tuple(self._import_path([])),
         )
-
-    def redirect_command(self, command: list[str]) -> list[str]:
-        is_python = os.path.basename(command[0]).startswith("python")
-        python = read_python_command(command) if is_python else None
-        if python and python.mode == "-m":
-            runner = str(self.copy_of(Path.cwd() / MODULE_RUNNER))
-            return [*python.interpreter, runner, python.target, *map(self._word, python.args)]
-        program = self._word(command[0], is_program=True) if os.sep in command[0] else command[0]
-        return [program, *map(self._word, command[1:])]
-
-    def _word(self, word: str, is_program: bool = False) -> str:
-        """The word, or its part after `=`, as the copy's path if it names code or settings."""
-        name, equals, value = word.rpartition("=")
-        file = Path(os.path.realpath(value)) if os.path.isfile(value) else None
-        if file is None or file not in self.files:
-            return word
-        is_settings = file.suffix == ".json" and self.files[file]
-        is_code = is_program or is_settings or file.suffix in project.CODE_SUFFIXES
-        return f"{name}{equals}{self.copy_of(file)}" if is_code else word
 
     def _import_path(self, given: list[str]) -> list[str]:
         """The copies of the project's folders from which Python would import."""
@@ -120,8 +111,19 @@ class Snapshot:
         return [str(self.copy_of(folder)) for folder in folders if folder in self.folders]
 
 
-def _is_result(file: Path) -> bool:
-    return file.suffix in (".log", ".out", ".err")
+def _is_copied(file: Path, is_tracked: bool) -> bool:
+    """Git's own files are left out, so that a data folder with a .gitkeep becomes one link."""
+    is_log = file.suffix in (".log", ".out", ".err") and not is_tracked
+    return not is_log and not file.name.startswith(".git") and project.is_small_file(file)
+
+
+def _is_code(file: Path, is_tracked: bool) -> bool:
+    """Any other file that a command names may be an output, which must not go to the copy."""
+    if file.suffix == ".json":
+        return is_tracked or "conf" in file.parent.name + file.name
+    if file.suffix:
+        return file.suffix in project.CODE_SUFFIXES
+    return os.access(file, os.R_OK | os.X_OK) and file.read_bytes().startswith(b"#!")
 
 
 def _editable_folders() -> list[str]:

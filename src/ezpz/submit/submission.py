@@ -14,13 +14,15 @@ from ezpz.common.files import write_atomically
 from ezpz.common.secrets import show_command
 from ezpz.common.text import count
 from ezpz.errors import EzpzError
+from ezpz.launch import code_snapshot
 from ezpz.submit import project, record, variables_file
+from ezpz.submit.command import is_shell
 from ezpz.submit.follow import follow, follow_run
 from ezpz.submit.record import JOBS
 from ezpz.submit.request import Request
-from ezpz.submit.scheduler import QueuedJob, send
+from ezpz.submit.scheduler import QueuedJob, job_variables, send
 from ezpz.submit.script import job_script, log_name, private_variables
-from ezpz.submit.snapshot import SUFFIX, Snapshot
+from ezpz.submit.snapshot import SUFFIX, CodeCopy
 
 # With these the output would not be in the one file that --follow reads.
 _REDIRECTS_OUTPUT = {
@@ -36,15 +38,19 @@ def file_stem() -> str:
 
 
 def submit(request: Request, dry_run: bool, wait: bool, snapshot: bool = False) -> int:
-    for option in request.options if wait else ():
-        if re.match(_REDIRECTS_OUTPUT[request.scheduler], option):
-            raise EzpzError(f"--follow cannot follow a job with {option}", "leave one of them out")
+    if wait:
+        _check_followable(request)
     for warning in request.warnings:
         messages.warn(warning)
     stem = file_stem()
     submission = _describe(request)
-    copy = Snapshot(stem) if snapshot else None
-    digests = {} if copy else project.fingerprints(request.command)
+    copy = CodeCopy(stem, request) if snapshot else None
+    if copy and not request.sweep and is_shell(request.command):
+        messages.warn(
+            "a shell finds the files that it names in this folder, not in the snapshot; "
+            f"unless it starts them with ezpz launch, write ${code_snapshot.VARIABLE}/train.py"
+        )
+    digests = {} if copy else project.fingerprints(request.command, request.sweep)
     request = copy.redirect(request) if copy else request._replace(checks_code=bool(digests))
     script, variables = job_script(request, os.path.abspath(stem)), private_variables(request)
     if dry_run:
@@ -74,7 +80,13 @@ def submit(request: Request, dry_run: bool, wait: bool, snapshot: bool = False) 
     return 0
 
 
-def _write(stem: str, files: dict[str, str], copy: Snapshot | None) -> None:
+def _check_followable(request: Request) -> None:
+    for option in request.options:
+        if re.match(_REDIRECTS_OUTPUT[request.scheduler], option):
+            raise EzpzError(f"--follow cannot follow a job with {option}", "leave one of them out")
+
+
+def _write(stem: str, files: dict[str, str], copy: CodeCopy | None) -> None:
     """Write the files that are not empty, each under its suffix, and the snapshot."""
     try:
         os.makedirs(JOBS, exist_ok=True)
@@ -103,9 +115,16 @@ def _describe(request: Request) -> record.Submission:
         submitted=time.time(),
         seconds=request.seconds,
         max_jobs=request.max_jobs,
-        flags=re.findall(r"(?:^| )(--[\w-]+)", " ".join(request.own_options)),
+        flags=_own_flags(request),
         scheduler_folder=os.path.dirname(program or ""),
+        variables=job_variables() if request.max_jobs else {},
     )
+
+
+def _own_flags(request: Request) -> list[str]:
+    """The names of the directives that no SBATCH_ variable may outrank."""
+    flags = re.findall(r"(?:^| )(--[\w-]+)", " ".join(request.own_options))
+    return [*flags, "--qos"] if request.queue_is_qos else flags
 
 
 def _sizes(pattern: str) -> dict[str, int]:
@@ -119,8 +138,7 @@ def _sizes(pattern: str) -> dict[str, int]:
 def _queue(request: Request, stem: str) -> QueuedJob:
     values = Path(f"{stem}.env")
     try:
-        given = [*request.own_options, "--qos"] if request.queue_is_qos else request.own_options
-        job, remarks = send(request.scheduler, f"{stem}.sh", given)
+        job, remarks = send(request.scheduler, f"{stem}.sh", _own_flags(request))
         if remarks:
             print(remarks, file=sys.stderr)
         if request.scheduler == "slurm":

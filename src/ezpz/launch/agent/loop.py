@@ -189,7 +189,9 @@ class Agent:
             passed = number if number == signal.SIGINT else signal.SIGTERM
             # Whoever sent it decides how long the ranks have, and then kills us.
             self._stop(None if reached_ranks else passed, NEVER)
-        elif not reached_ranks:
+        elif reached_ranks:
+            self.uplink.send(messages.Warned(self.uplink.started.rank))
+        else:
             self._pass_warning(number)
 
     def _reap(self) -> None:
@@ -221,6 +223,8 @@ class Agent:
 
     def _pass_warning(self, number: int) -> None:
         for rank in self.ranks.values():
-            if rank.status is None and not rank.pass_warning(number):
+            if rank.status is None and rank.pass_warning(number):
+                self.uplink.send(messages.Warned(rank.number))
+            elif rank.status is None:
                 text = f"{signal_name(number)} is kept from ranks with no handler for it"
                 self.uplink.send(Notice(rank.number, text))

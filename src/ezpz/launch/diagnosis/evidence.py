@@ -25,6 +25,7 @@ from ezpz.launch.protocol.messages import (
     Started,
     Stopping,
     TimedOut,
+    Warned,
 )
 
 MOST_RANGES, MOST_LAUNCHER_LINES = 6, 200
@@ -53,6 +54,7 @@ class Evidence:
         self.arrived: set[int] = set()
         self.joined = False
         self.stopping = False  # `should_stop` was true
+        self.warned = False  # the program got a warning signal
         self.failures: dict[int, Failed] = {}
         self.kinds: set[Kind] = set()
         self.timed_out: dict[int, Collective | None] = {}
@@ -78,6 +80,8 @@ class Evidence:
                 self.joined = self.joined or event.joined
             case Stopping():
                 self.stopping = True
+            case Warned():
+                self.warned = True
             case Failed() | TimedOut() | Aborted():
                 self._add_trouble(event, seconds)
             case Ended():

@@ -85,6 +85,12 @@ class Stopping(NamedTuple):
     rank: int
 
 
+class Warned(NamedTuple):
+    """A warning signal has reached the rank's program, which may save and leave early."""
+
+    rank: int
+
+
 class Failed(NamedTuple):
     """Sent as soon as it is known, which may be long before the rank ends."""
 
@@ -198,6 +204,7 @@ Event = (
     Started
     | Rendezvous
     | Stopping
+    | Warned
     | Failed
     | TimedOut
     | Aborted

@@ -5,11 +5,13 @@ import sys
 import time
 
 import ezpz
+from ezpz.cluster import unfinished
 from ezpz.cluster.library import ask
 from ezpz.common.secrets import show_command
+from ezpz.launch import code_snapshot
 from ezpz.launch.claims import describe
 from ezpz.launch.plan import Plan
-from ezpz.launch.run_folder import HOSTS, RUN, UNTIL_DONE_VARIABLE
+from ezpz.launch.run_folder import HOSTS, RUN
 from ezpz.launch.supervisor.recorder import as_json
 from ezpz.launch.supervisor.session import Session
 
@@ -34,8 +36,9 @@ def announce(session: Session, plan: Plan, has_spares: bool) -> None:
     if plan.container:  # the image has its own
         versions = {"ezpz": ezpz.__version__}
     runtime = plan.container.prefix if plan.container else []
+    is_copy = code_snapshot.VARIABLE in plan.env  # then the plan has paths that no user typed
     about = {
-        "command": show_command(plan.command),
+        "command": show_command(session.options.command if is_copy else plan.command),
         "directory": session.directory,
         "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
         "machine": plan.env.get("EZPZ_JOB_MACHINE", ""),
@@ -43,7 +46,7 @@ def announce(session: Session, plan: Plan, has_spares: bool) -> None:
         "job": plan.env.get("EZPZ_JOB_ID", ""),
         "array_task": plan.env.get("SLURM_ARRAY_TASK_ID", plan.env.get("PBS_ARRAY_INDEX", "")),
         "array_job": plan.env.get("SLURM_ARRAY_JOB_ID", plan.env.get("PBS_ARRAY_ID", "")),
-        "until_done": plan.env.get(UNTIL_DONE_VARIABLE, ""),
+        "until_done": plan.env.get(unfinished.VARIABLE, ""),
         "launcher": plan.launcher,
         "launcher_line": show_command([*plan.line, *runtime]),
         "ranks": plan.world_size,

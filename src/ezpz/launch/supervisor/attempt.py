@@ -66,6 +66,7 @@ class Attempt:
         # A signal may have come at the last moment, and a launcher may exit with 0 on one.
         ending = self.supervision.ending._replace(signal=self.session.ending_signal)
         self.session.warned_of_the_end |= self.supervision.warned_of_the_end
+        self.session.program_was_warned |= self.evidence.warned
         verdict = decide(self.evidence, ending)
         if verdict.kind not in ("success", "stopped"):
             self.session.keep_evidence(self.evidence, ending)

@@ -4,6 +4,7 @@ import os
 import shlex
 import time
 
+from ezpz.cluster import unfinished
 from ezpz.common import messages
 from ezpz.common.secrets import redact, show_command
 from ezpz.errors import EzpzError
@@ -52,6 +53,8 @@ def run_session(session: Session, plan: Plan) -> Verdict:
     try:
         verdict = _run_attempts(session, plan)
         session.record(verdict, final=True)
+        if why := _why_unfinished(session, verdict):
+            unfinished.mark(why)
         if verdict.kind == "launcher" and options.launcher_flags:
             flags = show_command(options.launcher_flags)
             verdict = verdict.with_detail("hint", f"ezpz passed these on to it: {flags}")
@@ -64,6 +67,15 @@ def run_session(session: Session, plan: Plan) -> Verdict:
     finally:
         session.close()
     return verdict
+
+
+def _why_unfinished(session: Session, verdict: Verdict) -> str:
+    """Why `ezpz submit --until-done` should run this launch again; empty if it should not."""
+    if verdict.kind == "lost":
+        return unfinished.LOST
+    if verdict.kind == "stopped" and not verdict.status:
+        return unfinished.STOPPED
+    return unfinished.WARNED if session.program_was_warned else ""
 
 
 def _show(session: Session, verdict: Verdict) -> None:

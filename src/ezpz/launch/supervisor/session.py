@@ -26,6 +26,7 @@ class Session:
         self.folder = Recorder()
         self.ending_signal = 0
         self.warned_of_the_end = False
+        self.program_was_warned = False  # and not only the launch
         self.verdicts: list[Verdict] = []  # of the attempts before this one
         self.placement = Placement()
         self.about: dict[str, object] = {}  # more for run.json

@@ -1,0 +1,254 @@
+"""--until-done on a real Slurm, and on an imitation of PBS."""
+
+import json
+import re
+import textwrap
+
+import pytest
+
+from ezpz.submit.job_end import End, end_of
+from ezpz.submit.scheduler import QueuedJob
+from submit import fake_pbs
+from submit.scenes import FUNCTIONS, PREEMPTION, progress
+from support import FIRST_JOB, lab, run
+
+# `sh acts.sh A B` does A in its first start, and B in its second. It never imports ezpz.
+ACTS = """
+[ "${RANK:-0}" = 0 ] || exec sh -c 'until [ -e over-$SLURM_JOB_ID ]; do sleep 0.1; done'
+echo >>starts; start=$(wc -l <starts); shift $((start - 1))
+echo "start $start: $1"
+case $1 in
+  save) trap 'touch over-$SLURM_JOB_ID; exit 0' USR1 ;;
+  crash) exit 7 ;;
+  done) touch over-$SLURM_JOB_ID; exit ;;
+esac
+touch "up-$start"
+until [ -e go ]; do sleep 0.1; done
+"""
+
+
+@pytest.fixture
+def slurm(tmp_path):
+    (tmp_path / "acts.sh").write_text(ACTS)
+
+    def play(script, nodes=1):
+        script = f"{FUNCTIONS}\n{textwrap.dedent(script)}\nawait is_idle\n"
+        return lab(script, tmp_path, nodes, env={"LAB_CONF": PREEMPTION}, timeout=400).stdout
+
+    return play
+
+
+@pytest.fixture
+def pbs(tmp_path):
+    (tmp_path / "acts.sh").write_text(ACTS)
+    env = fake_pbs.install(tmp_path / "site")
+
+    def play(script):
+        idle = 'is_idle() { [[ -z $(qselect) ]]; }; FLAGS="--until-done --launcher local -n 1"'
+        script = f"{FUNCTIONS}\n{idle}\n{textwrap.dedent(script)}\nawait is_idle\n"
+        return run(["bash", "-euc", script], tmp_path, env, timeout=400).stdout
+
+    yield play
+    fake_pbs.close(tmp_path / "site")
+
+
+def starts(printed):
+    return re.findall(r"^start \d+: (\w+)", printed, re.MULTILINE)
+
+
+def ending(folder):
+    record = progress(folder)
+    return record["outcome"], len(record["jobs"]), record["successor"]
+
+
+@pytest.mark.lab
+def test_a_run_outlasts_a_warning_a_preemption_and_each_of_its_nodes(slurm, tmp_path):
+    printed = slurm(
+        """
+        export SLURM_HINT=multithread
+        ezpz submit --until-done -N2 --follow -- sh -c 'echo "$SLURM_HINT"; exec sh acts.sh "$@"' - \\
+          save wait wait wait done &
+        await test -e up-1; scancel --batch --signal=USR1 "$(job 1)"
+        await test -e up-2; sbatch -Q -p urgent -N4 --exclusive -o /dev/null --wrap true
+        node() { scontrol show hostnames "$(squeue -h -j "$(job "$1")" -o %N)" | sed -n "$2p"; }
+        await test -e up-3; kill_node "$(node 3 1)"
+        await test -e up-4; kill_node "$(node 4 2)"
+        wait $!
+        """,
+        nodes=4,
+    )
+    assert starts(printed) == ["save", "wait", "wait", "wait", "done"]
+    assert printed.count("multithread\n") == 10
+    for why in ("ended after a warning signal", "was preempted", "lost a node"):
+        assert f"{why}; the run goes on" in printed
+    assert ending(tmp_path) == ("done", 5, "")
+    launches = [json.loads(file.read_text()) for file in tmp_path.glob("outputs/runs/*/run.json")]
+    (stem,) = {launch["until_done"] for launch in launches}
+    assert len(launches) == 5 and list(tmp_path.glob("outputs/jobs/*.sh")) == [
+        tmp_path / f"{stem}.sh"
+    ]
+
+
+@pytest.mark.lab
+def test_a_program_that_crashes_uses_one_job_after_its_retries(slurm, tmp_path):
+    printed = slurm(
+        "ezpz submit --until-done --follow --retries 1 -- sh acts.sh crash crash || echo status $?"
+    )
+    assert starts(printed) == ["crash", "crash"] and printed.endswith("\nstatus 7\n")
+    assert ending(tmp_path) == ("failed", 1, "")
+
+
+@pytest.mark.lab
+@pytest.mark.parametrize("how", ["scancel", "scancel --signal=KILL --full"])
+def test_scancel_ends_the_run(slurm, tmp_path, how):
+    printed = slurm(
+        f"""
+        ezpz submit --until-done --follow -- sh acts.sh wait done &
+        await test -e up-1; {how} {FIRST_JOB}
+        wait $! || echo "status $?"
+        """
+    )
+    assert starts(printed) == ["wait"] and printed.endswith("\nstatus 143\n")
+    assert ending(tmp_path) == ("stopped", 1, "")
+
+
+@pytest.mark.lab
+def test_a_program_that_never_got_the_warning_is_done_when_it_ends_well(slurm, tmp_path):
+    slurm(
+        """
+        ezpz submit --until-done -- sh acts.sh wait
+        await test -e up-1; scancel --batch --signal=USR1 "$(job 1)"
+        await grep -qr 'kept from ranks' --include='*.log'; touch go
+        """
+    )
+    assert ending(tmp_path) == ("done", 1, "")
+
+
+@pytest.mark.lab
+def test_a_sweep_goes_on_with_the_trials_that_are_left(slurm, tmp_path):
+    (tmp_path / "my trials.txt").write_text("sh acts.sh wait\nsh -c 'echo >>second'\nfalse\n")
+    printed = slurm(
+        """
+        ezpz submit --until-done --follow --sweep 'my trials.txt' --at-once 1 &
+        await test -e up-1; scancel --batch --signal=USR1 "$(job 1)"
+        await grep -qr 'no more trials' --include='my_trials-*.log'; touch go
+        wait $! || echo "status $?"
+        """
+    )
+    assert "2 done, 1 failed" in printed and printed.endswith("\nstatus 1\n")
+    assert (tmp_path / "starts").read_text() == (tmp_path / "second").read_text() == "\n"
+    assert ending(tmp_path) == ("failed", 2, "")
+
+
+@pytest.mark.parametrize("flags", ["$FLAGS", "--until-done --no-launch"])
+def test_a_program_that_should_stop_is_not_done(pbs, tmp_path, flags):
+    (tmp_path / "train.py").write_text("import ezpz\nassert ezpz.should_stop(margin=7200)\n")
+    end = "-x EZPZ_JOB_END=1" if "no-launch" in flags else ""
+    printed = pbs(f"ezpz submit {flags} {end} --max-jobs 1 --follow python train.py || echo $?")
+    assert "(--max-jobs); the last stopped for time" in printed
+    assert printed.endswith("ended with status 0\n75\n")
+    for file in tmp_path.glob("outputs/runs/*/verdict.json"):
+        verdict = json.loads(file.read_text())
+        assert (verdict["kind"], verdict["status"]) == ("stopped", 0)
+        assert "ezpz: stopped for time" in printed and "ended well" not in printed
+
+
+def test_on_pbs_a_run_outlasts_a_preemption_and_its_node(pbs, tmp_path):
+    printed = pbs(
+        """
+        ezpz submit $FLAGS --follow -x KEY=kept -- sh -c 'echo $KEY; exec sh acts.sh "$@"' - \\
+          wait wait wait done &
+        await test -e up-1; preempt 0
+        await test -e up-2; kill-node 0
+        await test -e up-3; touch site/no-rerun; kill-node 0
+        wait $!
+        """
+    )
+    assert starts(printed) == ["wait", "wait", "wait", "done"] and printed.count("kept\n") == 4
+    assert "was put back in the queue" in printed and "cancelled" not in printed
+    assert ending(tmp_path) == ("done", 2, "")
+
+
+def test_on_pbs_the_wall_time_is_not_taken_for_qdel(pbs, tmp_path):
+    printed = pbs(
+        """
+        touch site/no-history
+        ezpz submit $FLAGS --max-jobs 2 --follow -- sh acts.sh wait wait &
+        await test -e up-1; expire 0
+        await test -e up-2; expire 1
+        wait $! || echo $?
+        """
+    )
+    assert "job 0.login reached its time limit; the run goes on in job 1.login" in printed
+    assert printed.endswith("\n75\n") and ending(tmp_path) == ("stopped", 2, "")
+
+
+@pytest.mark.parametrize("site", ["touch site/no-history", "echo 0 >site/kill-delay"])
+def test_qdel_ends_the_run(pbs, tmp_path, site):
+    printed = pbs(
+        f"""
+        {site}
+        ezpz submit $FLAGS --follow -- sh acts.sh wait done &
+        await test -e up-1; qdel 0
+        wait $! || echo "status $?"
+        """
+    )
+    assert starts(printed) == ["wait"] and printed.endswith("\nstatus 143\n")
+    assert ending(tmp_path) == ("stopped", 1, "")
+
+
+def test_on_pbs_a_crash_uses_one_job_and_the_script_starts_the_run_again(pbs, tmp_path):
+    printed = pbs(
+        """
+        ezpz submit $FLAGS --follow -- sh acts.sh crash wait || echo "status $?"
+        await is_idle; qsub outputs/jobs/*.sh; await test -e up-2
+        qsub outputs/jobs/*.sh; await grep -qr 'is at work on this run' --include='*.log'
+        touch go
+        """
+    )
+    assert "\nstatus 7\n" in printed and (tmp_path / "starts").read_text() == "\n\n"
+    assert progress(tmp_path)["jobs"] == ["2.login"] and ending(tmp_path) == ("done", 1, "")
+
+
+@pytest.mark.parametrize(
+    ("before", "during", "cause", "status"),
+    [
+        ("touch site/no-qsub-in-jobs", "", "its next job could not be queued", 75),
+        ("", "qdel 1;", "its next job, 1.login, was cancelled", 143),
+    ],
+)
+def test_a_run_with_no_next_job_is_not_called_done(pbs, before, during, cause, status):
+    printed = pbs(
+        f"""
+        {before}
+        ezpz submit $FLAGS --follow -- sh -c 'echo $PPID >agent; exec sh acts.sh save' &
+        await test -e up-1; {during} kill -USR1 "$(cat agent)"
+        wait $! || echo "status $?"
+        """
+    )
+    assert cause in printed and printed.endswith(f"\nstatus {status}\n")
+
+
+def test_a_job_that_qsub_queued_without_saying_so_does_not_repeat_a_finished_run(pbs, tmp_path):
+    real = (tmp_path / "site/bin/qsub").rename(tmp_path / "site/bin/real")
+    (tmp_path / "site/bin/qsub").write_text(
+        f'#!/bin/sh\n[ "$PBS_JOBID" ] || exec {real} "$@"\n'
+        f'{real} "$@" >/dev/null; echo "qsub: Request timed out"; exit 1\n'
+    )
+    (tmp_path / "site/bin/qsub").chmod(0o755)
+    pbs("ezpz submit $FLAGS -- sh acts.sh done done")
+    assert "the run has ended already" in (tmp_path / "sh-1.log").read_text()
+    assert (tmp_path / "starts").read_text() == "\n"
+
+
+@pytest.mark.parametrize(
+    ("state", "end"),
+    [("TIMEOUT", End.TIME), ("CANCELLED by 1000", End.CANCELLED), ("NODE_FAIL", End.NODE)],
+)
+def test_the_accounting_says_why_a_forgotten_job_ended(tmp_path, monkeypatch, state, end):
+    answers = {"scontrol": "slurm_load_jobs error: Invalid job id specified", "sacct": state}
+    for name, answer in answers.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\necho '{answer}'\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert end_of(QueuedJob("slurm", "7")) is end
