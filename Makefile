@@ -11,7 +11,7 @@ export TEST_TOOLS := $(CURDIR)/.tools
 # The tools come last, so that their bash 4.4 runs only where a test asks for it.
 IN_VENV := PATH="$(abspath $(VENV))/bin:$$PATH:$(TEST_TOOLS)/bin"
 
-.PHONY: help demo test test-gpu lint bench faults harm long-run dist ready
+.PHONY: help demo test test-gpu lint bench faults harm slow long-run dist ready
 
 help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
@@ -47,6 +47,9 @@ harm: ready ## a campaign of troubles that must not harm a healthy job (needs ro
 
 long-run: ready ## a training run that outlasts its jobs, on Slurm and an imitation of PBS (needs root)
 	$(IN_VENV) python tests/submit/campaign.py
+
+slow: ready ## a campaign of slow, leaking and healthy jobs (needs root)
+	$(IN_VENV) python tests/slow/campaign.py
 
 dist: build/packer/installed ## dist/ezpz.sh and the wheel, to be served at URL=...
 	build/packer/bin/python scripts/dist.py $(if $(URL),--url '$(URL)')

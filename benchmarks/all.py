@@ -6,6 +6,7 @@ import loader
 import run_list
 import shell_setup
 import warm_start
+import watching
 from report import main
 
 import history
@@ -19,6 +20,7 @@ if __name__ == "__main__":
         launch,
         warm_start,
         run_list,
+        watching,
         stage,
         collectives,
         loader,

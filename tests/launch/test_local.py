@@ -45,6 +45,7 @@ def test_a_healthy_launch_writes_no_file_for_each_rank(tmp_path):
         "hosts",
         "requests",
         "run.json",
+        "usage.json",
         "verdict.json",
     ]
 

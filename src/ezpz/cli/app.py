@@ -8,7 +8,18 @@ import typer
 import ezpz
 from ezpz.errors import EzpzError
 
-MODULES = ("launch", "sweep", "submit", "doctor", "test", "machines", "runs", "plot", "stage")
+MODULES = (
+    "launch",
+    "sweep",
+    "submit",
+    "doctor",
+    "test",
+    "machines",
+    "runs",
+    "status",
+    "plot",
+    "stage",
+)
 LEFT_OUT = ("benchmark", "export-amsc", "generate", "tar-env")
 
 

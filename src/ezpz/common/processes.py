@@ -52,7 +52,7 @@ def raise_open_files_limit() -> int:
 
 def read_process(pid: int) -> Process | None:
     # The name stands in brackets, and may itself hold brackets and spaces.
-    name, _, rest = _read(pid, "stat").partition("(")[2].rpartition(")")
+    name, _, rest = read_proc(pid, "stat").partition("(")[2].rpartition(")")
     if not rest:
         return None
     state, parent, _group, _session, terminal, *_ = rest.split()
@@ -78,7 +78,7 @@ def environ_of(pid: int) -> dict[str, str] | None:
 
 def command_of(pid: int) -> list[str]:
     """A process's command line; empty if it cannot be read."""
-    text = _read(pid, "cmdline")
+    text = read_proc(pid, "cmdline")
     return text.removesuffix("\0").split("\0") if text else []
 
 
@@ -92,7 +92,8 @@ def own_processes() -> Iterator[tuple[int, dict[str, str]]]:
                         yield pid, environ
 
 
-def _read(pid: int, name: str) -> str:
+def read_proc(pid: int, name: str) -> str:
+    """A process's file in /proc; empty if it cannot be read."""
     with contextlib.suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
         return os.fsdecode(file.read())
     return ""

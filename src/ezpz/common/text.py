@@ -61,3 +61,23 @@ def columns(rows: Sequence[Sequence[str]], to_the_right: Collection[int] = ()) -
     pads = [str.rjust if at in to_the_right else str.ljust for at in range(len(widths))]
     padded = (zip(pads, row, widths, strict=True) for row in rows)
     return ["  ".join(pad(cell, width) for pad, cell, width in row).rstrip() for row in padded]
+
+
+def name_ranks_on(ranks: Iterable[int], hosts: Sequence[str]) -> str:
+    """`rank 3 on node002`, or `ranks 0-2, 5 on node001 and node003`; always one short line."""
+    where = " and ".join(hosts) if len(hosts) < 3 else f"{len(hosts):,} hosts from {hosts[0]}"
+    return f"{name_ranks(ranks, most_ranges=6)} on {where}"
+
+
+def size(mib: float) -> str:
+    """`240 MiB`, `3.9 GiB` or `64 GiB`."""
+    number, unit = (mib, "MiB") if round(mib) < 1024 else (mib / 1024, "GiB")
+    return f"{number:,.{1 if number < 10 else 0}f}".removesuffix(".0") + f" {unit}"
+
+
+def rough_duration(seconds: float) -> str:
+    """`40 s`, `12 min`, `3 h` or `5 days`."""
+    for unit, length, most in (("s", 1, 100), ("min", 60, 100), ("h", 3600, 48)):
+        if seconds < most * length:
+            return f"{max(seconds, 0) / length:.0f} {unit}"
+    return f"{seconds / 86400:,.0f} days"

@@ -4,6 +4,7 @@ from ezpz.common.text import listing
 from ezpz.errors import EzpzError
 from ezpz.launch.diagnosis import stored
 from ezpz.launch.diagnosis.hang import Hang, stacks_of_failures
+from ezpz.runs import usage
 from ezpz.runs.reading import Run, read_evidence
 from ezpz.runs.state import FOR_TIME
 
@@ -30,6 +31,7 @@ def describe(run: Run) -> list[str]:
         "state": _state(run),
     }
     lines = [f"{name:9} {value}" for name, value in facts.items() if value]
+    lines += usage.report_lines(run)
     verdicts = [*run.verdict["earlier"], run.verdict] if run.verdict else []
     for number, verdict in enumerate(verdicts):
         heading = [f"attempt {number}"] if len(verdicts) > 1 else []

@@ -136,11 +136,16 @@ def test_it_never_writes_to_a_descriptor_that_the_program_has_reused(tmp_path):
         "import ctypes, os\n"
         "number = int(os.environ['EZPZ_AGENT_PIPE'].partition(':')[0])\n"
         "os.dup2(os.open('shard', os.O_RDWR | os.O_CREAT), number)\n"
-        "print('ready'); ctypes.PyDLL(None).sleep(4); 1 / 0"
+        "print('ready')\n"
+        "while not os.path.exists('answered'): ctypes.PyDLL(None).sleep(4)\n"
+        "1 / 0"
     )
     process = start("--quiet", "-n", "1", "sh", "-c", "python reuse.py; exit $?", cwd=tmp_path)
     read_until(process, "ready")
-    ezpz("stacks", cwd=tmp_path)
+    try:
+        ezpz("stacks", cwd=tmp_path)
+    finally:
+        (tmp_path / "answered").touch()
     assert process.wait(60) == 1
     assert (tmp_path / "shard").read_text() == ""
 

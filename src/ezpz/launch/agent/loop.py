@@ -11,6 +11,7 @@ from collections.abc import Callable
 from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.common.processes import send_signal, signal_name
 from ezpz.launch.agent.link import NEVER, Link, State
+from ezpz.launch.agent.meter.meter import Meter
 from ezpz.launch.agent.rank import Rank
 from ezpz.launch.agent.uplink import Uplink
 from ezpz.launch.guard import Guard
@@ -40,10 +41,11 @@ class Agent:
         guard: Guard,
         ranks: list[Rank],
         fork_server: ForkServer | None,
+        meter: Meter | None,
     ) -> None:
         self.config, self.uplink, self.guard = config, uplink, guard
         self.ranks = {rank.number: rank for rank in ranks}  # until each is gone
-        self.fork_server = fork_server
+        self.fork_server, self.meter = fork_server, meter
         self.ending_signal = 0
         self.launcher_is_gone = False
         self._signals = SignalPipe(SIGNALS)
@@ -92,6 +94,7 @@ class Agent:
         if began >= self._next_heartbeat:
             self.uplink.control.heartbeat()
             self._next_heartbeat = began + self.config.heartbeat
+        self._send_usage(began)
         for rank in self.ranks.values():
             if self.uplink.control.unreachable:
                 rank.give_input(b"")  # or it would wait for ever
@@ -99,6 +102,13 @@ class Agent:
         self.ranks = {number: rank for number, rank in self.ranks.items() if not rank.is_gone}
         self.uplink.fall_back_if_unreachable()
         output.flush()
+
+    def _send_usage(self, now: float) -> None:
+        """Not behind a backlog: the next figures replace these anyway."""
+        if self.meter and not self.uplink.control.backlog and self.meter.is_due(now):
+            for rank in self.ranks.values():
+                if rank.status is None and rank.reporter.meter:
+                    self.uplink.send(rank.reporter.meter.usage(ended=False))
 
     def _due(self) -> float:
         output = self.uplink.output

@@ -9,6 +9,7 @@ from typing import Protocol
 from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.launch.agent import host
 from ezpz.launch.agent.link import NEVER
+from ezpz.launch.agent.meter.meter import RankMeter
 from ezpz.launch.agent.probe import Note, PendingSnapshot, ProbeSocket
 from ezpz.launch.diagnosis import failure
 from ezpz.launch.diagnosis.patterns import Meaning, find
@@ -47,8 +48,9 @@ class Reporter:
         config: AgentConfig,
         node: host.Host,
         send: Callable[[Event], None],
+        meter: RankMeter | None,
     ) -> None:
-        self.rank, self.probe = rank, probe
+        self.rank, self.probe, self.meter = rank, probe, meter
         self.is_failing = False  # so it is left to end by itself, and to print its error
         self._config, self._node, self._send = config, node, send
         self._stderr = b""
@@ -116,6 +118,8 @@ class Reporter:
         by_our_hand = -status in (*ENDING, signal.SIGKILL) or status - 128 in ENDING
         if not (rank.stopped and by_our_hand):
             self._report_exit(status, rank)
+        if self.meter:
+            self._send(self.meter.usage(ended=True))
         self._send(messages.Ended(self.rank, status, rank.stopped))
         if not self._unprinted or not by_our_hand:
             return b""
@@ -148,6 +152,8 @@ class Reporter:
                 self._on_error_note(note, rank)
             case "stack" | "collectives":
                 self._on_answer(note)
+            case "samples" | "worker" if self.meter:
+                self.meter.on_note(note)
 
     def _on_error_note(self, note: Note, rank: RankState) -> None:
         if note["note"] == "doomed":
@@ -229,6 +235,7 @@ class Reporter:
         if failed.kind is Kind.ERROR and failure.is_plain_exit(failed):
             failed = self._with_last_moments(failed)
         failed = self._node.explain(failed) if failed.kind in OWN_FAULTS else failed
+        failed = self.meter.explain(failed) if self.meter else failed
         self._send(failed._replace(late=rank.stopped))
         if self._at_failure:  # a failure makes the supervisor forget earlier ones
             self._send(self._at_failure)

@@ -15,6 +15,7 @@ from ezpz.launch.agent import environment, placement, spawn, warm_client
 from ezpz.launch.agent.host import Host
 from ezpz.launch.agent.link import Link
 from ezpz.launch.agent.loop import SIGNALS, Agent, ForkServer
+from ezpz.launch.agent.meter.meter import Meter
 from ezpz.launch.agent.placement import RankSpec
 from ezpz.launch.agent.probe import ProbeSocket
 from ezpz.launch.agent.rank import Rank
@@ -59,8 +60,11 @@ def main(encoded_config: list[str]) -> NoReturn:
         _report_refusal(uplink, error)
 
     tmpdir_link = environment.shorten_tmpdir()
-    ranks, guard, fork_server = _start_ranks(config, uplink, secret, specs)
-    agent = Agent(config, uplink, guard, ranks, fork_server)
+    meter = Meter(config, first) if specs and environment.wants_probe() else None
+    ranks, guard, fork_server = _start_ranks(config, uplink, secret, specs, meter)
+    if meter:
+        meter.start(ranks, specs[0].env)
+    agent = Agent(config, uplink, guard, ranks, fork_server, meter)
     agent.run(early_commands)
     kill_strays(os.environ[AGENT_ID])
     if held_port:
@@ -95,7 +99,7 @@ def _report_refusal(uplink: Uplink, error: EzpzError) -> None:
 
 
 def _start_ranks(
-    config: AgentConfig, uplink: Uplink, secret: str, specs: list[RankSpec]
+    config: AgentConfig, uplink: Uplink, secret: str, specs: list[RankSpec], meter: Meter | None
 ) -> tuple[list[Rank], Guard, ForkServer | None]:
     ranks, host, unstarted = list[Rank](), Host(), list[Streams]()
     first_stderr = os.pipe()  # an MPI program has an agent for each rank
@@ -107,7 +111,8 @@ def _start_ranks(
             os.pipe() if ranks else first_stderr, with_input=spec.number == config.stdin_rank != 0
         )
         probe = ProbeSocket(ours.probe, theirs.probe)
-        reporter = Reporter(spec.number, probe, config, host, uplink.send)
+        rank_meter = meter.add_rank(spec.number) if meter else None
+        reporter = Reporter(spec.number, probe, config, host, uplink.send, rank_meter)
         ranks.append(Rank(reporter, ours, uplink.output, config.grace))
         if config.preload:
             unstarted.append(theirs)

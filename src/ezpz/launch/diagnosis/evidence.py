@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ezpz.cluster.hosts import host_key
-from ezpz.common.text import name_ranks
+from ezpz.common.text import name_ranks_on
 from ezpz.launch.diagnosis.patterns import Meaning, find
 from ezpz.launch.diagnosis.stack import show_place
 from ezpz.launch.protocol.messages import (
@@ -28,7 +28,7 @@ from ezpz.launch.protocol.messages import (
     Warned,
 )
 
-MOST_RANGES, MOST_LAUNCHER_LINES = 6, 200
+MOST_LAUNCHER_LINES = 200
 
 
 class Ending(NamedTuple):
@@ -157,6 +157,4 @@ class Evidence:
     def name(self, ranks: Iterable[int]) -> str:
         """`rank 3 on node002`, or `ranks 0-2, 5 on node001 and node003`; always one short line."""
         ordered = sorted(ranks)
-        hosts = self.hosts_of(ordered)
-        where = " and ".join(hosts) if len(hosts) < 3 else f"{len(hosts):,} hosts from {hosts[0]}"
-        return f"{name_ranks(ordered, MOST_RANGES)} on {where}"
+        return name_ranks_on(ordered, self.hosts_of(ordered))

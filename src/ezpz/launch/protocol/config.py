@@ -41,6 +41,7 @@ class AgentConfig(NamedTuple):
     only_devices: bool = False  # and the ranks see no others
     warm_server: str = ""  # its name, if one may fork the ranks
     folder_in_image: str = ""  # the launch's current folder, if the agent runs in a container
+    gpus: int = 0  # that the job has on each node
 
     def encode(self) -> list[str]:
         """As arguments that no launcher splits or interprets."""

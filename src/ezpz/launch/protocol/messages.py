@@ -52,6 +52,49 @@ OWN_FAULTS = frozenset({Kind.ERROR, Kind.HARDWARE, Kind.PORT})
 SUFFERED = frozenset({Kind.LOST, Kind.TIMEOUT, Kind.NETWORK, Kind.MISMATCH})
 
 
+class Activity(enum.IntEnum):
+    """What a rank's main thread is doing."""
+
+    COMPUTE = 0
+    DATA = 1  # it waits for a DataLoader
+    RANKS = 2  # it waits for other ranks; on a GPU, a collective is in flight
+    FILES = 3
+
+
+class Spot(NamedTuple):
+    """A line at which a rank spends time. Times are in seconds."""
+
+    activity: Activity
+    place: str
+    for_workers: bool  # it waits for a loader's workers there
+    regular: float = 0
+    paused: float = 0  # in pauses: unusually long times without a collective
+    pauses: int = 0
+
+
+class Steps(NamedTuple):
+    """A rank's time since its start-up."""
+
+    samples: int
+    stretches: int  # how often its collectives were seen to have moved on
+    spent: tuple[float, ...]  # seconds for each Activity
+    regular: tuple[float, ...]  # the same, without pauses and checkpoints
+    spots: tuple[Spot, ...]  # the largest
+    worker: str = ""  # where its loader's first worker mostly is
+    worker_busy: float = 0  # the seconds for which that worker was loading
+
+
+class Gpu(NamedTuple):
+    """Use is in percent, and memory in MiB. -1 is not known."""
+
+    use: int = -1
+    memory: int = -1
+    readings: int = 0  # of its use
+    summed_use: int = 0
+    peak: int = -1
+    total: int = -1
+
+
 # From an agent to the supervisor.
 
 
@@ -148,6 +191,36 @@ class Waiting(NamedTuple):
     seconds: float
 
 
+class Usage(NamedTuple):
+    """A rank's figures so far, with its workers'. Each replaces the last. Sizes are in MiB."""
+
+    rank: int
+    seconds: float = 0  # since its start
+    ended: bool = False
+    cpu: float = 0  # seconds
+    cores: float = 0  # busy since the last message
+    running: float = 0  # the share of the time since start-up for which its main thread had a CPU
+    starved: float = 0  # and for which it waited for one
+    memory: int = 0
+    peak: int = 0
+    growth: float = 0  # a minute; 0 unless it is steady
+    loading: bool = False  # it may still be starting up
+    limit: int = 0  # of memory on its node
+    is_jobs_limit: bool = False  # else it is all that the node has
+    node_memory: int = 0  # how much of the limit is taken; 0 if only the ranks' sum tells
+    on_gpu: bool = False
+    entered: int = 0  # collectives
+    pace: float = 0  # collectives a second, of late
+    recent: tuple[float, ...] = ()  # the share of each Activity, of late
+    steps: Steps | None = None
+    gpus: tuple[Gpu, ...] = ()  # its node's, from the first rank there
+
+
+def usage_interval(world_size: int, age: float) -> float:
+    """Seconds between a rank's `Usage` messages: 2 at first and then 10, or 50 a second in all."""
+    return max(min(max(age / 30, 2), 10), world_size / 50)
+
+
 class Signalled(NamedTuple):
     """The scheduler or the launcher signalled the agent."""
 
@@ -211,6 +284,7 @@ Event = (
     | Ended
     | Snapshot
     | Waiting
+    | Usage
     | Signalled
     | Notice
     | Finished
@@ -231,6 +305,12 @@ def as_collective(fields: Any) -> Collective:
     return collective._replace(place=collective.place and Place._make(collective.place))
 
 
+def as_steps(fields: Any) -> Steps:
+    samples, stretches, spent, regular, spots, *rest = fields
+    spots = tuple(Spot(Activity(activity), *more) for activity, *more in spots)
+    return Steps(samples, stretches, tuple(spent), tuple(regular), spots, *rest)
+
+
 # JSON has only lists; these fields get their types back.
 _READERS: dict[str, Callable[[Any], Any]] = {
     "kind": Kind,
@@ -241,6 +321,9 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "collectives": lambda entries: tuple(map(as_collective, entries)),
     "members": lambda groups: tuple((name, tuple(ranks)) for name, ranks in groups),
     "addresses": tuple,
+    "recent": tuple,
+    "steps": as_steps,
+    "gpus": lambda gpus: tuple(map(Gpu._make, gpus)),
     "failing": lambda fields: from_json(fields),
     "handling": lambda fields: from_json(fields),
 }

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ezpz.launch.protocol.messages import Command
+from ezpz.launch.protocol.messages import Command, Usage
 
 
 class Say(NamedTuple):
@@ -30,5 +30,5 @@ class AnswerStacks(NamedTuple):
     lines: list[str]
 
 
-# A command goes to every agent.
-Action = Command | Say | Warn | RecordVerdict | SignalLauncher | AnswerStacks
+# A command goes to every agent, and a rank's usage into the record.
+Action = Command | Usage | Say | Warn | RecordVerdict | SignalLauncher | AnswerStacks

@@ -38,6 +38,7 @@ def make_agent_config(session: Session, plan: Plan) -> AgentConfig:
         report_waits=sorted({limits.late_after, limits.stall} - {0}),
         devices=session.placement.devices,
         only_devices=session.placement.only_these,
+        gpus=int(plan.env.get("NGPU_PER_HOST") or 0),
         warm_server=session.warm_server_for(plan),
         folder_in_image=session.directory if plan.container else "",
     )

@@ -11,7 +11,7 @@ from ezpz.launch.diagnosis.evidence import Evidence
 from ezpz.launch.diagnosis.verdict import Verdict, decide
 from ezpz.launch.plan import Plan
 from ezpz.launch.protocol.config import RUN_DIR, SECRET, AgentConfig
-from ezpz.launch.protocol.messages import Command
+from ezpz.launch.protocol.messages import Command, Usage
 from ezpz.launch.supervisor import actions, address
 from ezpz.launch.supervisor.connection import Connection
 from ezpz.launch.supervisor.launcher_process import LauncherProcess
@@ -19,6 +19,7 @@ from ezpz.launch.supervisor.phases import Phase, Supervision
 from ezpz.launch.supervisor.server import Server
 from ezpz.launch.supervisor.session import Session
 from ezpz.launch.supervisor.stdin import MOST_REDIRECTED, Input
+from ezpz.launch.supervisor.usage import UsageKeeper
 
 TICK, EXIT_POLL = 0.1, 0.002
 # After the launcher has ended, something that it started may hold its pipes open.
@@ -32,6 +33,7 @@ class Attempt:
         self.session, self.output = session, session.output
         self.evidence = Evidence(plan.hosts, expand_counts(plan.counts), session.directory)
         self.supervision = Supervision(self.evidence, session.limits, config.heartbeat)
+        self.usage = UsageKeeper(session, plan, self.evidence, config.gpus)
         self._ends_with_reader = len(plan.hosts) == 1 and not plan.env.get("EZPZ_JOB_ID")
         self._selector = selectors.DefaultSelector()
         self._selector.register(session.signals, selectors.EVENT_READ)
@@ -70,6 +72,8 @@ class Attempt:
         verdict = decide(self.evidence, ending)
         if verdict.kind not in ("success", "stopped"):
             self.session.keep_evidence(self.evidence, ending)
+        self.usage.finish()
+        self.session.findings = self.usage.findings
         return verdict
 
     def _listen(self, plan: Plan, config: AgentConfig, secret: str) -> AgentConfig:
@@ -156,6 +160,7 @@ class Attempt:
         ):
             session.ending_signal = signal.SIGPIPE
             supervision.on_signal(signal.SIGPIPE)
+        self.usage.tend()
         supervision.notices.requests += session.folder.take_requests()
         if self._server:
             self._server.drop_strangers(supervision.now)
@@ -176,6 +181,8 @@ class Attempt:
                 send_signal(self._launcher.pid, number)
             case actions.AnswerStacks(requests, lines):
                 self.session.folder.answer_requests(requests, lines)
+            case Usage():
+                self.usage.add(action)
             case _:
                 self._broadcast(action)
 

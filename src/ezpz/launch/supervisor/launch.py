@@ -55,6 +55,8 @@ def run_session(session: Session, plan: Plan) -> Verdict:
         session.record(verdict, final=True)
         if why := _why_unfinished(session, verdict):
             unfinished.mark(why)
+        for finding in session.findings():
+            session.printer.say(finding.line())
         if verdict.kind == "launcher" and options.launcher_flags:
             flags = show_command(options.launcher_flags)
             verdict = verdict.with_detail("hint", f"ezpz passed these on to it: {flags}")

@@ -59,6 +59,7 @@ class OutputRelay:
     def __init__(self, writer: Writer) -> None:
         self.writer = writer
         self.pieces = 0  # counts up while ranks print
+        self.latest: deque[tuple[float, int, bytes]] = deque(maxlen=4)  # time, rank and text
         self.launcher_lines: deque[str] = deque(maxlen=MOST_LINES_KEPT)
         self.launcher_pipes = 0  # that are still open
         self.news = Wakeup()  # set when one of those two has changed
@@ -133,6 +134,8 @@ class OutputRelay:
         return bool(ready)
 
     def _write(self, rank: int, stream: int, text: bytes) -> None:
+        if rank >= 0:
+            self.latest.append((time.time(), rank, text))
         self._writing_since = time.monotonic()
         self.writer.write(rank, stream, text)
         self._writing_since = float("inf")

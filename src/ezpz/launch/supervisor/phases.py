@@ -94,6 +94,8 @@ class Supervision:
                 self._on_agent_signalled(event)
             case messages.Finished() | messages.AgentKilled():
                 self._on_agent_gone(event)
+            case messages.Usage():
+                self.actions.append(event)
             case messages.Notice():
                 self._on_notice(event)
             case messages.Waiting() | messages.TimedOut() if self.phase is Phase.RUNNING:

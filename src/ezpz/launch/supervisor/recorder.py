@@ -36,6 +36,7 @@ class Recorder:
         self._requests: deque[str] = deque()
         self._requests_seen = 0
         self._began = self._last_touch = time.monotonic()
+        self._latest: dict[str, Callable[[], str]] = {}
         self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="ezpz-recorder", daemon=True)
         self._thread.start()
@@ -47,6 +48,11 @@ class Recorder:
 
     def write(self, name: str, text: str) -> None:
         self._tasks.put(functools.partial(write_atomically, self.file(name), text))
+
+    def write_latest(self, name: str, make: Callable[[], str]) -> None:
+        """For a file that is rewritten often. While the disk stalls, only the newest is kept."""
+        self._latest[name] = make
+        self._tasks.put(functools.partial(self._write_latest, name))
 
     def write_now(self, name: str, text: str) -> bool:
         """For a file that the next attempt reads. Returns whether it was written."""
@@ -125,6 +131,10 @@ class Recorder:
                 return
             with contextlib.suppress(OSError, ValueError):
                 task()
+
+    def _write_latest(self, name: str) -> None:
+        if make := self._latest.pop(name, None):
+            write_atomically(self.file(name), make())
 
     def _read_requests(self) -> None:
         with open(self.file(REQUESTS)) as file:

@@ -3,6 +3,7 @@
 import os
 import select
 import time
+from collections.abc import Callable
 
 from ezpz.common.messages import Printer
 from ezpz.launch.claims import Placement
@@ -17,6 +18,7 @@ from ezpz.launch.supervisor.output import OutputRelay
 from ezpz.launch.supervisor.recorder import Recorder
 from ezpz.launch.supervisor.warm_launch import WarmLaunch
 from ezpz.launch.supervisor.writer import Writer
+from ezpz.launch.usage.findings import Finding
 
 
 class Session:
@@ -28,6 +30,7 @@ class Session:
         self.warned_of_the_end = False
         self.program_was_warned = False  # and not only the launch
         self.verdicts: list[Verdict] = []  # of the attempts before this one
+        self.findings: Callable[[], list[Finding]] = list  # of the last attempt
         self.placement = Placement()
         self.about: dict[str, object] = {}  # more for run.json
         self.warm_server = ""  # a sweep's, which all of its trials share

@@ -16,16 +16,19 @@ import builtins
 import faulthandler
 import os
 import sys
+import time
 
 from . import errors, exits, frames
 from .channel import Channel
+from .sampler import Sampler, watch_loader_worker
 from .watcher import Watcher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import TracebackType
 
-INTERVAL = 0.5
+# The watcher looks at the first sample after this many seconds, so about twice a second.
+INTERVAL = 0.4
 
 
 def install() -> None:
@@ -38,6 +41,7 @@ class Probe:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         self.watcher = Watcher(channel, _thread.get_ident())
+        self.sampler = Sampler(channel, _thread.get_ident())
         self._previous_hook = sys.excepthook
         self._has_ended = False
         # Each lock is held until the thing that it names has happened.
@@ -53,6 +57,7 @@ class Probe:
         atexit.register(self._at_exit)  # the first to register is the last to run
         if sys.version_info >= (3, 12):
             os.register_at_fork(before=_hide_fork_warning)
+        os.register_at_fork(after_in_child=self._after_fork)
         faulthandler.enable(2)
         # For a program that never frees the GIL. The agent sends this signal to our thread.
         faulthandler.register(_signal.SIGURG, self.channel.descriptor)
@@ -69,10 +74,20 @@ class Probe:
             thread = _thread.get_native_id() if sys.platform == "linux" else 0
             self.channel.send("python", pid=os.getpid(), thread=thread)
             self._started.release()
-            while not self._told_to_end.acquire(timeout=INTERVAL) and self.channel.is_ours():
-                errors.guarded(self.watcher.look)
+            looked_at = time.monotonic()
+            while not self._told_to_end.acquire(timeout=self.sampler.pause()):
+                if time.monotonic() >= looked_at + INTERVAL:
+                    if not self.channel.is_ours():
+                        return
+                    looked_at = time.monotonic()
+                    errors.guarded(self.watcher.look)
+                errors.guarded(self.sampler.sample)
+            errors.guarded(self.sampler.send)
         finally:
             self._thread_ended.release()
+
+    def _after_fork(self) -> None:
+        errors.guarded(watch_loader_worker, self.channel)
 
     def _excepthook(
         self, kind: type[BaseException], error: BaseException, trace: TracebackType | None

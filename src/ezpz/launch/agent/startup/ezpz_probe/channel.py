@@ -45,16 +45,29 @@ class Channel:
         except OSError:
             return b""
 
+    def for_child(self) -> Channel:
+        return Channel(self.descriptor, self._inode)
+
     def send(self, note: str, **fields: object) -> None:
-        if not self.is_ours():
+        self._write({"note": note, **fields}, may_drop=False)
+
+    def offer(self, note: str, **fields: object) -> None:
+        """The note is dropped if the agent has no room for it."""
+        self._write({"note": note, **fields}, may_drop=True)
+
+    def _write(self, fields: dict[str, object], may_drop: bool) -> None:
+        if not self.is_own_process():  # a forked child's copy of the lock may be held
             return
-        data = f"\0{_as_json({'note': note, **fields})}\0".encode(errors="replace")
+        data = f"\0{_as_json(fields)}\0".encode(errors="replace")
         deadline = time.monotonic() + SEND_TIMEOUT
         with self._lock:
             while data and self.is_ours():
                 try:
                     data = data[os.write(self.descriptor, data) :]
+                    may_drop = False
                 except BlockingIOError:
+                    if may_drop:
+                        return
                     self._broken = time.monotonic() > deadline
                     time.sleep(0.01)
                 except OSError:

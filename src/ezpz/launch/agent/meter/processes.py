@@ -1,0 +1,83 @@
+"""The CPU time and the memory of a rank's processes, from /proc. Sizes are in MiB."""
+
+import contextlib
+import os
+import re
+import time
+from typing import NamedTuple
+
+from ezpz.common.processes import read_proc
+
+TICKS = os.sysconf("SC_CLK_TCK")
+# To count a worker's own pages the kernel walks all of them, so that is given this much time.
+SHARE_FOR_WORKERS = 0.0003
+
+
+class Reading(NamedTuple):
+    at: float
+    cpu: float  # seconds, of all of its processes
+    memory: float
+    peak: float
+    running: float  # seconds for which its main thread had a CPU
+    starved: float  # and for which it waited for one
+
+
+def processes_by_session() -> dict[int, list[int]]:
+    """A rank leads a session, and its workers are in it."""
+    sessions: dict[int, list[int]] = {}
+    with contextlib.suppress(OSError):
+        for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+            try:
+                sessions.setdefault(os.getsid(pid), []).append(pid)
+            except OSError:
+                continue
+    return sessions
+
+
+def cpu_seconds(pid: int) -> float:
+    """With the children that it has waited for."""
+    return sum(map(int, read_proc(pid, "stat").rpartition(")")[2].split()[11:15])) / TICKS
+
+
+class RankProcesses:
+    """Memory is what the kernel cannot take back: mapped files are left out.
+
+    A forked worker shares most of its pages with the rank, so only its own count.
+    """
+
+    def __init__(self) -> None:
+        self._shared: dict[int, float] = {}  # by worker, the one that was counted longest ago first
+        self._next_count = 0.0
+        self._cpu = self._peak = 0.0
+
+    def read(self, main: int, pids: list[int]) -> Reading | None:
+        """None if the main process is gone."""
+        sizes = _sizes(main, "status")
+        if "RssAnon" not in sizes:
+            return None
+        workers = self._workers_memory([pid for pid in pids if pid != main])
+        memory = sizes["RssAnon"] + sizes["RssShmem"] + workers
+        # The kernel's mark has the peaks between two readings.
+        self._peak = max(self._peak, memory, sizes["VmHWM"] - sizes["RssFile"])
+        self._cpu = max(self._cpu, sum(map(cpu_seconds, pids)))
+        running, starved = [*map(int, read_proc(main, "schedstat").split()), 0, 0][:2]
+        return Reading(
+            time.monotonic(), self._cpu, memory, self._peak, running / 1e9, starved / 1e9
+        )
+
+    def _workers_memory(self, pids: list[int]) -> float:
+        resident = {pid: _sizes(pid, "status").get("RssAnon", 0) for pid in pids}
+        new = {pid: size for pid, size in resident.items() if pid not in self._shared}
+        self._shared = new | {pid: size for pid, size in self._shared.items() if pid in resident}
+        if self._shared and time.monotonic() >= self._next_count:
+            pid, began = next(iter(self._shared)), time.thread_time()
+            own = _sizes(pid, "smaps_rollup").get("Private_Dirty", 0)
+            del self._shared[pid]
+            self._shared[pid] = max(resident[pid] - own, 0)
+            self._next_count = time.monotonic() + (time.thread_time() - began) / SHARE_FOR_WORKERS
+        return sum(max(size - self._shared[pid], 0) for pid, size in resident.items())
+
+
+def _sizes(pid: int, name: str) -> dict[str, float]:
+    found = re.findall(r"\n(Rss\w+|VmHWM|Private_Dirty):\s+(\d+) kB", read_proc(pid, name))
+    return {field: int(size) / 1024 for field, size in found}

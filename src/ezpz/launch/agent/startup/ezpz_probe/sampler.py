@@ -1,0 +1,144 @@
+"""Samples of where the main thread is, ten times a second. The agent sums them up.
+
+A sample reads frames and counters, and calls none of the program's code. The pauses are uneven, so
+that they cannot keep time with the program's steps.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import _thread
+import os
+import sys
+import time
+
+from . import frames, torch_state
+from .channel import Channel
+from .errors import guarded
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
+SHORTEST_PAUSE, LONGEST_PAUSE, SEND_EVERY = 0.1, 0.3, 2.0
+# Where samples are dear, as in a very deep stack, they are taken less often.
+SHARE_OF_A_CORE = 0.003
+IDLE_PAUSE = WORKERS_PAUSE = 0.5  # the first is for a program without torch
+# A sample's marks: a collective is unfinished; this fetch of a batch has not been seen before;
+# the innermost function calls some `wait`, such as that of an asynchronous collective.
+IN_FLIGHT, NEW_BATCH, CALLS_WAIT = "f", "b", "w"
+_LOADER, _FETCHER = "/torch/utils/data/dataloader.py", "/torch/utils/data/_utils/fetch.py"
+
+
+class Sampler:
+    def __init__(self, channel: Channel, main_thread: int) -> None:
+        """Call it in the main thread."""
+        self._channel, self._main_thread = channel, main_thread
+        self._native_id = _thread.get_native_id() if sys.platform == "linux" else 0
+        self._state_file: int | None = None
+        self._stacks: dict[str, int] = {}
+        self._samples: list[str] = []
+        self._jitter, self._pause = _Jitter(), SHORTEST_PAUSE
+        self._sampled_at = self._sent_at = time.monotonic()
+        self._cpu = 0.0
+
+    def pause(self) -> float:
+        """Seconds until the next sample."""
+        return self._jitter.around(self._pause) if "torch" in sys.modules else IDLE_PAUSE
+
+    def sample(self) -> None:
+        now = time.monotonic()
+        elapsed, self._sampled_at = now - self._sampled_at, now
+        # The stack comes first, because the other calls free the GIL.
+        stack, marks = _outline(frames.current_frame(self._main_thread))
+        state = guarded(self._state) if "torch" in sys.modules else None
+        entered, in_flight = guarded(_collectives) or (-1, False)
+        marks += IN_FLIGHT if in_flight else ""
+        index = self._stacks.setdefault(stack, len(self._stacks))
+        self._samples.append(f"{elapsed:.3f} {index} {state or '?'} {entered} {marks}")
+        if now - self._sent_at >= SEND_EVERY:
+            cpu = time.thread_time()
+            cost, self._cpu = (cpu - self._cpu) / len(self._samples), cpu
+            self._pause = min(max(cost / SHARE_OF_A_CORE, SHORTEST_PAUSE), LONGEST_PAUSE)
+            self.send()
+
+    def send(self) -> None:
+        stacks, samples = list(self._stacks), ",".join(self._samples)
+        self._stacks, self._samples, self._sent_at = {}, [], time.monotonic()
+        if samples:
+            device = guarded(torch_state.device) or ""
+            self._channel.offer("samples", stacks=stacks, samples=samples, device=device)
+
+    def _state(self) -> str | None:
+        """As `ps` shows it. The file is never closed, since its number may have changed hands."""
+        if self._state_file is None:
+            self._state_file = -1
+            self._state_file = os.open(f"/proc/self/task/{self._native_id}/stat", os.O_RDONLY)
+        text = os.pread(self._state_file, 64, 0)
+        if not text.startswith(b"%d (" % self._native_id):
+            self._state_file = -1
+            return None
+        return chr(text.rpartition(b") ")[2][0])
+
+
+def watch_loader_worker(channel: Channel) -> None:
+    """Runs in every forked child. The first worker of a DataLoader gets a thread that samples."""
+    for caller in frames.outwards(sys._getframe()):
+        if caller.f_code.co_filename.endswith(_LOADER):
+            if caller.f_code.co_name == "__init__" and not caller.f_locals.get("i"):
+                _thread.start_new_thread(
+                    guarded, (_sample_worker, channel.for_child(), _thread.get_ident())
+                )
+            return
+        if "/torch/utils/data/" in caller.f_code.co_filename:  # the child of a worker
+            return
+
+
+def _sample_worker(channel: Channel, thread: int) -> None:
+    _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+    jitter = _Jitter()
+    while channel.is_ours():
+        began = time.monotonic()
+        time.sleep(jitter.around(WORKERS_PAUSE))
+        stack, _ = _outline(frames.current_frame(thread))
+        if _FETCHER in stack:  # else it is idle
+            inside = stack[stack.index(_FETCHER) :].partition("\n")[2]
+            channel.offer("worker", stack=inside, seconds=time.monotonic() - began)
+
+
+def _collectives() -> tuple[int, bool]:
+    """How many this rank has entered, and whether one is unfinished. -1 without a group."""
+    if not torch_state.has_group():
+        return -1, False
+    counters = torch_state.counters()
+    entered = sum(max(enqueued, 0) for enqueued, _ in counters)
+    return entered, any(enqueued > max(done, 0) for enqueued, done in counters)
+
+
+def _outline(frame: FrameType | None) -> tuple[str, str]:
+    """The innermost frame of each file, outermost first; and the marks that the frames give.
+
+    That is short however deep the stack is, and still holds the user's own line.
+    """
+    lines: dict[str, str] = {}
+    marks = CALLS_WAIT if frame and "wait" in frame.f_code.co_names else ""
+    while frame:
+        code = frame.f_code
+        if code.co_filename not in lines:
+            lines[code.co_filename] = f"{code.co_filename}\t{frame.f_lineno or 0}\t{code.co_name}"
+        if code.co_name == "__next__" and code.co_filename.endswith(_LOADER):
+            marks += NEW_BATCH if frame.f_trace_lines else ""
+            frame.f_trace_lines = False  # the watcher's way to tell one call from the next
+        frame = frame.f_back
+    return "\n".join(reversed(lines.values())), marks
+
+
+class _Jitter:
+    """Stands in for `random`, whose state is the program's."""
+
+    def __init__(self) -> None:
+        self._number = os.getpid()
+
+    def around(self, seconds: float) -> float:
+        self._number = (self._number * 1664525 + 1013904223) % 2**32
+        return seconds * (0.5 + self._number / 2**32)
