@@ -146,3 +146,10 @@ def test_trials_fill_the_gpus_of_a_job(tmp_path, launcher):
     pairs = {(seen["host"], seen["CUDA_VISIBLE_DEVICES"]) for seen in seen_by(tmp_path, "gh", 1)}
     assert pairs == {("node001", "0,1"), ("node002", "0,1")}
     assert "steps: 0" in done.stdout
+
+
+def test_a_trial_gets_the_files_bytes_in_any_locale(tmp_path):
+    (tmp_path / "trials.txt").write_bytes("touch café".encode())
+    env = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}
+    assert states(ezpz(*LOCAL, "trials.txt", cwd=tmp_path, env=env)) == ["done"]
+    assert (tmp_path / "café").exists()
