@@ -153,3 +153,19 @@ def test_a_trial_gets_the_files_bytes_in_any_locale(tmp_path):
     env = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}
     assert states(ezpz(*LOCAL, "trials.txt", cwd=tmp_path, env=env)) == ["done"]
     assert (tmp_path / "café").exists()
+
+
+def test_a_trial_that_leaves_on_the_warning_signal_has_not_succeeded(tmp_path):
+    (tmp_path / "saves.py").write_text(
+        "import os, signal, sys, time\n"
+        "signal.signal(signal.SIGUSR1, lambda *_: sys.exit())\n"
+        "if not os.path.exists('begun'): open('begun', 'w').close(); time.sleep(60)"
+    )
+    (tmp_path / "trials.txt").write_text("python saves.py")
+    command = [sys.executable, "-m", "ezpz", *LOCAL, "trials.txt"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as sweep:
+        wait_for((tmp_path / "begun").exists)
+        sweep.send_signal(signal.SIGUSR1)
+        assert "stopped for time" in sweep.communicate(timeout=60)[0]
+    assert sweep.returncode == 75
+    assert "1 trial to run" in ezpz(*LOCAL, "trials.txt", cwd=tmp_path).stderr

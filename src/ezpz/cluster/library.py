@@ -5,7 +5,7 @@ shell/lib/answers.sh has every question.
 
 import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from ezpz.errors import EzpzError
 
@@ -28,6 +28,9 @@ class Answer(dict[str, list[str]]):
 
     def text(self, key: str) -> str:
         return self.get(key, [""])[-1]
+
+
+Ask = Callable[..., Answer]  # `ask`, or something that remembers its answers
 
 
 def ask(question: str, *args: str, environ: Mapping[str, str] | None = None) -> Answer:

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ezpz.cluster.hosts import host_key
+from ezpz.cluster.library import Ask, ask
 from ezpz.cluster.slurm import expand_counts
 from ezpz.common.env import is_switched_on
 from ezpz.common.files import write_atomically
@@ -182,7 +183,7 @@ def hosts_open_to(plan: Plan, options: Options) -> list[str]:
     return plan.hosts if is_tied else plan.job_hosts
 
 
-def plan_on(options: Options, plan: Plan, claim: Claim) -> Plan:
+def plan_on(options: Options, plan: Plan, claim: Claim, ask: Ask = ask) -> Plan:
     """Plan `options` on the claim's hosts, with a rank for each of its slots."""
     counts, hostfile = ",".join(str(len(places)) for places in claim.values()), ""
     if list(claim) != plan.job_hosts[: len(claim)]:
@@ -190,7 +191,7 @@ def plan_on(options: Options, plan: Plan, claim: Claim) -> Plan:
         name = f"{next(iter(claim))}-{len(claim)}-{zlib.crc32(text.encode()):08x}"
         hostfile = os.path.join(os.path.dirname(plan.env["EZPZ_JOB_HOSTS"]), name)
         write_atomically(hostfile, text)
-    return make_plan(options, hostfile, plan.counts if _same(counts, plan.counts) else counts)
+    return make_plan(options, hostfile, plan.counts if _same(counts, plan.counts) else counts, ask)
 
 
 def _same(counts: str, other: str) -> bool:

@@ -6,7 +6,7 @@ import sys
 from typing import NamedTuple
 
 from ezpz.cluster.launchers import LAUNCHERS
-from ezpz.cluster.library import Answer, ask
+from ezpz.cluster.library import Answer, Ask, ask
 from ezpz.cluster.slurm import expand_counts
 from ezpz.common.env import is_switched_on
 from ezpz.common.secrets import show_command
@@ -66,7 +66,7 @@ class Plan(NamedTuple):
         return show_command([*self.line, *runtime, *self.command])
 
 
-def make_plan(options: Options, hostfile: str = "", counts: str = "") -> Plan:
+def make_plan(options: Options, hostfile: str = "", counts: str = "", ask: Ask = ask) -> Plan:
     """Plan a launch. `hostfile` and `counts` repeat an earlier plan's shape on other hosts."""
     env = _base_environment(options)
     if snapshot := current_snapshot():
@@ -98,7 +98,7 @@ def make_plan(options: Options, hostfile: str = "", counts: str = "") -> Plan:
         obstacle = "the command runs in a container"
     obstacle = obstacle or _site_obstacle(answer, env)
     if obstacle and answer.text("per_node"):
-        plan = make_plan(options._replace(preload=()), hostfile, counts)
+        plan = make_plan(options._replace(preload=()), hostfile, counts, ask)
     else:
         plan = _from_answer(options, answer, env, container, preload=not obstacle)
     if options.preload and obstacle:

@@ -1,21 +1,23 @@
 """Starting trials as slots become free, until all have run or the sweep is told to end."""
 
 import contextlib
-import functools
 import os
 import selectors
 import sys
 from collections import deque
 
+from ezpz.cluster.library import Answer, ask
 from ezpz.cluster.slurm import expand_counts
 from ezpz.common import messages
 from ezpz.common.processes import raise_open_files_limit, send_signal, signal_name
 from ezpz.common.secrets import redact
 from ezpz.common.text import count
+from ezpz.errors import EzpzError
 from ezpz.launch import claims
 from ezpz.launch.claims import Claim, Claims, Placement
 from ezpz.launch.options import Options
 from ezpz.launch.plan import make_plan
+from ezpz.launch.protocol.config import RUN_COMMAND
 from ezpz.launch.python_command import read_python_command
 from ezpz.launch.signals import ENDING, job_signals
 from ezpz.launch.supervisor.warm_launch import OVERLAP, WarmLaunch
@@ -83,6 +85,8 @@ class Packer:
         self._layout, self._path, self._at_once = layout, os.path.abspath(path), at_once
         self._running: dict[TrialProcess, tuple[Trial, Claim]] = {}
         self._warm: WarmLaunch | None = None
+        self._answers: dict[object, Answer] = {}
+        self._total = 0
 
     def run(self, trials: list[tuple[Trial, str]]) -> None:
         """Each trial comes with its id."""
@@ -100,19 +104,18 @@ class Packer:
             self._loop(deque(trials))
 
     def _loop(self, waiting: deque[tuple[Trial, str]]) -> None:
-        total = len(waiting)
+        self._total = len(waiting)
         with selectors.PollSelector() as selector:
             selector.register(self._signals, selectors.EVENT_READ)
             while self._running or (waiting and not self.signal):
                 self._pass_signals()
                 claim = self._free_slots() if waiting and not self.signal else None
-                if claim:
-                    process = self._start(*waiting.popleft(), claim)
+                if claim and (process := self._start(*waiting.popleft(), claim)):
                     selector.register(process.pipe, selectors.EVENT_READ, process)
                 for key, _ in selector.select(CLAIMS_POLL if self._running and not claim else 0):
                     if key.data:
                         selector.unregister(key.fd)
-                        self._finish(key.data, total)
+                        self._finish(*self._running.pop(key.data), key.data.finish())
 
     def _pass_signals(self) -> None:
         for number in self._signals.take():
@@ -138,16 +141,22 @@ class Packer:
             for host, ranks in places
         }
 
-    def _start(self, trial: Trial, trial_id: str, claim: Claim) -> TrialProcess:
+    def _start(self, trial: Trial, trial_id: str, claim: Claim) -> TrialProcess | None:
         layout = self._layout
         options = layout.options._replace(command=trial.command, env=layout.options.env | trial.env)
+        try:
+            plan = claims.plan_on(options, layout.plan, claim, self._ask_once)
+        except (EzpzError, OSError) as error:
+            cause = redact(error.cause if isinstance(error, EzpzError) else str(error))
+            self._finish(trial, claim, Result("failed", cause=cause))
+            return None
         variables = {
             name: redact(f"{name}={text}").partition("=")[2] for name, text in trial.env.items()
         }
         about = {"file": self._path, "line": trial.line, "trial": trial_id, "variables": variables}
         launch = Launch(
             options=options,
-            make_plan=functools.partial(claims.plan_on, options, layout.plan, claim),
+            plan=plan,
             placement=layout.placement(claim),
             # A module may read a line's own variables as it is imported.
             warm_server=self._warm.name() if self._warm and not trial.env else "",
@@ -157,14 +166,21 @@ class Packer:
         self._running[process] = trial, claim
         return process
 
+    def _ask_once(self, *words: str, environ: dict[str, str]) -> Answer:
+        """Trials on the same hosts share a launcher's line, which costs more than a short trial."""
+        settings = {**environ, RUN_COMMAND: ""}
+        key = words, hash(frozenset(settings.items()))
+        if key not in self._answers:
+            self._answers[key] = ask(*words, environ=environ)
+        return self._answers[key]
+
     def _leave_the_sweep(self) -> None:
         self._signals.close()
         os.close(self._lifeline[1])
 
-    def _finish(self, process: TrialProcess, total: int) -> None:
-        trial, claim = self._running.pop(process)
-        result = self.results[trial.line] = process.finish()
+    def _finish(self, trial: Trial, claim: Claim, result: Result) -> None:
+        self.results[trial.line] = result
         self._layout.claims.give_back(claim)
         if not self._layout.options.quiet:
-            progress = f"[{len(self.results)}/{total}] line {trial.line} {result.state}"
+            progress = f"[{len(self.results)}/{self._total}] line {trial.line} {result.state}"
             messages.info(f"{progress}: {result.cause or trial.shown()}")

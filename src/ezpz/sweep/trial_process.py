@@ -34,7 +34,7 @@ class Result(NamedTuple):
 
 class Launch(NamedTuple):
     options: Options
-    make_plan: Callable[[], Plan]
+    plan: Plan
     placement: Placement
     warm_server: str
     about: dict[str, object]  # for run.json
@@ -84,20 +84,16 @@ def _end_with_sweep(lifeline: int) -> None:
 
 
 def _supervise(launch: Launch) -> Result:
-    try:
-        plan = launch.make_plan()
-    except EzpzError as error:
-        return Result("failed", cause=error.cause)
     _redirect(os.devnull, (0, 1, 2))
     session = Session(launch.options)
     session.placement, session.warm_server = launch.placement, launch.warm_server
-    session.about = launch.about
+    session.about, session.is_trial = launch.about, True
     folder = session.folder.shown
     with contextlib.suppress(OSError):
         _redirect(session.folder.file(LOG), (1, 2))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, (*ENDING, *WARNINGS))
     try:
-        verdict = run_session(session, plan)
+        verdict = run_session(session, launch.plan)
     except EzpzError as error:
         messages.error(error.cause, error.fix)
         return Result("failed", folder, error.cause)

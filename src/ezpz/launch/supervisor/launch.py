@@ -52,6 +52,9 @@ def run_session(session: Session, plan: Plan) -> Verdict:
     options = session.options
     try:
         verdict = _run_attempts(session, plan)
+        if verdict.kind == "success" and session.program_was_warned and session.is_trial:
+            # It may have saved and left, and a sweep never repeats a success.
+            verdict = Verdict("stopped", 0, "stopped for time: it ended after a warning signal")
         session.record(verdict, final=True)
         if why := _why_unfinished(session, verdict):
             unfinished.mark(why)

@@ -33,6 +33,7 @@ class Session:
         self.findings: Callable[[], list[Finding]] = list  # of the last attempt
         self.placement = Placement()
         self.about: dict[str, object] = {}  # more for run.json
+        self.is_trial = False  # of a sweep
         self.warm_server = ""  # a sweep's, which all of its trials share
         self._warm_launch: WarmLaunch | None = None
         log_folder = self.folder.path if options.log_ranks else None
