@@ -168,3 +168,41 @@ def test_a_full_disk_warns_once_and_the_log_catches_up_when_there_is_room(tmp_pa
     assert done.stderr.count("could not write") == 1 and "File too large" in done.stderr
     assert "saved only in part" in done.stderr
     assert statistics(tmp_path)["loss/mean"] == list(range(300))
+
+
+def test_the_csv_file_has_every_row_whole_after_a_full_disk(tmp_path):
+    source = """
+        import csv, resource
+        no_limit = resource.RLIM_INFINITY
+        history = History(outdir="out", backends="csv")
+        resource.setrlimit(resource.RLIMIT_FSIZE, (3001, no_limit))
+        step = 0
+        while step < 300 or history._metrics_folder.failures < 6:
+            history.update({"step": step, "loss": step + 0.5})
+            step += 1
+            time.sleep(0.005)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (no_limit, no_limit))
+        history.finalize(plot=False)
+        rows = list(csv.DictReader(open("out/metrics.csv")))
+        assert [row["loss/mean"] for row in rows] == [str(n + 0.5) for n in range(step)]
+    """
+    run([sys.executable, "-B", "-c", program(source)], tmp_path)
+
+
+def test_trying_again_on_a_full_disk_does_not_copy_all_that_waits(tmp_path):
+    source = """
+        import pathlib, resource, tracemalloc
+        from ezpz.history.rows import Row
+        from ezpz.history.storage.sinks import Jsonl
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        log = Jsonl("run", None, False)
+        for rows in ([Row(n, 0.0, n, {"loss": 0.5}, {}) for n in range(50_000)], []):
+            if not rows:
+                tracemalloc.start()
+            try:
+                log.write(pathlib.Path("out"), rows, False)
+            except OSError:
+                print(tracemalloc.get_traced_memory()[1])
+    """
+    peak = run([sys.executable, "-B", "-c", program(source)], tmp_path).stdout.split()[1]
+    assert int(peak) < 1_000_000  # the rows are 6 MB

@@ -6,7 +6,7 @@ import os
 import socket
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -23,6 +23,9 @@ LOG, CSV, TENSORBOARD = METRICS_LOG, "metrics.csv", "tensorboard"
 LATE = 10.0
 # How many rows are kept while they cannot be written.
 MAX_UNWRITTEN = 100_000
+ROWS_PER_WRITE = 1000
+# The share of a core that may go to trying again while the disk is full.
+RETRY_CPU_SHARE = 0.02
 
 
 class Sink(Protocol):
@@ -54,15 +57,49 @@ class Jsonl:
             if self._may_be_cut and size and os.pread(file.fileno(), 1, size - 1) != b"\n":
                 size += file.write(b"\n")
             self._may_be_cut = True
-            data = memoryview(b"".join(self._unwritten))
-            try:
-                while data:
-                    data = data[file.write(data) :]
-            except OSError:
-                with contextlib.suppress(OSError):
-                    file.truncate(size)
-                raise
-        self._unwritten, self._may_be_cut = [], False
+            # In pieces, so that a try on a full disk is cheap however much is waiting.
+            while self._unwritten:
+                data = memoryview(b"".join(self._unwritten[:ROWS_PER_WRITE]))
+                with _undone_on_error(path):
+                    while data:
+                        data = data[file.write(data) :]
+                del self._unwritten[:ROWS_PER_WRITE]
+        self._may_be_cut = False
+
+
+@contextlib.contextmanager
+def _undone_on_error(path: Path) -> Iterator[None]:
+    """Cut the file back if the block fails, so that it never holds a part of a row."""
+    size = path.stat().st_size if path.exists() else 0
+    try:
+        yield
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.truncate(path, size)
+        raise
+
+
+class KeepUnwritten:
+    """Wraps a sink that writes all of its rows or none: what the disk refuses is tried again."""
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._unwritten: list[Row] = []
+        self._next_try = 0.0
+
+    def write(self, folder: Path, rows: Sequence[Row], final: bool) -> None:
+        del self._unwritten[:-MAX_UNWRITTEN]
+        rows, self._unwritten = [*self._unwritten, *rows], []
+        if time.monotonic() < self._next_try and not final:
+            self._unwritten = rows
+            return
+        began = time.thread_time()
+        try:
+            self._sink.write(folder, rows, final)
+        except OSError:
+            self._unwritten = rows
+            self._next_try = time.monotonic() + (time.thread_time() - began) / RETRY_CPU_SHARE
+            raise
 
 
 class WaitForAllRanks:
@@ -113,7 +150,8 @@ class Csv:
             self._rewrite(path, columns, lines)
             self._columns, self._revised = columns, False
         elif lines:
-            self._put(path, "a", columns, lines)
+            with _undone_on_error(path):
+                self._put(path, "a", columns, lines)
 
     def _rewrite(self, path: Path, columns: list[str], lines: list[dict[str, Any]]) -> None:
         merged: dict[int, dict[str, Any]] = {}
@@ -166,7 +204,8 @@ class TensorBoard:
 
     def write(self, folder: Path, rows: Sequence[Row], final: bool) -> None:
         (folder / TENSORBOARD).mkdir(exist_ok=True)
-        with open(folder / TENSORBOARD / self._name, "ab") as file:
+        path = folder / TENSORBOARD / self._name
+        with _undone_on_error(path), open(path, "ab") as file:
             writer = self._records.RecordWriter(file)
             if not file.tell():
                 first = self._events.Event(wall_time=time.time(), file_version="brain.Event:2")
@@ -275,6 +314,6 @@ class Backend(NamedTuple):
 
 # What `History(backends=...)` can name, besides W&B, which `update` also calls directly.
 BACKENDS = {
-    "csv": Backend(Csv, "the CSV file", CSV),
-    "tensorboard": Backend(TensorBoard, "to TensorBoard", TENSORBOARD),
+    "csv": Backend(lambda: KeepUnwritten(Csv()), "the CSV file", CSV),
+    "tensorboard": Backend(lambda: KeepUnwritten(TensorBoard()), "to TensorBoard", TENSORBOARD),
 }
