@@ -19,7 +19,7 @@ from ezpz.stage import transfer
 from ezpz.stage.folders import discard, make_private, remove_leftovers
 from ezpz.stage.relocate import relocate, walk_files
 
-COUNT = ".files"
+SIZES = ".sizes"
 BEAT = 1.0
 DAMAGED = "the pack that arrived does not have its checksum"
 ELSEWHERE = "free some space there, or name another node-local folder in EZPZ_SCRATCH or --dst"
@@ -110,12 +110,20 @@ def _is_our_link(link: str) -> bool:
 
 
 def _is_whole(task: Task) -> bool:
-    """Does the copy still have all of its files? A cleaner of old files may have removed some."""
+    """Does the copy still have all of its files, each at its size? A cleaner may have been by."""
     try:
-        with open(f"{task.holder}/{COUNT}") as count:
-            return int(count.read()) <= sum(1 for _ in walk_files(task.copy))
+        with open(f"{task.holder}/{SIZES}") as file:
+            sizes: dict[str, int] = json.load(file)
+        return all(os.lstat(task.copy + name).st_size == size for name, size in sizes.items())
     except (OSError, ValueError):
         return False
+
+
+def _sizes(tree: str) -> dict[str, int]:
+    """Less ezpz's own records in a venv, which a set-up in the copy may write again."""
+    names = (path.removeprefix(tree) for path in walk_files(tree))
+    records = ("/.ezpz-venv", "/.ezpz-sync/")
+    return {name: os.lstat(tree + name).st_size for name in names if not name.startswith(records)}
 
 
 def _install_copy(task: Task, beat: Callable[[], None]) -> None:
@@ -129,8 +137,8 @@ def _install_copy(task: Task, beat: Callable[[], None]) -> None:
         os.mkdir(holder)
         os.rename(_unpack(task.arrival, f"{work}/unpacked", beat), tree)
         relocate(tree, task.copy, task.origins)
-        with open(f"{holder}/{COUNT}", "w") as count:
-            count.write(str(sum(1 for _ in walk_files(tree))))
+        with open(f"{holder}/{SIZES}", "w") as file:
+            json.dump(_sizes(tree), file)
         if os.path.exists(task.holder) and not _is_whole(task):
             discard(task.holder)
         try:

@@ -14,7 +14,7 @@ from ezpz.errors import EzpzError
 from ezpz.stage.relocate import BYTECODE, INTERPRETER, python_home
 
 # Part of every digest: a release that packs or relocates differently raises it.
-FORMAT = 1
+FORMAT = 2
 PACKS = ".ezpz-packs-"
 _TARBALL = re.compile(r"(.+?)\.(?:tar(?:\.(?:gz|bz2|xz|zst))?|tgz)")
 
