@@ -165,3 +165,12 @@ CASES
   shell SLURM_JOB_ID=1 SLURM_JOB_NODELIST=a,b 'ezpz_setup_job; echo $(cat "$HOSTFILE") $(ls "$T/theirs")'
   last_line_is 'a b'
 }
+
+@test "the summary has no launcher line, and on a login node says that there is no job yet" {
+  shell SLURM_JOB_ID=1 SLURM_JOB_NODELIST=a,b 'ezpz_setup_job'
+  [[ $output == 'ezpz: job      slurm 1, 2 hosts (first: a), no GPUs' ]]
+  table <<<'machines: {m: {scheduler: slurm}}'
+  shell EZPZ_MACHINE=m 'ezpz_setup_job'
+  succeeded 'none yet on this slurm cluster'
+  [[ $output != *mpiexec* ]]
+}

@@ -39,7 +39,7 @@ def bundle(wheel_url: str, checksum: str) -> str:
     before, after = LOADER.split(read(SHELL / "ezpz.sh"))
     contents = "\n".join(parts)
     return (
-        f"{{ # One block, so that a cut-off download runs nothing.\n{before}{contents}{after}}}\n"
+        f"{before}{{ # One block, so that a cut-off download runs nothing.\n{contents}{after}}}\n"
     )
 
 

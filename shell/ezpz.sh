@@ -12,6 +12,13 @@
 #
 # A private function takes arguments, and answers in REPLY or in the array reply.
 
+case ${BASH_VERSION-}${ZSH_VERSION-} in '') # in words that any sh can read
+  printf 'ezpz: %s\n  fix: %s\n' 'this library needs bash or zsh, and this shell is neither' \
+    "start the script with #!/bin/bash; with sbatch --wrap, write --wrap 'bash job.sh'" >&2
+  return 1
+  ;;
+esac
+
 # >>> loader: `make dist` replaces this block with the files that it loads
 if [[ -n ${BASH_VERSION-} ]]; then _EZPZ_DIR=${BASH_SOURCE[0]}; else _EZPZ_DIR=$0; fi
 [[ $_EZPZ_DIR == /* ]] || _EZPZ_DIR=$PWD/$_EZPZ_DIR

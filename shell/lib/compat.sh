@@ -59,8 +59,15 @@ ezpz_setup() {
   fi
 }
 
-ezpz_load_modules_aurora() { EZPZ_MACHINE=aurora ezpz_load_modules; }
-ezpz_load_modules_sunspot() { EZPZ_MACHINE=sunspot ezpz_load_modules; }
-ezpz_load_modules_polaris() { EZPZ_MACHINE=polaris ezpz_load_modules; }
+# Usage: _ezpz_load_modules_of MACHINE    As sh, `NAME=VALUE function` would leave NAME set.
+_ezpz_load_modules_of() {
+  local -x EZPZ_MACHINE="$1"
+  ezpz_load_modules
+}
+
+ezpz_load_modules_aurora() { _ezpz_load_modules_of aurora; }
+ezpz_load_new_pt_modules_aurora() { _ezpz_load_modules_of aurora; }
+ezpz_load_modules_sunspot() { _ezpz_load_modules_of sunspot; }
+ezpz_load_modules_polaris() { _ezpz_load_modules_of polaris; }
 ezpz_setup_xpu() { ezpz_load_modules; }
 ezpz_setup_conda() { ezpz_load_modules; }

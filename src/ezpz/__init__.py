@@ -3,6 +3,8 @@
 Importing this imports nothing else: each name is loaded on its first use.
 """
 
+import sys
+
 __version__ = "0.1.0"
 
 _SUBMODULES = "configs data dist distributed history launch log profile tp utils"
@@ -39,11 +41,27 @@ _EXPORTS = {
         get_flops_profiler_config_json get_fp16_config_json load_ds_config
         write_deepspeed_zero3_auto_config write_deepspeed_zero12_auto_config
         write_generic_deepspeed_config DummyTqdmFile format_pair get_timestamp summarize_dict
-        get_max_memory_allocated grab_tensor model_summary timeitlogit setup_wandb verify_wandb
+        get_max_memory_allocated get_max_memory_reserved grab_tensor model_summary timeitlogit
+        setup_wandb verify_wandb
     """,
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
-_LEFT_OUT = ("flops", "jobs", "models", "pbs", "slurm", "tinker")
+
+
+class _LeftOutFinder:
+    """Python asks this last, so it sees only the modules that do not exist."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> None:
+        if name.startswith("ezpz.") and name != "ezpz.extras":
+            from ezpz.extras import why_left_out
+
+            if why := why_left_out(name):
+                # With no `name=`, since `from ezpz import jobs` would then drop the message.
+                raise ModuleNotFoundError(f"No module named {name!r}{why}")
+
+
+sys.meta_path.append(_LeftOutFinder)
 
 TYPE_CHECKING = False  # importing typing would take longer than all the rest
 if TYPE_CHECKING:
@@ -115,7 +133,7 @@ else:
         if name in _SUBMODULES.split():
             return import_module(f"ezpz.{name}")
         if name not in _HOMES:
-            why = ": this ezpz leaves it out; see docs/migrating.md" if name in _LEFT_OUT else ""
+            why = import_module("ezpz.extras").why_left_out(f"ezpz.{name}")
             raise AttributeError(f"module 'ezpz' has no attribute {name!r}{why}")
         value = globals()[name] = getattr(import_module(f"ezpz.{_HOMES[name]}"), name)
         return value

@@ -1,11 +1,13 @@
 """What the `ezpz` command and the package say about themselves."""
 
 import re
+import sys
 
 import pytest
 
 import ezpz
 from ezpz.cli import main
+from support import run
 
 COMMANDS = [
     "sweep",
@@ -37,9 +39,26 @@ def test_every_command_has_help(command, flag, capsys):
 
 
 def test_what_is_left_out_points_to_the_migration_page(capsys):
-    status, text = ask(capsys, "tar-env", "--help")
+    status, text = ask(capsys, "benchmark", "--help")
     assert status == 1 and "docs/migrating.md" in text
     with pytest.raises(AttributeError, match=r"leaves it out; see docs/migrating\.md"):
         _ = ezpz.pbs
     with pytest.raises(AttributeError, match=r"'typo'$"):
         _ = ezpz.typo
+
+
+@pytest.mark.parametrize(
+    "line", ["import ezpz.pbs", "from ezpz import pbs", "from ezpz.jobs import x"]
+)
+def test_importing_a_left_out_module_says_what_replaces_it(line):
+    with pytest.raises(ImportError, match=r"fix: use ezpz\.get_num_nodes"):
+        exec(line)
+    with pytest.raises(ImportError, match=r"'ezpz\.typo'$"):
+        exec("import ezpz.typo")
+
+
+def test_the_launch_module_runs_as_a_program_and_refuses_code_quoted_twice(tmp_path):
+    launch = [sys.executable, "-m", "ezpz.launch", "--launcher", "local", "-n", "1", "-c"]
+    assert run([*launch, "print('a')"], tmp_path).stdout == "a\n"
+    done = run([*launch, "'print(1)'"], tmp_path, check=False)
+    assert done.returncode == 1 and "fix: quote it once: -c 'print(1)'" in done.stderr

@@ -117,6 +117,7 @@ def test_memory_figures(kind, fit, monkeypatch):
     assert list(ezpz.get_memory_metrics(0, prefix="a/")) == [f"a/{name}" for name in expected]
     assert calls == [f"reset_peak_memory_stats {kind}:0"]
     assert ezpz.get_max_memory_allocated(torch.device(kind)) == 2.0 * 2**30
+    assert ezpz.get_max_memory_reserved(torch.device(kind)) == 4.0 * 2**30
     for device in ("cpu", "mps"):
         assert (ezpz.get_memory_metrics(device), ezpz.get_max_memory_allocated(device)) == ({}, 0.0)
 

@@ -85,5 +85,5 @@ def test_torchruns_habits_get_advice(tmp_path):
 
     assert "3 of 4 GPUs idle on each node; for all, pass -ppn 4" in advice("true")
     assert advice("-ppn", "1", "true") == ""
-    assert "a whole launch of its own" in advice("torchrun", "train.py")
+    assert "out: ezpz_launch python train.py" in advice("torchrun", "train.py")
     assert "leave it out" in advice("--rdzv_backend=c10d", "--", "true")

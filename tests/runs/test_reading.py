@@ -1,9 +1,10 @@
 import os
 import shutil
+import sys
 
 import pytest
 
-from support import ROOT, ezpz
+from support import ROOT, ezpz, run
 
 
 @pytest.mark.parametrize("damaged_is_newer", [False, True])
@@ -19,3 +20,16 @@ def test_a_damaged_run_hides_no_other_and_is_an_error_only_when_named(tmp_path, 
     assert ("damaged/run.json is damaged" in latest.stderr) == damaged_is_newer
     named = ezpz("report", "damaged", cwd=tmp_path, check=False)
     assert named.returncode == 1 and "is damaged" in named.stderr
+
+
+@pytest.mark.needs("setpriv")
+@pytest.mark.parametrize("closed", ["outputs", "outputs/runs/theirs"])
+def test_a_folder_that_is_closed_to_the_user_is_not_called_missing(tmp_path, closed):
+    shutil.copytree(ROOT / "tests/release/0.1.0/run-folder", tmp_path / "outputs/runs/theirs")
+    (tmp_path / closed).chmod(0)
+    as_user = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
+    for words in (["report"], ["stacks", "outputs/runs/theirs"], ["plot", "outputs"]):
+        done = run([*as_user, sys.executable, "-m", "ezpz", *words], tmp_path, check=False)
+        assert done.returncode == 1, words
+        assert f"{closed} belongs to" in done.stderr and "ezpz: permission denied" in done.stderr
+    (tmp_path / closed).chmod(0o700)

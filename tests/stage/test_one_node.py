@@ -66,6 +66,11 @@ def test_pack_and_copy_are_reused_until_the_environment_changes(env, site, stage
     repaired = stage(env, name="yeet-env")
     assert "packing" not in repaired.stderr and (first / "bin" / "tool").exists()
 
+    whole = (first / "bin" / "tool").read_text()
+    os.truncate(first / "bin" / "tool", 5)
+    stage(env)
+    assert (first / "bin" / "tool").read_text() == whole
+
     (site / "demo.py").write_text("VALUE = 22\n")
     second = copy_of(stage(env, "--compress"))
     assert [activated(copy, "tool")[1] for copy in (first, second)] == ["1", "22"]
@@ -91,6 +96,16 @@ def test_a_tarball_ends_up_as_a_working_venv(env, stage, wrapped):
     shutil.rmtree(env)
     done = stage(f"{env.name}.tar.gz", name="yeet")
     assert done.stdout == f"/tmp/{env.name}\n"
+    assert activated(f"/tmp/{env.name}", "tool")[0].startswith(str(copy_of(done)))
+
+
+def test_tar_env_packs_the_active_venv_for_yeet_env(env, active, stage, tmp_path):
+    tarball = stage(name="tar-env").stdout.strip()
+    assert tarball == f"{tmp_path}/{env.name}.tar.gz"
+    with tarfile.open(tarball) as archive:
+        assert f"{env.name}/pyvenv.cfg" in archive.getnames()
+    shutil.rmtree(env)
+    done = stage("--src", tarball, name="yeet-env")
     assert activated(f"/tmp/{env.name}", "tool")[0].startswith(str(copy_of(done)))
 
 

@@ -33,8 +33,12 @@ ezpz_setup_job() {
   ((NGPU_PER_HOST == 0)) || gpus="$NGPU_PER_HOST ${GPU_TYPE:+$GPU_TYPE }GPU"
   ((NGPU_PER_HOST <= 1)) || gpus+=s
   ((NGPU_PER_HOST == 0 || NHOSTS == 1)) || gpus+=' on each'
-  _ezpz_info machine "${EZPZ_JOB_MACHINE:-not in the machine table, which is fine}"
-  _ezpz_info job "$job, $hosts, $gpus"
+  [[ -z $EZPZ_JOB_MACHINE ]] || _ezpz_info machine "$EZPZ_JOB_MACHINE"
+  if [[ $job == none && $EZPZ_JOB_SCHEDULER != none && $_EZPZ_HOSTS_FROM == local ]]; then
+    _ezpz_info job "none yet on this $EZPZ_JOB_SCHEDULER cluster: ezpz submit starts one, and ezpz_launch would run on $_EZPZ_HOST"
+  else
+    _ezpz_info job "$job, $hosts, $gpus"
+  fi
   _ezpz_export_launch_line
 }
 

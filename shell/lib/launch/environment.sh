@@ -43,5 +43,5 @@ _ezpz_stale_names() {
   reply=()
   while IFS= read -r name; do
     if _ezpz_is_stale "$name" "$1"; then reply+=("$name"); fi
-  done < <(_ezpz_print_exported_names)
+  done <<<"$(_ezpz_print_exported_names)"
 }

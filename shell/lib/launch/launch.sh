@@ -37,7 +37,7 @@ _ezpz_run_passing_signals() {
     # A subshell, as in `ezpz_launch ... &`, has none of the script's traps. It still lists them,
     # until it changes one of its own.
     ((BASH_SUBSHELL == 0)) || trap - XFSZ
-    _ezpz_caught=$(trap -p)
+    _ezpz_caught=$(trap) # as sh, `trap -p` lists the signals with no trap too
     for _ezpz_name in USR1 USR2 TERM INT; do
       [[ $_ezpz_caught$'\n' == *"$_ezpz_name"$'\n'* ]] || _ezpz_lent+=("$_ezpz_name")
     done

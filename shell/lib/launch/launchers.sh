@@ -84,7 +84,7 @@ _ezpz_forward_flags() {
   while IFS= read -r name; do
     if _ezpz_is_stale "$name" "$kind" || _ezpz_belongs_to_node "$name"; then continue; fi
     reply+=(-x "$name") names+=${names:+,}$name
-  done < <(_ezpz_print_exported_names)
+  done <<<"$(_ezpz_print_exported_names)"
   if [[ $kind == hydra ]]; then reply=(-genvlist "$names"); fi
 }
 

@@ -126,7 +126,6 @@ _ezpz_export_launch_line() {
   else
     line=(ezpz_launch --launcher local -n "$ranks")
   fi
-  _ezpz_info launcher "${line[*]}"
   if [[ $_EZPZ_PLAN_KIND == openmpi ]] && ((nodes > 1)); then
     _ezpz_forward_flags openmpi
     line+=(${reply[@]+"${reply[@]}"})

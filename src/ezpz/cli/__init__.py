@@ -31,3 +31,11 @@ def launch_main() -> None:
 
 def test_main() -> None:
     main(["test", *sys.argv[1:]])
+
+
+def tar_env_main() -> None:
+    main(["tar-env", *sys.argv[1:]])
+
+
+def yeet_env_main() -> None:
+    main(["yeet-env", *sys.argv[1:]])

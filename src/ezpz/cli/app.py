@@ -20,7 +20,7 @@ MODULES = (
     "plot",
     "stage",
 )
-LEFT_OUT = ("benchmark", "export-amsc", "generate", "tar-env")
+LEFT_OUT = ("benchmark", "export-amsc", "generate")
 
 
 def show_version(wanted: bool) -> None:

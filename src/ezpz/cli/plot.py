@@ -13,7 +13,9 @@ def plot(
     paths: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="PATH...", help="logs, or folders that hold some (default: outputs)"
+            metavar="PATH...",
+            readable=False,
+            help="logs, or folders that hold some (default: outputs)",
         ),
     ] = None,
     metric: Annotated[

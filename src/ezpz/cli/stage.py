@@ -1,4 +1,4 @@
-"""`ezpz stage`, also called `yeet` and `yeet-env`."""
+"""`ezpz stage`, also called `yeet` and `yeet-env`; and `ezpz tar-env`."""
 
 import os
 from typing import Annotated
@@ -43,7 +43,18 @@ def stage(
         print(staging.run(compress))
 
 
+def tar_env(
+    source: Annotated[str, typer.Argument(help="a folder (default: the active environment)")] = "",
+) -> None:
+    """Pack an environment into ./NAME.tar.gz, for `ezpz stage`, and print its path."""
+    from ezpz.stage.pack import write_tarball
+    from ezpz.stage.source import active_environment, read_source
+
+    print(write_tarball(read_source(source or active_environment(os.environ))))
+
+
 def register(app: typer.Typer) -> None:
+    app.command("tar-env", hidden=True)(tar_env)
     app.command()(stage)
     for alias in ("yeet", "yeet-env"):
         app.command(alias, hidden=True)(stage)

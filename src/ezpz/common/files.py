@@ -4,6 +4,8 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from ezpz.errors import EzpzError
+
 # Run folders, metrics folders and job scripts all go under this, in the current folder.
 OUTPUTS = "outputs"
 # In a metrics folder. History writes them, and `ezpz runs` reads them too.
@@ -37,3 +39,25 @@ def write_atomically(path: str | os.PathLike[str], content: str | bytes, mode: i
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
     with replacing(path) as temporary, open(os.open(temporary, flags, mode), "wb") as file:
         file.write(data)
+
+
+def refuse_if_denied(path: str | os.PathLike[str]) -> None:
+    """Fail if the user may not read `path`. Searches and `isfile` take that for its absence."""
+    try:
+        os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+    except PermissionError:
+        import pwd
+
+        while not os.path.exists(path):  # the folder that is closed may lie above
+            path = os.path.dirname(os.path.abspath(path))
+        uid = os.stat(path).st_uid
+        try:
+            owner = pwd.getpwuid(uid).pw_name
+        except KeyError:
+            owner = f"user {uid}"
+        raise EzpzError(
+            f"permission denied: {path} belongs to {owner}",
+            "ask its owner to let you read it (chmod -R g+rX), or to run this for you",
+        ) from None
+    except OSError:
+        pass

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.cluster.slurm import expand_counts
 from ezpz.common.secrets import show_command
 from ezpz.errors import EzpzError
-from ezpz.launch import cpus
+from ezpz.launch import cpus, nested
 from ezpz.launch.options import Options
 from ezpz.launch.protocol.config import RUN_DIR
 from ezpz.launch.python_command import read_python_command
@@ -19,12 +20,11 @@ from ezpz.launch.python_command import read_python_command
 if TYPE_CHECKING:
     from ezpz.launch.plan import Plan
 
-# Programs that start ranks themselves.
-LAUNCHING_PROGRAMS = ("torchrun", "srun", "mpiexec", "mpirun", "accelerate", "deepspeed")
-
 
 def check(plan: "Plan", options: Options) -> None:
     cpus.read_binding(plan.bind)
+    nested.check(options.command, plan.world_size, len(plan.hosts), plan.env)
+    _check_quoting(options.command)
     if not options.dry_run and not options.launcher_flags:  # a flag may change the folder
         _check_script(plan)
     port = plan.preset("MASTER_PORT")
@@ -57,16 +57,20 @@ def doubts(plan: "Plan", options: Options) -> Iterator[str]:
         yield f"the local launcher ignores {show_command(options.launcher_flags)}"
     most, gpus = max(expand_counts(plan.counts)), int(plan.env.get("NGPU_PER_HOST") or 0)
     was_sized = options.ranks or options.ranks_per_node or "WORLD_SIZE" in os.environ
-    program = os.path.basename(options.command[0])
-    if program in LAUNCHING_PROGRAMS or "torch.distributed.run" in options.command[1:3]:
-        if plan.world_size > 1:
-            yield (
-                f"each of the {plan.world_size} ranks will start a whole launch of its own; "
-                "for one world, launch the program itself: ezpz_launch python train.py"
-            )
-    elif most < gpus and not was_sized:
+    if most < gpus and not was_sized and not nested.find(options.command):
         idle = f"{gpus - most} of {gpus} GPUs idle on each node"
         yield f"the job's task count leaves {idle}; for all, pass -ppn {gpus}"
+
+
+def _check_quoting(command: list[str]) -> None:
+    """The older ezpz split its arguments again, so its users quote code twice."""
+    is_python = os.path.basename(command[0]).startswith("python")
+    python = read_python_command(command) if is_python else None
+    if python and python.mode == "-c" and re.fullmatch("'[^']+'|\"[^\"]+\"", python.target):
+        raise EzpzError(
+            "the code after -c is quoted twice, so Python would read one string and do nothing",
+            f"quote it once: -c {show_command([python.target[1:-1]])}",
+        )
 
 
 def _check_script(plan: "Plan") -> None:

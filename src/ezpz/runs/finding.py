@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from ezpz.common import messages
-from ezpz.common.files import METRICS_INFO, METRICS_LOG, OUTPUTS
+from ezpz.common.files import METRICS_INFO, METRICS_LOG, OUTPUTS, refuse_if_denied
 from ezpz.errors import EzpzError
 from ezpz.launch import run_folder
 from ezpz.runs.jobs import Submitted, logs_in, open_submitted
@@ -80,6 +80,7 @@ class Found:
 
     def _add_launch(self, folder: Path, below: str = "") -> None:
         with self._skipping(), contextlib.suppress(OSError):
+            refuse_if_denied(folder)
             if not os.path.exists(folder / run_folder.RUN) and _is_starting(folder):
                 return
             run = open_run(folder)
@@ -151,6 +152,8 @@ def find_below(folders: Iterable[Path]) -> Found:
     """With no folders: below this one, and what was launched from it."""
     found = Found(messages.warn)
     for folder in folders or [Path()]:
+        for place in (folder, folder / run_folder.RUNS):
+            refuse_if_denied(place)
         if not folder.is_dir():
             raise EzpzError(f"{folder} is not a folder", "name a project's folder, or none")
         found.search(folder)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ezpz.common import messages
+from ezpz.common.files import refuse_if_denied
 from ezpz.errors import EzpzError
 from ezpz.launch import run_folder
 from ezpz.runs.jobs import is_named, job_id
@@ -66,6 +67,7 @@ class Run(NamedTuple):
 
 
 def open_run(folder: Path) -> Run:
+    refuse_if_denied(folder / run_folder.RUN)
     if not os.path.isfile(folder / run_folder.RUN):
         raise EzpzError(
             f"{folder} is not a run folder that you can read: it has no {run_folder.RUN}",
@@ -99,6 +101,7 @@ def _check(content: dict[str, Any], **kinds: type) -> None:
 
 
 def _read(path: Path, check: Callable[[dict[str, Any]], object]) -> dict[str, Any]:
+    refuse_if_denied(path)
     try:
         content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8-sig"))
         if content["format"] > run_folder.FORMAT:
@@ -109,14 +112,27 @@ def _read(path: Path, check: Callable[[dict[str, Any]], object]) -> dict[str, An
     return content
 
 
+def _run_files(roots: list[str]) -> list[Path]:
+    """Each run's main file, latest first, even in a folder that the user may not read."""
+    times = {}
+    for folder in (folder for root in roots for folder in Path(root).glob("*")):
+        with contextlib.suppress(OSError):
+            try:
+                times[folder / run_folder.RUN] = (folder / run_folder.RUN).stat().st_mtime
+            except PermissionError:
+                times[folder / run_folder.RUN] = folder.stat().st_mtime
+    return sorted(times, key=times.__getitem__, reverse=True)
+
+
 def find_runs(name: str) -> list[Run]:
     """The run in that folder; or those launched from here, of that job if any, latest first."""
     if name and (os.sep in name or os.path.isdir(name)):
         return [open_run(Path(name))]
     own, *fallbacks = run_folder.run_roots()
-    files = [path for root in (own, *fallbacks) for path in Path(root).glob(f"*/{run_folder.RUN}")]
+    refuse_if_denied(own)
+    files = _run_files([own, *fallbacks])
     found: list[Run] = []
-    for path in sorted(files, key=os.path.getmtime, reverse=True):
+    for path in files:
         try:
             run = open_run(path.parent)
         except EzpzError as error:
@@ -132,6 +148,9 @@ def find_runs(name: str) -> list[Run]:
         if len(found) == MOST_RUNS:
             break
     if not found:
+        for path in files:
+            if path.parent.parent == Path(own):
+                refuse_if_denied(path)
         raise EzpzError(
             f"there is no launch{name and f' of job {name}'} in {own}",
             "go to the folder that it was launched from, or name its run folder",

@@ -11,10 +11,11 @@ import tempfile
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from ezpz.common.files import cache_folder
+from ezpz.common.files import cache_folder, replacing
 from ezpz.errors import EzpzError
 from ezpz.stage.folders import make_private, remove_leftovers
 from ezpz.stage.progress import Progress, show_size
+from ezpz.stage.relocate import INTERPRETER
 from ezpz.stage.source import PACKS, Entry, Source, read_source
 from ezpz.stage.transfer import read_chunks
 
@@ -40,6 +41,21 @@ def get_pack(source: Source, compress: bool, progress: Progress) -> Pack:
             f"cannot pack {source.path}: {error}",
             f"it must be readable, with {show_size(source.size)} free beside it",
         ) from None
+
+
+def write_tarball(source: Source) -> str:
+    """NAME.tar.gz in the current folder, with NAME as its top folder."""
+    path, progress = os.path.abspath(f"{source.name}.tar.gz"), Progress()
+    if source.is_tarball:
+        raise EzpzError(f"{source.path} is a tarball already", "name a folder")
+    progress.say(f"packing {source.name}, {show_size(source.size)}")
+    entries = [e for e in source.entries if e.path != path and not e.name.startswith(INTERPRETER)]
+    try:
+        with replacing(path) as draft, gzip.open(draft, "wb", 1) as file:
+            _write(source._replace(entries=entries), file, progress, top=source.name)
+    except OSError as error:
+        raise EzpzError(f"cannot write {path}: {error}", "go to a folder with room") from None
+    return path
 
 
 def _folder(source: Source) -> str:
@@ -74,11 +90,11 @@ def _make(source: Source, stem: str, suffix: str, progress: Progress) -> str:
     return path
 
 
-def _write(source: Source, file: Any, progress: Progress) -> None:
+def _write(source: Source, file: Any, progress: Progress, top: str = "tree") -> None:
     done, total = 0, source.size or 1
     with tarfile.open(fileobj=file, mode="w", format=tarfile.GNU_FORMAT) as archive:
         for entry in [Entry("", source.path, os.stat(source.path)), *source.entries]:
-            member = _describe(entry)
+            member = _describe(entry, top)
             content: contextlib.AbstractContextManager[IO[bytes] | None] = (
                 open(entry.path, "rb") if member.isfile() else contextlib.nullcontext()  # noqa: SIM115
             )
@@ -88,9 +104,9 @@ def _write(source: Source, file: Any, progress: Progress) -> None:
             progress.now_and_then(f"packed {done / total:.0%}")
 
 
-def _describe(entry: Entry) -> tarfile.TarInfo:
+def _describe(entry: Entry, top: str) -> tarfile.TarInfo:
     """An entry's tar header. `gettarinfo` would ask the file system and user database again."""
-    member = tarfile.TarInfo(f"tree/{entry.name}")
+    member = tarfile.TarInfo(f"{top}/{entry.name}")
     member.mode, member.mtime = entry.stat.st_mode & 0o777, int(entry.stat.st_mtime)
     if stat.S_ISDIR(entry.stat.st_mode):
         member.type, member.mode = tarfile.DIRTYPE, member.mode | 0o700

@@ -16,7 +16,12 @@ from ezpz.utils.deepspeed import (
     write_generic_deepspeed_config,
 )
 from ezpz.utils.formatting import DummyTqdmFile, format_pair, get_timestamp, summarize_dict
-from ezpz.utils.inspection import get_max_memory_allocated, grab_tensor, model_summary
+from ezpz.utils.inspection import (
+    get_max_memory_allocated,
+    get_max_memory_reserved,
+    grab_tensor,
+    model_summary,
+)
 from ezpz.utils.timing import timeitlogit
 from ezpz.utils.tracking import setup_wandb, verify_wandb
 
@@ -35,6 +40,7 @@ __all__ = [
     "get_flops_profiler_config_json",
     "get_fp16_config_json",
     "get_max_memory_allocated",
+    "get_max_memory_reserved",
     "get_timestamp",
     "grab_tensor",
     "load_ds_config",

@@ -43,6 +43,15 @@ def grab_tensor(x: Any, force: bool = False) -> Any:
 
 def get_max_memory_allocated(device: Any) -> float:
     """The peak of allocated memory on the device, in bytes; 0.0 on cpu and mps."""
+    return _peak_memory(device, "max_memory_allocated")
+
+
+def get_max_memory_reserved(device: Any) -> float:
+    """The peak of memory that torch has reserved on the device, in bytes; 0.0 on cpu and mps."""
+    return _peak_memory(device, "max_memory_reserved")
+
+
+def _peak_memory(device: Any, function: str) -> float:
     import torch
 
     from ezpz.distributed import devices
@@ -50,7 +59,7 @@ def get_max_memory_allocated(device: Any) -> float:
     device = devices.resolve(device)
     if device.type not in devices.INDEXED:
         return 0.0
-    return float(torch.get_device_module(device).max_memory_allocated(device))
+    return float(getattr(torch.get_device_module(device), function)(device))
 
 
 def model_summary(

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ezpz.common.files import refuse_if_denied
 from ezpz.errors import EzpzError
 from ezpz.history.storage import jsonl
 from ezpz.history.storage.sinks import LOG
@@ -108,9 +109,12 @@ def _load(file: Path) -> list[Table]:
 
 
 def _logs(path: Path) -> list[Path]:
+    refuse_if_denied(path)
     if not path.exists():
         raise EzpzError(f"{path} does not exist", f"name a metrics folder or its {LOG}")
     found = sorted(path.rglob(LOG)) or sorted(path.glob("*.jsonl")) if path.is_dir() else [path]
+    for place in found or path.rglob("*"):
+        refuse_if_denied(place)
     if not found:
         raise EzpzError(f"there is no {LOG} in or under {path}", "name the folder of a History")
     return found
