@@ -1,6 +1,7 @@
 """`make bench`: every benchmark in one table."""
 
 import collectives
+import first_setup
 import hostfile
 import loader
 import run_list
@@ -16,6 +17,7 @@ import stage
 if __name__ == "__main__":
     modules = (
         shell_setup,
+        first_setup,
         hostfile,
         launch,
         warm_start,
