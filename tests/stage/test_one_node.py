@@ -100,7 +100,7 @@ def test_a_tarball_ends_up_as_a_working_venv(env, stage, wrapped):
 
 
 def test_tar_env_packs_the_active_venv_for_yeet_env(env, active, stage, tmp_path):
-    tarball = stage(name="tar-env").stdout.strip()
+    tarball = stage(name="tar-env", env=active).stdout.strip()
     assert tarball == f"{tmp_path}/{env.name}.tar.gz"
     with tarfile.open(tarball) as archive:
         assert f"{env.name}/pyvenv.cfg" in archive.getnames()

@@ -16,7 +16,7 @@ ezpz_sync() {
   files=$REPLY
   _ezpz_prepare_python '' && _ezpz_installer "$VENV_DIR" "$PYTHON_EXEC" sync "$folder" "$files" "$@" || return
   unset VIRTUAL_ENV # so that the activate script, which may have changed, is read again
-  ezpz_setup_python "$VENV_DIR"
+  _ezpz_venv_activate "$VENV_DIR" && ezpz_setup_python
 }
 
 # Usage: _ezpz_project_files DIR    Sets REPLY to the names of the files to install from; fails without any.
