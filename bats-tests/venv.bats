@@ -41,6 +41,15 @@ snapshot() { find "$PROJECT" "$T/tmp" -mindepth 1 -printf '%p %T@\n' | sort; }
   [[ $(snapshot) == "$before" ]]
 }
 
+@test "ezpz_sync fills the user's own venv, loads no modules, and a changed file is noticed" {
+  table <<<'machines: {mysite: {modules: [absent/1.0]}}'
+  own_venv "$T/my env"
+  echo app >requirements.txt
+  user EZPZ_MACHINE=mysite 'source "$T/my env/bin/activate"; ezpz_setup_python; ezpz_sync
+    python -c "import app"; echo demo >>requirements.txt; touch -t 203001010000 requirements.txt; ezpz_setup_python'
+  succeeded 'to install the requirements.txt here' 'in step with requirements.txt' 'requirements.txt has changed'
+}
+
 @test "at a site, a login shell, its job and a PBS script that forgot cd share one venv" {
   table <<<'machines: {mysite: {match: {env: {SITE: mine}}}}'
   local venv="$PROJECT/venvs/mysite/my project-base"

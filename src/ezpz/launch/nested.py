@@ -47,16 +47,16 @@ def check(command: list[str], ranks: int, nodes: int, env: Mapping[str, str]) ->
         return
     raise EzpzError(
         f"each of the {ranks} ranks would start {nested.name}, and so a training run of its own",
-        f"ezpz starts the ranks, so leave {nested.name} out: ezpz_launch {_program_of(nested)}",
+        f"ezpz starts the ranks, so leave {nested.name} out: ezpz_launch {program_of(nested)}",
     )
 
 
-def _program_of(nested: Nested) -> str:
+def program_of(nested: Nested) -> str:
     """The command that the launcher would start. Which of its flags take a value is not known."""
     words = nested.arguments
     for index, word in enumerate(words):
         if inner := find(words[index:]):
-            return _program_of(inner)
+            return program_of(inner)
         if os.path.basename(word).startswith("python"):
             return show_command(words[index:])
         if word in ("-m", "--module") and nested.name not in RUN_COMMANDS:

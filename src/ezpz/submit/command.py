@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 
 from ezpz.errors import EzpzError
-from ezpz.launch.checks import LAUNCHING_PROGRAMS
+from ezpz.launch import nested
 from ezpz.launch.python_command import read_python_command
 
 SHELLS = ("bash", "sh", "zsh")
@@ -47,8 +47,11 @@ def command_warnings(command: list[str], launched: bool, same_environment: bool)
     """Likely mistakes. They are no errors, since the job may see files that this host does not."""
     program = os.path.basename(command[0])
     python = read_python_command(command) if program.startswith("python") else None
-    if launched and program in LAUNCHING_PROGRAMS:
-        yield f"every rank will run {program}; for one world, submit the program itself"
+    if launched and (inner := nested.find(command)):
+        yield (
+            f"every rank will run {inner.name}, which a launch of several ranks refuses; "
+            f"submit the program itself: {nested.program_of(inner)}"
+        )
     elif python and python.mode == "script" and not os.path.exists(python.target):
         yield f"there is no {python.target} here, so the job is likely to fail"
     elif same_environment and not shutil.which(command[0]):
