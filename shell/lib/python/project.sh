@@ -80,7 +80,7 @@ _ezpz_project_state() {
     return 0
   fi
   _ezpz_project_files "$folder" || return
-  [[ $REPLY == "$files" ]] || changed=$REPLY
+  [[ $REPLY == "$files" ]] || changed=${changed:-$REPLY}
   [[ $folder -ef $here ]] || again="cd $(printf %q "$folder") && $again"
   reply=(synced "in step with $files" "$again")
   [[ -z $changed ]] || reply=(changed "$changed has changed since the last ezpz_sync" "$again")
