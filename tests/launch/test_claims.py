@@ -1,7 +1,10 @@
 """Launches that share a job."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from ezpz.launch.claims import Claims
 from ezpz.launch.devices import mask_for
 from support import lab
 
@@ -23,6 +26,21 @@ from support import lab
 )
 def test_the_second_device_is_chosen_in_the_mask_that_the_runtime_reads(environ, only_these, mask):
     assert mask_for([1], only_these, environ) == mask
+
+
+def test_a_lone_launch_keeps_the_first_nodes_whatever_dead_launches_have_left(tmp_path):
+    env = {"EZPZ_JOB_HOSTS": f"{tmp_path}/hosts", "EZPZ_JOB_ID": "7", "EZPZ_JOB_CPUS": "4,2,4"}
+    plan = SimpleNamespace(env=env, job_hosts=["a", "b", "c"], preset=lambda name: "")
+    dead = Claims(plan)
+    assert list(dead.take([4], plan.job_hosts)) == ["a"]
+    (file,) = tmp_path.iterdir()
+    left_behind = file.read_bytes()
+    dead.close()
+    file.write_bytes(left_behind)
+    lone = Claims(plan)
+    assert list(lone.take([4, 2], plan.job_hosts)) == ["a", "b"]
+    assert not file.exists()
+    lone.close()
 
 
 JOB = r"""#!/bin/bash -e

@@ -21,7 +21,7 @@ RunArgument = Annotated[
 def runs(
     folders: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[FOLDER]...", help="where to look (default: here)"),
+        typer.Argument(metavar="FOLDER", help="where to look (default: here)"),
     ] = None,
     sort: Annotated[
         str, typer.Option(metavar="METRIC", help="add its last value, and put the lowest first")

@@ -51,7 +51,7 @@ def _add_legend(figure: Any, axes: Any, legend: list[tuple[Any, str]]) -> None:
 
 
 def _draw_runs(axes: Any, runs: Mapping[str, Series]) -> list[tuple[Any, str]]:
-    legend = []
+    legend, crashes = [], []
     thinned = [curves.thin(series, POINTS) for series in runs.values()]
     looks = itertools.cycle(itertools.product(STYLES, COLORS))
     for (label, series), curve, (style, color) in zip(runs.items(), thinned, looks, strict=False):
@@ -62,7 +62,11 @@ def _draw_runs(axes: Any, runs: Mapping[str, Series]) -> list[tuple[Any, str]]:
         if series.crash and len(curve.x):
             cross = {"color": ALARM, "mec": "white", "ms": 11, "zorder": 5, "clip_on": False}
             (end,) = axes.plot(curve.x[-1:], curve.mean[-1:], "X", **cross)
-            legend.append((end, shortened(printable(curves.crash_note(series)), 80)))
+            if len(runs) <= MOST_INSIDE:
+                legend.append((end, shortened(printable(curves.crash_note(series)), 80)))
+            else:  # the causes would leave room for only one column
+                legend[-1] = line, f"{legend[-1][1]} (crashed)"
+                crashes = [(end, "crashed here")]
         if curve.has_band:
             # Draw the band's edge too, or a spike of one step would be too thin to see.
             area = axes.fill_between(curve.x, curve.low, curve.high, color=color, alpha=0.2, lw=0.8)
@@ -77,7 +81,7 @@ def _draw_runs(axes: Any, runs: Mapping[str, Series]) -> list[tuple[Any, str]]:
         _use_log_scale(axes)
     else:
         axes.ticklabel_format(axis="y", scilimits=(-5, 8), useOffset=False)
-    return legend
+    return legend + crashes
 
 
 def _use_log_scale(axes: Any) -> None:

@@ -14,7 +14,7 @@ from ezpz.history.storage.table import Series
 
 HEIGHT = 15
 # Runs differ by their marks, so that files and logs need no colour.
-MARKS = "●x+o*#@%&="
+MARKS = "●x+o*#@%&=abcdefghijkmnpqrstuvwyzABCDEFGHJKLMNPQRST"
 COLORS = (34, 33, 32, 35, 36, 31)
 CRASH, RED = "X", 31
 BAND, BLOCKS = "·", "▘▖▗▝▌▐▄▀▚▞▛▙▟▜█"
