@@ -8,6 +8,7 @@ import pytest
 from support import LIBRARY, ROOT, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RECIPES = sorted((ROOT / "docs").glob("recipes/*.md"))  # test_recipes.py runs these
 TESTED = re.compile(r"<!-- tested -->\n```(bash|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -29,7 +30,7 @@ def anchors(page):
 
 
 def test_links_lead_somewhere():
-    for page in PAGES:
+    for page in PAGES + RECIPES:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name} links to {path}"
@@ -38,4 +39,5 @@ def test_links_lead_somewhere():
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
-    assert not [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme]
+    pages = [page.relative_to(ROOT) for page in PAGES[1:] + RECIPES]
+    assert not [page for page in pages if f"({page})" not in readme]

@@ -10,14 +10,16 @@ A comment before a block says what the block is:
 `<!-- run: COMMAND -->` does what the page says in words, and `<!-- wait: COMMAND -->` repeats until it succeeds.
 """
 
+import os
 import re
 import shlex
 import sys
+import sysconfig
 
 import pytest
 
 from installer import dummies
-from support import ROOT, lab
+from support import ROOT, lab, run
 
 RECIPES = sorted((ROOT / "docs" / "recipes").glob("*.md"))
 STEP = re.compile(
@@ -42,7 +44,7 @@ def script_of(page, results):
                 lines.append(f"until (set +o pipefail; {argument}); do sleep 0.2; done")
             case "tested":
                 result = results / str(number)
-                commands = f"{{ {block}}} >{result} 2>&1"
+                commands = f"{{ {block.replace(' && ', '; ')}}} >{result} 2>&1"  # set -e ignores &&
                 lines.append(f"if {commands}; then exit 1; fi" if argument else commands)
             case "output":
                 shown[result] = block
@@ -55,35 +57,95 @@ def plain(line):
 
 def missing_lines(shown, printed):
     rest = iter(map(plain, printed.splitlines()))
-    return [line for line in shown.splitlines() if line != "..." and plain(line) not in rest]
+    return [line for line in shown.splitlines() if plain(line) not in rest]
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    """A site that publishes ezpz, and whose module `pytorch` is this test environment."""
+    """A site that publishes ezpz and two packages. Its module `pytorch` is this test environment."""
     folder = tmp_path_factory.mktemp("site")
     dummies.publish(folder)
+    dummies.wheel(folder / "wheels", "torch", "2.99.0")
+    dummies.wheel(folder / "wheels", "jaxtyping", "1.0")
     (folder / "modules").mkdir()
     (folder / "modules" / "pytorch.lua").write_text(f'prepend_path("PATH", "{sys.prefix}/bin")\n')
     return folder
 
 
+# What a page takes for granted. Each makes it in the project, and returns shell commands to run first.
+
+
+def git_repository(project, site):
+    (project / "train.py").write_text("import jaxtyping\n")
+    return "git init -q; git config user.name test; git config user.email test@example.test"
+
+
+def locked_project(project, site):
+    (project / "pyproject.toml").write_text(
+        '[project]\nname = "marmot"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = ["torch"]\n'
+        f'[tool.uv]\nno-index = true\nfind-links = ["{site}/wheels"]\n'
+    )
+    run(["uv", "lock"], project)
+    return ""
+
+
+def conda_environment(project, site):
+    """A real one, which takes torch from this test environment."""
+    version, root = sysconfig.get_python_version(), project.parent / "conda"
+    create = ["micromamba", "create", "-yq", "-c", "conda-forge", f"python={version}"]
+    run([*create, "-p", root / "envs/train"], project, timeout=600)
+    packages = root / f"envs/train/lib/python{version}/site-packages"
+    (packages / "torch.pth").write_text(sysconfig.get_path("purelib"))
+    return f"""
+        export MAMBA_ROOT_PREFIX={root}
+        set +u; eval "$(micromamba shell hook -s bash)"
+        conda() {{ micromamba "$@"; }}
+    """
+
+
+def pulled_image(project, site):
+    built = run([ROOT / "tests/lab/in-debian", "trixie", "--install"], project, timeout=900)
+    (project / "pytorch.sif").write_text(f"root={built.stdout}")
+    (project.parent / "apptainer").symlink_to(ROOT / "tests/lab/image-runtime")
+    return f"PATH={project.parent}:$PATH"
+
+
+GIVEN = {
+    "colleague": git_repository,
+    "conda": conda_environment,
+    "container": pulled_image,
+    "long-run": git_repository,
+    "uv-project": locked_project,
+}
+MARKS = {"conda": pytest.mark.needs("micromamba"), "container": pytest.mark.debian}
+
+
 @pytest.mark.lab
-@pytest.mark.needs("curl")
-@pytest.mark.parametrize("page", RECIPES, ids=lambda page: page.stem)
+@pytest.mark.needs("curl", "git", "uv")
+@pytest.mark.parametrize(
+    "page", [pytest.param(page, id=page.stem, marks=MARKS.get(page.stem, ())) for page in RECIPES]
+)
 def test_the_recipe_works_as_written(tmp_path, site, page):
     home, project, results = (tmp_path / name for name in ("home", "project", "results"))
     for folder in (home, project, results):
         folder.mkdir()
-    script, shown = script_of(page.read_text().replace("URL/", f"{site.as_uri()}/"), results)
-    (tmp_path / "recipe.sh").write_text(script)
+    text = page.read_text().replace("URL/", f"{site.as_uri()}/")
+    script, shown = script_of(text, results)
+    given = GIVEN[page.stem](project, site) if page.stem in GIVEN else ""
+    (tmp_path / "recipe.sh").write_text(f"source {LMOD}\n{given}\n{script}")
     env = {
         "HOME": home,
         "XDG_CACHE_HOME": None,
         "XDG_CONFIG_HOME": None,
         "MODULEPATH": site / "modules",
+        "OMP_NUM_THREADS": 1,  # the lab's nodes claim more CPUs than there are
+        "PIP_FIND_LINKS": site / "wheels",
+        "PIP_NO_INDEX": 1,
     }
-    done = lab(f"source {LMOD}; source ../recipe.sh", project, env=env, timeout=400, check=False)
+    if "ezpz_setup_env" in script:  # a reader who sets up has only uv to begin with
+        (home / "uv").symlink_to(f"{sys.prefix}/bin/uv")
+        env["PATH"] = os.environ["PATH"].replace(f"{sys.prefix}/bin", str(home))
+    done = lab("source ../recipe.sh", project, env=env, timeout=400, check=False)
     printed = {file: file.read_text() for file in sorted(results.iterdir())}
     assert done.returncode == 0, "\n".join([*printed.values(), done.stderr])
     for file, block in shown.items():

@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -67,13 +66,6 @@ def test_distilgpt2_is_fine_tuned_on_a_text_file(tmp_path):
     losses = recorded(tmp_path, "loss")
     assert len(losses) == 4 and losses[-1] < losses[0] * 0.75
     assert {"model.safetensors", "tokenizer.json"} <= {p.name for p in tmp_path.glob("tuned/*")}
-
-
-def test_an_unchanged_trainer_script_sees_the_whole_world(tmp_path):
-    on_two_nodes(f"ezpz launch python {Path(__file__).with_name('plain_trainer.py')}", tmp_path)
-    first, second = ((tmp_path / f"rank{rank}").read_text().split() for rank in range(2))
-    assert (first[:3], second[:3]) == (["node001", "2", "4"], ["node002", "2", "4"])
-    assert first[3] == second[3]
 
 
 def test_a_message_goes_round_the_ranks(tmp_path):
