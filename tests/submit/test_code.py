@@ -9,8 +9,9 @@ import venv
 import pytest
 
 from ezpz.cli import main
+from ezpz.launch.code import is_dirty
 from ezpz.submit import snapshot
-from support import ezpz, lab, run
+from support import FIRST_JOB, ezpz, lab, run
 
 pytestmark = pytest.mark.needs("git")
 
@@ -64,7 +65,11 @@ def test_a_launch_records_the_commit_the_state_of_the_tree_and_the_packages(proj
     assert (clean["commit"], clean["dirty"]) == (git(project, "rev-parse", "HEAD"), False)
     assert clean["packages"]["pytest"] == pytest.__version__
     (project / ".gitignore").write_text("")
-    assert launch()["dirty"] is True
+    assert is_dirty(str(project))
+    git(project, "checkout", ".gitignore")
+    (project / "new").mkdir()
+    (project / "new/__init__.py").touch()
+    assert is_dirty(str(project / "src"))
 
 
 def test_a_launch_does_not_wait_for_git(project, tmp_path):
@@ -95,6 +100,8 @@ def test_a_snapshot_runs_the_old_code_on_the_new_data_and_a_plain_job_warns(proj
         submit() { env/bin/python -m ezpz submit -c 1 "$@" >/dev/null; }
         submit --snapshot -- python train.py script config.yaml
         submit --snapshot -- python -m train module --config=config.yaml
+        PYTHONPATH=src ezpz submit -c 1 --snapshot --preload=pdb,helper -- \\
+          python -m train preloaded config.yaml
         submit --snapshot --no-launch -- python -c 'import train' code ./config.yaml
         submit --snapshot --sweep trials.txt
         submit --job-name plain -- python train.py plain config.yaml
@@ -107,15 +114,18 @@ def test_a_snapshot_runs_the_old_code_on_the_new_data_and_a_plain_job_warns(proj
         timeout=400,
     )
     seen = {file.stem: file.read_text() for file in project.glob("*.result")}
-    logs = {file.name.partition("-")[0]: file.read_text() for file in project.glob("*.log")}
+    logs = {
+        file.name.removesuffix(f"-{FIRST_JOB + 5}.log"): file.read_text()
+        for file in project.glob("*.log")
+    }
     assert seen.pop("plain") == "new new new new new data new data"
     old = "old old old old new data new data"
-    assert seen == dict.fromkeys(("script", "module", "code", "sweep"), old), logs
+    assert seen == dict.fromkeys(("script", "module", "preloaded", "code", "sweep"), old), logs
     assert "changed since this job was submitted: train.py, config.yaml" in logs.pop("plain")
-    assert not any("changed since" in log for log in logs.values())
+    assert not any("warning" in log for log in logs.values())
     copy = next(project.glob("outputs/jobs/*.code"))
     assert all((copy / name).is_symlink() for name in ("data", "env", "large.bin"))
-    assert sum(code["dirty"] is True and "snapshot" in code for code in code_of(project)) == 3
+    assert sum(code["dirty"] is True and "snapshot" in code for code in code_of(project)) == 4
     commands = [
         json.loads(file.read_text())["command"] for file in project.glob("*/runs/*/run.json")
     ]

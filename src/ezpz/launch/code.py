@@ -33,8 +33,12 @@ def is_dirty(directory: str) -> bool | None:
     status = git(directory, "status", "--porcelain", "-z", "--untracked-files=normal")
     if status is None:
         return None
-    entries = filter(None, status.split("\0"))
-    return any(not entry.startswith("??") or entry.endswith(".py") for entry in entries)
+    entries = list(filter(None, status.split("\0")))
+    if any(not entry.startswith("??") or entry.endswith(".py") for entry in entries):
+        return True
+    # Git names an untracked folder without its files.
+    root = os.path.join(directory, (git(directory, "rev-parse", "--show-cdup") or "").strip())
+    return any(os.path.exists(os.path.join(root, entry[3:], "__init__.py")) for entry in entries)
 
 
 def git(directory: str, *args: str, timeout: float = GIT_TIMEOUT) -> str | None:

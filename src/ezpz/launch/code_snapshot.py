@@ -9,7 +9,6 @@ from ezpz.launch.python_command import read_python_command
 
 # A job names its copy here. The copy holds the file ORIGIN, which is a Snapshot as JSON.
 VARIABLE, ORIGIN, FORMAT = "EZPZ_SNAPSHOT", ".ezpz-origin.json", 1
-_MAIN = os.path.join(os.path.dirname(__file__), "snapshot_main.py")
 
 
 class Snapshot(NamedTuple):
@@ -18,6 +17,7 @@ class Snapshot(NamedTuple):
     commit: str | None
     dirty: bool | None
     code: list[str]  # the files, from the root, for which a command gets the copy
+    main: str  # the script that does `python -m` and `-c` (submit/snapshot_main.py)
 
     def as_text(self) -> str:
         return json.dumps({"format": FORMAT, **self._asdict()})
@@ -28,7 +28,11 @@ class Snapshot(NamedTuple):
         python = read_python_command(command) if is_python else None
         here = os.path.relpath(os.getcwd(), self.root)
         if python and python.mode != "script" and here.split(os.sep)[0] != os.pardir:
-            main = [_MAIN, os.path.normpath(os.path.join(self.folder, here)), python.mode]
+            main = [
+                os.path.join(self.folder, self.main),
+                os.path.normpath(os.path.join(self.folder, here)),
+                python.mode,
+            ]
             return [*python.interpreter, *main, python.target, *map(self.word, python.args)]
         program = self.word(command[0]) if os.sep in command[0] else command[0]
         return [program, *map(self.word, command[1:])]

@@ -18,7 +18,7 @@ from ezpz.launch.code_snapshot import ORIGIN, Snapshot
 from ezpz.submit import project
 from ezpz.submit.request import Request
 
-SUFFIX = ".code"
+SUFFIX, MAIN = ".code", ".ezpz-main.py"
 MOST_BYTES, MOST_FILES = 100 << 20, 20_000
 _NOT_LINKED = (".git", "__pycache__")
 
@@ -46,13 +46,14 @@ class CodeCopy:
             self.files, code = list({*self.files, sweep_file}), [*code, sweep_file]
         self.folders = {
             folder
-            for file in [*self.files, Path.cwd() / ORIGIN]
+            for file in [*self.files, Path.cwd() / MAIN]
             for folder in file.parents
             if folder.is_relative_to(root)
         }
         names = [str(file.relative_to(root)) for file in code]
+        main = os.path.relpath(MAIN, root)
         state = read_commit(str(root)), is_dirty(str(root))
-        self.snapshot = Snapshot(str(self.folder), str(root), *state, names)
+        self.snapshot = Snapshot(str(self.folder), str(root), *state, names, main)
 
     def _check_size(self) -> None:
         sizes, files = Counter[str](), Counter[str]()
@@ -80,6 +81,7 @@ class CodeCopy:
         for file in self.files:
             shutil.copy2(file, self.copy_of(file))
         (self.folder / ORIGIN).write_text(self.snapshot.as_text())
+        shutil.copy(Path(__file__).with_name("snapshot_main.py"), self.folder / self.snapshot.main)
         # Links to all else, for code that looks for data or built extensions beside itself.
         for folder in self.folders:
             for entry in folder.iterdir():
