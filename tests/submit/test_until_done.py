@@ -126,17 +126,16 @@ def test_a_program_that_never_got_the_warning_is_done_when_it_ends_well(slurm, t
 
 @pytest.mark.lab
 def test_a_sweep_goes_on_with_the_trials_that_are_left(slurm, tmp_path):
-    (tmp_path / "my trials.txt").write_text("sh acts.sh wait\nsh -c 'echo >>second'\nfalse\n")
+    (tmp_path / "my trials.txt").write_text("sh -c 'echo >>first'\nsh acts.sh save done\nfalse\n")
     printed = slurm(
         """
         ezpz submit --until-done --follow --sweep 'my trials.txt' --at-once 1 &
         await test -e up-1; scancel --batch --signal=USR1 "$(job 1)"
-        await grep -qr 'no more trials' --include='my_trials-*.log'; touch go
         wait $! || echo "status $?"
         """
     )
     assert "2 done, 1 failed" in printed and printed.endswith("\nstatus 1\n")
-    assert (tmp_path / "starts").read_text() == (tmp_path / "second").read_text() == "\n"
+    assert [(tmp_path / name).read_text() for name in ("first", "starts")] == ["\n", "\n\n"]
     assert ending(tmp_path) == ("failed", 2, "")
 
 
