@@ -18,6 +18,10 @@ from ezpz.launch.agent.link import Link, State
 from ezpz.launch.protocol import messages
 from ezpz.launch.protocol.config import SECRET, AgentConfig
 
+sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
+
+from slow.simulated import wide_job
+
 PROCESSES, CONNECTING_AT_ONCE = 4, 200
 HEALTHY_SECONDS = 30
 
@@ -33,6 +37,8 @@ class Agents:
         self._poll = select.epoll()
         self._rank_of: dict[int, int] = {}
         self._began, self._heartbeats = time.monotonic(), 0
+        (self._usage,), self._usages = wide_job(1, 1, 60), 0
+        self._usage_interval = messages.usage_interval(ranks.stop, 0)
 
     def send(self, message: messages.Event) -> None:
         self.links[message.rank].send(messages.encode(message))
@@ -48,13 +54,21 @@ class Agents:
                 self._poll.register(link, link.events())
             while any(self.links[rank].state is not State.UP for rank in ranks):
                 self.serve()
+            for rank in ranks:  # so that the supervisor holds as much as it will later
+                self.send(self._usage._replace(rank=rank))
 
     def serve(self) -> None:
-        """Send the heartbeats that are due, spread evenly, and take what has arrived."""
+        """Send what is due, spread evenly, and take what has arrived."""
         due = int((time.monotonic() - self._began) / self.config.heartbeat * len(self.ranks))
         for number in range(self._heartbeats, due):
             self.links[self.ranks[number % len(self.ranks)]].heartbeat()
         self._heartbeats = due
+        due = int((time.monotonic() - self._began) / self._usage_interval * len(self.ranks))
+        for number in range(self._usages, due):
+            rank = self.ranks[number % len(self.ranks)]
+            if self.links[rank].state is State.UP:
+                self.send(self._usage._replace(rank=rank))
+        self._usages = due
         for descriptor, ready in self._poll.poll(0.002, len(self.ranks)):
             rank = self._rank_of[descriptor]
             link = self.links[rank]

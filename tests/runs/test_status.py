@@ -1,9 +1,11 @@
 import json
+import random
 import time
 
 import pytest
 
-from ezpz.launch.protocol.messages import Usage
+from ezpz.launch.protocol.messages import Activity, Gpu, Spot, Steps, Usage
+from ezpz.launch.usage.record import Record
 from ezpz.runs.reading import open_run
 from ezpz.runs.status import describe
 from ezpz.runs.status_screen import draw
@@ -93,3 +95,27 @@ def test_a_run_without_a_record_still_has_a_status(tmp_path):
     (run.folder / "usage.json").unlink()
     assert json.loads(ezpz("status", "--json", cwd=tmp_path).stdout)["state"] == "running"
     assert "There are no figures" in draw(status_of(run), 79, 23, color=False)
+
+
+def test_any_figures_can_be_judged_and_drawn(tmp_path):
+    """Zeros and gaps among them must not break the end of a launch."""
+    chance = random.Random(0)
+
+    def some():
+        return chance.choice((0, 0, 0.1, 1, 60, 5000))
+
+    def usage(rank):
+        spots = [Spot(chance.choice(list(Activity)), "a.py:1", some() > 0, some(), some(), some())]
+        spent = (some(), some(), some(), some())
+        steps = chance.choice((None, Steps(some(), some(), spent, spent, tuple(spots), "", some())))
+        numbers = {name: some() for name in Usage._fields[1:-3]}
+        gpus = (Gpu(*(chance.choice((-1, 0, 5)) for _ in Gpu._fields)),) * chance.randrange(2)
+        return Usage(rank, **numbers, steps=steps, gpus=gpus)
+
+    run = run_of(tmp_path, [Usage(0)], 1)
+    for _ in range(500):
+        made = record_of([usage(rank) for rank in range(4)], heard=some(), job_end=some())
+        made = Record(made.about, chance.sample(list(made.rows.values()), chance.randrange(5)))
+        status = describe(run, made, some())
+        assert sum(len(node.ranks) for node in status.nodes) == 4
+        assert len(draw(status, 60, 20, color=False).splitlines()) <= 20

@@ -46,6 +46,7 @@ def draw_case(chance, kind, strength):
         workers=chance.choice((0, 1, 2, 4) if kind == "slow-loader" else (0, 0, 2)),
         every=chance.choice((15, 20, 30)),
         bucket=chance.choice((25, 0.001)),
+        backward=chance.choice((0, 0.6)),
         launcher=chance.choice(LAUNCHERS),
         preload=world > 2,  # it halves the imports, which are most of the campaign's work
         seed=chance.randrange(1 << 30),

@@ -20,7 +20,7 @@ RANK = int(os.environ["RANK"])
 IS_CHOSEN = RANK in CASE["ranks"]
 # So much more makes a step lose the share STRENGTH of its time.
 DELAY = STEP * STRENGTH / (1 - STRENGTH) if KIND != "leak" else 0
-BATCH = 2
+BATCH, BACKWARD = 2, CASE["backward"]
 chance = random.Random(CASE["seed"] + RANK)
 kept = []
 
@@ -58,8 +58,17 @@ def make_loader():
     return torch.utils.data.DataLoader(images, BATCH, num_workers=workers)
 
 
+class SlowGradient(torch.nn.Module):
+    """Spreads the backward pass, and so DDP's collectives, over a part of the step."""
+
+    def forward(self, batch):
+        if batch.requires_grad:
+            batch.register_hook(lambda _: time.sleep(STEP * BACKWARD / 3))
+        return batch
+
+
 def compute(model, batch):
-    time.sleep(STEP * (chance.uniform(0.4, 1.6) if KIND == "uneven" else 1))
+    time.sleep(STEP * (1 - BACKWARD) * (chance.uniform(0.4, 1.6) if KIND == "uneven" else 1))
     return model(batch).square().mean()
 
 
@@ -101,6 +110,7 @@ def main():
     if KIND == "slow-start" and IS_CHOSEN:
         decode(SECONDS / 2)
     layers = [torch.nn.Linear(16, 64), torch.nn.Linear(64, 64), torch.nn.Linear(64, 1)]
+    layers = [each for layer in layers for each in (layer, SlowGradient())]
     model = torch.nn.parallel.DistributedDataParallel(
         torch.nn.Sequential(*layers), bucket_cap_mb=CASE["bucket"]
     )

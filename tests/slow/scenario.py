@@ -38,6 +38,7 @@ class Case(NamedTuple):
     workers: int = 0
     every: int = 20  # steps between checkpoints or evaluations
     bucket: float = 25  # DDP's, in MiB; a small one makes several collectives in a step
+    backward: float = 0  # its share of a step
     launcher: str = "srun"
     preload: bool = True
     seed: int = 0

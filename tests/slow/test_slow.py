@@ -4,7 +4,7 @@ from ezpz.launch.usage.findings import Finding
 from slow.scenario import Case, is_true, run_job, true_place
 
 CASES = [
-    Case("slow-rank", 0.6, ranks=(1,), step=0.15, seconds=12, world=2, bucket=0.001),
+    Case("slow-rank", 0.6, ranks=(0,), step=0.3, seconds=16, world=2, bucket=0.001, backward=0.6),
     Case("slow-loader", 0.6, ranks=(0, 1), seconds=12, world=2, workers=2, launcher="local"),
     Case("evaluation", 0.35, ranks=(0,), seconds=12, world=2, every=15, launcher="local"),
 ]
@@ -19,7 +19,7 @@ def test_a_ddp_job_draws_the_true_finding_or_none(tmp_path, case):
 
 
 def test_the_campaign_notices_a_wrong_rank_line_or_kind():
-    finding = Finding("slow", "", (1,), true_place("slow-rank") + "decode")
+    finding = Finding("slow", "", (0,), true_place("slow-rank") + "decode")
     assert is_true(finding, CASES[0])
     for wrong in ({"ranks": (0, 1)}, {"place": "train.py:1 in main"}, {"kind": "memory"}):
         assert not is_true(finding._replace(**wrong), CASES[0])

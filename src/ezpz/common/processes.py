@@ -94,6 +94,6 @@ def own_processes() -> Iterator[tuple[int, dict[str, str]]]:
 
 def read_proc(pid: int, name: str) -> str:
     """A process's file in /proc; empty if it cannot be read."""
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
         return os.fsdecode(file.read())
     return ""

@@ -3,13 +3,12 @@
 import textwrap
 from typing import NamedTuple
 
-from ezpz.common.text import count, duration, name_ranks, size
+from ezpz.common.text import count, duration, name_ranks, printable, size
 from ezpz.runs.status import Node, Status, middle
 
 BOLD, DIM, RED, GREEN, YELLOW = "1", "2", "31", "32", "33"
 STATE_COLORS = {"running": GREEN, "done": GREEN, "failed": RED, "lost": RED, "stopped": YELLOW}
-LABEL_WIDTH, FEWEST_ROWS, NARROWEST_NOTE = 8, 3, 14
-LONGEST_HOST = 24
+LABEL_WIDTH, FEWEST_ROWS, LONGEST_HOST, ROOM_FOR_NOTES = 8, 3, 24, 28
 TIME_COLUMNS = {"compute": "COMPUTE", "data": "DATA", "ranks": "WAIT", "files": "FILES"}
 # Where the terminal is too narrow for all columns, these go, in this order.
 DISPENSABLE = ("FILES", "RANKS", "COMPUTE", "GPU MEM", "CORES")
@@ -52,13 +51,13 @@ def _heading(status: Status, width: int) -> list[Line]:
         used += f", {duration(status.seconds_left)} left"
     progress = []
     if status.step is not None:
-        progress.append(f"{status.step:,}, {duration(status.step_age or 0)} ago")
+        progress.append(f"{status.step:,} ({duration(status.step_age or 0)} ago)")
     if (pace := status.collectives_per_second) is not None:
         progress.append(f"{pace:,.{1 if pace < 10 else 0}f} collectives a second")
     output = f"rank {status.line_rank}, {duration(status.line_age or 0)} ago: {status.line}"
     facts = {
         "run": Line(", ".join(filter(None, (status.run, status.job)))),
-        "command": Line(status.command),
+        "command": Line(printable(status.command)),
         "state": Line(state, STATE_COLORS.get(status.state, "")),
         "time": Line(f"{used}; {ranks}"),
         "pace" if status.step is None else "step": Line("; ".join(progress)),
@@ -82,7 +81,7 @@ def _table(status: Status, width: int, rows: int) -> list[Line]:
         cells.append(_cells(_middle_node(rest), status) | {"RANKS": "", "": _of_the_rest(rest)})
     names = [name for name in cells[0] if name and any(row[name] for row in cells)]
     widths = {name: max(len(name), *(len(row[name]) for row in cells)) for name in names}
-    note = min(max(len(row[""]) for row in cells), 2 * NARROWEST_NOTE)
+    note = min(max(len(row[""]) for row in cells), ROOM_FOR_NOTES)
     for name in DISPENSABLE:
         if sum(widths.values()) + 2 * len(widths) + note > width:
             widths.pop(name, None)

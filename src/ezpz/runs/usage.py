@@ -52,7 +52,7 @@ def report_lines(run: Run) -> list[str]:
     was_killed = run.verdict.get("status") == 137
     facts = {
         "memory": _memory(usage, advise and not was_killed, found),
-        "cpu": _cpu(usage, advise),
+        "cpu": _cpu(usage, advise and not any(finding.for_data for finding in found)),
         "gpu": _gpu(usage, advise),
         "time": _time(usage),
     }
@@ -112,7 +112,8 @@ def _gpu(usage: Record, advise: bool) -> str:
         total = f" of {size(fullest.total)}" if fullest.total > 0 else ""
         parts.append(f"peak memory {size(fullest.peak)}{total}")
     needed = max(sum(not findings.never_used(gpu) for gpu in node) for node in nodes)
-    advice = f"; next time ask for {needed} a node" if advise and seen == usage.about.gpus else ""
+    wanted = "as many" if needed == seen else f"{needed} a node" if needed else "none"
+    advice = f"; next time ask for {wanted}" if advise and seen == usage.about.gpus else ""
     return ", ".join(parts) + advice
 
 

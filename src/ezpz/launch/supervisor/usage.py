@@ -80,10 +80,11 @@ class UsageKeeper:
         if not node.limit or node.used < HALF_FULL * node.limit:
             return
         about, text = self._about._replace(written=now), ""
+        own = sum(usage.memory for usage in ranks)  # on a shared host, others may have filled it
         if node.growth and now + node.seconds_left < (about.job_end or now + findings.FAR_AWAY):
             leaks = findings.leaks(Record(about, (Row(host, now, usage) for usage in ranks)))
             text = "".join(leak.text for leak in leaks)
-        elif node.used >= NEARLY_FULL * node.limit:
+        elif node.used >= NEARLY_FULL * node.limit and 4 * own >= node.used:
             most = max(ranks, key=lambda usage: usage.memory)
             text = (
                 f"{node.show_limit()} on {host} is {node.used / node.limit:.0%} full; "

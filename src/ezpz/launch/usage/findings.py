@@ -20,6 +20,7 @@ class Finding(NamedTuple):
     text: str
     ranks: tuple[int, ...] = ()
     place: str = ""
+    for_data: bool = False
 
     def line(self) -> str:
         return f"{self.kind:7} {self.text}"
@@ -79,7 +80,7 @@ def _held_up(record: Record, stragglers: list[waiting.Loss]) -> list[Finding]:
             text += f", waiting for data{_loader_place(worst, ranks)}"
         elif worst.place:
             text += f", at {worst.place}"
-        findings.append(Finding("slow", text, tuple(ranks), worst.place))
+        findings.append(Finding("slow", text, tuple(ranks), worst.place, worst.for_data))
     return findings
 
 
@@ -94,7 +95,8 @@ def _waits_for_data(record: Record, already_named: set[int]) -> list[Finding]:
     usual = next(loss for loss in losses if loss.place == place)
     share = sum(loss.share for loss in losses) / len(losses)
     text = f"{record.name(ranks)} {_verb(ranks, 'wait')} for data for {share:.0%} of the time"
-    return [Finding("slow", text + _loader_place(usual, ranks), tuple(ranks), usual.place)]
+    text += _loader_place(usual, ranks)
+    return [Finding("slow", text, tuple(ranks), usual.place, for_data=True)]
 
 
 def _loader_place(loss: waiting.Loss, ranks: list[int]) -> str:

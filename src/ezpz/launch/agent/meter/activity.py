@@ -8,7 +8,12 @@ import re
 from collections import deque
 from typing import NamedTuple
 
-from ezpz.launch.agent.startup.ezpz_probe.sampler import CALLS_WAIT, IN_FLIGHT, NEW_BATCH
+from ezpz.launch.agent.startup.ezpz_probe.sampler import (
+    CALLS_WAIT,
+    IN_FLIGHT,
+    NEW_BATCH,
+    SAME_BACKWARD,
+)
 from ezpz.launch.diagnosis import stack as stacks
 from ezpz.launch.protocol.messages import Activity, Place, Spot, Stack, Steps
 
@@ -56,6 +61,7 @@ class Profile:
         self.pace = 0.0  # collectives a second, of late
         self._worker_places: dict[str, float] = {}  # seconds
         self._last: Where | None = None
+        self._at_stretch = 0  # collectives
         self._restart()
 
     @property
@@ -70,7 +76,7 @@ class Profile:
             elapsed, index, state, entered, marks = sample.split(" ")
             where, seconds = known[int(index)], min(float(elapsed), LONGEST_SAMPLE)
             activity = self._activity(where, state, marks)
-            if self._has_moved(where, int(entered), NEW_BATCH in marks):
+            if self._has_moved(where, int(entered), marks):
                 self._end_stretch()
             self._add(activity, where, seconds, NEW_BATCH in marks)
             added[activity] += seconds
@@ -147,17 +153,20 @@ class Profile:
             return Activity.RANKS
         return Activity.FILES if state == "D" else Activity.COMPUTE
 
-    def _has_moved(self, where: Where, entered: int, is_new_batch: bool) -> bool:
+    def _has_moved(self, where: Where, entered: int, marks: str) -> bool:
         last, self._last = self._last, where
         if entered >= 0 > self.collectives:
             self._restart()  # what came before the process group was start-up
         if entered > 0 and not self._is_alone:
-            before, self.collectives = self.collectives, entered
+            self.collectives = entered
+            if SAME_BACKWARD in marks:  # its many collectives would make the rest of a step a pause
+                return False
+            before, self._at_stretch = self._at_stretch, entered
             return entered != before
         # Without a record of collectives, the stack must show the steps.
         self.collectives = max(self.collectives, entered)
         is_in_step = where.trains or where.in_collective
-        return is_new_batch or (is_in_step and where != last)
+        return NEW_BATCH in marks or (is_in_step and where != last)
 
     def _add(self, activity: Activity, where: Where, seconds: float, is_new_batch: bool) -> None:
         is_named = not where.saves and len(self._stretch) < MOST_SPOTS

@@ -110,6 +110,6 @@ def _field(text: str, name: str) -> int:
 
 
 def _read(path: str) -> str:
-    with contextlib.suppress(OSError), open(path, "rb") as file:
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
         return os.fsdecode(file.read())
     return ""

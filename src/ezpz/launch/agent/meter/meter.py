@@ -16,12 +16,12 @@ from ezpz.launch.agent.meter import processes
 from ezpz.launch.agent.meter.activity import Profile
 from ezpz.launch.agent.meter.gpus import GpuMonitor
 from ezpz.launch.agent.meter.memory import MemoryLimit, Room, Trend
-from ezpz.launch.agent.meter.processes import RankProcesses, Reading
+from ezpz.launch.agent.meter.processes import Budget, RankProcesses, Reading
 from ezpz.launch.diagnosis.failure import MEMORY_HINT
 from ezpz.launch.protocol.config import AgentConfig
 from ezpz.launch.protocol.messages import Failed, Usage, usage_interval
 
-FIRST_PAUSE, SHORTEST_PAUSE, SHARE_FOR_EACH_RANK = 0.25, 1.0, 0.0007
+FIRST_PAUSE, SHORTEST_PAUSE, SHARE_FOR_EACH_RANK = 0.25, 1.0, 0.0006
 # Before its steps begin, a rank may rightly grow: it loads its model and its data.
 LONGEST_LOADING = 600.0
 ENDING_SHARE = 0.25  # of a rank's time
@@ -138,6 +138,7 @@ class Meter:
         self.ranks: list[RankMeter] = []
         self.room = Room()
         self._limit = MemoryLimit()
+        self._sessions: dict[int, list[int]] = {}
         self._next_message = 0.0
 
     def add_rank(self, rank: int) -> RankMeter:
@@ -169,21 +170,26 @@ class Meter:
 
     def _run(self, states: Sequence[RankState]) -> None:
         pause, cost = FIRST_PAUSE, 0.0
+        search = Budget(processes.SHARE_FOR_SEARCHES * len(states))
         while True:
             time.sleep(pause)
             began = time.thread_time()
             with contextlib.suppress(Exception):  # a failure here costs only figures
-                self._read(states)
-            # The cheaper of two rounds, since a count of a worker's pages has its own budget.
+                self._read(states, search)
+            # The cheaper of two rounds, since the dear tasks have budgets of their own.
             previous, cost = cost, time.thread_time() - began
             affordable = min(previous, cost) / (SHARE_FOR_EACH_RANK * len(states))
             pause = max(min(2 * pause, SHORTEST_PAUSE), affordable)
 
-    def _read(self, states: Sequence[RankState]) -> None:
-        sessions, self.room = processes.processes_by_session(), self._limit.room()
+    def _read(self, states: Sequence[RankState], search: Budget) -> None:
+        self.room = self._limit.room()
+        running = [state for state in states if state.pid and state.status is None]
+        if search.is_due or any(state.pid not in self._sessions for state in running):
+            with search:
+                self._sessions = processes.processes_by_session()
         for meter, state in zip(self.ranks, states, strict=True):
-            if state.pid and state.status is None:
-                meter.read(state, sessions)
+            if state in running:
+                meter.read(state, self._sessions)
         if self.gpus:
             self.gpus.poll()
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from ezpz.common.processes import read_proc
 
 TICKS = os.sysconf("SC_CLK_TCK")
-# To count a worker's own pages the kernel walks all of them, so that is given this much time.
-SHARE_FOR_WORKERS = 0.0003
+# Shares of a core, for each rank. To count a worker's own pages the kernel walks all of them.
+SHARE_FOR_COUNTS = SHARE_FOR_SEARCHES = 0.0002
+_SIZE = re.compile(r"\n(Rss\w+|VmHWM|Private_Dirty):\s+(\d+) kB")
 
 
 class Reading(NamedTuple):
@@ -20,6 +21,24 @@ class Reading(NamedTuple):
     peak: float
     running: float  # seconds for which its main thread had a CPU
     starved: float  # and for which it waited for one
+
+
+class Budget:
+    """Spaces a task out, so that it takes a share of a core. Do it inside `with`."""
+
+    def __init__(self, share: float) -> None:
+        self._share = share
+        self._due = self._began = 0.0
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def __enter__(self) -> None:
+        self._began = time.thread_time()
+
+    def __exit__(self, *_: object) -> None:
+        self._due = time.monotonic() + (time.thread_time() - self._began) / self._share
 
 
 def processes_by_session() -> dict[int, list[int]]:
@@ -47,7 +66,7 @@ class RankProcesses:
 
     def __init__(self) -> None:
         self._shared: dict[int, float] = {}  # by worker, the one that was counted longest ago first
-        self._next_count = 0.0
+        self._counts = Budget(SHARE_FOR_COUNTS)
         self._cpu = self._peak = 0.0
 
     def read(self, main: int, pids: list[int]) -> Reading | None:
@@ -69,15 +88,15 @@ class RankProcesses:
         resident = {pid: _sizes(pid, "status").get("RssAnon", 0) for pid in pids}
         new = {pid: size for pid, size in resident.items() if pid not in self._shared}
         self._shared = new | {pid: size for pid, size in self._shared.items() if pid in resident}
-        if self._shared and time.monotonic() >= self._next_count:
-            pid, began = next(iter(self._shared)), time.thread_time()
-            own = _sizes(pid, "smaps_rollup").get("Private_Dirty", 0)
+        if self._shared and self._counts.is_due:
+            pid = next(iter(self._shared))
+            with self._counts:
+                own = _sizes(pid, "smaps_rollup").get("Private_Dirty", 0)
             del self._shared[pid]
             self._shared[pid] = max(resident[pid] - own, 0)
-            self._next_count = time.monotonic() + (time.thread_time() - began) / SHARE_FOR_WORKERS
         return sum(max(size - self._shared[pid], 0) for pid, size in resident.items())
 
 
 def _sizes(pid: int, name: str) -> dict[str, float]:
-    found = re.findall(r"\n(Rss\w+|VmHWM|Private_Dirty):\s+(\d+) kB", read_proc(pid, name))
+    found = _SIZE.findall(read_proc(pid, name))
     return {field: int(size) / 1024 for field, size in found}

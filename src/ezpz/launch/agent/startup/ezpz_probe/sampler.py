@@ -22,11 +22,12 @@ if TYPE_CHECKING:
 
 SHORTEST_PAUSE, LONGEST_PAUSE, SEND_EVERY = 0.1, 0.3, 2.0
 # Where samples are dear, as in a very deep stack, they are taken less often.
-SHARE_OF_A_CORE = 0.003
+SHARE_OF_A_CORE = 0.0024
 IDLE_PAUSE = WORKERS_PAUSE = 0.5  # the first is for a program without torch
 # A sample's marks: a collective is unfinished; this fetch of a batch has not been seen before;
-# the innermost function calls some `wait`, such as that of an asynchronous collective.
-IN_FLIGHT, NEW_BATCH, CALLS_WAIT = "f", "b", "w"
+# this backward pass has; the innermost function calls some `wait`, such as a collective's.
+IN_FLIGHT, NEW_BATCH, SAME_BACKWARD, CALLS_WAIT = "f", "b", "s", "w"
+_AUTOGRAD = "/torch/autograd/__init__.py"
 _LOADER, _FETCHER = "/torch/utils/data/dataloader.py", "/torch/utils/data/_utils/fetch.py"
 
 
@@ -57,10 +58,11 @@ class Sampler:
         index = self._stacks.setdefault(stack, len(self._stacks))
         self._samples.append(f"{elapsed:.3f} {index} {state or '?'} {entered} {marks}")
         if now - self._sent_at >= SEND_EVERY:
-            cpu = time.thread_time()
-            cost, self._cpu = (cpu - self._cpu) / len(self._samples), cpu
-            self._pause = min(max(cost / SHARE_OF_A_CORE, SHORTEST_PAUSE), LONGEST_PAUSE)
+            samples = len(self._samples)
             self.send()
+            cpu = time.thread_time()
+            cost, self._cpu = (cpu - self._cpu) / samples, cpu
+            self._pause = min(max(cost / SHARE_OF_A_CORE, SHORTEST_PAUSE), LONGEST_PAUSE)
 
     def send(self) -> None:
         stacks, samples = list(self._stacks), ",".join(self._samples)
@@ -108,9 +110,9 @@ def _sample_worker(channel: Channel, thread: int) -> None:
 
 def _collectives() -> tuple[int, bool]:
     """How many this rank has entered, and whether one is unfinished. -1 without a group."""
-    if not torch_state.has_group():
-        return -1, False
     counters = torch_state.counters()
+    if not counters and not torch_state.has_group():
+        return -1, False
     entered = sum(max(enqueued, 0) for enqueued, _ in counters)
     return entered, any(enqueued > max(done, 0) for enqueued, done in counters)
 
@@ -127,10 +129,19 @@ def _outline(frame: FrameType | None) -> tuple[str, str]:
         if code.co_filename not in lines:
             lines[code.co_filename] = f"{code.co_filename}\t{frame.f_lineno or 0}\t{code.co_name}"
         if code.co_name == "__next__" and code.co_filename.endswith(_LOADER):
-            marks += NEW_BATCH if frame.f_trace_lines else ""
-            frame.f_trace_lines = False  # the watcher's way to tell one call from the next
+            marks += NEW_BATCH if _is_new_call(frame) else ""
+        elif code.co_name == "backward" and code.co_filename.endswith(_AUTOGRAD):
+            marks += "" if _is_new_call(frame) else SAME_BACKWARD
         frame = frame.f_back
     return "\n".join(reversed(lines.values())), marks
+
+
+def _is_new_call(frame: FrameType) -> bool:
+    """It marks the frame as the watcher does, unless a debugger traces it."""
+    is_new = frame.f_trace_lines
+    if not frame.f_trace:
+        frame.f_trace_lines = False
+    return is_new
 
 
 class _Jitter:
