@@ -133,7 +133,7 @@ def _nodes(record: Record, found: list[Finding], now: float, is_current: bool) -
             node = node._replace(is_stale=is_due)
         elif is_current and live and node.age > stale_after:
             node = node._replace(is_stale=True)
-        elif live:
+        elif any(usage.peak for usage in live):  # else they have not been read yet
             node = _with_figures(node, live, is_current)
             if is_current and node.memory_limit_mib:
                 used = findings.node_memory(live).used / node.memory_limit_mib

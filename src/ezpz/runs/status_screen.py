@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ezpz.common.text import count, duration, name_ranks, printable, size
 from ezpz.runs.status import Node, Status, middle
+from ezpz.runs.usage import show_cores
 
 BOLD, DIM, RED, GREEN, YELLOW = "1", "2", "31", "32", "33"
 STATE_COLORS = {"running": GREEN, "done": GREEN, "failed": RED, "lost": RED, "stopped": YELLOW}
@@ -138,10 +139,10 @@ def _of_the_rest(nodes: list[Node]) -> str:
 def _cells(node: Node, status: Status) -> dict[str, str]:
     """The column without a name holds the notes."""
     notes = list(node.notes)
-    if node.age is None:
-        notes.insert(0, "no figures" if node.is_stale else "no figures yet")
-    elif node.is_stale:
-        notes.insert(0, f"silent for {duration(node.age)}")
+    if node.is_stale:
+        notes.insert(0, "no figures" if node.age is None else f"silent for {duration(node.age)}")
+    elif node.cores is None and not notes:
+        notes = ["no figures yet" if status.is_current else "no figures"]
     memory = "" if node.memory_mib is None else size(node.memory_mib)
     if node.memory_mib is not None and node.memory_limit_mib:
         memory += f" {node.memory_mib / node.memory_limit_mib:4.0%}"
@@ -151,7 +152,7 @@ def _cells(node: Node, status: Status) -> dict[str, str]:
     return {
         "NODE": _shorten(node.host, LONGEST_HOST),
         "RANKS": name_ranks(node.ranks, 1).partition(" ")[2],
-        "CORES": "" if node.cores is None else f"{node.cores:.1f}",
+        "CORES": "" if node.cores is None else show_cores(node.cores),
         "MEMORY" if status.is_current else "PEAK MEMORY": memory,
         "GPU": "" if node.gpu_percent is None else f"{node.gpu_percent:.0f}%",
         "GPU MEM": "" if node.gpu_memory_mib is None else size(node.gpu_memory_mib),

@@ -42,7 +42,7 @@ def report_lines(run: Run) -> list[str]:
         usage = read_usage(run)
     except EzpzError as error:
         return ["", f"its usage cannot be read: {error.cause}"]
-    if not usage or not usage.ranks:
+    if not usage or not any(rank.peak for rank in usage.ranks):
         return []
     found = findings.find(usage)
     # A run that broke off during start-up shows nothing of what it needs.
@@ -64,6 +64,10 @@ def mean_cores(usage: Usage) -> float:
     return usage.cpu / max(usage.seconds, 1)
 
 
+def show_cores(cores: float) -> str:
+    return f"{cores:.{2 if cores < 1 else 1}f}"
+
+
 def _memory(usage: Record, advise: bool, found: list[Finding]) -> str:
     largest = max(usage.ranks, key=lambda rank: rank.peak)
     host, ranks = max(usage.nodes.items(), key=lambda node: sum(rank.peak for rank in node[1]))
@@ -80,7 +84,7 @@ def _cpu(usage: Record, advise: bool) -> str:
     used = {host: sum(map(mean_cores, ranks)) for host, ranks in usage.nodes.items()}
     host, asked = max(used, key=used.__getitem__), usage.about.cpus
     ranks = usage.nodes[host]
-    text = f"{used[host]:.1f} cores busy on {host}"
+    text = f"{show_cores(used[host])} cores busy on {host}"
     if asked and usage.about.in_job:
         text += f", of the job's {asked:,}"
     starved = max(usage.ranks, key=lambda rank: rank.starved)

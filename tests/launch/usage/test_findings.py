@@ -39,7 +39,7 @@ def test_a_slow_rank_is_named_with_its_line_and_the_time_lost(step, ranks):
 
 
 @pytest.mark.parametrize("phase", ["decode", "save", "data"])
-@pytest.mark.parametrize(("step", "every"), [(0.05, 40), (0.5, 10)])
+@pytest.mark.parametrize(("step", "every"), [(0.05, 40), (0.5, 10), (0.03, 15)])
 def test_what_rank_0_does_now_and_then_is_no_finding(phase, step, every):
     usages = job(*delayed(phase, step * every / 2, step, every), (0,), seconds=200)
     if phase == "data":  # an evaluation fetches many batches without a collective
@@ -48,6 +48,10 @@ def test_what_rank_0_does_now_and_then_is_no_finding(phase, step, every):
             0, lambda n: [*([] if n % every else passing), ("compute", step)], seconds=200
         )
     assert said(usages) == []
+
+
+def test_a_checkpoint_that_is_short_beside_the_steps_is_no_finding():
+    assert said(job(*delayed("decode", 0.7, step=0.5, every=6), (0,), seconds=200)) == []
 
 
 def test_another_rank_that_keeps_pausing_is_named_but_not_for_saving_or_for_one_pause():

@@ -70,6 +70,7 @@ class Spot(NamedTuple):
     regular: float = 0
     paused: float = 0  # in pauses: unusually long times without a collective
     pauses: int = 0
+    visits: int = 0  # the regular stretches in which it was seen
 
 
 class Steps(NamedTuple):

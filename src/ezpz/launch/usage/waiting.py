@@ -15,6 +15,8 @@ SMALLEST_HOLD_UP, SMALLEST_DATA_WAIT = 0.13, 0.15
 FEWEST_SAMPLES, FEWEST_STRETCHES = 50, 8
 # Pauses count if there are so many, and if they are at most so many seconds apart.
 FEWEST_PAUSES, LONGEST_GAP = 6, 30.0
+# A line is rare in under this share of the stretches, and a visit long from so many samples.
+RARE_VISITS, LONG_VISIT = 0.2, 1.5
 # A loader's worker is busy, and a rank is short of CPU, from these shares of the time.
 BUSY_WORKER, STARVED = 0.6, 0.2
 # The ranks that stand for the rest are drawn evenly from all.
@@ -47,13 +49,13 @@ class Timed:
         self.waits = steps.spent[Activity.RANKS] / self.seconds
 
     def counted(self, spot: Spot) -> float:
-        return (spot.regular + self._frequent_pauses(spot)) / self.seconds
+        return (spot.regular + self._correction(spot)) / self.seconds
 
     def share(self, *activities: Activity) -> float:
         """Without what happens only now and then."""
         spots = [spot for spot in self.steps.spots if spot.activity in activities]
         regular = sum(self.steps.regular[activity] for activity in activities)
-        return (regular + sum(map(self._frequent_pauses, spots))) / self.seconds
+        return (regular + sum(map(self._correction, spots))) / self.seconds
 
     def works(self) -> float:
         return self.share(Activity.COMPUTE, Activity.DATA, Activity.FILES)
@@ -88,10 +90,19 @@ class Timed:
             return Loss(rank, share, self.steps.worker, Loader.WORKERS)
         return Loss(rank, share, spot.place, Loader.UNSEEN_WORKERS)
 
-    def _frequent_pauses(self, spot: Spot) -> float:
-        """Workers deliver in bursts. Rank 0's other pauses are its checkpoints and evaluations."""
-        is_frequent = spot.pauses >= max(FEWEST_PAUSES, self.seconds / LONGEST_GAP)
-        return spot.paused if is_frequent and (self.usage.rank or spot.for_workers) else 0
+    def _correction(self, spot: Spot) -> float:
+        """Seconds to add to a spot's regular time, or to take from it.
+
+        What rank 0 does now and then is a checkpoint or an evaluation, unless it waits for
+        busy workers, which deliver in bursts.
+        """
+        if self.usage.rank or (spot.for_workers and self.has_busy_workers()):
+            is_frequent = spot.pauses >= max(FEWEST_PAUSES, self.seconds / LONGEST_GAP)
+            return spot.paused if is_frequent else 0
+        # A line that lasts several samples would be seen in every step, if it ran in every step.
+        samples = spot.regular * self.steps.samples / self.seconds
+        is_rare = spot.visits < RARE_VISITS * self.steps.stretches
+        return -spot.regular if is_rare and samples >= LONG_VISIT * spot.visits else 0
 
 
 def stragglers(usages: list[Usage]) -> list[Loss]:

@@ -200,7 +200,7 @@ class Profile:
         spot = spot._replace(for_workers=spot.for_workers or new.for_workers)
         if not is_pause:
             self._regular[new.activity] += seconds
-            spot = spot._replace(regular=spot.regular + seconds)
+            spot = spot._replace(regular=spot.regular + seconds, visits=spot.visits + 1)
         elif self._batches < BATCHES_OF_A_PASS:
             # The longest is left out: it may be a compilation, or a restart of the loader.
             shorter, self._longest_pause[key] = sorted((seconds, self._longest_pause.get(key, 0)))
