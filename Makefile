@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 # The package allows a range; these environments pin one build.
 TORCH ?= torch==2.13.0
+# The ends of the range that the manual claims.
+OLDEST := PYTHON=$(CURDIR)/.tools/python3.10/bin/python VENV=build/venv-oldest TORCH=torch==2.5.1
+NEWEST := PYTHON=$(CURDIR)/.tools/python3.14/bin/python VENV=build/venv-newest TORCH=torch
 EXTRAS := hf,wandb,tensorboard,summary,profile,tqdm,mpi
 SHELL_FILES = $(wildcard shell/*.sh shell/lib/*.sh shell/lib/*/*.sh src/ezpz/bin/*.sh bats-tests/*.bats bats-tests/*.bash) \
 	bin/ezpz-env scripts/install-tools scripts/test-shells tests/lab/slurm-lab tests/lab/in-debian tests/lab/image-runtime .ci/run
@@ -11,7 +14,7 @@ export TEST_TOOLS := $(CURDIR)/.tools
 # The tools come last, so that their bash 4.4 runs only where a test asks for it.
 IN_VENV := PATH="$(abspath $(VENV))/bin:$$PATH:$(TEST_TOOLS)/bin"
 
-.PHONY: help demo test test-gpu lint bench faults harm slow long-run dist ready
+.PHONY: help demo test test-all test-gpu lint bench faults harm slow long-run dist ready
 
 help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
@@ -23,7 +26,12 @@ demo: ## set up as a user would, and train on local ranks
 
 test: ready ## install what is missing, and run every test
 	$(IN_VENV) scripts/test-shells
-	$(IN_VENV) pytest -q -n 3 --dist loadfile
+	$(IN_VENV) pytest -q -n 3 --dist loadfile $(PYTEST_FLAGS)
+
+test-all: ## also on Slurm 26.05, and the oldest and newest Python and torch (needs root; about 15 GB)
+	TEST_DEBIANS='trixie sid' TEST_PYTHONS=3.10 $(MAKE) test
+	$(MAKE) test $(OLDEST) PYTEST_FLAGS="-m 'not newer_torch'"
+	$(MAKE) test $(NEWEST)
 
 test-gpu: ## what only a GPU can show, with PYTHON's own torch; installs nothing
 	PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m pytest -q -n 6 tests/gpu

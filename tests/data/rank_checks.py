@@ -64,7 +64,7 @@ def check_a_pickled_shard_needs_no_process_group():
 
 
 def check_workers_start_with_a_long_tmpdir_and_few_open_files():
-    assert len(os.environ["TMPDIR"]) > 108
+    assert len(os.path.realpath(os.environ["TMPDIR"])) > 108
     batches = list(DataLoader(DataParallelIterableDataset(range(400)), num_workers=1))
     assert len(batches) == 200
 

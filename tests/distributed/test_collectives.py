@@ -25,12 +25,14 @@ def test_collectives_on_every_rank_and_on_a_subgroup_without_rank_0(ranks, tmp_p
         assert passed_on(rank, tmp_path) == [*checks, *(f"subgroup {c}" for c in checks), "end"]
 
 
+@pytest.mark.newer_torch
 def test_ddp_fsdp2_and_tensor_with_data_parallelism_give_the_gradients_of_one_process(tmp_path):
     launch(PROGRAMS / "gradients.py", 4, tmp_path, "--preload=torch,torch._dynamo", timeout=400)
     for rank in range(4):
         assert passed_on(rank, tmp_path) == [*checks_in(PROGRAMS / "gradients.py"), "end"]
 
 
+@pytest.mark.newer_torch
 def test_models_with_fp32_buffers_train_in_bf16(tmp_path):
     launch(PROGRAMS / "buffers.py", 2, tmp_path, "--preload=torch,torch._dynamo")
     assert passed_on(1, tmp_path) == [*checks_in(PROGRAMS / "buffers.py"), "end"]

@@ -37,6 +37,7 @@ def test_minimal_learns(tmp_path):
     assert len(losses) == 100 and losses[-1] < losses[0] / 10
 
 
+@pytest.mark.newer_torch
 def test_fsdp_says_that_it_has_no_mnist_and_counts_each_sample_once(tmp_path):
     # 501 test images in batches of 50: only rank 0 has a sixth batch.
     output = example("fsdp --epochs 1 --batch-size 50", tmp_path)
@@ -45,6 +46,7 @@ def test_fsdp_says_that_it_has_no_mnist_and_counts_each_sample_once(tmp_path):
     assert float(re.search(r"test/accuracy=(\S+)", output)[1]) > 0.5
 
 
+@pytest.mark.newer_torch
 def test_tensor_with_data_parallelism_learns(tmp_path):
     output = example(
         "tensor_parallel", tmp_path, "-ppn 2 --preload=torch,torch._dynamo,torch.distributed.fsdp"
@@ -54,6 +56,7 @@ def test_tensor_with_data_parallelism_learns(tmp_path):
     assert len(losses) == 24 and losses[-1] < losses[0] / 5
 
 
+@pytest.mark.newer_torch
 def test_distilgpt2_is_fine_tuned_on_a_text_file(tmp_path):
     download = (
         "import huggingface_hub as hub; hub.snapshot_download('distilbert/distilgpt2', "

@@ -28,6 +28,7 @@ print("went on, with tens of minutes left:", round(left / 600))
 """
 
 
+@pytest.mark.newer_torch
 def test_the_fsdp_example_trains_and_a_failure_comes_back(tmp_path):
     (tmp_path / "fail.py").write_text(
         "import os, time\nif os.environ['RANK'] == '1':\n    raise SystemExit(7)\ntime.sleep(60)\n"

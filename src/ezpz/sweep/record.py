@@ -15,10 +15,11 @@ from ezpz.sweep.trials import Trial
 def trial_ids(path: str, trials: list[Trial], options: Options) -> list[str]:
     """An id does not depend on the line's number, so lines may be added, moved and removed."""
     sizes = [options.ranks, options.ranks_per_node, options.nodes]
+    image = [options.container] if options.container else []
     seen, ids = Counter[str](), []
     for trial in trials:
         env = sorted((options.env | trial.env).items())
-        text = json.dumps([os.path.basename(path), trial.command, env, sizes])
+        text = json.dumps([os.path.basename(path), trial.command, env, sizes, *image])
         seen[text] += 1  # a line that is repeated runs as often
         ids.append(hashlib.sha256(f"{text}{seen[text]}".encode()).hexdigest()[:16])
     return ids

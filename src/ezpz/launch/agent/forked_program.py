@@ -58,7 +58,9 @@ def _make_fresh() -> None:
 def run(command: PythonCommand) -> None:
     _make_fresh()
     main = sys.modules["__main__"] = types.ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main).update(__builtins__=builtins)
+    if sys.version_info < (3, 14):
+        vars(main).update(__annotations__={})
     # What the interpreter itself calls for -m; the public run_module would not stay `__main__`.
     run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]
     if command.mode == "-m":
