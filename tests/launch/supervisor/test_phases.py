@@ -130,12 +130,11 @@ def test_an_agent_that_is_killed_alone_has_vanished():
     assert job.verdict()[:4:3] == ("lost", 3)
 
 
-@pytest.mark.parametrize(("flags", "moment"), [([], 1.8), (["--retries", "1"], 0.6)])
-def test_the_others_get_a_moment_to_fail_the_same_way(flags, moment):
-    job = Job(**read_limits(parse_options([*flags, "true"]))._asdict())
+def test_the_others_get_a_moment_to_fail_the_same_way():
+    job = Job()
     for rank in (0, 1, 2):
         job.on_event(raised(rank, "KeyError: 'lr'"))
-        job.wait(moment)
+        job.wait(1.8)
         assert job.phase is Phase.SETTLING
     job.wait(0.4)
     assert job.actions == [messages.Stop(signal.SIGTERM, 10), RecordVerdict()]

@@ -13,6 +13,13 @@ def test_retries_pause_0_10_20_up_to_60_seconds():
     assert [step.pause for step in steps if step.go_on] == [0, 10, 20, 40, 60, 60]
 
 
+def test_only_an_attempt_whose_verdict_decides_something_waits_for_more_failures():
+    retries = Retries(parse_options(["--retries", "1", "true"]), ["a"], ["a"])
+    first = retries.settle()
+    retries.after(Verdict("error", 1))
+    assert (first, retries.settle(), Retries(AUTO, ["a"], ["a", "b"]).settle()) == (0.1, 2, 2)
+
+
 def test_only_a_host_that_the_verdict_names_is_swapped():
     options = parse_options(["--auto-retry", "--max-failover-retries", "1", "true"])
     retries = Retries(options, ["a.net", "b.net"], ["a.net", "b.net", "c.net", "d.net"])

@@ -93,6 +93,7 @@ def _run_attempts(session: Session, plan: Plan) -> Verdict:
     announce(session, plan, has_spares=bool(retries.spares))
     first_host = plan.hosts[0]
     while True:
+        session.limits = session.limits._replace(settle=retries.settle())
         verdict = _staged_attempt(session, plan) if options.stage else _attempt(session, plan)
         at_limit = time.time() > float(plan.end or "inf") - CLOCK_SLACK
         if at_limit and verdict.kind == "stopped" and verdict.status:

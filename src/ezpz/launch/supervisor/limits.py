@@ -6,9 +6,7 @@ from typing import NamedTuple
 from ezpz.errors import EzpzError
 from ezpz.launch.options import DEFAULT_GRACE, DEFAULT_SAVING_GRACE, Options, read_seconds
 
-NODE_TIMEOUT = 60.0
-# A plain retry does not depend on who else would have failed, so it waits less for them.
-SETTLE_BEFORE_RETRY = 0.8
+NODE_TIMEOUT, SETTLE = 60.0, 2.0
 
 
 class Limits(NamedTuple):
@@ -16,7 +14,7 @@ class Limits(NamedTuple):
 
     grace: float = DEFAULT_GRACE  # from SIGTERM to SIGKILL, after a failure
     saving_grace: float = DEFAULT_SAVING_GRACE  # the same, when the launch is told to end
-    settle: float = 2.0  # from a failure to SIGTERM, for others to fail the same way
+    settle: float = SETTLE  # from a failure to SIGTERM, for others to fail the same way
     idle: float = 0  # without output
     stall: float = 0  # in one collective
     node: float = 0  # without a heartbeat
@@ -31,8 +29,6 @@ def read_limits(options: Options) -> Limits:
     elif options.timeout:
         node = max(options.timeout, NODE_TIMEOUT)
     limits = Limits(idle=options.timeout, stall=options.stall_timeout, node=node)
-    if options.retries and not options.auto_retry:
-        limits = limits._replace(settle=SETTLE_BEFORE_RETRY)
     if options.grace is not None:
         limits = limits._replace(grace=options.grace, saving_grace=options.grace)
     return limits._replace(

@@ -6,8 +6,10 @@ from ezpz.cluster.hosts import same_host
 from ezpz.common.text import listing, plural
 from ezpz.launch.diagnosis.verdict import Verdict
 from ezpz.launch.options import Options
+from ezpz.launch.supervisor.limits import SETTLE
 
 SECOND_PAUSE, LONGEST_PAUSE = 10, 60  # the first retry waits for nothing
+SETTLE_BEFORE_RETRY = 0.1
 
 
 class Next(NamedTuple):
@@ -28,6 +30,11 @@ class Retries:
             self._swaps_left = len(self.spares)
         self._reruns = 0
         self._swapped_for = ""
+
+    def settle(self) -> float:
+        """A plain retry follows whoever else would have failed, so it hardly waits for them."""
+        is_sure = self._reruns < self.options.retries and not self.options.auto_retry
+        return SETTLE_BEFORE_RETRY if is_sure else SETTLE
 
     def after(self, verdict: Verdict) -> Next:
         if verdict.kind in ("success", "stopped"):
