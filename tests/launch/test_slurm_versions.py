@@ -22,6 +22,8 @@ if os.environ["RANK"] == "3":
         raise ValueError("loss is nan")
     if sys.argv[1] == "kill":
         os.kill(os.getpid(), 9)
+    if sys.argv[1] == "agent":
+        os.kill(os.getppid(), 9)
 time.sleep(600)
 """
 MPI_PROGRAM = """import sys
@@ -49,6 +51,7 @@ def test_every_rank_can_choose_its_gpu_by_local_rank_unless_the_job_binds_them(t
         gpus exclusive '--exclusive --gres=gpu:1' ''
         gpus shared '--gres=gpu:1' ''
         gpus bound '--ntasks-per-node=2 --gpus-per-node=2 --gpu-bind=per_task:1' ''
+        gpus bound-again '--ntasks-per-node=2 --gpus-per-task=1' '--gpus-per-task=1 --gpu-bind=per_task:1'
         gpus bound-preload '--ntasks-per-node=2 --gpus-per-node=2 --gpu-bind=per_task:1' --preload=json
         sbatch -Q -o /dev/null -N2 --ntasks-per-node=1 --gpus-per-task=2 -c8 --wrap 'sleep 100'
         until [[ -n $(squeue -h -t R) ]]; do sleep 0.1; done
@@ -57,7 +60,7 @@ def test_every_rank_can_choose_its_gpu_by_local_rank_unless_the_job_binds_them(t
     done = lab(SEEN + script, tmp_path, gpus=2)
     assert by_label(done) == {
         **dict.fromkeys(("torchrun-shape", "preload", "exclusive", "ssh"), 4 * ["0,1"]),
-        **dict.fromkeys(("bound", "bound-preload"), ["0", "0", "1", "1"]),  # noqa: RUF024
+        **dict.fromkeys(("bound", "bound-again", "bound-preload"), ["0", "0", "1", "1"]),  # noqa: RUF024
         "fewer": 2 * ["0,1"],
         "shared": 2 * ["0"],
     }, done.stderr
@@ -99,7 +102,10 @@ def test_a_job_that_is_cancelled_under_pmix_is_stopped_and_not_retried(tmp_path)
 
 
 @pytest.mark.debian
-@pytest.mark.parametrize("launcher", ["srun", "openmpi", "intel"])
+@pytest.mark.parametrize(
+    "launcher",
+    ["srun", "openmpi", pytest.param("intel", marks=pytest.mark.needs(f"{INTEL}/bin/mpiexec"))],
+)
 def test_todays_launchers_start_a_world_and_its_faults_are_named(tmp_path, launcher):
     """Slurm 24.11 with PMIx, Open MPI 5 and Intel MPI."""
     (tmp_path / "faulty.py").write_text(FAULTY)
@@ -119,13 +125,14 @@ def test_todays_launchers_start_a_world_and_its_faults_are_named(tmp_path, launc
         launch abort -- python world.py abort
         launch raise -- python faulty.py raise
         launch kill -- python faulty.py kill
+        launch agent -- python faulty.py agent
         launch hang --timeout 3 -- python faulty.py hang
-        sleep 0.2; ! pgrep -f 'fault[y].py (raise|kill|hang)$|entr[y].py'
+        sleep 0.2; ! pgrep -f 'fault[y].py (raise|kill|agent|hang)$|entr[y].py'
     """
     statuses = by_label(lab(script, tmp_path, env=env))
     said = {file.name: file.read_text() for file in tmp_path.iterdir() if file.is_file()}
     assert statuses.pop("abort") not in (["0"], ["143"]), said["abort"]
-    assert statuses == {"raise": ["1"], "kill": ["137"], "hang": ["124"]}, said
+    assert statuses == {"raise": ["1"], "kill": ["137"], "agent": ["137"], "hang": ["124"]}, said
     assert said["function"].count("module on node002") == 2
     assert said["world"].count("world [0, 1, 2, 3]") == 4
     blamed = "ezpz: first failure: rank 3 on node002: "
@@ -134,5 +141,6 @@ def test_todays_launchers_start_a_world_and_its_faults_are_named(tmp_path, launc
         aborted += "|Slurm killed the step"
     assert re.search(aborted, said["abort"])
     assert blamed + "ValueError: loss is nan" in said["raise"]
+    assert blamed + "vanished" in said["agent"]
     assert blamed + "killed by SIGKILL" in said["kill"]
-    assert re.search(r"ranks 0-3 on node001 and node002: .*faulty.py:7", said["hang"])
+    assert re.search(r"ranks 0-3 on node001 and node002: .*faulty.py:9", said["hang"])

@@ -333,6 +333,27 @@ def test_a_sudden_kill_of_a_step_under_pmix_is_a_failure(pmix, warning, line, ki
     assert decide(evidence, ending).kind == kind
 
 
+KILLED = "srun: error: n1: task 1: Killed"
+PRTERUN = "prterun noticed that process rank 1 with PID 9 on node n1 exited on\nsignal 9 (Killed)."
+
+
+@pytest.mark.parametrize(
+    ("text", "rank"),
+    [
+        (f"{KILLED}\nsrun: Force Terminated StepId=7.0", 2),
+        (PRTERUN, 2),
+        (f"*** STEP 7.0 ON n0 CANCELLED AT noon ***\n{KILLED}", None),
+        (f"{KILLED}\nsrun: error: n0: task 0: Killed", None),
+    ],
+)
+def test_a_launcher_that_stops_all_agents_for_one_that_was_killed_is_no_stop(text, rank):
+    evidence = evidence_of()
+    for line in text.splitlines():
+        evidence.add_launcher_line(line, 1)
+    verdict = decide(evidence, Ending(launcher_status=137, agents_signal=signal.SIGTERM))
+    assert (verdict.kind, verdict.rank) == ("lost" if rank else "stopped", rank)
+
+
 def test_when_the_launcher_kills_all_agents_the_node_whose_guards_are_silent_is_lost():
     ending = Ending(launcher_status=255)
     assert decide(evidence_of(AgentKilled(0, "")), ending)[:5:3] == ("lost", 2)

@@ -14,6 +14,7 @@ class Meaning(enum.Enum):
     JOB_ENDED = enum.auto()  # and not only the step
     NODE_DOWN = enum.auto()  # the launcher has given a node up
     TASK_KILLED = enum.auto()  # which it may have done itself
+    ONE_TASK_KILLED = enum.auto()
     OUT_OF_MEMORY = enum.auto()
     PMI_ERROR = enum.auto()
     NOISE = enum.auto()
@@ -51,6 +52,8 @@ PATTERNS = (
     Pattern(Meaning.TASK_KILLED, rf"error: {_HOST}: tasks? \S+ Killed", "srun"),
     Pattern(Meaning.TASK_KILLED, rf"on node {_HOST} exited on signal 9", "Open MPI"),
     Pattern(Meaning.TASK_KILLED, rf"RUNNING AT {_HOST}", "Hydra"),
+    Pattern(Meaning.ONE_TASK_KILLED, r"error: \S+: task (?P<task>\d+): Killed", "srun"),
+    Pattern(Meaning.ONE_TASK_KILLED, r"rank (?P<task>\d+) with PID .* on signal 9", "Open MPI 5"),
     Pattern(Meaning.OUT_OF_MEMORY, rf"error: {_HOST}: tasks? \S+ Out Of Memory", "srun"),
     Pattern(Meaning.OUT_OF_MEMORY, r"Detected \d+ oom[_-]kill event", "slurmstepd"),
     Pattern(

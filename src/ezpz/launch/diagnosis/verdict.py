@@ -1,6 +1,7 @@
 """From the evidence to a few lines that name the rank, the host and the cause, or say why not."""
 
 import copy
+import itertools
 import re
 import signal
 from collections.abc import Collection
@@ -57,6 +58,8 @@ def decide(evidence: Evidence, ending: Ending) -> Verdict:
         return _after_own_failures(first, own, evidence, ending)
     if not ending.signal and (killed := _killed_by_launcher(evidence, ending)):
         return killed
+    if told_to_end and not ending.signal and (ranks := _killed_alone(evidence)):
+        return _vanished(ranks, evidence, ending)
     if told_to_end:
         return _stopped(own, evidence, ending)
     if evidence.vanished:
@@ -165,6 +168,19 @@ def _killed_by_launcher(evidence: Evidence, ending: Ending) -> Verdict | None:
         note = ("note", "scancel of the step looks the same, and Slurm names no rank")
         return Verdict("launcher", status, cause, certain=False, details=(note,))
     return None
+
+
+def _killed_alone(evidence: Evidence) -> list[int]:
+    """The ranks of the one agent for whose death Open MPI 5, or srun with PMIx, stops the rest."""
+    lines, agents = list(evidence.launcher_lines), sorted(evidence.agents)
+    before = itertools.takewhile(lambda line: not find(Meaning.CANCELLED, line), lines)
+    found = find(Meaning.ONE_TASK_KILLED, " ".join(before))  # Open MPI wraps its lines
+    are_more_killed = sum(bool(find(Meaning.TASK_KILLED, line)) for line in lines) > 1
+    all_started = len(evidence.reported_hosts) == evidence.world_size
+    if not found or are_more_killed or not all_started or len(agents) <= max(int(found["task"]), 1):
+        return []
+    ranks = evidence.ranks_of(agents[int(found["task"])])
+    return [rank for rank in ranks if rank not in evidence.ended]
 
 
 def _after(seconds: float) -> str:
