@@ -15,10 +15,11 @@ from report import Row, interleaved, main
 ROOT = Path(__file__).resolve().parent.parent
 ROUNDS = int(os.environ.get("ROUNDS", 5))
 SET_UP = "source dist/ezpz.sh && ezpz_setup_env"
+# The base has all that ezpz needs, so the baseline is spared the search for it.
 BY_HAND = """
     python3 -m venv --system-site-packages .venv
     cp "$BASE_PTH" .venv/lib/*/site-packages
-    .venv/bin/python -m pip install -q dist/*.whl
+    .venv/bin/python -m pip install -q --no-deps dist/*.whl
 """
 
 
