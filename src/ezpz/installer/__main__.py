@@ -18,7 +18,6 @@ sys.modules["ezpz"].__path__ = [str(Path(__file__).parent.parent)]
 from ezpz.common import messages
 from ezpz.errors import EzpzError
 from ezpz.installer.prepare import add_packages, set_up
-from ezpz.installer.sync import sync
 from ezpz.installer.tools import no_space
 
 
@@ -32,6 +31,8 @@ def main(folder: str, base_python: str, action: str, *arguments: str) -> int:
         if action == "setup":
             set_up(venv, base_python, *arguments)
         elif action == "sync":
+            from ezpz.installer.sync import sync  # compiled at each run, so only when needed
+
             sync(venv, *arguments)
         else:
             add_packages(venv, list(arguments))

@@ -15,7 +15,7 @@ PIP_CONF = "[freeze]\nlocal = true\n"
 WRAPPER_HEAD = "#!/bin/sh\n# The base's command, in this venv. ezpz_setup_env writes this file.\n"
 # These manage environments, and must stay in their own.
 NOT_WRAPPED = re.compile(r"(pip|conda|mamba|ezpz|torchrun_slurm|activate|deactivate)([\d._-].*)?")
-_SCRIPT_IN_RECORD = re.compile(r"^((?:\.\./)*bin/[^/,]+),", re.MULTILINE)
+_SCRIPT_IN_RECORD = re.compile(r"bin/([^/,\n]+),")
 _RUNS_PYTHON = re.compile(rb"#![^\n]*python|#!/bin/sh\n'''exec' [^\n]*python")
 UV_RUN = "\n# `uv run` uses this venv as it is, and so its torch.\nexport UV_NO_PROJECT=1\n"
 
@@ -59,9 +59,7 @@ def _scripts_of_base(env: Python) -> Iterator[Path]:
         folders = [Path(site, "bin"), Path(os.path.normpath(f"{site}/../../../bin"))]
         for dist in found.values():
             # conda and Spack may leave no RECORD, and `scripts=` leaves no entry point.
-            names = list(
-                map(os.path.basename, _SCRIPT_IN_RECORD.findall(dist.read_text("RECORD") or ""))
-            )
+            names = _SCRIPT_IN_RECORD.findall(dist.read_text("RECORD") or "")
             with contextlib.suppress(ValueError, TypeError):  # a broken entry_points.txt
                 names += [
                     entry.name for entry in dist.entry_points if entry.group == "console_scripts"

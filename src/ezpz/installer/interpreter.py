@@ -63,11 +63,15 @@ class Python:
     def folders(self) -> dict[str, dict[str, metadata.Distribution]]:
         """The distributions in each folder of sys.path, in that order, and with links followed."""
         real = map(os.path.realpath, self.path)  # Red Hat's venvs list lib, and lib64 -> lib
-        return {folder: distributions(folder) for folder in real if os.path.isdir(folder)}
+        return {
+            folder: self.own if folder == self.site else distributions(folder)
+            for folder in real
+            if os.path.isdir(folder)
+        }
 
-    @property
+    @cached_property
     def own(self) -> dict[str, metadata.Distribution]:
-        return self.folders.get(self.site, {})
+        return distributions(self.site)
 
     @property
     def visible(self) -> dict[str, metadata.Distribution]:
