@@ -2,6 +2,7 @@
 
 import pytest
 
+from ezpz.installer import origin
 from installer import dummies
 
 
@@ -12,6 +13,12 @@ def test_a_colleague_can_install_what_freeze_prints(user, freeze):
     assert "demo==2.0" in frozen and not [line for line in frozen if "ezpz" in line or "+" in line]
     user.run("ezpz_install -r frozen.txt")
     assert user.version("demo") == "2.0"
+
+
+def test_the_first_release_keeps_the_metadata_that_it_looks_for(tmp_path):
+    dummies.installed(tmp_path, "ezpz-env", "0.1.0")
+    origin.unlist(str(tmp_path))
+    assert (tmp_path / "ezpz_env-0.1.0.dist-info").is_dir()
 
 
 def add_command(base, name, listed_in):

@@ -2,10 +2,12 @@
 
 import json
 import shutil
+import sys
 import zipfile
 
 import pytest
 
+from ezpz.doctor.checks.job import check_project
 from installer import dummies
 
 SITE = "2.5.0a0+site"
@@ -132,6 +134,19 @@ def test_a_changed_lock_is_noticed_with_no_python_and_followed(user):
     assert "has changed" in user.run(f"cd /; {no_python} '{user.venv}'").stderr
     assert "in step with" in user.run("ezpz_sync --no-dev").stderr
     assert installed(user).keys() == {"app", "marmot", "sympy"} and user.in_venv("typer")
+
+
+def test_the_doctor_knows_an_unsynced_project(user, monkeypatch):
+    monkeypatch.chdir(user.project)
+    monkeypatch.setattr(sys, "prefix", str(user.venv))
+    assert not list(check_project(None))
+    write_project(user, "demo")
+    steps = {"ezpz_setup_python": "warning", "ezpz_sync": "ok", "echo >>uv.lock": "warning"}
+    for step, status in steps.items():
+        user.run(step)
+        (finding,) = check_project(None)
+        assert finding.status == status
+        assert finding.remedy.endswith("&& ezpz_sync") == (status == "warning")
 
 
 def test_a_lock_that_is_behind_pyproject_is_installed_with_a_warning(user):

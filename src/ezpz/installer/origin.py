@@ -92,6 +92,8 @@ def unlist(site: str) -> None:
     Otherwise `uv sync` would remove ezpz from under queued jobs, and `pip freeze` would list a
     package that no index has.
     """
+    if not Path(site, "ezpz/installer/sync.py").exists():
+        return  # release 0.1.0 would not find itself, and its `source` line would fail
     for info in Path(site).glob("ezpz_env-*.dist-info"):
         for old in Path(site).glob(f"ezpz_env-*{UNLISTED}"):
             shutil.rmtree(old)
