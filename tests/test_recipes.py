@@ -27,8 +27,10 @@ STEP = re.compile(
     re.DOTALL | re.MULTILINE,
 )
 LMOD = "/usr/share/lmod/lmod/init/bash"
-# What differs from one run to the next: a run folder's name, a duration, and a job's id.
-VARYING = re.compile(r"\d{4}-\d\d-\d\d-\d{6}(-\d+)?|\d[\d.]* (min \d+ )?s\b|\b(84\d|123456\d\d)\b")
+# What differs from one run to the next: a run folder's name, a duration, a share, and a job's id.
+VARYING = re.compile(
+    r"\d{4}-\d\d-\d\d-\d{6}(-\d+)?|\d[\d.]* (min \d+ )?s\b|\d+%|\b(84\d|123456\d\d)\b"
+)
 
 
 def script_of(page, results):
