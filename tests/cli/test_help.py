@@ -38,6 +38,13 @@ def test_every_command_has_help(command, flag, capsys):
     assert status == 0 and re.search(rf"[Uu]sage: .*{command} \[", text) and "--help" in text
 
 
+@pytest.mark.parametrize("command", ["", "machines"])
+def test_no_summary_is_cut_off_in_a_terminal_of_80_columns(command, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    summaries = ask(capsys, *command.split(), "--help")[1].partition("Commands:")[2]
+    assert summaries and "..." not in summaries
+
+
 def test_what_is_left_out_points_to_the_migration_page(capsys):
     status, text = ask(capsys, "benchmark", "--help")
     assert status == 1 and "docs/migrating.md" in text

@@ -239,3 +239,9 @@ def test_ezpz_plot_says_what_is_wrong(args, cause, capsys):
     with pytest.raises(EzpzError, match=cause) as caught:
         plot(capsys, *args)
     assert caught.value.fix
+
+
+def test_a_users_first_plot_logs_nothing_about_fonts(tmp_path):
+    program = "import ezpz; ezpz.get_logger(); h = ezpz.History(); h.update({'a': 1}); h.finalize()"
+    done = run([sys.executable, "-c", program], tmp_path, {"MPLCONFIGDIR": tmp_path / "fonts"})
+    assert list(tmp_path.glob("fonts/fontlist*")) and "font" not in done.stderr

@@ -14,6 +14,7 @@ from ezpz.cli import main
 from ezpz.submit import request
 from ezpz.submit.environment import SEARCH_PATHS
 from ezpz.submit.script import quote
+from support import ezpz
 
 RECORDS = Path(__file__).parent / "records"
 CASES = {
@@ -205,3 +206,19 @@ def test_bash_reads_quoted_words_back_exactly(words):
     line = " ".join(quote(os.fsdecode(word)) for word in words)
     printed = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {line}"])
     assert "\n" not in line and printed.split(b"\0")[:-1] == words
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Batch job submission failed: Unable to contact slurm controller (connect failure)",
+        "Could not establish a configuration source",
+    ],
+)
+def test_a_slurm_that_cannot_be_reached_is_not_blamed_on_the_directives(tmp_path, said):
+    (tmp_path / "sbatch").write_text(f"#!/bin/sh\necho 'sbatch: error: {said}' >&2; exit 1")
+    (tmp_path / "sbatch").chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    words = ["submit", "--scheduler", "slurm", "-q", "debug", "true"]
+    done = ezpz(*words, cwd=tmp_path, env=env, check=False)
+    assert done.returncode == 1 and "fix: submit from a login node" in done.stderr

@@ -31,7 +31,7 @@ def show_version(wanted: bool) -> None:
 
 def options(
     version: Annotated[
-        bool, typer.Option("--version", callback=show_version, help="print the version")
+        bool, typer.Option("--version", callback=show_version, help="Print the version.")
     ] = False,
 ) -> None:
     """Start PyTorch on a Slurm or PBS cluster, and learn why it stopped."""
@@ -44,6 +44,7 @@ def run_app(args: list[str]) -> None:
         name="ezpz",
         no_args_is_help=True,
         pretty_exceptions_enable=False,
+        rich_markup_mode=None,  # Rich's tables leave a third of the line for the text
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(options)

@@ -24,7 +24,6 @@ def declare_flags(command: Callable[..., None], flags: Iterable[Flag]) -> None:
             *flag.spellings.split(),
             help=flag.help,
             metavar=flag.value or None,
-            rich_help_panel="Passed on to ezpz launch",
         )
         kind: Any = list[str] if flag.field == "env" else str if flag.value else bool
         keyword = inspect.Parameter.KEYWORD_ONLY

@@ -32,7 +32,7 @@ def plot(
         typer.Option("--out", "-o", metavar="DIR", help="also save PNG and text plots here"),
     ] = None,
 ) -> None:
-    """Draw the metrics of finished, crashed or running jobs, laid over each other."""
+    """Draw the metrics of runs, laid over each other. They may have crashed, or still run."""
     from ezpz.history.render import saved_runs
 
     try:

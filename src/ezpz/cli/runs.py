@@ -31,7 +31,7 @@ def runs(
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="print a list for scripts")] = False,
 ) -> None:
-    """List the runs below this folder: their states, and the settings that differ."""
+    """List the runs below this folder, and how they differ."""
     from ezpz.runs.listing import list_runs
 
     _print_any_character()
@@ -52,7 +52,7 @@ def report(run: RunArgument = "") -> None:
 
 
 def stacks(run: RunArgument = "") -> None:
-    """Show where every rank of a running launch is, without disturbing it."""
+    """Show where every rank of a running launch is. This does not disturb it."""
     from ezpz.runs.reading import find_runs, request_stacks
     from ezpz.runs.report import also_running
 
@@ -76,7 +76,7 @@ def kill(
     signal: Annotated[str, typer.Option(metavar="NAME", help="the signal to send")] = "TERM",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="only list them")] = False,
 ) -> None:
-    """End your processes that ezpz launched; inside a job, only that job's."""
+    """End your processes that ezpz launched. Inside a job, only that job's are ended."""
     from ezpz.cluster.job import current_job
     from ezpz.runs import kill
     from ezpz.runs.reading import open_run

@@ -23,7 +23,7 @@ def stage(
     copy: Annotated[bool, typer.Option("--copy", help="accepted and ignored")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="only say what goes where")] = False,
 ) -> None:
-    """Copy an environment, a folder or a tarball to each node's own disk, and print its path."""
+    """Copy an environment or data to each node's own disk. Print its path there."""
     from ezpz.common.text import listing
     from ezpz.launch.on_nodes import plan_for_each_node
     from ezpz.stage.progress import show_size

@@ -25,7 +25,7 @@ def status(
         bool, typer.Option("--json", help="print every node, as one line for scripts")
     ] = False,
 ) -> None:
-    """Show how a launch is doing: its progress, each node's use, and what slows it."""
+    """Show a launch's progress, each node's use, and what slows it."""
     from ezpz.runs.reading import find_runs, open_run
     from ezpz.runs.status import describe
     from ezpz.runs.status_screen import draw

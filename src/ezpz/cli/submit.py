@@ -159,7 +159,7 @@ def submit(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="only print the script")] = False,
     **_: object,
 ) -> None:
-    """Queue a job that sets up the active environment and launches a command."""
+    """Queue a job that launches a command in the active environment."""
     from ezpz.submit import submission
     from ezpz.submit.request import SubmitArgs, make_request
     from ezpz.submit.site import find_site

@@ -14,7 +14,7 @@ def register(app: typer.Typer) -> None:
 
 
 def test(context: typer.Context) -> None:
-    """Train a small network on every rank, and fail unless it learns and the ranks agree."""
+    """Train a small network on every rank. Fail unless it learns and the ranks agree."""
     from ezpz.launch import run
 
     parser = make_parser("ezpz test")

@@ -7,10 +7,12 @@ import re
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 from ezpz.common import messages
+from ezpz.common.text import duration
 from ezpz.errors import EzpzError
 from ezpz.installer import network, pip_settings, stand_ins
 from ezpz.installer.interpreter import Python
@@ -231,8 +233,9 @@ class Tools(contextlib.ExitStack):
 
     @staticmethod
     def _wait(process: "subprocess.Popen[str]", task: str) -> str:
+        started = time.monotonic()
         while True:
             try:
                 return process.communicate(timeout=PROGRESS_INTERVAL)[0]
             except subprocess.TimeoutExpired:
-                messages.summary("wait", f"still {task}")
+                messages.summary("wait", f"still {task} ({duration(time.monotonic() - started)})")

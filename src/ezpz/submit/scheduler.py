@@ -22,6 +22,7 @@ NEVER_STARTS = re.compile(
     r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|DependencyNeverSatisfied"
     r"|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+|(QOS|Account)NotAllowed"
 )
+NO_CONTROLLER = re.compile(r"Unable to contact slurm controller|establish a configuration source")
 SLURM_ENDS = (
     *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED"),
     *("OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE"),
@@ -159,6 +160,8 @@ def send(
         fix = f"see the directives in {script}; -q, -A, -t, -N and --option change them"
         if "invalid partition" in text.lower():
             fix = "give -q one of the partitions that `sinfo -s` lists"
+        elif NO_CONTROLLER.search(text):
+            fix = "submit from a login node; if this is one, Slurm may be down, so try again later"
         raise EzpzError(f"{command[0]} refused the job: {text.strip()}", fix)
     return QueuedJob(scheduler, found[1], found[2] or ""), pattern.sub("", text, 1).strip()
 

@@ -1,6 +1,7 @@
 """Pictures. Without pyplot, so that the program's own figures and backend stay as they are."""
 
 import itertools
+import logging
 import math
 import warnings
 from collections.abc import Mapping
@@ -20,6 +21,8 @@ ALARM, INK, FAINT = "#d1242f", "#444444", "#e6e6e6"
 
 def draw(name: str, runs: Mapping[str, Series], path: Path, subtitle: str = "") -> None:
     """One metric: each run's mean, and the band between its lowest and its highest rank."""
+    # At a user's first plot it logs that it has listed the fonts, and get_logger() would show that.
+    logging.getLogger("matplotlib.font_manager").setLevel(logging.WARNING)
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 

@@ -98,7 +98,7 @@ class Hang:
         shown = self.groups if whole else self.groups[:MOST_GROUPS]
         lines = []
         for group in shown:
-            mark = "  <- elsewhere" if group.ranks == accused else ""
+            mark = "  <- look here" if group.ranks == accused else ""
             lines.append(f"  {evidence.name(group.ranks)}: {group.where(evidence)}{mark}")
             frames = group.stack if whole else group.stack[-MOST_FRAMES:]
             lines += [f"      {evidence.show(place)}" for place in frames]
