@@ -345,7 +345,9 @@ def test_two_nodes_that_die_while_they_preload_are_both_swapped(tmp_path):
 @pytest.mark.every_slurm
 def test_slurms_settings_and_signals_do_not_hide_the_verdict_or_cause_a_retry(tmp_path):
     (tmp_path / "timeout.py").write_text(
-        "import os, time\n"
+        "import glob, os, time\n"
+        "open('started-' + os.environ['RANK'], 'w').close()\n"
+        "while len(glob.glob('started-*')) < 4: time.sleep(0.05)\n"
         "if os.environ['RANK'] != '3': raise RuntimeError('gloo: Timed out waiting 1ms')\n"
         "time.sleep(600)"
     )
