@@ -120,6 +120,7 @@ def test_a_loader_workers_error_is_named_by_its_original():
             "RuntimeError: NCCL error, invalid usage: Duplicate GPU detected",
             "set_device",
         ),
+        (*["ModuleNotFoundError: No module named 'einops'"] * 2, "ezpz_install"),
         ("bdb.BdbQuit", "bdb.BdbQuit", "--stdin-rank"),
         (
             "RuntimeError: Expected to have finished reduction in the prior iteration\nmore",

@@ -77,6 +77,12 @@ KNOWN_ERRORS = (
         "torch.serialization",
     ),
     KnownError(
+        r"ModuleNotFoundError: No module named '\w+'",
+        "if that is a package, install it on a login node with ezpz_install or ezpz_sync, "
+        "or in a container, add it to the image",
+        "Python's importlib",
+    ),
+    KnownError(
         r"\bBdbQuit\b",
         "breakpoint() needs input, which only one rank gets: "
         "use ezpz.breakpoint(rank=R) with --stdin-rank R",
