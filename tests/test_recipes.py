@@ -119,7 +119,11 @@ GIVEN = {
     "long-run": git_repository,
     "uv-project": locked_project,
 }
-MARKS = {"conda": pytest.mark.needs("micromamba"), "container": pytest.mark.debian}
+MARKS = {
+    "conda": pytest.mark.needs("micromamba"),
+    "container": pytest.mark.debian,
+    "hugging-face": pytest.mark.newer_torch,
+}
 
 
 @pytest.mark.lab
