@@ -54,6 +54,7 @@ History(keys=None, *, report_dir=None, report_enabled=True, jsonl_path=None, jso
 UTILS = f"""
 format_pair(k, v, precision=6); summarize_dict(d, precision=6, keys_to_skip=None);
 get_timestamp(fstr=None); grab_tensor(x, force=False); get_max_memory_allocated(device);
+get_max_memory_reserved(device);
 model_summary(model, verbose=False, depth=1, input_size=None); breakpoint(rank=0);
 DummyTqdmFile(file); get_bf16_config_json(enabled=True); get_fp16_config_json(enabled=True);
 get_flops_profiler_config_json(enabled=True, profile_step=1, module_depth=-1, top_modules=1,
