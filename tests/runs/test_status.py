@@ -52,6 +52,10 @@ def test_old_figures_are_never_shown_as_current(tmp_path):
     assert stalled.collectives_per_second is None
     assert "No node has current figures." in draw(stalled, 79, 23, color=False)
 
+    ended = [usage._replace(ended=True) for usage in wide_job(1, 2, 60)]
+    mixed = status_of(run_of(tmp_path / "other", [ended[0], Usage(1, peak=9, memory=9)], 2))
+    assert (mixed.collectives_per_second, mixed.nodes[0].memory_mib) == (None, 9)
+
     (run.folder / "requests").unlink()  # the supervisor's sign of life
     killed = status_of(run, later=300)
     assert (killed.state, killed.is_current) == ("lost", False)

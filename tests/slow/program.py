@@ -4,6 +4,7 @@ Most of a step's work is a sleep, so that many ranks fit on two cores. Each rank
 delays, and writes the share of the time that they took to truth-RANK.
 """
 
+import gc
 import json
 import os
 import random
@@ -104,9 +105,7 @@ def misbehave(step, model, began):
     return time.monotonic() - before
 
 
-def main():
-    torch.set_num_threads(1)
-    dist.init_process_group("gloo")
+def train():
     if KIND == "slow-start" and IS_CHOSEN:
         decode(SECONDS / 2)
     layers = [torch.nn.Linear(16, 64), torch.nn.Linear(64, 64), torch.nn.Linear(64, 1)]
@@ -132,9 +131,12 @@ def main():
             print(f"step {step} loss {loss.item():.4f}")
         fetching = time.monotonic()
     Path(f"truth-{RANK}").write_text(str(lost / (time.monotonic() - began)))
-    dist.barrier()
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main()
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo")
+    train()
+    gc.collect()  # a DDP model that outlives its group can deadlock as torch frees it
+    dist.barrier()
+    dist.destroy_process_group()

@@ -80,7 +80,8 @@ def describe(run: Run, record: Record | None, now: float) -> Status:
     is_current, found = is_running and not about.final, findings.find(record)
     nodes = _nodes(record, found, now, is_current)
     fresh = [record.nodes[node.host] for node in nodes if is_current and node.cores is not None]
-    paces = [usage.pace for ranks in fresh for usage in ranks if usage.entered and usage.recent]
+    live = [usage for ranks in fresh for usage in ranks if not usage.ended]
+    paces = [usage.pace for usage in live if usage.entered and usage.recent]
     return status._replace(
         seconds_left=max(round(about.job_end - now), 0) if about.job_end and is_running else None,
         attempt=about.attempt,

@@ -52,6 +52,8 @@ def test_what_rank_0_does_now_and_then_is_no_finding(phase, step, every):
 
 def test_a_checkpoint_that_is_short_beside_the_steps_is_no_finding():
     assert said(job(*delayed("decode", 0.7, step=0.5, every=6), (0,), seconds=200)) == []
+    brief = delayed("train.py\t7\tsave_state", 0.08, step=0.02, every=10)
+    assert said(job(*brief, (0,))) == []
 
 
 def test_another_rank_that_keeps_pausing_is_named_but_not_for_saving_or_for_one_pause():

@@ -133,7 +133,8 @@ def leaks(record: Record) -> list[Finding]:
     if first.used >= first.limit:
         text += f", and {'have' if len(ranks) > 1 else 'has'} reached {first.show_limit()}"
     else:
-        text += f", and {'would' if about.final or outlasts_job else 'will'} reach"
+        is_over = about.final or all(usage.ended for usage in growing)
+        text += f", and {'would' if is_over or outlasts_job else 'will'} reach"
         text += f" {first.show_limit()} in about {rough_duration(first.seconds_left)}"
     return [Finding("memory", text, tuple(ranks))]
 

@@ -5,6 +5,7 @@ All ranks leave a collective together. So the one that waits least is the one th
 
 import enum
 import math
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ FEWEST_SAMPLES, FEWEST_STRETCHES = 50, 8
 FEWEST_PAUSES, LONGEST_GAP = 6, 30.0
 # A line is rare in under this share of the stretches, and a visit long from so many samples.
 RARE_VISITS, LONG_VISIT = 0.2, 1.5
+# A brief checkpoint looks like a part of every step, and only its function's name tells.
+_OCCASIONAL = r"(?i)(?<![a-z])(?:save|checkpoint|ckpt|eval|validation)"
 # A loader's worker is busy, and a rank is short of CPU, from these shares of the time.
 BUSY_WORKER, STARVED = 0.6, 0.2
 # The ranks that stand for the rest are drawn evenly from all.
@@ -99,6 +102,8 @@ class Timed:
         if self.usage.rank or (spot.for_workers and self.has_busy_workers()):
             is_frequent = spot.pauses >= max(FEWEST_PAUSES, self.seconds / LONGEST_GAP)
             return spot.paused if is_frequent else 0
+        if re.search(_OCCASIONAL, spot.place.rpartition(" in ")[2]):
+            return -spot.regular
         # A line that lasts several samples would be seen in every step, if it ran in every step.
         samples = spot.regular * self.steps.samples / self.seconds
         is_rare = spot.visits < RARE_VISITS * self.steps.stretches
