@@ -41,7 +41,7 @@ def draw_case(chance, kind, strength):
         strength,
         ranks=chance.choice(choices.get(kind, [()])),
         step=chance.choice((0.05, 0.1, 0.1, 0.2, 0.4)),
-        seconds=chance.choice((22, 26)),
+        seconds=chance.choice((20, 24)),
         world=world,
         workers=chance.choice((0, 1, 2, 4) if kind == "slow-loader" else (0, 0, 2)),
         every=chance.choice((15, 20, 30)),

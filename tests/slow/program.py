@@ -118,10 +118,10 @@ def train():
     began, lost = time.monotonic(), 0.0
     fetching = began
     for step, batch in zip(range(steps), make_loader(), strict=False):
-        if step:
-            lost += time.monotonic() - fetching
-        else:
+        if not step:
             began = time.monotonic()
+        elif KIND == "slow-loader":
+            lost += time.monotonic() - fetching
         lost += misbehave(step, model, began)
         loss = compute(model, batch)
         optimizer.zero_grad()

@@ -13,7 +13,7 @@ from ezpz.launch.protocol.messages import Activity, Spot, Steps, Usage
 
 # Shares of the time. A smaller loss is no finding.
 SMALLEST_HOLD_UP, SMALLEST_DATA_WAIT = 0.13, 0.15
-FEWEST_SAMPLES, FEWEST_STRETCHES = 50, 8
+FEWEST_SAMPLES, FEWEST_STRETCHES = 30, 8
 # Pauses count if there are so many, and if they are at most so many seconds apart.
 FEWEST_PAUSES, LONGEST_GAP = 6, 30.0
 # A line is rare in under this share of the stretches, and a visit long from so many samples.
@@ -170,12 +170,19 @@ def waits_for_data(usages: list[Usage], named: set[int], gpu_use: dict[int, floa
     ranks = _timed(usages)
     lost = {rank: rank.lost_to_data(gpu_use[rank.usage.rank]) for rank in ranks}
     usual = _median(lost.values()) if ranks else 0
-    if usual >= SMALLEST_DATA_WAIT and 2 * len(named) < len(ranks):
+    samples = sum(rank.steps.samples for rank in ranks)
+    if _is_sure(usual, SMALLEST_DATA_WAIT, samples) and 2 * len(named) < len(ranks):
         waiting = [rank for rank in ranks if 2 * lost[rank] >= usual]
     else:  # one rank's figure is less sure than the middle one's
-        waiting = [rank for rank in ranks if lost[rank] >= 2 * SMALLEST_DATA_WAIT]
+        least = 2 * SMALLEST_DATA_WAIT
+        waiting = [rank for rank in ranks if _is_sure(lost[rank], least, rank.steps.samples)]
         waiting = [rank for rank in waiting if rank.usage.rank not in named]
     return [rank.loss(rank.share(Activity.DATA), rank.loader_spot()) for rank in waiting]
+
+
+def _is_sure(share: float, least: float, samples: int) -> bool:
+    """Is it large enough, and too large to be a chance reading of half of that?"""
+    return share >= least and share >= least / 2 + 3 * math.sqrt(least / 2 / samples)
 
 
 def _timed(usages: list[Usage]) -> list[Timed]:

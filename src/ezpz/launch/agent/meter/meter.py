@@ -2,6 +2,7 @@
 
 import _thread
 import contextlib
+import math
 import os
 import resource
 import signal
@@ -95,7 +96,7 @@ class RankMeter:
             running=round((reading.running - first.running) / trained, 3),
             starved=round((reading.starved - first.starved) / trained, 3),
             memory=round(memory),
-            peak=round(reading.peak),
+            peak=math.ceil(reading.peak),  # 0 means that it has not been read
             growth=round(growth, 2),
             loading=not self._at_first_step and self._trend.seconds < LONGEST_LOADING,
             limit=node.room.limit,
