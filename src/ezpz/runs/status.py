@@ -81,7 +81,7 @@ def describe(run: Run, record: Record | None, now: float) -> Status:
     nodes = _nodes(record, found, now, is_current)
     fresh = [record.nodes[node.host] for node in nodes if is_current and node.cores is not None]
     live = [usage for ranks in fresh for usage in ranks if not usage.ended]
-    paces = [usage.pace for usage in live if usage.entered and usage.recent]
+    paces = [usage.pace for usage in live if usage.entered and usage.steps and usage.recent]
     return status._replace(
         seconds_left=max(round(about.job_end - now), 0) if about.job_end and is_running else None,
         attempt=about.attempt,

@@ -15,6 +15,7 @@ from ezpz.runs.reading import Run
 
 # What to ask for is what was used, with this much to spare.
 MARGIN = 1.25
+SHORTEST_RUN = 2  # seconds; memory is read about once a second
 ACTIVITIES = {
     Activity.COMPUTE: "computing",
     Activity.DATA: "waiting for data",
@@ -46,8 +47,10 @@ def report_lines(run: Run) -> list[str]:
         return []
     found = findings.find(usage)
     # A run that broke off during start-up shows nothing of what it needs.
+    is_measured = any(rank.seconds >= SHORTEST_RUN for rank in usage.ranks)
     advise = usage.about.in_job and (
-        run.verdict.get("kind") == "success" or any(rank.steps for rank in usage.ranks)
+        any(rank.steps for rank in usage.ranks)
+        or (is_measured and run.verdict.get("kind") == "success")
     )
     was_killed = run.verdict.get("status") == 137
     facts = {

@@ -91,3 +91,21 @@ os._exit(0)"""
     (tmp_path / "train.py").write_text(PRELUDE + code)
     done = local("-n", "4", "--preload", "--stall-timeout", "4", "python", "train.py", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
+
+
+def test_collectives_that_finished_out_of_order_are_no_stall(tmp_path):
+    code = """
+large, small = (dist.all_reduce(torch.ones(size), async_op=True) for size in (20_000_000, 1))
+large.wait(); small.wait()
+time.sleep(7)
+os._exit(0)"""
+    (tmp_path / "train.py").write_text(PRELUDE + code)
+    done = local("-n", "4", "--preload", "--stall-timeout", "5", "python", "train.py", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_wait_for_an_asynchronous_collective_is_a_stall(tmp_path):
+    verdict, _ = stall(
+        tmp_path, "if rank == 1: time.sleep(600)\ndist.all_reduce(one, async_op=True).wait()"
+    )
+    assert (verdict["rank"], verdict["certain"]) == (1, True)

@@ -28,6 +28,7 @@ class Watcher:
         self.main_thread = main_thread
         self._position: object = None
         self._counters: list[tuple[int, int]] | None = None
+        self._unfinished: bool | None = None  # read once, while the rank stands still
         self._moved_at = time.monotonic()
         self._had_group = self._saw_lightning = False
         self._failure: dict[str, object] | None = None  # reported, so the program is over
@@ -87,13 +88,24 @@ class Watcher:
             is_new_call, frame.f_trace_lines = frame.f_trace_lines, False
         if position != self._position or is_new_call:
             self._position, self._counters, self._moved_at = position, None, time.monotonic()
+            self._unfinished = None
             return blocked
         # On a GPU a rank waits in any call, such as .item(), so the recorder must tell.
         counters = guarded(torch_state.counters) if guarded(torch_state.has_group) else []
         if self._counters is not None and counters != self._counters:
-            self._moved_at = time.monotonic()
+            self._moved_at, self._unfinished = time.monotonic(), None
         self._counters = counters
-        return blocked or any(enqueued > max(done, 0) for enqueued, done in counters or ())
+        is_behind = any(enqueued > max(done, 0) for enqueued, done in counters or ())
+        return blocked or (is_behind and self._has_unfinished_collective())
+
+    def _has_unfinished_collective(self) -> bool:
+        """gloo finishes collectives out of order, so its count may lag when all are done."""
+        if guarded(torch_state.device) != "cpu":
+            return True
+        if self._unfinished is None and time.monotonic() - self._moved_at >= 1:
+            entries = guarded(torch_state.collectives, False) or ()
+            self._unfinished = any(not entry["done"] for entry in entries)
+        return bool(self._unfinished)
 
     def _look_for_error(self, frame: FrameType | None, still: float) -> None:
         if self._failure:
