@@ -12,6 +12,7 @@ settings.load_profile("seeded")
 
 LAB_PROGRAMS = ("slurmd", "slurmctld", "srun", "munged", "ip")
 DEBIANS = os.environ.get("TEST_DEBIANS", "trixie").split()
+ENVIRON = os.environ
 INHERITED = ("SLURM_", "PBS_", "EZPZ_", "MASTER_", "WANDB_", "OMP_NUM_THREADS")
 
 
@@ -37,6 +38,12 @@ def pytest_generate_tests(metafunc):
 def lab_debian(request, monkeypatch):
     if hasattr(request, "param"):
         monkeypatch.setenv("LAB_DEBIAN", request.param)
+
+
+@pytest.fixture(autouse=True)
+def real_environ():
+    """`datasets.map` with several processes leaves a plain dict in os.environ's place."""
+    os.environ = ENVIRON  # noqa: B003
 
 
 def pytest_runtest_setup(item):

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from ezpz.common import files, processes, text
+from ezpz.common.env import is_switched_on
 from ezpz.common.messages import Printer
 from support import run
 
@@ -57,3 +58,8 @@ print(*sys.modules)
     source = os.path.join(files.__file__, *[os.pardir] * 3)
     loaded = run([sys.executable, "-I", "-S", "-c", code, os.path.abspath(source)], tmp_path)
     assert not {"pathlib", "subprocess", "logging", "dataclasses"} & set(loaded.stdout.split())
+
+
+def test_a_switch_is_read_from_an_environ_that_a_library_has_replaced(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"EZPZ_ANY": "1"})
+    assert is_switched_on("EZPZ_ANY")

@@ -77,7 +77,7 @@ def check_all_ranks_may_fill_the_cache_at_once():
     assert load_hf_texts("lines.txt", "train", "text", 0) == texts
 
 
-def check_c27_padding_gives_equal_steps_and_true_means():
+def check_padding_gives_equal_steps_and_true_means():
     group = ezpz.tp.get_data_parallel_group()
     loader = DataLoader(DataParallelIterableDataset(Stream(9)), batch_size=2)
     means, samples = [], []

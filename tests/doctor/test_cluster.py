@@ -92,7 +92,7 @@ def odd_nodes(tmp_path_factory):
 
 
 ODD_NODES = {
-    "c11_name_is_loopback": (
+    "name_is_loopback": (
         "network",
         "warning",
         "node002: ",
@@ -104,11 +104,11 @@ ODD_NODES = {
     "torch_crashes": ("torch", "error", "node005: importing it", "crashes with SIGSEGV"),
     "another_mtu": ("network", "warning", "node005: MTU 1400, where", "MTU 1500"),
     "library_missing": ("torch", "error", "node006: importing it", "libcudnn.so.99"),
-    "c19_pythonpath_wins": ("packages", "warning", "node006: in /mnt/extra, numpy 1.0.1 hides"),
+    "pythonpath_wins": ("packages", "warning", "node006: in /mnt/extra, numpy 1.0.1 hides"),
     "another_package": ("packages", "warning", "node006: numpy 1.0.1, where 7 other nodes"),
     "torch_too_old": ("torch", "error", "node007: 2.1.2", "older than 2.5"),
     "folder_not_shared": ("space", "error", "node007: the working folder", "not shared"),
-    "c11_master_is_loopback": ("network", "error", "node007: the master, node001", "line 3 of"),
+    "master_is_loopback": ("network", "error", "node007: the master, node001", "line 3 of"),
     "wandb_has_no_route": ("wandb", "warning", "node001, ", "neither a default route nor a proxy"),
     "master_unknown": ("network", "error", "node008: the master's address, node001, does not"),
 }
@@ -217,21 +217,21 @@ def bad_settings(tmp_path_factory):
 
 BOTH = "node001, node002: "
 BAD_SETTINGS = {
-    "c13_gloo_exclusion": (
+    "gloo_exclusion": (
         "network",
         "error",
         BOTH + "GLOO_SOCKET_IFNAME=^lo",
         "only NCCL",
         "hsn0",
     ),
-    "c13_nccl_absent": ("network", "error", BOTH + "NCCL_SOCKET_IFNAME=ib7", "are lo, hsn0"),
+    "nccl_absent": ("network", "error", BOTH + "NCCL_SOCKET_IFNAME=ib7", "are lo, hsn0"),
     "loopback_interface": ("network", "error", BOTH + "TP_SOCKET_IFNAME=lo is loopback"),
     "too_many_threads": ("threads", "warning", BOTH + "OMP_NUM_THREADS=64"),
-    "c09_stale_mask": ("variables", "warning", "SLURM_CPU_BIND=quiet,mask_cpu:0x1"),
+    "stale_mask": ("variables", "warning", "SLURM_CPU_BIND=quiet,mask_cpu:0x1"),
     "stale_rank": ("variables", "warning", "RANK=3"),
     "wandb_mode": ("wandb", "error", BOTH + "WANDB_MODE="),
     "cpu_build_on_gpus": ("devices", "error", BOTH + "torch is a CPU build"),
-    "c22_home_full": ("space", "error", "the home folder", "/home is full"),
+    "home_full": ("space", "error", "the home folder", "/home is full"),
     "torch_hidden": ("packages", "warning", BOTH, "torch 2.9.0 hides torch", TORCH.parent),
 }
 

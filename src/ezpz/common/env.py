@@ -7,8 +7,9 @@ from typing import TextIO
 _OFF = ("", "0", "false", "no", "off")
 
 
-def is_switched_on(*names: str, environ: Mapping[str, str] = os.environ) -> bool:
+def is_switched_on(*names: str, environ: Mapping[str, str] | None = None) -> bool:
     """Is any of these variables set to something other than 0, false, no or off?"""
+    environ = os.environ if environ is None else environ  # `datasets` replaces that object
     return any(environ.get(name, "").strip().lower() not in _OFF for name in names)
 
 
