@@ -25,6 +25,8 @@ from ezpz.launch.supervisor.snapshots import SnapshotRound
 # After a failure, the others get `Limits.settle` to fail the same way, and each that does starts
 # that time again, up to this long in all.
 LONGEST_SETTLE = 10.0
+# Among this many ranks, an error that all have shows a second time sooner.
+WIDE_JOB, WIDE_SETTLE = 256, 0.8
 # Each of NCCL's watchdogs counts from its own rank's call, so they log seconds apart.
 WATCHDOGS_TAKE = 5.0
 # Bad news about some agents waits this long for the same about the rest, or for its cause: a
@@ -173,7 +175,8 @@ class Supervision:
         return news in self._first_seen and self.now > self._first_seen[news] + NEWS_TAKES
 
     def _on_failure(self, failed: messages.Failed) -> None:
-        settle = self.limits.settle
+        is_wide = self.evidence.world_size > WIDE_JOB
+        settle = min(self.limits.settle, WIDE_SETTLE) if is_wide else self.limits.settle
         if failed.kind in OWN_FAULTS and not failed.late:
             if self.phase in (Phase.RUNNING, Phase.COLLECTING):
                 self._note_the_time()
