@@ -140,6 +140,13 @@ def test_the_others_get_a_moment_to_fail_the_same_way():
     assert job.actions == [messages.Stop(signal.SIGTERM, 10), RecordVerdict()]
 
 
+def test_a_wide_job_is_told_to_stop_within_a_second():
+    job = Supervision(Evidence(["n0", "n1"], [500, 500]), Limits(), heartbeat=2)
+    job.on_event(raised(7, "KeyError: 'lr'"))
+    job.tick(1, 1)
+    assert job.phase is Phase.STOPPING
+
+
 def test_a_lost_connection_waits_for_its_cause_and_then_for_snapshots():
     job = Job()
     job.on_event(lost(0))

@@ -6,7 +6,7 @@ MISSED_HEARTBEATS = 3
 # An agent whose connection closed makes a new one at once, if it lives.
 RECONNECT_TAKES = 2.0
 # However many agents there are, about this many heartbeats arrive each second at most.
-SHORTEST_INTERVAL, MOST_EACH_SECOND = 2.0, 1000
+SHORTEST_INTERVAL, MOST_EACH_SECOND = 2.0, 700
 
 
 def heartbeat_interval(agents: int) -> float:
