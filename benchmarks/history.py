@@ -119,7 +119,7 @@ def head() -> dict[str, float]:
     server = dist.TCPStore("127.0.0.1", port, is_master=True, multi_tenant=True)
     history = History()
     with history._background.lock:
-        history._link.connect(without_group=True)
+        history._channel.connect(without_group=True)
     command = [sys.executable, __file__, "crowd", history._recorder.name]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as others:
         others.stdout.readline()
