@@ -160,6 +160,20 @@ def test_a_lost_connection_waits_for_its_cause_and_then_for_snapshots():
     assert job.phase is Phase.STOPPING
 
 
+def test_what_a_hung_rank_calls_on_our_sigterm_is_no_evidence():
+    job = Job()
+    for rank in (0, 1, 2):
+        job.on_event(timed_out(rank))
+        job.on_event(at(rank, IN_ALL_REDUCE, collectives=(call(7),)))
+    job.wait(0.2)
+    job.on_event(at(3, COMPUTING, collectives=(call(6, done=True),)))
+    job.wait(0.2)
+    assert job.phase is Phase.STOPPING
+    job.on_event(lost(3)._replace(late=True))
+    job.on_event(at(3, (), collectives=(call(7, "broadcast"),)))
+    assert job.verdict().cause == "hangs at train.py:5 in step, and never entered all_reduce #7"
+
+
 def test_a_crash_at_shutdown_stops_nobody():
     job = Job()
     job.on_event(raised(1, "killed by SIGABRT", kind=messages.Kind.SHUTDOWN, status=134))

@@ -112,7 +112,7 @@ class Evidence:
         if isinstance(event, Failed):
             if rank in self.failures:
                 return
-            if rank not in self.timed_out:
+            if rank not in self.timed_out and not event.late:
                 self.snapshots.pop(rank, None)  # from when it was healthy
             self.failures[rank] = event._replace(stack=self._shared(event.stack))
             self.kinds.add(event.kind)

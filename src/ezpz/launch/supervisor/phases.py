@@ -81,7 +81,7 @@ class Supervision:
         self._last_output = self.now
 
     def on_event(self, event: Event) -> None:
-        if not 0 <= event.rank < self.evidence.world_size:
+        if not 0 <= event.rank < self.evidence.world_size or self._follows_our_signal(event):
             return
         self.evidence.add(event, self.seconds)
         match event:
@@ -170,6 +170,13 @@ class Supervision:
 
     def _note_the_time(self) -> None:
         self.ending = self.ending._replace(seconds=self.ending.seconds or self.seconds)
+
+    def _follows_our_signal(self, event: Event) -> bool:
+        """A handler for SIGTERM may call collectives, as Lightning's does. They prove nothing."""
+        if not isinstance(event, messages.Snapshot) or self.phase is not Phase.STOPPING:
+            return False
+        failure = self.evidence.failures.get(event.rank)
+        return not failure or failure.late
 
     def _is_ripe(self, news: type[Event]) -> bool:
         return news in self._first_seen and self.now > self._first_seen[news] + NEWS_TAKES
