@@ -130,7 +130,7 @@ class Record:
     def _unfinished(self, rank: int) -> list[Collective]:
         entries, failure = self.entries[rank], self._evidence.failures.get(rank)
         unfinished = [entry for entry in entries if not entry.done]
-        if not failure or failure.kind not in SUFFERED:
+        if not failure or failure.late or failure.kind not in SUFFERED:
             return unfinished
         # gloo marks a collective that failed as done. It is the last, if it was called there.
         place = user_place(failure.stack)
