@@ -68,13 +68,10 @@ def main():
     due = [(case, outcome) for case, outcome in results if outcome.must_be_named]
     named = [case for case, outcome in due if not outcome.problems]
     healthy = [outcome for case, outcome in results if case.kind in HEALTHY]
-    leaks, untrue = (
-        sum(case.kind == "leak" for case in named),
-        sum(bool(outcome.wrong) for _, outcome in results),
-    )
+    untrue = sum(bool(outcome.wrong) for _, outcome in results)
     print(
         f"{len(results)} jobs. {len(named)} of {len(due)} that lose a fifth of their time or leak "
-        f"were named: {len(named) - leaks} with rank and line, and {leaks} leaks with their rank. "
+        "were named with rank and line. "
         f"{sum(bool(outcome.said) for outcome in healthy)} of {len(healthy)} healthy ones drew a "
         f"finding. {untrue} jobs failed or drew an untrue finding."
     )

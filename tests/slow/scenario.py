@@ -77,10 +77,9 @@ def is_true(finding, case):
     """A finding that leaves out the line or some of the ranks says too little, but nothing false."""
     if case.kind not in FAULTY or not set(finding.ranks) <= set(case.ranks):
         return False
-    if case.kind == "leak" and finding.kind == "memory":
-        return True
     # On a busy machine a leak's allocations do hold up the others.
-    return finding.kind == "slow" and (not finding.place or true_place(case.kind) in finding.place)
+    kinds = ("slow", "memory") if case.kind == "leak" else ("slow",)
+    return finding.kind in kinds and (not finding.place or true_place(case.kind) in finding.place)
 
 
 def judge(folder, case, printed, seconds):
@@ -95,7 +94,7 @@ def judge(folder, case, printed, seconds):
     if case.kind in LINES and case.kind != "leak":
         lost = min(float((folder / f"truth-{rank}").read_text()) for rank in case.ranks)
     must_be_named = case.kind == "leak" or lost >= MUST_BE_NAMED
-    whole = [each for each in found if (each.place if lost else each.kind == "memory")]
+    whole = [each for each in found if each.place and (lost or each.kind == "memory")]
     is_named = {rank for each in whole for rank in each.ranks} == set(case.ranks)
     missed = ["it was not named"] if must_be_named and not is_named else []
     return Outcome(wrong, missed, must_be_named, said, lost, seconds)

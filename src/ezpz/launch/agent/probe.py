@@ -10,6 +10,7 @@ from typing import Any
 
 from ezpz.common.processes import read_process, send_signal
 from ezpz.launch.agent.link import NEVER
+from ezpz.launch.agent.startup.ezpz_probe.channel import FINAL_SNAPSHOT, SNAPSHOT
 from ezpz.launch.diagnosis.stack import read_dump, trimmed, user_place
 from ezpz.launch.protocol.messages import Collective, Snapshot, as_stack
 
@@ -48,10 +49,13 @@ class ProbeSocket:
     def on_python_started(self, note: Note, still_running: list[int]) -> None:
         self.pids, self._thread = [*still_running, note["pid"]], note["thread"]
 
-    def request(self, final: bool) -> bool:
+    def request_snapshot(self, final: bool) -> bool:
         self.dump = b""
+        return self.request(FINAL_SNAPSHOT if final else SNAPSHOT)
+
+    def request(self, what: bytes) -> bool:
         with contextlib.suppress(OSError):
-            return bool(os.write(self.descriptor, b"f" if final else b"s"))
+            return bool(os.write(self.descriptor, what))
         return False
 
     def force_dump(self) -> bool:

@@ -11,6 +11,7 @@ from ezpz.launch.agent import host
 from ezpz.launch.agent.link import NEVER
 from ezpz.launch.agent.meter.meter import RankMeter
 from ezpz.launch.agent.probe import Note, PendingSnapshot, ProbeSocket
+from ezpz.launch.agent.startup.ezpz_probe.channel import CONTAINERS
 from ezpz.launch.diagnosis import failure
 from ezpz.launch.diagnosis.patterns import Meaning, find
 from ezpz.launch.protocol import messages
@@ -102,10 +103,12 @@ class Reporter:
             left_group=is_exiting,
             addresses=host.addresses() if with_addresses else (),
         )
-        asked = bool(rank.programs()) and not is_exiting and self.probe.request(final)
+        asked = bool(rank.programs()) and not is_exiting and self.probe.request_snapshot(final)
         self._pending = PendingSnapshot(snapshot, asked)
 
     def tend(self) -> None:
+        if self.meter and self.meter.should_search_for_leak():
+            self.probe.request(CONTAINERS)
         is_due = self._pending and time.monotonic() >= self._pending.due
         if self._pending and is_due and (snapshot := self._pending.finish(self.probe)):
             self._send_snapshot(snapshot)
@@ -152,7 +155,7 @@ class Reporter:
                 self._on_error_note(note, rank)
             case "stack" | "collectives":
                 self._on_answer(note)
-            case "samples" | "worker" if self.meter:
+            case "samples" | "worker" | "containers" if self.meter:
                 self.meter.on_note(note)
 
     def _on_error_note(self, note: Note, rank: RankState) -> None:

@@ -215,6 +215,8 @@ class Usage(NamedTuple):
     recent: tuple[float, ...] = ()  # the share of each Activity, of late
     steps: Steps | None = None
     gpus: tuple[Gpu, ...] = ()  # its node's, from the first rank there
+    container: str = ""  # the list or dictionary that explains its growth
+    container_place: str = ""  # the one line that adds to it
 
 
 def usage_interval(world_size: int, age: float) -> float:

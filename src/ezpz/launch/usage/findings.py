@@ -136,7 +136,12 @@ def leaks(record: Record) -> list[Finding]:
         is_over = about.final or all(usage.ended for usage in growing)
         text += f", and {'would' if is_over or outlasts_job else 'will'} reach"
         text += f" {first.show_limit()} in about {rough_duration(first.seconds_left)}"
-    return [Finding("memory", text, tuple(ranks))]
+    known = max(growing, key=lambda usage: (bool(usage.container), usage.growth))
+    if known.container_place:
+        text += f"; {known.container_place} keeps adding to {known.container}"
+    elif known.container:
+        text += f"; {known.container} keeps growing"
+    return [Finding("memory", text, tuple(ranks), known.container_place)]
 
 
 def never_used(gpu: Gpu) -> bool:

@@ -89,7 +89,7 @@ class Profile:
 
     def add_worker_sample(self, outline: str, seconds: float) -> None:
         places = self._worker_places
-        if self.is_training and (place := self._show(read_outline(outline))):
+        if self.is_training and (place := self.show(read_outline(outline))):
             if len(places) > MOST_SPOTS:
                 del places[min(places, key=places.__getitem__)]
             places[place] = places.get(place, 0) + min(seconds, LONGEST_SAMPLE)
@@ -122,14 +122,14 @@ class Profile:
         self._stretch: dict[tuple[Activity, str, bool], float] = {}
         self._stretch_samples = self._batches = 0
 
-    def _show(self, stack: Stack) -> str:
+    def show(self, stack: Stack) -> str:
         place = stacks.user_place(stack)
         return stacks.show_place(place, self._directory)[-LONGEST_PLACE:] if place else ""
 
     def _read(self, outline: str) -> Where:
         stack = read_outline(outline)
         return Where(
-            place=self._show(stack),
+            place=self.show(stack),
             loads="/torch/utils/data/dataloader.py" in outline,
             for_workers="\t_try_get_data" in outline,
             files=bool(re.search(_FILES, outline)),

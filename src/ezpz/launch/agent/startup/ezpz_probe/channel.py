@@ -8,7 +8,7 @@ import time
 
 VARIABLE = "EZPZ_AGENT_PIPE"
 # The agent's requests, each one byte.
-SNAPSHOT, FINAL_SNAPSHOT = b"s", b"f"
+SNAPSHOT, FINAL_SNAPSHOT, CONTAINERS = b"s", b"f", b"c"
 SEND_TIMEOUT = 5.0  # for an agent that does not read
 
 

@@ -49,6 +49,12 @@ def is_main(frame: FrameType | None) -> bool:
     return bool(callers) and callers[-1].f_code.co_name in _MAIN_FUNCTIONS
 
 
+def is_installed(file: str) -> bool:
+    """Is it Python's, a package's or the agent's, and so not the user's own?"""
+    folders = ("-packages/", "/lib/python3", "/lib64/python3", "<frozen ", _AGENT_FOLDER)
+    return any(folder in file for folder in folders)
+
+
 def is_debugging(frame: FrameType | None) -> bool:
     return any(caller.f_code.co_filename.endswith(_DEBUGGERS) for caller in outwards(frame))
 

@@ -9,7 +9,8 @@ import sys
 import time
 
 from . import errors, frames, propagation, torch_state
-from .channel import FINAL_SNAPSHOT, Channel
+from .channel import CONTAINERS, FINAL_SNAPSHOT, SNAPSHOT, Channel
+from .containers import Containers
 from .errors import guarded
 
 TYPE_CHECKING = False
@@ -35,6 +36,7 @@ class Watcher:
         self._failing: dict[str, object] | None = None  # still in a `finally` block
         self._judged: object = None
         self._answering = _thread.allocate_lock()
+        self._containers = Containers()
 
     def look(self) -> None:
         frame = frames.current_frame(self.main_thread)
@@ -51,10 +53,13 @@ class Watcher:
                 self.channel.send("failing", still=still, blocked=waiting or joins_threads)
             elif waiting and still >= 1:
                 self.channel.send("waiting", still=still)
-        if requests := self.channel.requests():
+        requests = self.channel.requests()
+        if SNAPSHOT in requests or FINAL_SNAPSHOT in requests:
             with self._answering:
                 if not self._failure:
                     self._send_snapshot(frame, final=FINAL_SNAPSHOT in requests)
+        elif CONTAINERS in requests and not frames.is_debugging(frame):
+            self.channel.offer("containers", growing=self._containers.growing(frame))
 
     def report_exception(self, error: BaseException) -> None:
         if not self._failure:
