@@ -4,6 +4,7 @@ from ezpz.common.text import listing
 from ezpz.errors import EzpzError
 from ezpz.launch.diagnosis import stored
 from ezpz.launch.diagnosis.hang import Hang, stacks_of_failures
+from ezpz.launch.diagnosis.verdict import decide
 from ezpz.runs import usage
 from ezpz.runs.reading import Run, read_evidence
 from ezpz.runs.state import FOR_TIME
@@ -44,11 +45,13 @@ def _stacks(run: Run, attempt: int) -> list[str]:
     try:
         if not (content := read_evidence(run, attempt)):
             return []
-        evidence, _ = stored.from_json(content)
+        evidence, ending = stored.from_json(content)
     except (EzpzError, KeyError, TypeError, ValueError) as error:
         return ["", f"its evidence cannot be read: {getattr(error, 'cause', error)}"]
     lines = stacks_of_failures(evidence)
-    if any(snapshot.stack for snapshot in evidence.snapshots.values()):
+    # Where a rank's own error is the cause, the others' stacks only show that they were stopped.
+    is_error = decide(evidence, ending).kind == "error" and lines
+    if not is_error and any(snapshot.stack for snapshot in evidence.snapshots.values()):
         lines += Hang(evidence).stacks_report(whole=True)
     return ["", "stacks", *lines] if lines else []
 

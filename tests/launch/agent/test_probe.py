@@ -46,6 +46,15 @@ def launch(folder, code, *flags, command=("python", "train.py"), **options):
         ("try: raise nan\nexcept ValueError: os._exit(5)", 5, NAN),
         ("try: raise nan\nexcept ValueError: exit(5)", 5, NAN),
         ("try: sys.exit(5)\nexcept SystemExit: pass\nraise SystemExit(6)", 6, "exit code 6"),
+        ("try: sys.exit(5)\nexcept SystemExit: raise SystemExit(6)", 6, "exit code 6"),
+        ("raise SystemExit(-1)", 255, "exit code 255"),
+        ("sys.excepthook = lambda *_: os._exit(7); raise nan", 7, NAN),
+        ("try: raise nan\nexcept ValueError: sys.exit('it failed')", 1, NAN),
+        (
+            "def train(): sys.exit('diverged')\ntry: open('no-checkpoint')\nexcept OSError: train()",
+            1,
+            "exit code 1: diverged",
+        ),
     ],
 )
 def test_the_real_exception_is_the_cause(tmp_path, code, status, cause, flags):
@@ -64,6 +73,17 @@ def test_the_real_exception_is_the_cause(tmp_path, code, status, cause, flags):
         "    p = mp.get_context(way).Process(target=sys.exit, args=[1]); p.start(); p.join(); assert p.exitcode == 1",
         "def f():\n  try: raise nan\n  finally: time.sleep(3)\ntry: f()\nexcept ValueError: pass",
         "import contextlib\nwith contextlib.suppress(ValueError):\n  try: raise nan\n  finally: time.sleep(3)",
+        "try: sys.exit(2)\nexcept SystemExit: sys.exit(0)",
+        "try: sys.exit(2)\nexcept: raise SystemExit",
+        "try: sys.exit(2)\nfinally: sys.exit()",
+        "atexit.register(sys.exit, 1)",
+        "sys.excepthook = lambda *_: [time.sleep(1), sys.exit(0)]; raise nan",
+        "try: raise nan\nexcept ValueError: time.sleep(3); raise SystemExit(0)",
+        "try: raise nan\nfinally: time.sleep(3); os._exit(0)",
+        "import code; t = threading.Thread(target=code.InteractiveInterpreter().runsource, args=['1 / 0'])\n"
+        "t.start(); t.join(); time.sleep(0.5)",
+        "from unittest import mock\nwith mock.patch('time.monotonic', side_effect=[1, 2]):\n"
+        "  time.monotonic(); time.sleep(1.2); time.monotonic()",
     ],
 )
 def test_an_error_that_is_survived_is_no_failure(tmp_path, code):
@@ -77,6 +97,18 @@ def test_a_traceback_is_a_hint_only_if_the_exit_follows_it_at_once(tmp_path, the
     launch(tmp_path, f"{logs}\n{then}\nraise SystemExit(3)")
     verdict = verdict_of(tmp_path)
     assert (verdict["cause"], NAN in "".join(verdict["lines"])) == ("exit code 3", shown)
+
+
+def test_a_traceback_that_the_program_went_on_after_is_forgotten(tmp_path):
+    code = """
+    try: raise RuntimeError("gloo: Timed out waiting 10ms for recv")
+    except RuntimeError: __import__("traceback").print_exc()
+    time.sleep(2.3); print("giving up", file=sys.stderr); sys.exit(3)
+    """
+    launch(tmp_path, code)
+    verdict = verdict_of(tmp_path)
+    assert (verdict["rank"], verdict["cause"]) == (0, "exit code 3")
+    assert "Timed out" not in "".join(verdict["lines"])
 
 
 def test_the_stand_ins_for_exiting_can_be_pickled_and_end_a_forked_child(tmp_path):
@@ -117,6 +149,34 @@ def test_behind_a_pipe_the_status_stays_the_wrappers_and_we_warn(tmp_path):
 def test_behind_a_script_the_exception_is_known_without_its_text(tmp_path):
     launch(tmp_path, "raise nan", command=("sh", "-c", "python train.py 2>/dev/null; exit $?"))
     assert verdict_of(tmp_path)["cause"] == NAN
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "cause", "hint"),
+    [
+        ("python train.py || exit 200", 200, "exit code 200", f"a Python in it had failed: {NAN}"),
+        ("python train.py; kill -SEGV $$", 139, "killed by SIGSEGV", NAN),
+        ("python train.py; sleep 2.5; cat no-shard", 1, "exit code 1", "last words: cat: no-shard"),
+        ("set -x; python train.py; s=$?; sleep 2.5; exit $s", 1, NAN, ""),
+    ],
+)
+def test_a_script_that_goes_on_after_python_keeps_its_status(tmp_path, script, status, cause, hint):
+    done = launch(tmp_path, "raise nan", command=("sh", "-c", script))
+    verdict = verdict_of(tmp_path)
+    assert (done.returncode, verdict["cause"]) == (status, cause)
+    assert hint in "\n".join(verdict["lines"])
+
+
+def test_a_scripts_helper_in_the_background_does_not_fail_the_job(tmp_path):
+    code = "threading.Thread(target=time.sleep, args=[11.5]).start(); raise nan"
+    done = launch(tmp_path, code, command=("sh", "-c", "python train.py & wait; echo solved"))
+    assert (done.returncode, done.stdout) == (0, "solved\n")
+
+
+def test_a_crash_behind_a_pipe_is_warned_of(tmp_path):
+    done = launch(tmp_path, "os.abort()", command=("sh", "-c", "python train.py 2>&1 | cat"))
+    assert done.returncode == 0
+    assert "its Python had failed: killed by SIGABRT" in done.stderr
 
 
 def test_a_crash_as_python_shuts_down_lets_the_others_save(tmp_path):

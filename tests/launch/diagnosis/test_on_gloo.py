@@ -54,6 +54,46 @@ def test_the_stall_timeout_names_the_culprit_behind_a_progress_bar(tmp_path, cod
     assert verdict["cause"].startswith(cause)
 
 
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("if rank < 2: dist.recv(one, 1 - rank)", "ranks 0-1 wait for each other"),
+        (
+            "if rank == 0: time.sleep(600)\nif rank == 2: dist.all_reduce(one, group=pair)\ndist.barrier()",
+            "ranks 2-3 wait for each other",
+        ),
+        (
+            "if rank == 0: dist.irecv(one, 2).wait()\ndist.barrier()",
+            "3 ranks of 4 waited in barrier",
+        ),
+    ],
+    ids=["two receivers", "a skipped subgroup", "an irecv"],
+)
+def test_a_bystander_is_not_blamed(tmp_path, code, cause):
+    verdict, _ = stall(tmp_path, code)
+    assert (verdict["rank"], verdict["certain"]) == (None, False)
+    assert verdict["cause"].startswith(cause)
+
+
+def test_ranks_that_fail_in_silence_are_not_blamed_for_one_that_left(tmp_path):
+    code = (
+        "try: rank == 1 or dist.all_reduce(one)\nexcept RuntimeError: rank = 0\nsys.exit(rank != 1)"
+    )
+    (tmp_path / "train.py").write_text(PRELUDE + code)
+    done = local("-n", "4", "--preload", "python", "train.py", cwd=tmp_path)
+    assert (done.returncode, verdict_of(tmp_path)["rank"]) == (1, 1)
+
+
+def test_a_thread_that_died_is_shown_for_the_rank_that_waits_for_it(tmp_path):
+    code = """
+    if rank == 1: threading.Thread(target=open, args=["no-shard"]).start(); threading.Event().wait()
+    dist.all_reduce(one)
+    """
+    verdict, said = stall(tmp_path, code)
+    assert verdict["rank"] == 1
+    assert "one of its threads had died of FileNotFoundError" in said
+
+
 def test_a_rank_that_waits_for_its_loader_shows_the_workers_line(tmp_path):
     code = """
     class Slow(torch.utils.data.Dataset):

@@ -372,3 +372,65 @@ def test_stored_evidence_gives_the_same_verdict(events):
     evidence = evidence_of(*events)
     replayed = stored.from_json(json.loads(json.dumps(stored.to_json(evidence, IDLE))))
     assert decide(*replayed) == decide(evidence, IDLE)
+
+
+def verdict_on(*events):
+    return decide(evidence_of(*events), Ending())
+
+
+ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+PEER = "RuntimeError: CUDA error: Invalid access of peer GPU memory over nvlink or a hardware error"
+NO_DRIVER = "RuntimeError: CUDA driver initialization failed, you might not have a CUDA gpu."
+
+
+def test_a_hardware_error_is_certain_only_where_it_is_proven_and_on_one_host():
+    verdict = verdict_on(raised(0, PEER), raised(2, ECC))
+    assert (verdict.rank, verdict.certain) == (2, True)
+    assert verdict_on(raised(2, NO_DRIVER), raised(3, NO_DRIVER)).certain
+    assert not verdict_on(raised(0, ECC), raised(2, ECC)).certain
+    assert not verdict_on(*(raised(rank, NO_DRIVER) for rank in range(4))).certain
+
+
+def test_an_error_after_the_ranks_watchdog_is_not_certain():
+    verdict = verdict_on(TimedOut(0, call(7)), raised(0, "ValueError: loss is nan"))
+    assert (verdict.rank, verdict.certain) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "waited", "expected"),
+    [(6, 0, (0, True)), (6, 9, (0, True)), (5, 0, (0, False)), (5, 9, (3, True))],
+)
+def test_an_error_in_the_ranks_own_words_gives_way_if_its_last_collective_failed(
+    theirs, waited, expected
+):
+    def record(number, done=True):
+        return (call(number, done=done, group="gloo:0"),)
+
+    others = [at(rank, IN_ALL_REDUCE, collectives=record(6, False), still=0) for rank in (1, 2)]
+    verdict = verdict_on(
+        raised(0, "RuntimeError: the step failed", waited=waited),
+        at(0, (), collectives=record(6)),
+        *others,
+        at(3, COMPUTING, collectives=record(theirs), still=0),
+    )
+    assert (verdict.rank, verdict.certain) == expected
+
+
+def test_a_rank_that_is_killed_as_it_waits_stays_the_first_failure_without_certainty():
+    killed = describe(0, -signal.SIGKILL, [], "", probed=True)._replace(waited=9)
+    waiting = [at(rank, IN_ALL_REDUCE) for rank in (1, 2)]
+    verdict = verdict_on(killed, *waiting, at(3, COMPUTING))
+    assert (verdict.rank, verdict.certain) == (0, False)
+
+
+def test_a_failed_infiniband_connection_is_a_network_error():
+    text = (
+        "RuntimeError: ncclSystemError\nCall to ibv_modify_qp failed with 110 Connection timed out"
+    )
+    assert raised(2, text).kind is Kind.NETWORK
+
+
+@pytest.mark.parametrize(("name", "has_a_root"), [("broadcast", True), ("all_reduce", False)])
+def test_a_collective_with_a_root_may_hang_for_different_roots(name, has_a_root):
+    _, cause = blame(*(on_gpu(rank, call(7, name)) for rank in range(4)))
+    assert ("different `src`" in cause) == has_a_root

@@ -137,7 +137,8 @@ def test_the_others_get_a_moment_to_fail_the_same_way():
         job.wait(1.8)
         assert job.phase is Phase.SETTLING
     job.wait(0.4)
-    assert job.actions == [messages.Stop(signal.SIGTERM, 10), RecordVerdict()]
+    stop = [messages.Stop(signal.SIGTERM, 10), RecordVerdict()]
+    assert job.actions == [messages.TakeSnapshot(final=True), *stop]
 
 
 def test_a_wide_job_is_told_to_stop_within_a_second():

@@ -95,6 +95,9 @@ class PendingSnapshot:
             still=int(note["still"]),
             device=note["device"],
             left_group=note["left_group"],
+            entered=note["entered"],
+            may_wait=note["may_wait"],
+            peer=note["peer"],
         )
 
     def add_collectives(self, note: Note, probe: ProbeSocket) -> None:

@@ -62,7 +62,7 @@ class Rank:
             if stream == STDERR:
                 self.reporter.on_stderr(data)
             elif data:
-                self.reporter.on_stdout()
+                self.reporter.on_stdout(data)
         if not data:
             os.close(descriptor)
         return bool(data)

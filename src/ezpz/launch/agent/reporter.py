@@ -8,6 +8,7 @@ from typing import Protocol
 
 from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.launch.agent import host
+from ezpz.launch.agent.last_words import JUST_BEFORE, LastWords
 from ezpz.launch.agent.link import NEVER
 from ezpz.launch.agent.meter.meter import RankMeter
 from ezpz.launch.agent.probe import Note, PendingSnapshot, ProbeSocket
@@ -19,14 +20,11 @@ from ezpz.launch.protocol.config import AgentConfig
 from ezpz.launch.protocol.messages import OWN_FAULTS, Event, Failed, Kind, Notice, Snapshot
 from ezpz.launch.signals import ENDING
 
-KEPT_STDERR = 1 << 16
 # A rank that will not survive its error, but has not ended, is named after the first of these.
 # It counts as failed after the second if it waits for other ranks or threads, else after the third.
 FAILING_NOTICE, BLOCKED_TIMEOUT, CLEAN_UP_TIMEOUT = 2.0, 10.0, 60.0
 # A wrapper that reports a crash this soon after Python began to shut down reports Python's.
 SHUTDOWN_TAKES = 10.0
-# A wait or a traceback that is no older than this, as a rank exits, may be why it exits.
-JUST_BEFORE = 2.0
 LIGHTNING_WARNING = (
     "Lightning will not save and requeue on Slurm's signal, as it takes this launch for "
     "torchrun's; if you rely on that, launch with --no-torchelastic"
@@ -54,13 +52,14 @@ class Reporter:
         self.rank, self.probe, self.meter = rank, probe, meter
         self.is_failing = False  # so it is left to end by itself, and to print its error
         self._config, self._node, self._send = config, node, send
-        self._stderr = b""
+        self._words = LastWords()
         self._error: Note | None = None  # that ends the rank's latest Python
         self._unprinted: Note | None = None  # one that its clean-up has so far kept out of the log
-        self._reported = self._named = False
+        self._reported = self._named = self._in_background = False
+        self._entered: int | None = None
         self._exiting_since = NEVER
         self._waited = 0.0
-        self._waited_at = self._stderr_at = -NEVER
+        self._waited_at = self._error_at = -NEVER
         self._pending: PendingSnapshot | None = None
         self._at_failure: Snapshot | None = None  # the probe sends one unasked, after `_error`
 
@@ -68,12 +67,12 @@ class Reporter:
     def due(self) -> float:
         return self._pending.due if self._pending else NEVER
 
-    def on_stdout(self) -> None:
-        self._stderr_at = -NEVER  # the program has gone on
+    def on_stdout(self, data: bytes) -> None:
+        self._words.add(data, is_stderr=False, is_probed=self._python_runs())
 
     def on_stderr(self, data: bytes) -> None:
-        self._stderr = (self._stderr + data[-KEPT_STDERR:])[-KEPT_STDERR:]
-        self._stderr_at = time.monotonic() if data else self._stderr_at
+        if data:
+            self._words.add(data, is_stderr=True, is_probed=self._python_runs())
         # Plain searches first, as this runs on all that a rank prints.
         if b"Abort(" in data and (found := find(Meaning.ABORT, data.decode(errors="replace"))):
             self._send(messages.Aborted(int(found["rank"])))
@@ -102,6 +101,9 @@ class Reporter:
             python=bool(rank.programs()) or not rank.pid,  # a rank that is still preloading
             left_group=is_exiting,
             addresses=host.addresses() if with_addresses else (),
+            failing=self._hidden_crash(rank),
+            entered=self._entered,
+            thread_error=self._words.thread_error(),
         )
         asked = bool(rank.programs()) and not is_exiting and self.probe.request_snapshot(final)
         self._pending = PendingSnapshot(snapshot, asked)
@@ -123,10 +125,10 @@ class Reporter:
             self._report_exit(status, rank)
         if self.meter:
             self._send(self.meter.usage(ended=True))
-        self._send(messages.Ended(self.rank, status, rank.stopped))
+        self._send(messages.Ended(self.rank, status, rank.stopped, self._entered))
         if not self._unprinted or not by_our_hand:
             return b""
-        heading = f"\nezpz: rank {self.rank} was ended while it cleaned up after this error:\n"
+        heading = f"\nezpz: rank {self.rank} was ended while it handled this error:\n"
         text = heading + failure.as_traceback(failure.read_chain(self._unprinted))
         return text.encode(errors="replace")
 
@@ -140,7 +142,9 @@ class Reporter:
             case "python":
                 self.probe.on_python_started(note, rank.programs())
                 self._error, self._unprinted, self._exiting_since = None, None, NEVER
-                self._at_failure = None
+                self._at_failure, self._entered = None, None
+                self._in_background = note["background"]
+                self._words.on_python_started()
             case "arrived" | "joined":
                 self._send(messages.Rendezvous(self.rank, joined=note["note"] == "joined"))
             case "stopping":
@@ -150,7 +154,7 @@ class Reporter:
             case "waiting":
                 self._on_waiting(note["still"])
             case "exiting":
-                self._exiting_since = time.monotonic()
+                self._exiting_since, self._entered = time.monotonic(), note["entered"]
             case "doomed" | "failed" | "failing":
                 self._on_error_note(note, rank)
             case "stack" | "collectives":
@@ -162,16 +166,20 @@ class Reporter:
         if note["note"] == "doomed":
             self._unprinted = note["error"]
         elif note["note"] == "failed":
-            self._error, self._unprinted = note["error"], None
-            if rank.is_python():  # it has failed, however long its exit takes
+            self._error, self._unprinted, self._error_at = note["error"], None, time.monotonic()
+            if rank.is_python() and note["error"]["sure"]:  # however long its exit takes
                 self._report(self._describe(note["error"]), rank)
         elif (error := self._error or self._unprinted) and not (self._reported or rank.stopped):
             timeout = BLOCKED_TIMEOUT if note["blocked"] else CLEAN_UP_TIMEOUT
-            if note["still"] >= max(timeout, self._config.grace):
+            # A script does not wait for a Python in the background, so the job may not need it.
+            is_sure = error["sure"] and (rank.is_python() or not self._in_background)
+            if is_sure and note["still"] >= max(timeout, self._config.grace):
                 self._report(self._describe(error), rank)
             elif note["still"] >= FAILING_NOTICE and not self._named:
                 self._named, failed = True, self._describe(error)
-                if failed.kind in OWN_FAULTS:
+                if failed.kind in OWN_FAULTS and (
+                    error["sure"] or not failure.is_plain_exit(failed)
+                ):
                     text = f"is failing, and still cleans up: {failed.cause}"
                     self._send(Notice(self.rank, text, names_rank=True))
 
@@ -205,26 +213,62 @@ class Reporter:
             self._send(Notice(self.rank, LIGHTNING_WARNING))
 
     def _report_exit(self, status: int, rank: RankState) -> None:
+        """The status is the process's own. The probe's error only explains it."""
         error = self._error
-        if error and not status:
-            failed = self._describe(error)
-            text = f"ended with status 0, but its Python had failed: {failed.cause}"
-            # A script may call a Python for its status alone, so a plain exit code is no news.
-            if not failure.is_plain_exit(failed) and not rank.stopped:
-                self._send(Notice(self.rank, text, names_rank=True))
-                if failed.kind in OWN_FAULTS:
-                    self._report(failed._replace(kind=Kind.HIDDEN, status=0), rank)
-        elif error and (status == error["status"] or not 0 < status < 128):
-            self._report(self._describe(error), rank)
-        elif status:
-            # With another status than Python's, a script went on after it.
-            stderr = "" if error else self._text()
-            failed = failure.describe(self.rank, status, [], stderr, bool(self.probe.pids))
+        if not status:
+            if not rank.is_python() and not rank.stopped:
+                self._report_hidden(
+                    self._describe(error) if error else self._hidden_crash(rank), rank
+                )
+        elif error and (rank.is_python() or self._is_pythons(status, error)):
+            is_crash = failure.signal_of(status) and rank.is_python()
+            status = error["status"] if is_crash else status
+            self._report(self._describe({**error, "status": status}), rank)
+        elif error:
+            earlier = self._describe(error)
+            self._report(failure.after_python(status, earlier, self._script_words()), rank)
+        else:
+            failed = failure.describe(self.rank, status, [], self._text(), bool(self.probe.pids))
             since = time.monotonic() - self._exiting_since
-            if failed.status > 128 and since >= 0 and (status < 0 or since < SHUTDOWN_TAKES):
+            if failure.signal_of(status) and since >= 0 and (status < 0 or since < SHUTDOWN_TAKES):
                 cause = f"{failed.cause}, as Python shut down with its work done"
                 failed = failed._replace(kind=Kind.SHUTDOWN, cause=cause)
             self._report(failed, rank)
+
+    def _report_hidden(self, failed: Failed | None, rank: RankState) -> None:
+        # A script may call a Python for its status alone, so a plain exit code is no news.
+        if failed and not failure.is_plain_exit(failed):
+            text = f"ended with status 0, but its Python had failed: {failed.cause}"
+            self._send(Notice(self.rank, text, names_rank=True))
+            if failed.kind in OWN_FAULTS:
+                self._report(failed._replace(kind=Kind.HIDDEN, status=0), rank)
+
+    def _is_pythons(self, status: int, error: Note) -> bool:
+        """Has the script passed on Python's status, or that of its crash on the way out?"""
+        if status > 0 and failure.signal_of(status):
+            return time.monotonic() - self._error_at < SHUTDOWN_TAKES
+        is_own_fault = self._describe(error).kind is Kind.ERROR
+        return status == error["status"] and not (is_own_fault and self._script_words())
+
+    def _script_words(self) -> str:
+        """The complaint with which a script ends, well after its Python has."""
+        ended = self._error_at if self._exiting_since == NEVER else self._exiting_since
+        if self._words.written_at < max(ended + JUST_BEFORE, time.monotonic() - JUST_BEFORE):
+            return ""
+        line = self._text().strip().rpartition("\n")[2]
+        return "" if line.startswith("+") else line  # `set -x`
+
+    def _python_runs(self) -> bool:
+        return bool(self.probe.pids) and not self._error and self._exiting_since == NEVER
+
+    def _hidden_crash(self, rank: RankState) -> Failed | None:
+        """Behind a script, a Python that is gone without a word to us."""
+        if not self._python_runs() or rank.programs() or not self._words.crash():
+            return None
+        text = self._text()
+        return failure.describe_crash(
+            self.rank, text if "Fatal Python" in text else self._words.crash()
+        )
 
     def _describe(self, error: Note) -> Failed:
         chain = failure.read_chain(error)
@@ -235,7 +279,7 @@ class Reporter:
         if self._reported or (rank.stopped and is_interrupt):
             return
         self._reported = self.is_failing = True
-        if failed.kind is Kind.ERROR and failure.is_plain_exit(failed):
+        if failed.kind is Kind.ERROR:
             failed = self._with_last_moments(failed)
         failed = self._node.explain(failed) if failed.kind in OWN_FAULTS else failed
         failed = self.meter.explain(failed) if self.meter else failed
@@ -244,13 +288,13 @@ class Reporter:
             self._send(self._at_failure)
 
     def _with_last_moments(self, failed: Failed) -> Failed:
-        """A program may catch an error, and exit where the probe no longer sees that error."""
+        """A program may catch an error, and fail where the probe no longer sees that error."""
         since = min(time.monotonic(), self._exiting_since) - JUST_BEFORE
         if self._waited_at > since:
             failed = failed._replace(waited=int(self._waited))
-        if self._stderr_at > since:
+        if self._words.written_at > since:
             failed = failure.with_last_traceback(failed, self._text())
         return failed
 
     def _text(self) -> str:
-        return self._stderr.decode(errors="replace")
+        return self._words.text()

@@ -1,7 +1,8 @@
 """What torch's record of collectives shows: who waits in which, who is absent, and who differs."""
 
+import graphlib
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ezpz.launch.diagnosis.evidence import Evidence
@@ -10,6 +11,8 @@ from ezpz.launch.protocol.messages import SUFFERED, Collective, Kind
 
 # In these, all ranks must pass equal tensors. In gather, scatter and all-to-all they need not.
 _EQUAL_INPUTS = r"all_reduce|broadcast|reduce|all_gather|reduce_scatter"
+# These end on no rank before all have entered.
+_NEEDS_ALL = r"all_reduce|all_gather|all_to_all|reduce_scatter|barrier"
 _BYTES = {"Double": 8, "Long": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Byte": 1}
 
 
@@ -90,6 +93,48 @@ class Record:
                     if entry.number <= stuck.collective.number:
                         calls.setdefault(entry.number, {})[rank] = entry
         return calls
+
+    def absent_from_last(self, rank: int) -> list[int]:
+        """The ranks that never entered this rank's last collective, though its call has ended.
+
+        So that call failed, and the program caught the error: gloo marks such a one as done.
+        """
+        last, snapshots = (self.entries.get(rank) or [None])[-1], self._evidence.snapshots
+        if not last or not last.done or not re.fullmatch(_NEEDS_ALL, plain_name(last)):
+            return []
+        entries = self.entries[rank]
+        # The ranks that have ended left only a count of their collectives in all groups.
+        is_plain = not self.has_subgroups and not any(entry.p2p for entry in entries)
+        own_count = (snapshots[rank].entered or 0) if is_plain and rank in snapshots else 0
+
+        def is_absent(other: int) -> bool:
+            if theirs := [each for each in self.entries.get(other, ()) if each.group == last.group]:
+                return theirs[-1].number < last.number and not any(each.p2p for each in theirs)
+            if other in self.entries:
+                return last.number == 1
+            seen = self._evidence.ended.get(other) or snapshots.get(other)
+            return bool(seen and seen.entered and seen.entered < own_count)
+
+        return list(filter(is_absent, self.members(last.group)))
+
+    def deadlock(self) -> list[int]:
+        """Ranks that wait in a circle, which no other rank could break."""
+        peers = {rank: each.peer for rank, each in self._evidence.snapshots.items()}
+        # From a rank to what it waits in, and from a collective to the ranks that it lacks.
+        waits: dict[int | str, Collection[int | str]] = {
+            rank: {peer} for rank, peer in peers.items() if peer is not None
+        }
+        for stuck in self.stuck() if self.is_recorded else ():
+            if calls := self.calls(stuck).get(stuck.collective.number):
+                name = stuck.collective.group
+                waits[name] = {*stuck.members} - {*calls, *stuck.waiting}
+                for rank in stuck.waiting:
+                    waits[rank] = [*waits.get(rank, ()), name]
+        try:
+            graphlib.TopologicalSorter(waits).prepare()
+        except graphlib.CycleError as error:
+            return sorted({each for each in error.args[1] if isinstance(each, int)})
+        return []
 
     def all_entered_alike(self, stuck: Stuck) -> bool:
         calls = self.calls(stuck).get(stuck.collective.number, {})

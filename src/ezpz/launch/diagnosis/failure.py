@@ -28,6 +28,13 @@ _BOILERPLATE = (
 )
 # A download's connection can be reset too; only torch's own errors point at another rank.
 _COMMUNICATION = r"(?i)gloo|c10d|nccl|ccl_|tensorpipe|TCPStore|\bDist\w*Error|monitoredBarrier"
+_CRASHES = {
+    "segmentation": signal.SIGSEGV,
+    "aborted": signal.SIGABRT,
+    "bus": signal.SIGBUS,
+    "floating": signal.SIGFPE,
+    "illegal": signal.SIGILL,
+}
 _SUFFERED = (
     (Meaning.MISMATCH, Kind.MISMATCH),
     (Meaning.NETWORK, Kind.NETWORK),
@@ -70,12 +77,11 @@ def describe(rank: int, status: int, chain: list[Error], stderr: str, probed: bo
     stderr = re.sub(_DECORATION, "", stderr)
     exit_call = chain[0] if chain and chain[0].name == "SystemExit" else None
     errors = [error for error in chain if not _is_only_an_exit(error)]
-    printed = _last_traceback(stderr) if 0 < status < 128 else None
-    if errors:
+    printed = None if signal_of(status) else _last_traceback(stderr)
+    if exit_call and not exit_call.message.lstrip("-").isdecimal():
+        failed = _from_message(rank, status, exit_call, errors)
+    elif errors:
         failed = _from_errors(rank, status, errors)
-    elif exit_call and not exit_call.message.lstrip("-").isdecimal():  # sys.exit("words")
-        cause = f"exit code {status}: {_reason(exit_call.message)}"
-        failed = _with_hint(Failed(rank, Kind.ERROR, status, cause, stack=exit_call.stack), cause)
     elif printed and _explains_the_exit(printed, status, exit_call, probed):
         failed = _from_errors(rank, status, [printed])
     else:
@@ -86,6 +92,35 @@ def describe(rank: int, status: int, chain: list[Error], stderr: str, probed: bo
         cause=redact(failed.cause)[:LONGEST_CAUSE],
         details=tuple((label, redact(text)[:LONGEST_CAUSE]) for label, text in failed.details),
     )
+
+
+def describe_crash(rank: int, stderr: str) -> Failed | None:
+    """From faulthandler's text alone, where a script hides the status."""
+    named = stderr.rpartition("Fatal Python error: ")[2].lower()
+    numbers = [number for words, number in _CRASHES.items() if named.startswith(words)]
+    return describe(rank, -numbers[0], [], stderr, probed=True) if numbers else None
+
+
+def after_python(status: int, earlier: Failed, last_words: str) -> Failed:
+    """A script has gone on after its Python's failure, and then failed in a way of its own."""
+    failed = describe(earlier.rank, status, [], last_words, probed=True)
+    if is_plain_exit(earlier) and not earlier.details:
+        return failed
+    return failed._replace(
+        details=(*failed.details, ("hint", f"a Python in it had failed: {earlier.cause}"))
+    )
+
+
+def signal_of(status: int) -> int:
+    """Or 0. A shell, `uv run` or a container reports signal N as 128 + N."""
+    return -status if status < 0 else status - 128 if 128 < status < 160 else 0
+
+
+def thread_error(stderr: str) -> str:
+    """The last one that ended a thread."""
+    _, found, rest = re.sub(_DECORATION, "", stderr).rpartition("Exception in thread ")
+    lines = rest.partition(_TRACEBACK)[2].splitlines() if found else []
+    return redact(next((line for line in lines if line[:1].strip()), ""))[:LONGEST_CAUSE]
 
 
 def is_plain_exit(failed: Failed) -> bool:
@@ -130,8 +165,22 @@ def _explains_the_exit(printed: Error, status: int, exit_call: Error | None, pro
         return True
     if not probed:
         return status == 1
+    if "\n" in printed.message.strip():  # later words follow it
+        return False
     roots = [error.stack[0] for error in (printed, exit_call) if error and error.stack]
     return len(roots) == 2 and stacks.is_main(roots[0]) and roots[0].file != roots[1].file
+
+
+def _from_message(rank: int, status: int, exit_call: Error, errors: list[Error]) -> Failed:
+    """For sys.exit("words"). Outside the function that caught it, an error may be long survived."""
+    words = _reason(exit_call.message)
+    handled = _from_errors(rank, status, errors) if errors else None
+    functions = {(place.file, place.function) for place in errors[0].stack} if errors else set()
+    is_near = all((place.file, place.function) in functions for place in exit_call.stack[-1:])
+    if handled and (is_near or handled.kind is not Kind.ERROR):
+        return handled._replace(details=(*handled.details, ("hint", f"its last words: {words}")))
+    cause, details = f"exit code {status}: {words}", (("from", handled.cause),) if handled else ()
+    return _with_hint(Failed(rank, Kind.ERROR, status, cause, exit_call.stack, details), cause)
 
 
 def _from_errors(rank: int, status: int, chain: list[Error]) -> Failed:
@@ -144,8 +193,12 @@ def _from_errors(rank: int, status: int, chain: list[Error]) -> Failed:
     error = _original_error(chain[0])
     for each in (error, *chain[1:]):
         if (kind := _kind(each)) is not Kind.ERROR:  # however the program wrapped it
-            cause = _reason(each.text())
-            return _with_hint(Failed(rank, kind, status, cause, stack=each.stack), each.text())
+            failed = Failed(rank, kind, status, _reason(each.text()), stack=each.stack)
+            if _kind(error) is Kind.ERROR and chain[0].relation == "context":
+                failed = failed._replace(
+                    details=(("hint", f"then it raised {_reason(error.text())}"),)
+                )
+            return _with_hint(failed, each.text())
     shown = [error]
     for later, earlier in itertools.pairwise(chain):
         if later.relation == "suppressed":
@@ -180,8 +233,7 @@ def _last_traceback(text: str) -> Error | None:
 def _from_status(rank: int, status: int, stderr: str) -> Failed:
     before, fatal, dump = stderr.rpartition("Fatal Python error")
     said = before if fatal else stderr
-    # A shell, `uv run` or a container reports signal N as 128 + N.
-    number = -status if status < 0 else status - 128 if 128 < status < 160 else 0
+    number = signal_of(status)
     cause = f"killed by {signal_name(number)}" if status < 0 else f"exit code {status}"
     if number and status > 0:
         cause += f" ({signal_name(number)})"

@@ -77,11 +77,12 @@ def _place_of(
         return (), *_without_stack(rank, evidence)
     if snapshot and (snapshot.left_group or stacks.is_leaving(stack)):
         return stack, "", Activity.LEFT
+    elsewhere = Activity.UNKNOWN if snapshot and snapshot.may_wait else None
     if record.is_recorded and rank in record.entries:
         # Some waits are not recorded: for the store, and gloo's send and recv.
         waits = record.unfinished[rank] or stacks.is_in_collective(stack)
-        return stack, "", Activity.WAITING if waits else Activity.BUSY
-    return stack, "", None
+        return stack, "", Activity.WAITING if waits else elsewhere or Activity.BUSY
+    return stack, "", None if stacks.is_waiting(stack) else elsewhere
 
 
 def _without_stack(rank: int, evidence: Evidence) -> tuple[str, Activity]:

@@ -11,6 +11,7 @@ from ezpz.launch.diagnosis.stack import is_at_rendezvous, user_place
 from ezpz.launch.protocol.messages import SUFFERED, Collective, Failed, Stack
 
 MOST_GROUPS, MOST_FRAMES = 5, 12
+_HAVE_A_ROOT = ("broadcast", "reduce", "gather", "scatter")  # which torch does not record
 
 
 class Finding(NamedTuple):
@@ -25,6 +26,7 @@ class Hang:
         self.evidence = evidence
         self.record = Record(evidence)
         self.stuck = self.record.stuck()
+        self.deadlock = self.record.deadlock()
         self.groups = group_ranks(evidence, self.record)
         self.waiting = self.ranks_that_are(Activity.WAITING)
 
@@ -44,7 +46,7 @@ class Hang:
                 return self._blame_mismatch(mismatch)
         if any(len(self.record.forms(stuck)) > 1 for stuck in self.stuck):
             return self.describe()
-        suspects = self._suspects(connection_lost)
+        suspects = [] if self.deadlock and not connection_lost else self._suspects(connection_lost)
         accused = sum(len(group.ranks) for group in suspects)
         # If most ranks are elsewhere, the few that wait may as well be the ones in the wrong.
         is_minority = accused * 2 <= self.evidence.world_size
@@ -65,14 +67,18 @@ class Hang:
                 calls = [f"{name_ranks(ranks, 4)} {self._call(call)}" for ranks, call in forms[:3]]
                 number = stuck.collective.number
                 return Finding([], f"the ranks differ in collective #{number}: {'; '.join(calls)}")
+        if self.deadlock:
+            return Finding([], f"{name_ranks(self.deadlock, 4)} wait for each other")
         for stuck in self.stuck:
             if self.record.all_entered_alike(stuck):
                 on_cpu = stuck.collective.group.startswith("gloo")
+                fault = f"the fault is in {'the network' if on_cpu else 'a GPU or the network'}"
+                if collectives.plain_name(stuck.collective) in _HAVE_A_ROOT:
+                    fault = f"they passed different `src` or `dst`, or {fault}"
                 return Finding(
                     [],
                     f"all {count(len(stuck.members), 'rank')} entered "
-                    f"{collectives.show(stuck.collective)} alike, and it did not finish: "
-                    f"the fault is in {'the network' if on_cpu else 'a GPU or the network'}",
+                    f"{collectives.show(stuck.collective)} alike, and it did not finish: {fault}",
                 )
         if len(groups) == 1:
             where = groups[0].where(evidence)
@@ -142,6 +148,8 @@ class Hang:
         details += innermost_frame(group.stack, evidence)
         if place := user_place(self._worker(group)):
             details.append(("data", f"it waits for a loader worker at {evidence.show(place)}"))
+        if (snapshot := evidence.snapshots.get(rank)) and snapshot.thread_error:
+            details.append(("hint", f"one of its threads had died of {snapshot.thread_error}"))
         return Finding(group.ranks, text, where, tuple(details))
 
     def _missed_by(self, rank: int) -> Stuck | None:

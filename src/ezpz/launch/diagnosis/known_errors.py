@@ -9,6 +9,7 @@ class KnownError(NamedTuple):
     hint: str
     source: str  # who writes these words
     hardware: bool = False  # the node's fault, however often it comes back
+    ambiguous: bool = False  # or another GPU's, or the job's
 
 
 KNOWN_ERRORS = (
@@ -20,9 +21,11 @@ KNOWN_ERRORS = (
     ),
     KnownError(
         r"busy or unavailable|CUDA driver initialization failed|or a hardware error",
-        "this node's GPU cannot be used: another process holds it, or it is faulty",
+        "this node's GPU cannot be used: another process holds it, it is faulty, "
+        "or the job has none",
         "cudaGetErrorString, and torch's c10/cuda/CUDAFunctions.cpp",
         hardware=True,
+        ambiguous=True,
     ),
     KnownError(
         r"HW Exception by GPU|_ERROR_DEVICE_LOST",

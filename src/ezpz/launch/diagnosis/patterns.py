@@ -89,6 +89,7 @@ PATTERNS = (
     Pattern(
         Meaning.NETWORK, r"(?s)ncclSystemError.*(?:NET/|[Ss]ocket\w*(?:Connect|Progress))", "NCCL"
     ),
+    Pattern(Meaning.NETWORK, r"ibv_\w+ failed.*timed out", "NCCL's ibvwrap.cc"),
     Pattern(Meaning.NETWORK, r"No route to host|Network is unreachable", "strerror"),
     Pattern(
         Meaning.LOST,

@@ -12,9 +12,10 @@ from ezpz.common.processes import signal_name
 from ezpz.common.text import count
 from ezpz.launch.diagnosis import collectives
 from ezpz.launch.diagnosis.evidence import Ending, Evidence
-from ezpz.launch.diagnosis.failure import is_plain_exit
+from ezpz.launch.diagnosis.failure import is_plain_exit, signal_of
 from ezpz.launch.diagnosis.groups import Activity
 from ezpz.launch.diagnosis.hang import Hang, innermost_frame
+from ezpz.launch.diagnosis.known_errors import KNOWN_ERRORS
 from ezpz.launch.diagnosis.patterns import Meaning, find
 from ezpz.launch.diagnosis.stack import user_place
 from ezpz.launch.protocol.messages import OWN_FAULTS, SUFFERED, Aborted, Failed, Kind
@@ -76,37 +77,68 @@ def _after_own_failures(
     first: Failed, own: list[Failed], evidence: Evidence, ending: Ending
 ) -> Verdict:
     """The first to fail may only have learnt of another rank's trouble, and said so its own way."""
-    verdict = _blame(first, own, evidence, ending)
-    if first.kind is not Kind.ERROR or first.status > 128:
-        return verdict
     early = [failure for failure in own if not failure.late]
+    if first.kind is Kind.HARDWARE:
+        return _hardware([each for each in early if each.kind is first.kind], own, evidence, ending)
+    verdict = _blame(first, own, evidence, ending)
+    if first.kind is not Kind.ERROR:
+        return verdict
+    if first.rank in evidence.timed_out:
+        note = "NCCL's watchdog had timed out on it, so this may only follow from a hang"
+        return verdict._replace(certain=False).with_detail("note", note)
     key = signature(first)
     odd = [failure for failure in early if signature(failure) != key]
-    if explained := [failure for failure in odd if not is_plain_exit(failure)]:
+    explained = [failure for failure in odd if not is_plain_exit(failure)]
+    if explained and not signal_of(first.status):
         if len(odd) == 1 and len(early) - 1 > evidence.world_size / 2:
             verdict = _blame(explained[0], own, evidence, ending)
         hosts = evidence.hosts_of(failure.rank for failure in early)
         return verdict._replace(certain=len(hosts) == 1 < len(evidence.hosts))
-    if first.waited and not odd:
-        return _after_a_wait(verdict, early, evidence, ending)
-    return verdict
+    return verdict if odd else _after_a_wait(verdict, early, evidence, ending)
+
+
+def _hardware(
+    failures: list[Failed], own: list[Failed], evidence: Evidence, ending: Ending
+) -> Verdict:
+    """A broken GPU's peers may notice first, in words that prove less."""
+    proven = [failure for failure in failures if not _is_ambiguous(failure)] or failures
+    verdict = _blame(proven[0], own, evidence, ending)
+    is_one_host = len(evidence.hosts_of(failure.rank for failure in proven)) == 1
+    is_everywhere = _is_ambiguous(proven[0]) and len(proven) == evidence.world_size > 1
+    return verdict._replace(certain=is_one_host and not is_everywhere)
+
+
+def _is_ambiguous(failure: Failed) -> bool:
+    return any(each.ambiguous and ("hint", each.hint) in failure.details for each in KNOWN_ERRORS)
 
 
 def _after_a_wait(
-    verdict: Verdict, exits: list[Failed], evidence: Evidence, ending: Ending
+    verdict: Verdict, failures: list[Failed], evidence: Evidence, ending: Ending
 ) -> Verdict:
-    """These ranks exited straight from a wait. A rank that never moved cannot have ended it."""
-    waiters = {each.rank: each._replace(kind=Kind.TIMEOUT) for each in exits}
+    """These ranks failed alike. Had another rank let them down just before?"""
+    first = failures[0]
+    skipping = collectives.Record(evidence).absent_from_last(first.rank)
+    if not (skipping or first.waited):
+        return verdict
+    waiters = {each.rank: each._replace(kind=Kind.TIMEOUT) for each in failures}
     evidence = copy.copy(evidence)
     evidence.failures = evidence.failures | waiters
     hang = Hang(evidence)
     absent = hang.find().ranks
     snapshot = evidence.snapshots.get(absent[0]) if absent else None
-    if not snapshot:
-        return verdict
-    if (snapshot.still or 0) > exits[0].waited and not hang.record.has_subgroups:
+    # A rank that never moved cannot have ended the wait. But anybody can kill a rank that waits.
+    never_moved = bool(snapshot and (snapshot.still or 0) > first.waited > 0)
+    gave_up = is_plain_exit(first) and not signal_of(first.status)
+    has_left = set(absent) <= set(hang.ranks_that_are(Activity.LEFT))
+    is_recorded = absent and set(absent) <= set(skipping) and (first.waited or has_left)
+    if is_recorded or (never_moved and gave_up and not hang.record.has_subgroups):
         return _held_up(list(waiters.values()), [], evidence, ending)
-    note = f"it had just waited {exits[0].waited} s, perhaps in vain for {evidence.name(absent)}"
+    if skipping:
+        note = f"{evidence.name(skipping)} never entered its last collective, so that had failed"
+    elif never_moved or (snapshot and gave_up):
+        note = f"it had just waited {first.waited} s, perhaps in vain for {evidence.name(absent)}"
+    else:
+        return verdict
     return verdict._replace(certain=False).with_detail("note", note)
 
 
@@ -238,7 +270,7 @@ def _blame(first: Failed, own: list[Failed], evidence: Evidence, ending: Ending)
         cause=first.cause,
         rank=first.rank,
         host=evidence.host_of(first.rank),
-        certain=is_hardware or (not everywhere and len(evidence.hosts_of(same)) == 1),
+        certain=not everywhere and len(evidence.hosts_of(same)) == 1,
         signature="" if is_hardware else signature(first),
         details=(*details, *_the_rest(evidence, named)),
     )
@@ -248,7 +280,7 @@ def _place_lines(failure: Failed, evidence: Evidence, ending: Ending) -> list[tu
     place = user_place(failure.stack)
     when = _after(evidence.seconds.get((Failed, failure.rank), ending.seconds))
     lines = [("at", f"{evidence.show(place)}, {when}") if place else ("when", when)]
-    if failure.status > 128 and len(failure.stack) > 1:  # a crash has no traceback above
+    if signal_of(failure.status) and len(failure.stack) > 1:  # a crash has no traceback above
         frames = map(evidence.show, failure.stack[-MOST_FRAMES:])
         lines += zip(["stack", *[""] * MOST_FRAMES], frames, strict=False)
     else:

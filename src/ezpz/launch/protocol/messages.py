@@ -146,7 +146,7 @@ class Failed(NamedTuple):
     details: tuple[tuple[str, str], ...] = ()  # lines for the verdict, each with its label
     collective: Collective | None = None  # the one that timed out
     late: bool = False  # it came after the rank was told to stop
-    waited: int = 0  # seconds for other ranks, just before an exit that no exception explains
+    waited: int = 0  # seconds for other ranks, just before it failed
 
 
 class TimedOut(NamedTuple):
@@ -166,6 +166,7 @@ class Ended(NamedTuple):
     rank: int
     status: int  # negative for a signal
     stopped: bool
+    entered: int | None = None  # collectives, as its Python ended
 
 
 class Snapshot(NamedTuple):
@@ -183,6 +184,10 @@ class Snapshot(NamedTuple):
     members: tuple[tuple[str, tuple[int, ...]], ...] = ()  # of groups smaller than the world
     worker: Stack = ()  # of the loader worker that it waits for
     addresses: tuple[str, ...] = ()  # its node's
+    entered: int | None = None  # collectives, in all groups
+    may_wait: bool = False  # its line calls a native `wait`, such as that of an `irecv`
+    peer: int | None = None  # of the `send` or `recv` that it is in
+    thread_error: str = ""  # the latest that ended one of its other threads
 
 
 class Waiting(NamedTuple):

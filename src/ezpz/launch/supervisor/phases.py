@@ -18,7 +18,7 @@ from ezpz.launch.signals import WARNINGS
 from ezpz.launch.supervisor.actions import Action, RecordVerdict, Say, SignalLauncher, Warn
 from ezpz.launch.supervisor.heartbeats import Heartbeats
 from ezpz.launch.supervisor.launcher_process import LAUNCHER_GRACE
-from ezpz.launch.supervisor.limits import Limits
+from ezpz.launch.supervisor.limits import SETTLE, Limits
 from ezpz.launch.supervisor.notices import Notices
 from ezpz.launch.supervisor.snapshots import SnapshotRound
 
@@ -188,6 +188,10 @@ class Supervision:
             if self.phase in (Phase.RUNNING, Phase.COLLECTING):
                 self._note_the_time()
                 self._enter(Phase.SETTLING, 0 if failed.kind is Kind.PORT else settle)
+                # Meanwhile, the others' records may show that one of them had let it down.
+                if failed.kind is Kind.ERROR and settle >= SETTLE and not self._round:
+                    self.evidence.forget_snapshots()
+                    self.actions.append(messages.TakeSnapshot(final=True))
             elif self.phase is Phase.SETTLING:
                 self._deadline = min(self.now + settle, self._entered + LONGEST_SETTLE)
         elif failed.kind in SUFFERED and not failed.late:

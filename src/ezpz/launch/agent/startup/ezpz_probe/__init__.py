@@ -4,7 +4,8 @@ It runs in the user's Python, 3.8 or later, so it imports nothing of ezpz. At th
 only built-in modules, because any other could hide a module of the user's with the same name.
 
 A thread does the watching. A signal would interrupt the main thread's system calls, and torch
-gives up on its store when that happens.
+gives up on its store when that happens. It imports its functions by name, so that it never calls
+what a program puts in their place, such as a mock.
 """
 
 from __future__ import annotations
@@ -16,7 +17,8 @@ import builtins
 import faulthandler
 import os
 import sys
-import time
+from os import getpid
+from time import monotonic
 
 from . import errors, exits, frames
 from .channel import Channel
@@ -44,6 +46,8 @@ class Probe:
         self.sampler = Sampler(channel, _thread.get_ident())
         self._previous_hook = sys.excepthook
         self._has_ended = False
+        # A script's shell starts its background commands so.
+        self._background = _signal.getsignal(_signal.SIGINT) == _signal.SIG_IGN
         # Each lock is held until the thing that it names has happened.
         self._started, self._told_to_end, self._thread_ended = (_held_lock() for _ in range(3))
 
@@ -72,14 +76,14 @@ class Probe:
         try:
             _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals() - {_signal.SIGURG})
             thread = _thread.get_native_id() if sys.platform == "linux" else 0
-            self.channel.send("python", pid=os.getpid(), thread=thread)
+            self.channel.send("python", pid=getpid(), thread=thread, background=self._background)
             self._started.release()
-            looked_at = time.monotonic()
+            looked_at = monotonic()
             while not self._told_to_end.acquire(timeout=self.sampler.pause()):
-                if time.monotonic() >= looked_at + INTERVAL:
+                if monotonic() >= looked_at + INTERVAL:
                     if not self.channel.is_ours():
                         return
-                    looked_at = time.monotonic()
+                    looked_at = monotonic()
                     errors.guarded(self.watcher.look)
                 errors.guarded(self.sampler.sample)
             errors.guarded(self.sampler.send)
@@ -94,6 +98,7 @@ class Probe:
     ) -> None:
         # A program may call the hook itself, for an error that it survives.
         fatal = error is getattr(sys, "last_value", None) and not frames.is_main(sys._getframe())
+        fatal = fatal and _thread.get_ident() == self.watcher.main_thread
         trace = frames.without_our_frames(trace)
         self._previous_hook(kind, error.with_traceback(trace), trace)
         if fatal:
@@ -130,5 +135,5 @@ def _hide_fork_warning() -> None:
 
     threading = sys.modules.get("threading")
     if not threading or threading.active_count() == 1:
-        message = rf"This process \(pid={os.getpid()}\) is multi-threaded"
+        message = rf"This process \(pid={getpid()}\) is multi-threaded"
         warnings.filterwarnings("ignore", message, DeprecationWarning)

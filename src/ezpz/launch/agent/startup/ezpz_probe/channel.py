@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import _thread
 import os
-import time
+from os import fstat, getpid, read, write
+from time import monotonic, sleep
 
 VARIABLE = "EZPZ_AGENT_PIPE"
 # The agent's requests, each one byte.
@@ -16,7 +17,7 @@ class Channel:
     def __init__(self, descriptor: int, inode: int) -> None:
         self.descriptor = descriptor
         self._inode = inode
-        self._pid = os.getpid()
+        self._pid = getpid()
         self._lock = _thread.allocate_lock()
         self._broken = False
 
@@ -29,19 +30,19 @@ class Channel:
         return channel if channel.is_ours() else None
 
     def is_own_process(self) -> bool:
-        return os.getpid() == self._pid
+        return getpid() == self._pid
 
     def is_ours(self) -> bool:
         """A program may close the descriptor, and its number may then be another file's."""
         try:
-            same_file = os.fstat(self.descriptor).st_ino == self._inode
+            same_file = fstat(self.descriptor).st_ino == self._inode
         except OSError:
             return False
         return same_file and self.is_own_process() and not self._broken
 
     def requests(self) -> bytes:
         try:
-            return os.read(self.descriptor, 256) if self.is_ours() else b""
+            return read(self.descriptor, 256) if self.is_ours() else b""
         except OSError:
             return b""
 
@@ -59,17 +60,17 @@ class Channel:
         if not self.is_own_process():  # a forked child's copy of the lock may be held
             return
         data = f"\0{_as_json(fields)}\0".encode(errors="replace")
-        deadline = time.monotonic() + SEND_TIMEOUT
+        deadline = monotonic() + SEND_TIMEOUT
         with self._lock:
             while data and self.is_ours():
                 try:
-                    data = data[os.write(self.descriptor, data) :]
+                    data = data[write(self.descriptor, data) :]
                     may_drop = False
                 except BlockingIOError:
                     if may_drop:
                         return
-                    self._broken = time.monotonic() > deadline
-                    time.sleep(0.01)
+                    self._broken = monotonic() > deadline
+                    sleep(0.01)
                 except OSError:
                     self._broken = True
 

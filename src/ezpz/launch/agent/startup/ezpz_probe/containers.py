@@ -7,8 +7,8 @@ built-in types' own methods, so none of the program's code runs, and it keeps no
 from __future__ import annotations
 
 import sys
-import time
 from itertools import islice
+from time import monotonic
 
 from . import frames
 
@@ -38,7 +38,7 @@ class Containers:
 
         Then one that gains tensors with their autograd graphs, which cannot be weighed.
         """
-        variables, now = list(_variables(frame)), time.monotonic()
+        variables, now = list(_variables(frame)), monotonic()
         seen, paces, with_graphs = {}, {}, []
         for key, container in {id(each): each for _, each, _ in variables}.items():
             length = _kind(container).__len__(container)
@@ -162,24 +162,15 @@ def _bytes(item: Any, depth: int) -> float:
 def _adding_places(path: str, adders: list[Any]) -> list[frames.Place]:
     """The lines that name the container, and then add to something."""
     name = path.partition("[")[0].rpartition(".")[2]
-    dis: Any = sys.modules.get("dis")  # torch imports it; the probe imports nothing
     places = set()
-    for code in set(_code_in(adders)) if dis else ():
+    for code in set(_code_in(adders)):
         if name not in (*code.co_names, *code.co_varnames, *code.co_cellvars, *code.co_freevars):
             continue
-        starts, line, named_on = dict(dis.findlinestarts(code)), 0, -1
-        for each in dis.get_instructions(code):
-            line = starts.get(each.offset) or line
-            if line == named_on and _ADDING.intersection((each.opname, *_words(each))):
+        for line, instructions in frames.lines_of(code).items():
+            words = [word for each in instructions for word in each]
+            if name in words and _ADDING.intersection(words[words.index(name) :]):
                 places.add((code.co_filename, line, code.co_name))
-            elif each.opname.startswith("LOAD") and name in _words(each):
-                named_on = line
     return sorted(places)
-
-
-def _words(instruction: Any) -> list[str]:
-    """Its names or its operator, which Python's versions write in different ways."""
-    return str(instruction.argrepr).replace(",", "").split()
 
 
 def _code_in(values: Iterable[Any], depth: int = 1) -> Iterator[CodeType]:

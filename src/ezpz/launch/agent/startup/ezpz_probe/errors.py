@@ -41,6 +41,14 @@ def uncaught() -> BaseException | None:
     return None
 
 
+def is_sure_to_fail() -> bool:
+    """After an uncaught exception, an excepthook may exit with 0, or an embedded Python go on."""
+    hook = getattr(sys.excepthook, "func", sys.excepthook)  # of a functools.partial
+    names = getattr(getattr(hook, "__code__", None), "co_names", ())
+    is_embedded = not getattr(sys, "orig_argv", True)
+    return not is_embedded and not set(names).intersection(propagation.EXITS)
+
+
 def handled_by(thread: int) -> BaseException | None:
     """The exception whose `except` or `finally` block the thread is running. From Python 3.10."""
     found = sys._current_exceptions().get(thread) if hasattr(sys, "_current_exceptions") else None
@@ -49,7 +57,10 @@ def handled_by(thread: int) -> BaseException | None:
 
 
 def describe(error: BaseException, raised_in: FrameType | None = None) -> dict[str, object]:
-    """The chain starts with `error`. Each link says how it follows from the next."""
+    """The chain starts with `error`. Each link says how it follows from the next.
+
+    Unless it is `sure`, only the process's status can tell whether the program has failed.
+    """
     chain: list[dict[str, Any]] = []
     link: BaseException | None = error
     while link is not None and len(chain) < LONGEST_CHAIN:
@@ -64,7 +75,7 @@ def describe(error: BaseException, raised_in: FrameType | None = None) -> dict[s
         link = earlier
     if raised_in:
         chain[0]["stack"] = frames.stack_of(raised_in)[-DEEPEST_STACK:]
-    return {"status": exit_status(error), "chain": chain}
+    return {"status": exit_status(error), "chain": chain, "sure": True}
 
 
 def _earlier_error(error: BaseException) -> tuple[str, BaseException | None]:

@@ -6,12 +6,12 @@ import _thread
 import os
 import sys
 
-from . import errors
+from . import errors, frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import ModuleType
+    from types import FrameType, ModuleType
     from typing import NoReturn
 
     Report = dict[str, object]
@@ -44,24 +44,33 @@ class Exit(_StandIn):
         try:
             self._exit(code)
         except SystemExit as error:
-            if _thread.get_ident() == self._main_thread and errors.exit_status(error):
-                report = errors.guarded(errors.describe, error, sys._getframe(1))
-                if report:
-                    vars(error)["_ezpz"] = _ExitMarker(self._receive, report)
+            if _thread.get_ident() == self._main_thread:
+                errors.guarded(self._mark, error, sys._getframe().f_back)
             raise
+
+    def _mark(self, error: SystemExit, caller: FrameType | None) -> None:
+        _ExitMarker.latest += 1
+        # In an exit handler, Python ignores the status.
+        if errors.exit_status(error) and frames.is_main(caller):
+            # An exit that a caller replaces with its own is freed just as late as a real one.
+            sure = not any("SystemExit" in f.f_code.co_names for f in frames.outwards(caller))
+            report = {**errors.describe(error, caller), "sure": sure}
+            vars(error)["_ezpz"] = _ExitMarker(self._receive, report)
 
 
 class _ExitMarker:
     """Is freed with its SystemExit. If no Python code is running then, nobody has caught it."""
 
+    latest = 0  # counts the calls, since only the last one can end the program
+
     def __init__(self, receive: Receiver, report: Report) -> None:
-        self._receive, self._report = receive, report
+        self._receive, self._report, self._number = receive, report, self.latest
 
     def __reduce__(self) -> tuple[object, ...]:
         return (type(None), ())
 
     def __del__(self, current_frame=sys._getframe) -> None:  # type: ignore[no-untyped-def]
-        if current_frame().f_back is None and errors:
+        if current_frame().f_back is None and errors and self._number == self.latest:
             errors.guarded(self._receive, self._report)
 
 
@@ -74,7 +83,8 @@ class ImmediateExit(_StandIn):
 
     def __call__(self, status: int) -> NoReturn:
         try:
-            if self._getpid() == self._pid and status % 256 and (error := sys.exc_info()[1]):
+            error = sys.exc_info()[1] or errors.uncaught()  # the second, in an excepthook
+            if self._getpid() == self._pid and status % 256 and error:
                 self._receive({**errors.describe(error), "status": status % 256})
         finally:
             self._exit(status)

@@ -9,7 +9,7 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
-    from types import FrameType, TracebackType
+    from types import CodeType, FrameType, TracebackType
 
     Place = tuple[str, int, str]
 
@@ -61,6 +61,24 @@ def is_debugging(frame: FrameType | None) -> bool:
 
 def is_waiting_for_ranks(frame: FrameType) -> bool:
     return frame.f_code.co_filename.endswith(_WAITING_FILES)
+
+
+def may_wait_in_native_code(frame: FrameType) -> bool:
+    """Its line calls a `wait` or a store's `get`, which are torch's if they show no frame."""
+    names = {name for each in lines_of(frame.f_code).get(frame.f_lineno, ()) for name in each}
+    return "wait" in names or ("get" in names and any("store" in name for name in names))
+
+
+def lines_of(code: CodeType) -> dict[int, list[list[str]]]:
+    """Each line's instructions, as their operation and then their names or their operator."""
+    dis = sys.modules.get("dis")  # torch imports it; the probe imports nothing
+    lines: dict[int, list[list[str]]] = {}
+    if dis:
+        starts, line = dict(dis.findlinestarts(code)), 0
+        for each in dis.get_instructions(code):
+            line = starts.get(each.offset) or line
+            lines.setdefault(line, []).append([each.opname, *each.argrepr.replace(",", "").split()])
+    return lines
 
 
 def stack_of(frame: FrameType | None) -> list[Place]:

@@ -1,7 +1,8 @@
 """Will an exception that is being handled go on propagating? The bytecode tells, from Python 3.11.
 
 A `finally` block raises it again, and so does `except: ...; raise`. Wherever some path could
-survive it, such as a plain `except` or a `with`, the answer is no.
+survive it, such as a plain `except` or a `with`, or could end the program in its own way, the
+answer is no.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from types import CodeType, FrameType, ModuleType
 
 _RAISES = ("RERAISE", "RAISE_VARARGS")
+EXITS = ("exit", "_exit", "quit", "SystemExit")
 _ALWAYS_JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
 # C code between two frames swallows these: iteration, hasattr, a generator's close.
 _SWALLOWED = (LookupError, StopIteration, AttributeError, GeneratorExit)
@@ -70,7 +72,7 @@ def _leaves_frame(code: CodeType, offset: int, raised: bool) -> bool:
         instruction = instructions[index]
         name = instruction.opname
         ends_handling = name == "POP_EXCEPT" and instructions[index + 1].opname != "RERAISE"
-        if ends_handling or name.startswith(("RETURN_", "YIELD_")):
+        if ends_handling or name.startswith(("RETURN_", "YIELD_")) or instruction.argval in EXITS:
             return False
         if name in _RAISES:
             todo += handlers(instruction.offset)

@@ -10,7 +10,8 @@ import _signal  # type: ignore[import-not-found]
 import _thread
 import os
 import sys
-import time
+from os import getpid, pread
+from time import monotonic, sleep, thread_time
 
 from . import frames, torch_state
 from .channel import Channel
@@ -40,7 +41,7 @@ class Sampler:
         self._stacks: dict[str, int] = {}
         self._samples: list[str] = []
         self._jitter, self._pause = _Jitter(), SHORTEST_PAUSE
-        self._sampled_at = self._sent_at = time.monotonic()
+        self._sampled_at = self._sent_at = monotonic()
         self._cpu = 0.0
 
     def pause(self) -> float:
@@ -48,7 +49,7 @@ class Sampler:
         return self._jitter.around(self._pause) if "torch" in sys.modules else IDLE_PAUSE
 
     def sample(self) -> None:
-        now = time.monotonic()
+        now = monotonic()
         elapsed, self._sampled_at = now - self._sampled_at, now
         # The stack comes first, because the other calls free the GIL.
         stack, marks = _outline(frames.current_frame(self._main_thread))
@@ -60,13 +61,13 @@ class Sampler:
         if now - self._sent_at >= SEND_EVERY:
             samples = len(self._samples)
             self.send()
-            cpu = time.thread_time()
+            cpu = thread_time()
             cost, self._cpu = (cpu - self._cpu) / samples, cpu
             self._pause = min(max(cost / SHARE_OF_A_CORE, SHORTEST_PAUSE), LONGEST_PAUSE)
 
     def send(self) -> None:
         stacks, samples = list(self._stacks), ",".join(self._samples)
-        self._stacks, self._samples, self._sent_at = {}, [], time.monotonic()
+        self._stacks, self._samples, self._sent_at = {}, [], monotonic()
         if samples:
             device = guarded(torch_state.device) or ""
             self._channel.offer("samples", stacks=stacks, samples=samples, device=device)
@@ -76,7 +77,7 @@ class Sampler:
         if self._state_file is None:
             self._state_file = -1
             self._state_file = os.open(f"/proc/self/task/{self._native_id}/stat", os.O_RDONLY)
-        text = os.pread(self._state_file, 64, 0)
+        text = pread(self._state_file, 64, 0)
         if not text.startswith(b"%d (" % self._native_id):
             self._state_file = -1
             return None
@@ -100,12 +101,12 @@ def _sample_worker(channel: Channel, thread: int) -> None:
     _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
     jitter = _Jitter()
     while channel.is_ours():
-        began = time.monotonic()
-        time.sleep(jitter.around(WORKERS_PAUSE))
+        began = monotonic()
+        sleep(jitter.around(WORKERS_PAUSE))
         stack, _ = _outline(frames.current_frame(thread))
         if _FETCHER in stack:  # else it is idle
             inside = stack[stack.index(_FETCHER) :].partition("\n")[2]
-            channel.offer("worker", stack=inside, seconds=time.monotonic() - began)
+            channel.offer("worker", stack=inside, seconds=monotonic() - began)
 
 
 def _collectives() -> tuple[int, bool]:
@@ -148,7 +149,7 @@ class _Jitter:
     """Stands in for `random`, whose state is the program's."""
 
     def __init__(self) -> None:
-        self._number = os.getpid()
+        self._number = getpid()
 
     def around(self, seconds: float) -> float:
         self._number = (self._number * 1664525 + 1013904223) % 2**32

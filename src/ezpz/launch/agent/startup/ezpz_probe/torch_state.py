@@ -42,6 +42,11 @@ def counters() -> list[tuple[int, int]]:
     ]
 
 
+def entered() -> int:
+    """How many collectives this rank has entered, in all groups."""
+    return sum(max(enqueued, 0) for enqueued, _ in counters())
+
+
 def collectives(with_stacks: bool) -> list[dict[str, object]] | None:
     """The recent entries, the oldest unfinished ones and each group's last; None if it is off."""
     dumps = list(_dumps_with_stacks() if with_stacks else _dumps(entries=True, stacks=False))
@@ -68,6 +73,14 @@ def subgroups() -> dict[str, list[int]]:
         for group, ranks in groups.items()
         if len(ranks) < world
     }
+
+
+def awaited_peer(frame: FrameType | None) -> int | None:
+    """The other rank of the `send` or `recv` that the main thread is in. gloo records neither."""
+    name = frame and {"send": "dst", "recv": "src"}.get(frame.f_code.co_name)
+    return (
+        int(frame.f_locals[name]) if frame and name and frames.is_waiting_for_ranks(frame) else None
+    )
 
 
 def awaited_worker(frame: FrameType | None) -> int | None:
