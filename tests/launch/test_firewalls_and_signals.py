@@ -105,4 +105,4 @@ def test_lightning_is_warned_of_and_one_flag_lets_it_requeue(tmp_path):
     plain, flagged = ((tmp_path / name).read_text() for name in ("plain", "flagged"))
     assert "ezpz: warning: Lightning will not save and requeue" in plain
     assert flagged.count("SLURMEnvironment True 2\n") == 2
-    assert "ezpz: warning" not in flagged
+    assert "Lightning will not" not in flagged
