@@ -1,5 +1,6 @@
 """What a rank tells rank 0. Anybody may write to the store, so this is checked JSON."""
 
+import functools
 import json
 from collections import deque
 from typing import Any, NamedTuple
@@ -61,11 +62,15 @@ def decode(data: bytes) -> Message:
         raise ValueError(error) from None
 
 
+@functools.lru_cache(maxsize=64)  # all ranks send the same few
+def _layout(*words: str) -> tuple[str, str, Names]:
+    if not all(isinstance(word, str) for word in words):
+        raise ValueError("a name is not text")
+    return words[0], words[1], words[2:]
+
+
 def _records(layouts: list[Any], rows: list[Any]) -> list[tuple[str, Record]]:
-    layouts = [(history, site, tuple(names)) for history, site, names in layouts]
-    for history, site, names in layouts:
-        if not all(isinstance(name, str) for name in (history, site, *names)):
-            raise ValueError("a name is not text")
+    layouts = [_layout(history, site, *names) for history, site, names in layouts]
     records = []
     for layout, pass_number, step, repeat, *values in rows:
         history, site, names = layouts[layout]
