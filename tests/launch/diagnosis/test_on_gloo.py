@@ -10,7 +10,7 @@ PRELUDE = """
 import os, sys, threading, time, torch, torch.distributed as dist
 dist.init_process_group("gloo")
 rank, one = dist.get_rank(), torch.ones(4)
-pair = dist.new_group([2, 3])
+pair, _ = dist.new_group([2, 3]), dist.new_group([0, 1])
 for _ in range(3): dist.all_reduce(one)
 def progress():
     while True: print("\\r50%", end=""); time.sleep(0.2)

@@ -71,7 +71,7 @@ def subgroups() -> dict[str, list[int]]:
     return {
         str(c10d._world.pg_names[group]): sorted(ranks, key=ranks.get)
         for group, ranks in groups.items()
-        if len(ranks) < world
+        if len(ranks) < world and group in c10d._world.pg_names  # else it is not a member
     }
 
 
