@@ -10,7 +10,7 @@ import sys
 import types
 
 from ezpz.launch.agent.environment import wants_probe
-from ezpz.launch.agent.startup import ezpz_probe
+from ezpz.launch.agent.startup import ezpz_probe, sitecustomize
 from ezpz.launch.python_command import PythonCommand
 
 threads_at_import = ""
@@ -51,6 +51,7 @@ def _make_fresh() -> None:
             torch.set_num_threads(int(threads))
     if multiprocessing := sys.modules.get("multiprocessing"):
         multiprocessing.current_process().authkey = os.urandom(32)
+    sitecustomize.finish_short_writes()
     if wants_probe():
         ezpz_probe.install()
 
