@@ -37,3 +37,22 @@ def test_the_users_own_buffering_is_kept(tmp_path, flags):
     code = "import sys; print(type(sys.stdout.buffer).__name__)"
     done = local("-n", "1", "-x", "PYTHONUNBUFFERED=", *flags, *python(code), cwd=tmp_path)
     assert done.stdout == "BufferedWriter\n"
+
+
+def test_local_ranks_inherit_the_users_descriptors(tmp_path):
+    script = "ezpz launch --launcher local -n 1 cat <(echo hi)"
+    assert run(["bash", "-c", script], tmp_path).stdout == "hi\n"
+
+
+@pytest.mark.parametrize(
+    ("trap", "words"), [("USR1", "trapped"), ("EXIT", "kept from ranks with no handler")]
+)
+def test_a_warning_reaches_a_scripts_trap_and_kills_nothing(tmp_path, trap, words):
+    code = "import os, time\nprint('ready')\nwhile not os.path.exists('go'): time.sleep(0.02)"
+    script = f'trap "echo trapped" {trap}; python -c "{code}" & wait; wait $!'
+    process = start("--quiet", "-n", "1", "bash", "-c", script, cwd=tmp_path)
+    read_until(process, "ready")
+    process.send_signal(signal.SIGUSR1)
+    read_until(process, words)
+    (tmp_path / "go").touch()
+    assert process.wait(60) == 0

@@ -16,6 +16,7 @@ from ezpz.launch.protocol.wire import STDERR, STDOUT
 LINGER, CHILDRENS_GRACE, CHILDREN_POLL = 1.0, 2.0, 0.02
 # A pipe holds 16 reads at most, unless somebody keeps filling it.
 READ_SIZE, LAST_READS = 1 << 16, 16
+SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 
 
 class Rank:
@@ -103,6 +104,8 @@ class Rank:
     def pass_warning(self, number: int) -> bool:
         """False if the program has no handler: a warning must not be what kills it."""
         listeners = [pid for pid in self.programs() or [self.pid] if pid and _handles(pid, number)]
+        if not listeners and self.pid and _has_trap(self.pid, number):
+            listeners = [self.pid]
         for pid in listeners:
             send_signal(pid, number)
         return bool(listeners)
@@ -175,6 +178,16 @@ def _session_of(pid: int) -> int | None:
         return os.getsid(pid)
     except OSError:
         return None
+
+
+def _has_trap(pid: int, number: int) -> bool:
+    """Only in a shell: other wrappers, such as `uv run`, catch a signal to pass it on."""
+    try:
+        is_shell = os.path.basename(os.readlink(f"/proc/{pid}/exe")) in SHELLS
+    except OSError:
+        return False
+    # For a trap on EXIT, bash catches every fatal signal, and then dies of it.
+    return is_shell and _handles(pid, number) and not _handles(pid, signal.SIGVTALRM)
 
 
 def _handles(pid: int, number: int) -> bool:

@@ -31,6 +31,7 @@ class LauncherProcess:
                 stdout=ends[0][1],
                 stderr=ends[-1][1],
                 start_new_session=True,
+                close_fds=False,  # the user's, as of `<(...)`; ours are not inheritable
             )
         except OSError as error:
             self._guard.release()
