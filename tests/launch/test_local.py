@@ -197,7 +197,7 @@ def test_ctrl_c_is_never_retried_and_a_second_one_does_not_wait(tmp_path):
     process.send_signal(signal.SIGINT)
     read_until(process, "interrupted")
     process.send_signal(signal.SIGINT)
-    assert "retry" not in process.communicate(timeout=60)[0]
+    assert not re.search("retry|--grace", process.communicate(timeout=60)[0])
     assert process.returncode == 130
     assert not os.path.exists(f"/proc/{(tmp_path / 'pid').read_text().strip()}")
 
@@ -366,7 +366,7 @@ def test_a_script_that_outlives_a_python_error_is_judged_by_its_own_status(tmp_p
 
 def test_what_a_rank_leaves_running_gets_sigterm_first(tmp_path):
     script = "(trap 'touch told; exit' TERM; touch up; while :; do sleep 0.1; done) >/dev/null 2>&1 & until [ -e up ]; do :; done"
-    assert local("-n", "1", "sh", "-c", script, cwd=tmp_path).returncode == 0
+    assert local("-n", "1", "--grace", "0.5", "sh", "-c", script, cwd=tmp_path).returncode == 0
     assert (tmp_path / "told").exists()
 
 

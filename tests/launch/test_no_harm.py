@@ -1,9 +1,7 @@
 """What works under a bare launcher works under ezpz."""
 
 import gzip
-import os
 import signal
-import subprocess
 
 import pytest
 
@@ -56,3 +54,46 @@ def test_a_warning_reaches_a_scripts_trap_and_kills_nothing(tmp_path, trap, word
     read_until(process, words)
     (tmp_path / "go").touch()
     assert process.wait(60) == 0
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "exec > >(sleep 1.3; gzip >log.gz); echo results",
+        "(sleep 0.3; echo results | gzip >log.gz) &>/dev/null &",
+        "setsid sh -c 'sleep 0.3; echo results | gzip >log.gz' &>/dev/null & sleep 0.1",
+    ],
+    ids=["holds the output", "silent", "left the group"],
+)
+def test_a_successful_ranks_children_finish_their_work(tmp_path, script):
+    done = local("--quiet", "-n", "1", "bash", "-c", script, cwd=tmp_path)
+    assert (done.returncode, "ended processes" in done.stderr) == (0, False)
+    assert gzip.decompress((tmp_path / "log.gz").read_bytes()) == b"results\n"
+
+
+def test_a_ranks_helper_lives_as_long_as_other_ranks_do(tmp_path):
+    script = """if [ $RANK = 0 ]; then (sleep 0.6; echo data >served) &>/dev/null &
+                else until [ -s served ]; do sleep 0.05; done; cat served; fi"""
+    done = local("-n", "2", "--grace", "0.1", "--timeout", "20", "bash", "-c", script, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, "data\n")
+
+
+@pytest.mark.parametrize("prefix", ["", "setsid"])
+def test_a_daemon_gets_sigterm_and_one_warning(tmp_path, prefix):
+    daemon = "trap 'touch told$RANK; exit' TERM; touch up$RANK; while :; do sleep 0.05; done"
+    script = f'{prefix} sh -c "{daemon}" 2>&- & until [ -e up$RANK ]; do sleep 0.01; done'
+    done = local("-n", "2", "--grace", "0.1", "sh", "-c", script, cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("ended processes that the ranks left")) == (0, 1)
+    assert len(list(tmp_path.glob("told*"))) == 2
+
+
+def test_a_failure_does_not_wait_for_a_successful_ranks_daemon(tmp_path):
+    script = "if [ $RANK = 0 ]; then sleep 600 & else sleep 0.2; exit 7; fi"
+    done = local("-n", "2", "--grace", "600", "sh", "-c", script, cwd=tmp_path)
+    assert (done.returncode, "left running" in done.stderr) == (7, False)
+
+
+def test_a_rank_that_is_killed_while_it_saves_is_told_of_the_grace(tmp_path):
+    code = "import sys, threading, time; threading.Timer(600, print).start(); sys.exit(75)"
+    done = local("-n", "2", "--grace", "0.2", *python(code), cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("give it longer with --grace")) == (75, 1)

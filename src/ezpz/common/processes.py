@@ -59,6 +59,19 @@ def read_process(pid: int) -> Process | None:
     return Process(pid, name, state, parent=int(parent), has_terminal=terminal != "0")
 
 
+def group_lives(group: int) -> bool:
+    """Zombies do not count: in a container, nothing may ever reap them."""
+    if not send_signal(-group, 0):
+        return False
+    states = set[str]()
+    with contextlib.suppress(FileNotFoundError):
+        for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+            with contextlib.suppress(OSError):
+                if os.getpgid(pid) == group and (process := read_process(pid)):
+                    states.add(process.state)
+    return states != {"Z"}
+
+
 def lineage(pid: int) -> Iterator[Process]:
     """A process, then its parent, and so on."""
     while pid > 0 and (process := read_process(pid)):

@@ -77,10 +77,14 @@ def kill_groups_after(groups: Iterable[int], grace: float) -> None:
         send_signal(-group, signal.SIGKILL)
 
 
+def find_strays(agent_id: str) -> list[int]:
+    """The processes that carry the agent's id, even if they have left their rank's group."""
+    return [pid for pid, environ in own_processes() if environ.get(AGENT_ID) == agent_id]
+
+
 def kill_strays(agent_id: str) -> None:
-    """Kill the processes that left their rank's group, but still carry the agent's id."""
     for _ in range(10):  # a stray may fork while we look
-        strays = [pid for pid, environ in own_processes() if environ.get(AGENT_ID) == agent_id]
+        strays = find_strays(agent_id)
         if not strays:
             return
         for pid in strays:

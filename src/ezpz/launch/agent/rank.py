@@ -4,15 +4,17 @@ import contextlib
 import os
 import signal
 import time
+from collections.abc import Callable
 
-from ezpz.common.processes import send_signal
+from ezpz.common.processes import read_process, send_signal
 from ezpz.launch.agent.link import NEVER
 from ezpz.launch.agent.output import PAUSE, LineBuffer, Output
 from ezpz.launch.agent.reporter import Reporter
 from ezpz.launch.agent.spawn import Streams
+from ezpz.launch.protocol.messages import Event, Notice
 from ezpz.launch.protocol.wire import STDERR, STDOUT
 
-# After a rank has ended, its children may write for LINGER. Then they get SIGTERM.
+# After a rank has failed or was stopped, its children may write for LINGER. Then they get SIGTERM.
 LINGER, CHILDRENS_GRACE, CHILDREN_POLL = 1.0, 2.0, 0.02
 # A pipe holds 16 reads at most, unless somebody keeps filling it.
 READ_SIZE, LAST_READS = 1 << 16, 16
@@ -20,17 +22,26 @@ SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 
 
 class Rank:
-    def __init__(self, reporter: Reporter, streams: Streams, output: Output, grace: float) -> None:
+    def __init__(
+        self,
+        reporter: Reporter,
+        streams: Streams,
+        output: Output,
+        send: Callable[[Event], None],
+        grace: float,
+    ) -> None:
         self.reporter = reporter
         self.number = reporter.rank
         self.pid = 0  # until it is started; also its process group
         self.status: int | None = None  # negative for a signal
         self.stopped = False
+        self.spares_children = False  # it has succeeded, and the agent says when they must end
         self.is_gone = False
         self.pipes = {streams.stdout: STDOUT, streams.stderr: STDERR}  # the open ones
         self._stdin = streams.stdin
         self._unsent_input, self._input_ended = b"", False
-        self._output, self._grace = output, grace
+        self._output, self._send, self._grace = output, send, grace
+        self._time_to_stop = 0.0  # that it was given; 0 once it has been killed for that
         self._lines = {STDOUT: LineBuffer(), STDERR: LineBuffer()}
         self._kill_at = NEVER
         self._children_told = False
@@ -99,7 +110,14 @@ class Rank:
             for pid in targets:
                 send_signal(pid, number)
         self.stopped = True
-        self._kill_at = min(self._kill_at, time.monotonic() + grace)
+        if self.spares_children:
+            self.end_children(after=LINGER)
+        if (deadline := time.monotonic() + grace) < self._kill_at:
+            self._kill_at, self._time_to_stop = deadline, grace
+
+    def end_children(self, after: float) -> None:
+        self.spares_children = False
+        self._kill_at = min(self._kill_at, time.monotonic() + after)
 
     def pass_warning(self, number: int) -> bool:
         """False if the program has no handler: a warning must not be what kills it."""
@@ -115,9 +133,11 @@ class Rank:
         self._drain(*self.pipes, self.reporter.probe.descriptor)
         if unprinted := self.reporter.on_exit(status, self):
             self._output.write(self.number, STDERR, self._lines[STDERR].add(unprinted))
+        if not status and not self.stopped:
+            self.spares_children = True
         # A stopped wrapper script ends at once, while the program inside it is still saving.
-        if not self.stopped or self.is_python():
-            self._kill_at = min(self._kill_at, time.monotonic() + LINGER)
+        elif not self.stopped or self.is_python():
+            self.end_children(after=LINGER)
 
     def tend(self, now: float) -> None:
         """Do what was due at `now`, which is before the pipes were last polled."""
@@ -129,8 +149,11 @@ class Rank:
         overdue = now >= self._kill_at
         if self.status is None:
             if overdue:
-                self._signal_group(signal.SIGKILL)
+                self._kill()
                 self._kill_at = now + LINGER
+        elif self.spares_children:
+            if not self.pipes and not self._signal_group(0):
+                self._finish()
         elif not self._children_told:
             if overdue or not self.pipes:
                 self._children_told = True
@@ -138,8 +161,20 @@ class Rank:
                 if not self._signal_group(signal.SIGTERM):
                     self._finish()
         elif overdue or not self._signal_group(0):
-            self._signal_group(signal.SIGKILL)
+            self._kill()
             self._finish()
+
+    def _kill(self) -> None:
+        is_running = self.status is None or any(
+            process.state != "Z" for process in filter(None, map(read_process, self.programs()))
+        )
+        if self._signal_group(signal.SIGKILL) and is_running and self._time_to_stop:
+            text = (
+                f"was killed, as it had not ended {self._time_to_stop:g} s after the job was "
+                "stopped; if it was still saving, give it longer with --grace S"
+            )
+            self._send(Notice(self.number, text, names_rank=True))
+            self._time_to_stop = 0
 
     def _signal_group(self, number: int) -> bool:
         return bool(self.pid) and send_signal(-self.pid, number)

@@ -66,7 +66,6 @@ def main(encoded_config: list[str]) -> NoReturn:
         meter.start(ranks, specs[0].env)
     agent = Agent(config, uplink, guard, ranks, fork_server, meter)
     agent.run(early_commands)
-    kill_strays(os.environ[AGENT_ID])
     if held_port:
         held_port.close()
     with contextlib.suppress(OSError):
@@ -113,7 +112,7 @@ def _start_ranks(
         probe = ProbeSocket(ours.probe, theirs.probe)
         rank_meter = meter.add_rank(spec.number) if meter else None
         reporter = Reporter(spec.number, probe, config, host, uplink.send, rank_meter)
-        ranks.append(Rank(reporter, ours, uplink.output, config.grace))
+        ranks.append(Rank(reporter, ours, uplink.output, uplink.send, config.grace))
         if config.preload:
             unstarted.append(theirs)
             continue

@@ -264,6 +264,10 @@ class Stop(NamedTuple):
     grace: float
 
 
+class AllEnded(NamedTuple):
+    """No rank is left that could need what another has left running."""
+
+
 class SendSignal(NamedTuple):
     signal: int
 
@@ -293,7 +297,7 @@ Event = (
     | Finished
     | AgentKilled
 )
-Command = Stop | SendSignal | TakeSnapshot | Input
+Command = Stop | AllEnded | SendSignal | TakeSnapshot | Input
 Message = Hello | Event | Ack | Command
 
 _TYPES = {kind.__name__: kind for kind in get_args(Message)}

@@ -11,7 +11,7 @@ from ezpz.launch.diagnosis.evidence import Evidence
 from ezpz.launch.diagnosis.verdict import Verdict, decide
 from ezpz.launch.plan import Plan
 from ezpz.launch.protocol.config import RUN_DIR, SECRET, AgentConfig
-from ezpz.launch.protocol.messages import Command, Usage
+from ezpz.launch.protocol.messages import AllEnded, Command, Usage
 from ezpz.launch.supervisor import actions, address
 from ezpz.launch.supervisor.connection import Connection
 from ezpz.launch.supervisor.launcher_process import LauncherProcess
@@ -55,6 +55,7 @@ class Attempt:
         self._began = self._last_tick = time.monotonic()
         self._pieces = self.output.pieces
         self._launcher_ended_at: float | None = None
+        self._all_ended = False
 
     def run(self) -> Verdict:
         try:
@@ -148,7 +149,11 @@ class Attempt:
     def _tend(self) -> None:
         """What needs no more than a look at each tick."""
         supervision, session = self.supervision, self.session
-        if self._pieces != self.output.pieces:
+        if not self._all_ended and self._have_all_ended():
+            self._all_ended = True
+            self._broadcast(AllEnded())
+        # The wait for what the ranks left running is no silence of theirs.
+        if self._pieces != self.output.pieces or len(self.evidence.ended) == self.evidence.world_size:
             self._pieces = self.output.pieces
             supervision.on_output()
         if self._launcher_ended_at is None and self._launcher.status() is not None:
@@ -168,6 +173,14 @@ class Attempt:
             self._input.pump()
             if self._input.overflowed:
                 session.warn(f"--stdin-rank takes {MOST_REDIRECTED:,} bytes; no more is read")
+
+    def _have_all_ended(self) -> bool:
+        """As far as can be known: a rank whose agent cannot connect never says so."""
+        evidence = self.evidence
+        is_late = self.supervision.now > self.session.limits.late_after
+        expected = len(evidence.reported_hosts) if is_late else evidence.world_size
+        unheard = evidence.unreachable.difference(evidence.ended)
+        return bool(evidence.ended) and len(evidence.ended) + len(unheard) >= expected
 
     def _carry_out(self, action: actions.Action) -> None:
         match action:
