@@ -1,12 +1,13 @@
 """What works under a bare launcher works under ezpz."""
 
 import gzip
+import shutil
 import signal
 
 import pytest
 
 from launch.local_ranks import local, python, read_until, start
-from support import run
+from support import ROOT, run
 
 FRESH_AND_FORKED = pytest.mark.parametrize(
     "flags", [(), ("--preload=csv",)], ids=["fresh", "forked"]
@@ -97,3 +98,22 @@ def test_a_rank_that_is_killed_while_it_saves_is_told_of_the_grace(tmp_path):
     code = "import sys, threading, time; threading.Timer(600, print).start(); sys.exit(75)"
     done = local("-n", "2", "--grace", "0.2", *python(code), cwd=tmp_path)
     assert (done.returncode, done.stderr.count("give it longer with --grace")) == (75, 1)
+
+
+@pytest.mark.parametrize(
+    ("file", "function"),
+    [
+        ("agent/meter/meter.py", "RankMeter.usage"),
+        ("usage/record.py", "encode_row"),
+        ("usage/findings.py", "find"),
+    ],
+)
+def test_a_bug_in_the_figures_costs_one_warning(tmp_path, file, function):
+    shutil.copytree(ROOT / "src/ezpz", tmp_path / "copy/src/ezpz")
+    shutil.copytree(ROOT / "shell", tmp_path / "copy/shell")
+    with open(tmp_path / "copy/src/ezpz/launch" / file, "a") as source:
+        source.write(f"{function} = lambda *_, **__: 1 / 0\n")
+    env = {"PYTHONPATH": tmp_path / "copy/src"}
+    done = local("-n", "2", "echo", "done", cwd=tmp_path, env=env)
+    assert (done.returncode, done.stdout) == (0, "done\ndone\n")
+    assert done.stderr.count("a bug in ezpz (ZeroDivisionError)") == 1

@@ -238,12 +238,22 @@ def test_a_long_wait_is_told_once_and_ends_the_job_only_at_the_stall_timeout():
     assert job.phase is Phase.COLLECTING
 
 
-def test_the_watchdogs_words_bring_snapshots_and_end_nothing():
+@pytest.mark.parametrize(("still", "finals"), [(0, [False]), (600, [False, True])])
+def test_the_watchdogs_words_end_nothing_and_disturb_only_ranks_that_are_stuck(still, finals):
     job = Job()
     job.on_event(messages.TimedOut(0, None))
-    assert job.actions == [messages.TakeSnapshot(final=True)]
+    for rank in ALL:
+        job.on_event(at(rank, IN_ALL_REDUCE)._replace(still=still if rank else 600))
     job.wait(600)
+    assert [each.final for each in job.done(messages.TakeSnapshot)] == finals
     assert job.phase is Phase.RUNNING
+
+
+def test_a_bug_in_a_notice_costs_one_warning(monkeypatch):
+    monkeypatch.setattr(Evidence, "hosts_of", None)
+    job = Job()
+    job.wait(5)
+    assert job.said() == ["a bug in ezpz (TypeError) may cost warnings and stacks; the job goes on"]
 
 
 @pytest.mark.parametrize(("record", "waits"), [(None, True), ((call(7),), False)])

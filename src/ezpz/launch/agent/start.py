@@ -20,6 +20,7 @@ from ezpz.launch.agent.placement import RankSpec
 from ezpz.launch.agent.probe import ProbeSocket
 from ezpz.launch.agent.rank import Rank
 from ezpz.launch.agent.reporter import Reporter
+from ezpz.launch.agent.safe_meter import SafeMeter
 from ezpz.launch.agent.spawn import Streams
 from ezpz.launch.agent.uplink import Uplink
 from ezpz.launch.guard import AGENT_ID, ENTRY, STDERR_DESCRIPTOR, Guard, kill_strays
@@ -60,7 +61,7 @@ def main(encoded_config: list[str]) -> NoReturn:
         _report_refusal(uplink, error)
 
     tmpdir_link = environment.shorten_tmpdir()
-    meter = Meter(config, first) if specs and environment.wants_probe() else None
+    meter = SafeMeter(config, first, uplink.send) if specs and environment.wants_probe() else None
     ranks, guard, fork_server = _start_ranks(config, uplink, secret, specs, meter)
     if meter:
         meter.start(ranks, specs[0].env)

@@ -11,9 +11,12 @@ from ezpz.launch.supervisor.actions import Action, AnswerStacks, Say, Warn
 from ezpz.launch.supervisor.heartbeats import Heartbeats
 from ezpz.launch.supervisor.limits import Limits
 from ezpz.launch.supervisor.snapshots import SnapshotRound
+from ezpz.launch.watching import Watching
 
 # NCCL's watchdogs log one after another. Their ranks are looked at no more often than this.
 WATCHDOG_PAUSE = 30.0
+# Ranks that have all stood still for this long bear a watchdog's words out.
+STUCK_AFTER = 5.0
 
 
 class Topic(enum.Enum):
@@ -42,32 +45,50 @@ class Notices:
         self._first_arrival: float | None = None
         self._last_watchdog = -WATCHDOG_PAUSE
         self._silent_hosts: list[str] = []
+        self._doubts_watchdog = False
+        self._watching = Watching("warnings and stacks", lambda text: do(Warn(text)))
 
     def on_long_wait(self) -> None:
         self._raise(Topic.LONG_WAIT)
 
     def on_watchdog(self, now: float) -> None:
-        """Look now, while all ranks live. The watchdog aborts its rank up to a minute later."""
+        """Look now, while all ranks live. The watchdog aborts its rank up to a minute later.
+
+        The words may be from an old log, so this first look must not disturb the ranks.
+        """
         self._raise(Topic.WATCHDOG)
         if now >= self._last_watchdog + WATCHDOG_PAUSE:
-            self._last_watchdog = now
-            self._start_round(now, final=True)
+            self._last_watchdog, self._doubts_watchdog = now, True
+            self._start_round(now, final=False)
 
     def review(self, now: float, silence: float) -> None:
+        with self._watching:
+            self._review(now, silence)
+
+    def _review(self, now: float, silence: float) -> None:
         self._name_late_ranks(now)
         self.name_silent_nodes(now)
         if silence > self._limits.silent_after:
             self._raise(Topic.SILENCE)
         if self.round and self.round.is_over(now):
             self.round = None
-            self._report(silence)
+            doubted, self._doubts_watchdog = self._doubts_watchdog, False
+            if doubted and self._are_all_stuck():
+                self._start_round(now, final=True)
+            else:
+                self._report(silence)
         elif not self.round and (self._due or self.requests):
             self._start_round(now, final=False)
 
     def answer_requests(self) -> None:
-        if self.requests:
-            self._do(AnswerStacks(self.requests, Hang(self._evidence).stacks_report()))
-            self.requests = []
+        requests, self.requests = self.requests, []
+        if requests:
+            with self._watching:
+                self._do(AnswerStacks(requests, Hang(self._evidence).stacks_report()))
+
+    def _are_all_stuck(self) -> bool:
+        stills = [each.still for each in self._evidence.snapshots.values() if each.still is not None]
+        return min(stills, default=0) >= STUCK_AFTER and bool(Hang(self._evidence).waiting)
 
     def _start_round(self, now: float, final: bool) -> None:
         self.round = SnapshotRound(self._evidence, now, final)

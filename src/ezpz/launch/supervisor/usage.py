@@ -16,6 +16,7 @@ from ezpz.launch.run_folder import USAGE
 from ezpz.launch.supervisor.session import Session
 from ezpz.launch.usage import findings, record
 from ezpz.launch.usage.record import About, Record, Row
+from ezpz.launch.watching import FIGURES, Watching
 
 # Memory that grows is warned of when it is half taken, and any memory when it is nearly full.
 HALF_FULL, NEARLY_FULL = 0.5, 0.92
@@ -44,9 +45,14 @@ class UsageKeeper:
         self._rows: dict[int, str] = {}
         self._nodes: dict[str, dict[int, Usage]] = {}  # only what tells of memory
         self._has_warned = False
+        self._watching = Watching(FIGURES, session.warn)
         self._next_write = self._about.began + 1
 
     def add(self, usage: Usage) -> None:
+        with self._watching:
+            self._add(usage)
+
+    def _add(self, usage: Usage) -> None:
         host = self._evidence.host_of(usage.rank)
         self._rows[usage.rank] = record.encode_row(Row(host, round(time.time(), 1), usage))
         node = self._nodes.setdefault(host, {})
@@ -66,14 +72,17 @@ class UsageKeeper:
         self._write(final=True)
 
     def findings(self) -> list[findings.Finding]:
-        rows = (record.read_row(json.loads(row)) for row in self._rows.values())
-        return findings.find(Record(self._about, rows))
+        with self._watching:
+            rows = (record.read_row(json.loads(row)) for row in self._rows.values())
+            return findings.find(Record(self._about, rows))
+        return []
 
     def _write(self, final: bool) -> None:
-        about = with_latest_output(self._about, self._session.output.latest)
-        self._about = about._replace(written=round(time.time(), 1), final=final)
-        content = functools.partial(record.to_text, self._about, list(self._rows.values()))
-        self._session.folder.write_latest(USAGE, content)
+        with self._watching:
+            about = with_latest_output(self._about, self._session.output.latest)
+            self._about = about._replace(written=round(time.time(), 1), final=final)
+            content = functools.partial(record.to_text, self._about, list(self._rows.values()))
+            self._session.folder.write_latest(USAGE, content)
 
     def _warn_of_memory(self, host: str, ranks: list[Usage]) -> None:
         node, now = findings.node_memory(ranks), time.time()
