@@ -48,7 +48,7 @@ def test_local_ranks_inherit_the_users_descriptors(tmp_path):
 )
 def test_a_warning_reaches_a_scripts_trap_and_kills_nothing(tmp_path, trap, words):
     code = "import os, time\nprint('ready')\nwhile not os.path.exists('go'): time.sleep(0.02)"
-    script = f'trap "echo trapped" {trap}; python -c "{code}" & wait; wait $!'
+    script = f'trap "echo trapped" {trap}; python -c "{code}" & wait; wait'
     process = start("--quiet", "-n", "1", "bash", "-c", script, cwd=tmp_path)
     read_until(process, "ready")
     process.send_signal(signal.SIGUSR1)

@@ -15,9 +15,7 @@ class Watching:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(
-        self, _kind: object, error: BaseException | None, _trace: object
-    ) -> bool:
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> bool:
         if isinstance(error, Exception) and not self._has_warned:
             self._has_warned = True
             kind = type(error).__name__

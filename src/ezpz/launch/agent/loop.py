@@ -12,7 +12,7 @@ from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.common.processes import group_lives, lineage, send_signal, signal_name
 from ezpz.launch.agent.link import NEVER, Link, State
 from ezpz.launch.agent.meter.meter import Meter
-from ezpz.launch.agent.rank import CHILDRENS_GRACE, Rank
+from ezpz.launch.agent.rank import CHILDREN_POLL, CHILDRENS_GRACE, Rank
 from ezpz.launch.agent.uplink import Uplink
 from ezpz.launch.guard import AGENT_ID, Guard, find_strays, kill_strays
 from ezpz.launch.protocol import messages
@@ -23,8 +23,8 @@ from ezpz.launch.signals import ENDING, WARNINGS, SignalPipe
 SIGNALS = (*ENDING, *WARNINGS, signal.SIGCHLD)
 LONGEST_SLEEP, DELIVERY_POLL = 1.0, 0.01
 OVERSLEPT = 0.25  # then the node was stopped or starved, and its ranks with it
-# What ranks leave running is looked for at this interval, and spoken of after this long.
-LEFTOVERS_POLL, LEFTOVERS_NOTICE = 0.05, 3.0
+# What ranks leave running is looked for ever more rarely, and spoken of after this long.
+SLOWER, LEFTOVERS_NOTICE = 1.1, 3.0
 # It gets the grace, or this many if it holds a rank's output: srun would wait for that for ever.
 GRACES_WITH_OUTPUT = 6
 HURRIED_GRACE = 0.5  # for strays, after a failure or a stop
@@ -72,7 +72,7 @@ class Agent:
 
     def _wait_for_leftovers(self) -> None:
         """A rank's child may serve other ranks, or may still be writing the results."""
-        waited, announced = 0.0, False
+        waited, announced, pause = 0.0, False, DELIVERY_POLL
         while not self._is_stopping and self._has_leftovers():
             has_output = any(rank.pipes for rank in self.ranks.values())
             limit = self.config.grace * (GRACES_WITH_OUTPUT if has_output else 1)
@@ -86,14 +86,13 @@ class Agent:
             if waited >= LEFTOVERS_NOTICE and not announced:
                 announced = True
                 self._warn(f"waiting up to {limit:g} s for processes that the ranks left running")
-            pause, began = LEFTOVERS_POLL if is_last else LONGEST_SLEEP, time.monotonic()
-            while (left := began + pause - time.monotonic()) > 0:
+            began = time.monotonic()
+            while not self._is_stopping and (left := began + pause - time.monotonic()) > 0:
                 self._step(left)
-                if self._is_stopping or self._all_ended > is_last:
-                    break
             # Time does not count while a slow reader holds them up, or the node is stopped.
             if is_last and not self.uplink.output.is_full:
                 waited += min(time.monotonic() - began, pause + OVERSLEPT)
+            pause = min(pause * SLOWER, LONGEST_SLEEP)
 
     def _has_leftovers(self) -> bool:
         ranks = self.ranks.values()
@@ -119,7 +118,7 @@ class Agent:
             grace = min(HURRIED_GRACE if self._is_stopping else grace, self.config.grace)
             deadline = time.monotonic() + grace
             while time.monotonic() < deadline and self._strays():
-                self._step(LEFTOVERS_POLL)
+                self._step(CHILDREN_POLL)
         kill_strays(os.environ[AGENT_ID])
 
     def _warn(self, text: str) -> None:
@@ -244,7 +243,7 @@ class Agent:
                 self.guard.watch(news["pid"])
                 self.ranks[news["rank"]].pid = news["pid"]
                 if news["rank"] == self.uplink.started.rank:
-                    self.uplink.send(self.uplink.started._replace(preloading=False))
+                    self.uplink.send(self.uplink.started)  # --timeout counts from here
             else:
                 self.ranks[news["rank"]].on_exit(news["status"])
         if not data:

@@ -15,7 +15,7 @@ class Uplink:
         self._launcher = LAUNCHERS[config.launcher]
         host = os.environ.get(self._launcher.host_variable) or os.uname().nodename
         pmix = "SLURM_PMIX_MAPPING_SERV" in os.environ
-        self.started = Started(rank, ranks, host, preloading=bool(config.preload), pmix=pmix)
+        self.started = Started(rank, ranks, host, pmix=pmix)
         seen_by_launcher = os.environ.get(self._launcher.address_variable)
         known = filter(None, [seen_by_launcher, *config.addresses]) if config.addresses else ()
         self.addresses = list(dict.fromkeys(known))

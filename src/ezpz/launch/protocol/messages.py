@@ -112,7 +112,6 @@ class Started(NamedTuple):
     rank: int
     ranks: int
     host: str
-    preloading: bool = False  # then it is sent again when the ranks are forked
     pmix: bool = False  # Slurm serves PMIx to these ranks
 
 
@@ -346,11 +345,13 @@ def to_json(message: Message) -> dict[str, Any]:
 
 def from_json(fields: Any) -> Message:
     try:
+        kind = _TYPES[fields["type"]]
         values = {
             name: value if value is None or name not in _READERS else _READERS[name](value)
             for name, value in fields.items()
+            if name in kind._fields  # an older run folder may hold more
         }
-        message: Message = _TYPES[values.pop("type")](**values)
+        message: Message = kind(**values)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ProtocolError(f"not a message: {error!r}") from None
     return message

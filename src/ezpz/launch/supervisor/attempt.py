@@ -153,7 +153,10 @@ class Attempt:
             self._all_ended = True
             self._broadcast(AllEnded())
         # The wait for what the ranks left running is no silence of theirs.
-        if self._pieces != self.output.pieces or len(self.evidence.ended) == self.evidence.world_size:
+        if (
+            self._pieces != self.output.pieces
+            or len(self.evidence.ended) == self.evidence.world_size
+        ):
             self._pieces = self.output.pieces
             supervision.on_output()
         if self._launcher_ended_at is None and self._launcher.status() is not None:

@@ -87,7 +87,9 @@ class Notices:
                 self._do(AnswerStacks(requests, Hang(self._evidence).stacks_report()))
 
     def _are_all_stuck(self) -> bool:
-        stills = [each.still for each in self._evidence.snapshots.values() if each.still is not None]
+        stills = [
+            each.still for each in self._evidence.snapshots.values() if each.still is not None
+        ]
         return min(stills, default=0) >= STUCK_AFTER and bool(Hang(self._evidence).waiting)
 
     def _start_round(self, now: float, final: bool) -> None:

@@ -134,7 +134,8 @@ class Recorder:
 
     def _write_latest(self, name: str) -> None:
         if make := self._latest.pop(name, None):
-            write_atomically(self.file(name), make())
+            with contextlib.suppress(Exception):  # this thread has the verdict still to write
+                write_atomically(self.file(name), make())
 
     def _read_requests(self) -> None:
         with open(self.file(REQUESTS)) as file:
