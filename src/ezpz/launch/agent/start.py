@@ -20,6 +20,7 @@ from ezpz.launch.agent.placement import RankSpec
 from ezpz.launch.agent.probe import ProbeSocket
 from ezpz.launch.agent.rank import Rank
 from ezpz.launch.agent.reporter import Reporter
+from ezpz.launch.agent.safe_meter import SafeMeter
 from ezpz.launch.agent.spawn import Streams
 from ezpz.launch.agent.uplink import Uplink
 from ezpz.launch.guard import AGENT_ID, ENTRY, STDERR_DESCRIPTOR, Guard, kill_strays
@@ -60,13 +61,12 @@ def main(encoded_config: list[str]) -> NoReturn:
         _report_refusal(uplink, error)
 
     tmpdir_link = environment.shorten_tmpdir()
-    meter = Meter(config, first) if specs and environment.wants_probe() else None
+    meter = SafeMeter(config, first, uplink.send) if specs and environment.wants_probe() else None
     ranks, guard, fork_server = _start_ranks(config, uplink, secret, specs, meter)
     if meter:
         meter.start(ranks, specs[0].env)
     agent = Agent(config, uplink, guard, ranks, fork_server, meter)
     agent.run(early_commands)
-    kill_strays(os.environ[AGENT_ID])
     if held_port:
         held_port.close()
     with contextlib.suppress(OSError):
@@ -113,7 +113,7 @@ def _start_ranks(
         probe = ProbeSocket(ours.probe, theirs.probe)
         rank_meter = meter.add_rank(spec.number) if meter else None
         reporter = Reporter(spec.number, probe, config, host, uplink.send, rank_meter)
-        ranks.append(Rank(reporter, ours, uplink.output, config.grace))
+        ranks.append(Rank(reporter, ours, uplink.output, uplink.send, config.grace))
         if config.preload:
             unstarted.append(theirs)
             continue
