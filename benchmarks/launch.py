@@ -16,8 +16,8 @@ from pathlib import Path
 import psutil
 from report import Row, interleaved, main
 
+from ezpz.launch.diagnosis.decision import decide
 from ezpz.launch.diagnosis.evidence import Ending, Evidence
-from ezpz.launch.diagnosis.verdict import decide
 from ezpz.launch.protocol.messages import Failed, Kind, Place
 from ezpz.launch.supervisor.attempt import OWN_FILES
 

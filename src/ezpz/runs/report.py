@@ -3,8 +3,8 @@
 from ezpz.common.text import listing
 from ezpz.errors import EzpzError
 from ezpz.launch.diagnosis import stored
+from ezpz.launch.diagnosis.decision import decide
 from ezpz.launch.diagnosis.hang import Hang, stacks_of_failures
-from ezpz.launch.diagnosis.verdict import decide
 from ezpz.runs import usage
 from ezpz.runs.reading import Run, read_evidence
 from ezpz.runs.state import FOR_TIME

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ezpz.launch.diagnosis import stored
-from ezpz.launch.diagnosis.verdict import decide
+from ezpz.launch.diagnosis.decision import decide
 
 REPORTS = sorted((Path(__file__).parent / "reports").glob("*.json"))
 

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ezpz.launch.diagnosis import stored
+from ezpz.launch.diagnosis.decision import decide
 from ezpz.launch.diagnosis.evidence import Ending
 from ezpz.launch.diagnosis.failure import describe
-from ezpz.launch.diagnosis.verdict import decide
 from ezpz.launch.protocol.messages import Aborted, AgentKilled, Ended, Kind, Started, TimedOut
 from launch.made_up import (
     C10D,

@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
+from ezpz.launch.diagnosis.decision import decide
 from ezpz.launch.diagnosis.evidence import Evidence
-from ezpz.launch.diagnosis.verdict import decide
 from ezpz.launch.options import parse_options
 from ezpz.launch.protocol import messages, plain
 from ezpz.launch.supervisor.actions import RecordVerdict, Say, SignalLauncher, Warn

@@ -1,5 +1,6 @@
+from ezpz.launch.diagnosis.decision import decide
 from ezpz.launch.diagnosis.evidence import Ending
-from ezpz.launch.diagnosis.verdict import Verdict, decide
+from ezpz.launch.diagnosis.verdict import Verdict
 from ezpz.launch.options import parse_options
 from ezpz.launch.supervisor.retry import Retries
 from launch.made_up import evidence_of, raised

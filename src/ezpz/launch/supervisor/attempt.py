@@ -7,8 +7,9 @@ import time
 
 from ezpz.cluster.slurm import expand_counts
 from ezpz.common.processes import raise_open_files_limit, send_signal
+from ezpz.launch.diagnosis.decision import decide
 from ezpz.launch.diagnosis.evidence import Evidence
-from ezpz.launch.diagnosis.verdict import Verdict, decide
+from ezpz.launch.diagnosis.verdict import Verdict
 from ezpz.launch.plan import Plan
 from ezpz.launch.protocol.config import RUN_DIR, SECRET, AgentConfig
 from ezpz.launch.protocol.messages import AllEnded, Command, Usage
