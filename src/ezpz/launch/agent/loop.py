@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable
 
 from ezpz.cluster.launchers import LAUNCHERS
-from ezpz.common.processes import group_lives, lineage, send_signal, signal_name
+from ezpz.common.processes import send_signal, signal_name
 from ezpz.launch.agent.link import NEVER, Link, State
 from ezpz.launch.agent.meter.meter import Meter
-from ezpz.launch.agent.rank import CHILDREN_POLL, CHILDRENS_GRACE, Rank
+from ezpz.launch.agent.rank import Rank
 from ezpz.launch.agent.uplink import Uplink
-from ezpz.launch.guard import AGENT_ID, Guard, find_strays, kill_strays
+from ezpz.launch.guard import Guard
 from ezpz.launch.protocol import messages
 from ezpz.launch.protocol.config import AgentConfig
 from ezpz.launch.protocol.messages import Message, Notice
@@ -23,11 +23,6 @@ from ezpz.launch.signals import ENDING, WARNINGS, SignalPipe
 SIGNALS = (*ENDING, *WARNINGS, signal.SIGCHLD)
 LONGEST_SLEEP, DELIVERY_POLL = 1.0, 0.01
 OVERSLEPT = 0.25  # then the node was stopped or starved, and its ranks with it
-# What ranks leave running is looked for ever more rarely, and spoken of after this long.
-SLOWER, LEFTOVERS_NOTICE = 1.1, 3.0
-# It gets the grace, or this many if it holds a rank's output: srun would wait for that for ever.
-GRACES_WITH_OUTPUT = 6
-HURRIED_GRACE = 0.5  # for strays, after a failure or a stop
 
 
 class ForkServer:
@@ -55,73 +50,18 @@ class Agent:
         self.launcher_is_gone = False
         self._signals = SignalPipe(SIGNALS)
         self._next_heartbeat = 0.0
-        self._all_ended = False  # the job's ranks, on every node
-        self._is_stopping = False
+        self.all_ended = False  # the job's ranks, on every node
+        self.is_stopping = False
 
     def run(self, early_commands: list[Message]) -> None:
+        """Until each rank is gone, or has succeeded and left something running."""
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
         for command in early_commands:
             self._obey(command)
-        ranks = list(self.ranks.values())
         while not all(rank.spares_children for rank in self.ranks.values()):
-            self._step()
-        succeeded = not any(rank.status for rank in ranks)
-        if succeeded or self.ranks:
-            self._wait_for_leftovers()
-        self._end_leftovers(CHILDRENS_GRACE if succeeded else HURRIED_GRACE)
+            self.step()
 
-    def _wait_for_leftovers(self) -> None:
-        """A rank's child may serve other ranks, or may still be writing the results."""
-        waited, announced, pause = 0.0, False, DELIVERY_POLL
-        while not self._is_stopping and self._has_leftovers():
-            has_output = any(rank.pipes for rank in self.ranks.values())
-            limit = self.config.grace * (GRACES_WITH_OUTPUT if has_output else 1)
-            is_last = self._all_ended or self.uplink.control.unreachable
-            if is_last and waited >= limit:
-                self._warn(
-                    "ended processes that the ranks left running; "
-                    "if they had work to finish, wait for them, or raise --grace S"
-                )
-                return
-            if waited >= LEFTOVERS_NOTICE and not announced:
-                announced = True
-                self._warn(f"waiting up to {limit:g} s for processes that the ranks left running")
-            began = time.monotonic()
-            while not self._is_stopping and (left := began + pause - time.monotonic()) > 0:
-                self._step(left)
-            # Time does not count while a slow reader holds them up, or the node is stopped.
-            if is_last and not self.uplink.output.is_full:
-                waited += min(time.monotonic() - began, pause + OVERSLEPT)
-            pause = min(pause * SLOWER, LONGEST_SLEEP)
-
-    def _has_leftovers(self) -> bool:
-        ranks = self.ranks.values()
-        return any(rank.pipes or group_lives(rank.pid) for rank in ranks) or bool(self._strays())
-
-    def _strays(self) -> list[int]:
-        """Without the agent's own helpers, such as the meter's."""
-        return [
-            pid
-            for pid in find_strays(os.environ[AGENT_ID])
-            if all(process.parent != os.getpid() for process in lineage(pid))
-        ]
-
-    def _end_leftovers(self, grace: float) -> None:
-        for rank in self.ranks.values():
-            if rank.spares_children:
-                rank.end_children(after=0)
-        while self.ranks:
-            self._step()
-        if strays := self._strays():
-            for pid in strays:
-                send_signal(pid, signal.SIGTERM)
-            grace = min(HURRIED_GRACE if self._is_stopping else grace, self.config.grace)
-            deadline = time.monotonic() + grace
-            while time.monotonic() < deadline and self._strays():
-                self._step(CHILDREN_POLL)
-        kill_strays(os.environ[AGENT_ID])
-
-    def _warn(self, text: str) -> None:
+    def warn(self, text: str) -> None:
         self.uplink.send(Notice(self.uplink.started.rank, text))
 
     def deliver(self) -> None:
@@ -130,11 +70,11 @@ class Agent:
         while not output.is_delivered and not self.launcher_is_gone:
             if self.ending_signal and output.link.state is State.DOWN:
                 output.use_launcher()  # there is no time to wait for a connection
-            self._step()
+            self.step()
         self.uplink.send(messages.Finished(self.uplink.started.rank))
         self.uplink.fall_back_if_unreachable()
         while not self.launcher_is_gone and (not output.is_delivered or self._awaits_ack(control)):
-            self._step()
+            self.step()
 
     def _awaits_ack(self, control: Link) -> bool:
         in_a_hurry = self.ending_signal and control.state is State.DOWN
@@ -143,7 +83,7 @@ class Agent:
             return not self.uplink.output.is_delivered
         return bool(control.backlog) and not in_a_hurry
 
-    def _step(self, longest: float = LONGEST_SLEEP) -> None:
+    def step(self, longest: float = LONGEST_SLEEP) -> None:
         output, began = self.uplink.output, time.monotonic()
         was_full = output.is_full
         timeout = max(min(self._due() - began, longest), 0)
@@ -238,7 +178,7 @@ class Agent:
         *lines, server.unread = (server.unread + data).split(b"\n")
         for news in map(json.loads, lines):
             if "warning" in news:
-                self._warn(news["warning"])
+                self.warn(news["warning"])
             elif "pid" in news:
                 self.guard.watch(news["pid"])
                 self.ranks[news["rank"]].pid = news["pid"]
@@ -283,7 +223,7 @@ class Agent:
                 self._reap()  # a rank that has already failed was not stopped
                 self._stop(number, grace)
             case messages.AllEnded():
-                self._all_ended = True
+                self.all_ended = True
             case messages.SendSignal(number):
                 self._pass_warning(number)
             case messages.Input(text) if self.config.stdin_rank in self.ranks:
@@ -294,7 +234,7 @@ class Agent:
                     rank.reporter.take_snapshot(final, rank, final and rank is running[0])
 
     def _stop(self, number: int | None, grace: float) -> None:
-        self._is_stopping = True
+        self.is_stopping = True
         if self.fork_server and not any(rank.pid for rank in self.ranks.values()):
             send_signal(-self.fork_server.pid, signal.SIGKILL)  # it is still importing
         for rank in self.ranks.values():

@@ -11,7 +11,7 @@ from typing import NoReturn
 from ezpz.common import messages as printed
 from ezpz.errors import EzpzError
 from ezpz.launch import ports
-from ezpz.launch.agent import environment, placement, spawn, warm_client
+from ezpz.launch.agent import environment, leftovers, placement, spawn, warm_client
 from ezpz.launch.agent.host import Host
 from ezpz.launch.agent.link import Link
 from ezpz.launch.agent.loop import SIGNALS, Agent, ForkServer
@@ -67,6 +67,7 @@ def main(encoded_config: list[str]) -> NoReturn:
         meter.start(ranks, specs[0].env)
     agent = Agent(config, uplink, guard, ranks, fork_server, meter)
     agent.run(early_commands)
+    leftovers.finish(agent, ranks)
     if held_port:
         held_port.close()
     with contextlib.suppress(OSError):
