@@ -392,8 +392,11 @@ def test_a_hardware_error_is_certain_only_where_it_is_proven_and_on_one_host():
 
 
 def test_an_error_after_the_ranks_watchdog_is_not_certain():
-    verdict = verdict_on(TimedOut(0, call(7)), raised(0, "ValueError: loss is nan"))
-    assert (verdict.rank, verdict.certain) == (0, False)
+    for seconds, certain in ((60, False), (3600, True)):  # so late, the words were an old log's
+        evidence = evidence_of(TimedOut(0, call(7)))
+        evidence.add(raised(0, "ValueError: loss is nan"), seconds)
+        verdict = decide(evidence, Ending())
+        assert (verdict.rank, verdict.certain) == (0, certain)
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,10 @@ from ezpz.launch.diagnosis.launcher_end import (
 from ezpz.launch.diagnosis.verdict import (
     Verdict,
 )
-from ezpz.launch.protocol.messages import OWN_FAULTS, SUFFERED, Failed, Kind
+from ezpz.launch.protocol.messages import OWN_FAULTS, SUFFERED, Failed, Kind, TimedOut
+
+# NCCL's watchdog ends its rank within this many seconds; older words of one were only text.
+WATCHDOG_ABORTS = 180
 
 
 def decide(evidence: Evidence, ending: Ending) -> Verdict:
@@ -58,7 +61,7 @@ def _after_own_failures(
     verdict = blame(first, own, evidence, ending)
     if first.kind is not Kind.ERROR:
         return verdict
-    if first.rank in evidence.timed_out:
+    if _follows_watchdog(first, evidence):
         note = "NCCL's watchdog had timed out on it, so this may only follow from a hang"
         return verdict._replace(certain=False).with_detail("note", note)
     key = signature(first)
@@ -70,6 +73,11 @@ def _after_own_failures(
         hosts = evidence.hosts_of(failure.rank for failure in early)
         return verdict._replace(certain=len(hosts) == 1 < len(evidence.hosts))
     return verdict if odd else _after_a_wait(verdict, early, evidence, ending)
+
+
+def _follows_watchdog(failure: Failed, evidence: Evidence) -> bool:
+    logged = evidence.seconds.get((TimedOut, failure.rank))
+    return logged is not None and evidence.seconds[Failed, failure.rank] < logged + WATCHDOG_ABORTS
 
 
 def _hardware(
