@@ -122,6 +122,8 @@ def test_trials_end_with_their_sweep_and_no_more_start(tmp_path, number, status)
         (["absent"], "cannot read absent"),
         (["--at-once=0", "f"], "a number above 0"),
         (["--auto-retry", "f"], "use --retries"),
+        (["-x", "CUDA_VISIBLE_DEVICES=2,3", "f"], "CUDA_VISIBLE_DEVICES=2,3 ezpz sweep"),
+        (["-x", "MASTER_PORT=29500", "f"], "would share a port"),
     ],
 )
 def test_bad_arguments(tmp_path, args, error):

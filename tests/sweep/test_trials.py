@@ -41,6 +41,18 @@ def test_comments_blank_lines_and_line_ends_keep_the_numbering(tmp_path, end):
     ]
 
 
+def test_spaces_after_a_backslash_that_stands_alone_still_join_the_lines(tmp_path):
+    trials = read(tmp_path, "a \\ \t\n --lr 1\nb c\\ \nd")
+    assert [trial.command for trial in trials] == [["a", "--lr", "1"], ["b", "c "], ["d"]]
+
+
+def test_each_kind_of_shell_syntax_has_its_own_warning(tmp_path, capsys):
+    read(tmp_path, "a $X $Y\nb && c\nd $Z")
+    first, second = capsys.readouterr().err.splitlines()
+    assert ":1: " in first and "gets $ as it stands (also on line 3);" in first
+    assert ":2: " in second and "gets & as it stands;" in second
+
+
 @pytest.mark.parametrize("word", [">log", "$(id)", "a;b", "&", "~/data", '"$HOME"'])
 def test_what_a_shell_would_act_on_is_passed_as_it_stands_with_a_warning(tmp_path, capsys, word):
     assert read(tmp_path, f"a\nb {word}")[1].command == ["b", word.strip('"')]
@@ -56,6 +68,11 @@ def test_what_a_shell_would_act_on_is_passed_as_it_stands_with_a_warning(tmp_pat
         ("a \u201cb c\u201d", "left double quotation mark"),
         ("a\nSEED=1", ":2 sets a variable, and has no command"),
         ("# nothing\n", "has no commands"),
+        ("a \\\n # --wd 1 \\\n --lr 1", ":3 starts with a flag"),
+        ("export SEED=1\na", ":1 starts with `export`, which needs a shell"),
+        ("conda activate b\na", ":1 starts with `conda`"),
+        ("for x in 1 2; do\n a $x\ndone", ":1 starts with `for`"),
+        ("CUDA_VISIBLE_DEVICES= a\nCUDA_VISIBLE_DEVICES=1 a", ":2 sets CUDA_VISIBLE_DEVICES"),
         ("a b".encode("utf-16"), "not UTF-8"),
         ("a b".encode("utf-16-le"), "not UTF-8"),
     ],

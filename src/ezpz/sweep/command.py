@@ -1,6 +1,7 @@
 """`ezpz sweep`: its flags, the table at its end, and its exit status."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from ezpz.common import messages
 from ezpz.common.text import columns, count
@@ -10,7 +11,7 @@ from ezpz.launch.signals import ENDING
 from ezpz.sweep import record
 from ezpz.sweep.packing import Layout, Packer
 from ezpz.sweep.trial_process import LOG, Result
-from ezpz.sweep.trials import Trial, read_trials
+from ezpz.sweep.trials import Trial, chosen_gpus, read_trials
 
 USAGE = "ezpz sweep [--at-once N] [LAUNCH FLAGS] FILE"
 HELP = f"""Usage: {USAGE}
@@ -81,7 +82,19 @@ def parse_sweep_options(args: list[str]) -> tuple[Options, int | None]:
         raise EzpzError("a sweep has no spare nodes to swap in", "use --retries N")
     if options.stdin_rank:
         raise EzpzError("a trial gets no input", "leave out --stdin-rank")
+    _check_shared_variables(options.env)
     return options, at_once
+
+
+def _check_shared_variables(env: Mapping[str, str]) -> None:
+    """Refuse a variable of -x that would give all trials what each needs for itself."""
+    if mask := chosen_gpus(env):
+        raise EzpzError(
+            f"with -x {mask}, trials would share GPUs",
+            f"to keep the sweep to some GPUs, set it for the whole: {mask}={env[mask]} ezpz sweep",
+        )
+    if "MASTER_PORT" in env:
+        raise EzpzError("with -x MASTER_PORT, trials would share a port", "leave it out")
 
 
 def _table(trials: list[Trial], results: dict[int, Result]) -> list[str]:

@@ -3,16 +3,20 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ezpz.common import messages
 from ezpz.common.secrets import show_command
+from ezpz.common.text import listing, plural
 from ezpz.errors import EzpzError
+from ezpz.launch.devices import MASKS
 
 # shlex would cut `a#b` at the #, and cannot tell what was quoted.
+# A backslash that stands alone joins two lines even if spaces, which nobody sees, follow it.
 _PIECE = re.compile(
-    r"""(?P<space>[ \t]+) | (?P<end>\n) | (?P<joined>\\\n) | \\(?P<escaped>.)
+    r"""(?P<space>[ \t]+) | (?P<end>\n) | (?P<joined>\\\n | (?<=[ \t])\\[ \t]+\n)
+    | \\(?P<escaped>.)
     | '(?P<single>[^'\n]*)' | "(?P<double>(?:[^"\\\n]|\\.)*)" | (?P<plain>[^ \t\n\\'"]+)""",
     re.VERBOSE | re.DOTALL,
 )
@@ -22,6 +26,11 @@ _SHELL_SYNTAX = re.compile(r"[|&;<>`$]|^~")
 _EXPANSION = re.compile(r"(?<!\\)[`$]")
 # What a word processor puts in place of quotes and of `--`.
 _TYPESET = "\u2018\u2019\u201c\u201d\u2013\u2014\u2212"
+# In a shell script these act on the lines that follow, which here would run without them.
+_SHELL_ONLY = (
+    *("cd", "pushd", "export", "unset", "set", "source", ".", "module"),
+    *("for", "while", "until", "if", "case"),
+)
 
 
 class Trial(NamedTuple):
@@ -56,12 +65,27 @@ def read_trials(path: str) -> list[Trial]:
     trials = [_as_trial(words, path) for words in lines]
     if not trials:
         raise EzpzError(f"{path} has no commands", "write one on each line: python train.py --lr 1")
-    if odd := next((word for words in lines for word in words if word.shell_syntax), None):
-        messages.warn(
-            f"{path}:{odd.line}: no shell runs these lines, so the program gets "
-            f"{odd.shell_syntax} as it stands; for a shell, write sh -c '...'"
-        )
+    _warn_of_shell_syntax([word for words in lines for word in words if word.shell_syntax], path)
     return trials
+
+
+def chosen_gpus(env: Mapping[str, str]) -> str:
+    """The name of a mask that picks GPUs, if there is one. A mask that hides them all is fine."""
+    return next((name for name in MASKS if env.get(name, "") not in ("", "-1")), "")
+
+
+def _warn_of_shell_syntax(words: list[_Word], path: str) -> None:
+    first_lines: dict[str, int] = {}
+    for word in words:
+        first_lines.setdefault(word.shell_syntax, word.line)
+    for syntax, line in first_lines.items():
+        lines = dict.fromkeys(word.line for word in words if word.shell_syntax == syntax)
+        others = [str(other) for other in lines if other != line]
+        also = f" (also on {plural(len(others), 'line')} {listing(others)})" if others else ""
+        messages.warn(
+            f"{path}:{line}: no shell runs these lines, so the program gets "
+            f"{syntax} as it stands{also}; for a shell, write sh -c '...'"
+        )
 
 
 def _split(text: str, path: str) -> Iterator[list[_Word]]:
@@ -111,4 +135,27 @@ def _as_trial(words: list[_Word], path: str) -> Trial:
         )
     # The program gets the file's own bytes, as from a shell, whatever the locale.
     texts = [os.fsdecode(word.text.encode()) for word in words]
-    return Trial(words[0].line, texts[first:], dict(text.split("=", 1) for text in texts[:first]))
+    trial = Trial(words[0].line, texts[first:], dict(text.split("=", 1) for text in texts[:first]))
+    _check(trial, f"{path}:{trial.line}")
+    return trial
+
+
+def _check(trial: Trial, where: str) -> None:
+    """Refuse a line which shows that other trials would not run as they were meant to."""
+    program = trial.command[0]
+    if program.startswith("-"):
+        raise EzpzError(
+            f"{where} starts with a flag, and has no command",
+            "to continue a command, end the line before with \\, and put no comment between them",
+        )
+    if program in _SHELL_ONLY or trial.command[:2] == ["conda", "activate"]:
+        raise EzpzError(
+            f"{where} starts with `{program}`, which needs a shell, and no shell runs these lines",
+            "set things up before ezpz sweep, and write each trial out on a line of its own; "
+            "for a shell in one trial, write sh -c '...'",
+        )
+    if mask := chosen_gpus(trial.env):
+        raise EzpzError(
+            f"{where} sets {mask}, so its trial could get the GPU of another",
+            "leave it out: the sweep gives each trial its own GPUs, and -n says how many",
+        )
