@@ -14,6 +14,7 @@ def project(tmp_path, monkeypatch):
     monkeypatch.delenv("EZPZ_RUNS_DIR", raising=False)
     monkeypatch.setattr(queue, "_answers", {})
     monkeypatch.setattr(queue.scheduler, "job_states", lambda name: None)
+    monkeypatch.setattr(queue, "end_of", lambda job: None)
     return tmp_path
 
 

@@ -10,9 +10,10 @@ import sys
 
 import pytest
 
-from ezpz.runs import finding
+from ezpz.runs import finding, queue
 from ezpz.runs.settings import read_command
-from runs.saved import FAILED, FOR_TIME, SAMPLES, history, launch, submission
+from ezpz.submit.job_end import End
+from runs.saved import DONE, FAILED, FOR_TIME, SAMPLES, history, launch, submission
 from support import lab
 
 
@@ -134,7 +135,7 @@ def test_a_search_that_takes_too_long_says_so_and_still_lists_outputs(
     ("states", "silence", "state"),
     [
         ({"7": "running"}, 5, "running"),
-        ({"7": "ended"}, 5, "lost"),
+        ({"7": "FAILED"}, 5, "lost"),
         ({"7": "running"}, 600, "lost"),
         ({}, 5, "running"),  # another cluster's job
         (None, 600, "lost"),
@@ -144,6 +145,52 @@ def test_a_dead_job_is_not_running(project, listed, in_the_queue, states, silenc
     launch(project, "a", verdict=None, silence=silence, scheduler="slurm", job="7")
     in_the_queue(states)
     assert listed("state") == [state]
+
+
+NOTICE = "slurmstepd-n1: error: *** JOB 7 ON n1 CANCELLED AT 2026-12-26T09:46:26 {}***\n"
+STATUS = "ezpz: job 7 ended with status {}\n"
+
+
+@pytest.mark.parametrize(
+    ("in_squeue", "log", "state", "cause"),
+    [
+        ("CANCELLED", "", "stopped", "its job was cancelled"),
+        ("NODE_FAIL", "", "failed", "its job lost a node"),
+        ("FAILED", "no such module", "failed", "its job ended as FAILED; see train-7.log"),
+        ("COMPLETED", "", "done", ""),
+        ("", NOTICE.format("") + STATUS.format(143), "stopped", "its job was cancelled; see"),
+        ("", NOTICE.format("DUE TO TIME LIMIT "), "stopped", "its job reached its time limit"),
+        ("", NOTICE.format("DUE TO PREEMPTION ") + STATUS.format(0), "done", ""),
+        ("", NOTICE.format("DUE TO JOB REQUEUE "), "lost", "its job has ended, and nothing"),
+        ("", "", "lost", "its job left the queue"),
+    ],
+)
+def test_a_job_without_a_launch_ends_as_its_log_or_the_scheduler_says(
+    project, listed, in_the_queue, in_squeue, log, state, cause
+):
+    submission(project, "7")
+    if log:
+        (project / "train-7.log").write_text(log)
+    in_the_queue({"7": in_squeue} if in_squeue else {})
+    assert listed("state") == [state] and listed("cause")[0].startswith(cause)
+
+
+def test_the_scheduler_is_asked_about_the_latest_jobs_that_it_no_longer_lists(
+    project, listed, in_the_queue, monkeypatch
+):
+    for job in ("7.login", "8.login"):
+        submission(project, job, "pbs")
+    monkeypatch.setattr(queue, "end_of", lambda job: End.CANCELLED)
+    monkeypatch.setattr(queue, "MOST_QUESTIONS", 1)
+    in_the_queue({})
+    assert listed("job", "state") == [("7", "lost"), ("8", "stopped")]
+
+
+def test_the_status_of_a_job_that_waits_says_so(project, in_the_queue, command):
+    submission(project, "7")
+    in_the_queue({"7": "queued"})
+    assert "job 7 has no launch; it is queued" in command("status", "7", status=1).err
+    assert "there is no launch of job 8" in command("status", "8", status=1).err
 
 
 def test_a_program_without_a_launch_runs_until_its_process_is_gone(project, listed):
@@ -177,7 +224,10 @@ def test_a_pbs_array_has_a_line_for_each_task(project, listed, in_the_queue, com
         ({"successor": "9"}, {"9": "queued"}, FOR_TIME, "queued", "goes on in job 9"),
         ({"successor": "9"}, {"9": "running"}, FOR_TIME, "running", ""),
         ({"successor": "9"}, {"8": "running", "9": "queued"}, None, "running", ""),
-        ({"successor": "9"}, {"9": "ended"}, FOR_TIME, "stopped", "stopped for time"),
+        ({"successor": "9"}, {"9": "CANCELLED"}, FOR_TIME, "stopped", "stopped for time"),
+        ({}, {"8": "running"}, DONE, "running", ""),
+        ({}, {"8": "TIMEOUT"}, DONE, "stopped", "its job reached its time limit"),
+        ({}, {"8": "COMPLETED"}, DONE, "lost", "its job has ended, and nothing recorded how"),
         ({"outcome": "failed"}, {}, FAILED, "failed", "rank 3 on node002: exit code 7"),
         ({"outcome": "stopped", "cause": "--max-jobs"}, {}, FOR_TIME, "stopped", "--max-jobs"),
     ],
@@ -216,6 +266,8 @@ def test_a_slurm_array_is_known_by_the_ids_that_people_see(tmp_path):
     script = """
         id=$(ezpz submit --array 0-1 -- sh -c 'exit $((SLURM_ARRAY_TASK_ID ? 0 : 7))')
         ezpz submit --array 0-1 --option=--hold -- true >held
+        ezpz submit --option=--hold -- true >cancelled
+        scancel $(<cancelled)
         until [[ -z $(squeue -h -j $id) ]]; do sleep 0.2; done
         echo $id >id
         ezpz runs --json >runs
@@ -229,6 +281,7 @@ def test_a_slurm_array_is_known_by_the_ids_that_people_see(tmp_path):
         f"{read['id']}_0": "failed",
         f"{read['id']}_1": "done",
         f"{read['held']}_[0-1]": "queued",
+        read["cancelled"]: "stopped",
     }
     assert read["whole"] == read["latest"]
     assert read["whole"].startswith("2 tasks: 1 done, 1 failed\n")

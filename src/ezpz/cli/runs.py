@@ -53,10 +53,11 @@ def report(run: RunArgument = "") -> None:
 
 def stacks(run: RunArgument = "") -> None:
     """Show where every rank of a running launch is. This does not disturb it."""
-    from ezpz.runs.reading import find_runs, request_stacks
+    from ezpz.runs.overview import find_launches
+    from ezpz.runs.reading import request_stacks
     from ezpz.runs.report import also_running
 
-    found = find_runs(run)
+    found = find_launches(run)
     chosen, *others = [each for each in found if each.is_running()] or found[:1]
     print(
         *also_running(others), f"{chosen.folder}: {chosen.about['command']}", sep="\n", flush=True

@@ -26,12 +26,13 @@ def status(
     ] = False,
 ) -> None:
     """Show a launch's progress, each node's use, and what slows it."""
-    from ezpz.runs.reading import find_runs, open_run
+    from ezpz.runs.overview import find_launches
+    from ezpz.runs.reading import open_run
     from ezpz.runs.status import describe
     from ezpz.runs.status_screen import draw
     from ezpz.runs.usage import read_usage
 
-    found = find_runs(run)
+    found = find_launches(run)
     folder = next((each for each in found if each.is_running()), found[0]).folder
     redraws = watch and not as_json and sys.stdout.isatty()
     print(CLEAR if redraws else "", end="")

@@ -73,10 +73,14 @@ def logs_in(project: Path) -> dict[tuple[str, str], dict[str, Path]]:
     return logs
 
 
-def status_in(log: Path) -> int | None:
-    """The status that the job script wrote as it ended."""
+def tail_of(log: Path) -> str:
     with contextlib.suppress(OSError), open(log, "rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - LOG_TAIL, 0))
-        if statuses := re.findall(last_line(r"\S+", r"(\d+)").encode(), file.read()):
-            return int(statuses[-1])
-    return None
+        return file.read().decode(errors="replace")
+    return ""
+
+
+def status_in(tail: str) -> int | None:
+    """The status that the job script wrote as it ended."""
+    statuses = re.findall(last_line(r"\S+", r"(\d+)"), tail)
+    return int(statuses[-1]) if statuses else None

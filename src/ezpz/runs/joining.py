@@ -10,7 +10,7 @@ from ezpz.errors import EzpzError
 from ezpz.launch import run_folder
 from ezpz.runs import queue, state
 from ezpz.runs.finding import Found
-from ezpz.runs.jobs import Submitted, array_of, job_id, status_in, without_server
+from ezpz.runs.jobs import Submitted, array_of, job_id, open_submitted, without_server
 from ezpz.runs.metrics import SavedMetrics
 from ezpz.runs.reading import Run, open_run
 from ezpz.runs.state import State
@@ -104,18 +104,17 @@ class WholeRun:
             return last
         if progress.outcome:
             return last if last and self.trial() else state.final_state(progress, last)
-        for job in progress.all_jobs() or [self.task or submission.job]:
+        if last and last.name == "done":  # the job's script may have had more to do
+            last = None
+        jobs = progress.all_jobs() or [self.task or submission.job]
+        for job in jobs:
             now = queue.state(submission.scheduler, job)
-            if now == "running" and not self.trial() and not self._has_launched_in(job):
+            if now == "running" and not self.trial() and not (last and self._has_launched_in(job)):
                 return State("running")
             if now == "queued":
-                return State("queued", f"goes on in job {without_server(job)}" if last else "")
-        if last:
-            return last
-        log = self.submitted.logs.get(self.task)
-        return state.job_state(
-            log, status_in(log) if log else None, queue.is_reachable(submission.scheduler)
-        )
+                cause = f"goes on in job {without_server(job)}" if self.launches else ""
+                return State("queued", cause)
+        return last or _unrecorded_end(self.submitted, jobs[-1])
 
     def _has_launched_in(self, job: str) -> bool:
         return any(job_id(launch.about) == without_server(job) for launch in self.launches)
@@ -136,6 +135,13 @@ def join(found: Found, with_jobs: bool = True) -> list[WholeRun]:
     if with_jobs:
         whole += _jobs_without_a_launch(found)
     return sorted(whole, key=WholeRun.started)
+
+
+def _unrecorded_end(submitted: Submitted, job: str) -> State:
+    with contextlib.suppress(EzpzError):  # the run may have ended since its record was read
+        if (progress := open_submitted(submitted.stem, {}).progress).outcome:
+            return state.final_state(progress, None)
+    return state.job_state(submitted, job)
 
 
 def _trial(launch: Run) -> str:

@@ -47,8 +47,9 @@ def list_runs(folders: Sequence[Path], metric: str, reverse: bool, for_scripts: 
 
 
 def lines_of(runs: Sequence[WholeRun]) -> list[Line]:
-    pairs = zip(runs, settings.differences(runs), strict=True)
-    return [Line(run, run.state(), own, run.last_step()) for run, own in pairs]
+    pairs = list(zip(runs, settings.differences(runs), strict=True))
+    # The latest first, since the scheduler is asked about only so many.
+    return [Line(run, run.state(), own, run.last_step()) for run, own in pairs[::-1]][::-1]
 
 
 def sort_by(lines: list[Line], metric: str, reverse: bool) -> list[Line]:

@@ -54,6 +54,24 @@ def overview(name: str) -> Overview:
     )
 
 
+def find_launches(name: str) -> list[Run]:
+    """As `find_runs`, but for a job that has no launch the error says what has become of it."""
+    try:
+        return find_runs(name)
+    except EzpzError:
+        found = Found()
+        found.add_project()
+        runs = [run for run in join(found) if run.submitted and _has_job(run, name)]
+        if not runs:
+            raise
+    state = runs[-1].state()
+    is_coming = state.name in ("queued", "running")
+    raise EzpzError(
+        f"job {name or runs[-1].jobs()[-1]} has no launch; it is {': '.join(filter(None, state))}",
+        "try again once it has launched" if is_coming else "ezpz runs lists the others",
+    )
+
+
 def _has_job(run: WholeRun, name: str) -> bool:
     waiting = [without_server(run.submitted.progress.successor)] if run.submitted else []
     return not name or any(is_named(name, job) for job in [*run.jobs(), *waiting])

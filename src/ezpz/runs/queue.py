@@ -5,14 +5,18 @@ from typing import Any, NamedTuple
 
 from ezpz.runs.jobs import array_of, job_id, without_server
 from ezpz.submit import scheduler
+from ezpz.submit.job_end import End, end_of, slurm_end
 
 ANSWER_LASTS = 15.0
+# A job that has left the scheduler's list costs a question of its own.
+MOST_QUESTIONS = 20
 
 
 class _Answer(NamedTuple):
     asked: float
     given: float
     arrays: dict[str, dict[str, str]] | None  # the state of each job or task, by its array
+    ends: dict[str, End | None]  # of the jobs that were asked about one by one
 
 
 _answers: dict[str, _Answer] = {}
@@ -23,13 +27,23 @@ def is_reachable(name: str) -> bool:
 
 
 def tasks(name: str, job: str) -> dict[str, str]:
-    """`queued`, `running` or `ended`, for the job or for each task of its array."""
+    """`queued`, `running` or how Slurm says it ended, for the job or for each task of its array."""
     return (_ask(name).arrays or {}).get(array_of(job), {})
 
 
 def state(name: str, job: str) -> str:
     """Empty if the scheduler does not list the job."""
     return tasks(name, job).get(without_server(job), "")
+
+
+def end(name: str, job: str) -> End | None:
+    """Why the scheduler has ended a job. None if it did not, or no longer says."""
+    if listed := state(name, job):
+        return slurm_end(f"JobState={listed}")
+    ends = _ask(name).ends
+    if job not in ends and len(ends) < MOST_QUESTIONS and is_reachable(name):
+        ends[job] = end_of(scheduler.QueuedJob(name, job))
+    return ends.get(job)
 
 
 def has_ended(about: dict[str, Any], last_seen: float) -> bool:
@@ -50,5 +64,5 @@ def _ask(name: str) -> _Answer:
         states, arrays = scheduler.job_states(name), dict[str, dict[str, str]]()
         for job, listed in (states or {}).items():
             arrays.setdefault(array_of(job), {})[job] = listed
-        _answers[name] = _Answer(asked, time.time(), None if states is None else arrays)
+        _answers[name] = _Answer(asked, time.time(), None if states is None else arrays, {})
     return _answers[name]

@@ -2,13 +2,14 @@
 
 import os
 import time
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ezpz.common.processes import command_of, read_process, send_signal
 from ezpz.common.secrets import show_command
 from ezpz.launch import run_folder
 from ezpz.runs import queue
+from ezpz.runs.jobs import Submitted, status_in, tail_of, without_server
+from ezpz.submit.job_end import End, end_in_log
 from ezpz.submit.record import Progress
 
 # A supervisor on another host counts as gone after this many missed touches of its file.
@@ -50,15 +51,30 @@ def final_state(progress: Progress, last_launch: State | None) -> State:
     )
 
 
-def job_state(log: Path | None, status: int | None, is_reachable: bool) -> State:
-    """Of a job that has no run folder, and that the scheduler neither runs nor holds."""
-    if status is not None:
-        failed = State("failed", f"its job ended with status {status}; see {log}")
-        return failed if status else State("done")
-    if not is_reachable:
-        return State("lost", "it has no run folder, and the scheduler does not answer here")
-    if log:
-        return State("lost", f"its job ended without a launch or a status; see {log}")
+def job_state(submitted: Submitted, job: str) -> State:
+    """Of a job that the scheduler neither runs nor holds, and whose end no launch has recorded."""
+    name, log = submitted.submission.scheduler, submitted.logs.get(without_server(job))
+    tail, see = (tail_of(log), f"; see {log}") if log else ("", "")
+    # The status of one job does not say whether an --until-done run has finished.
+    is_whole = not submitted.submission.max_jobs
+    status = status_in(tail) if is_whole else None
+    if status is None:
+        end = end_in_log(tail) or queue.end(name, job)
+    else:  # the script may outlive its command by a moment
+        end = end_in_log(tail) if status > 128 else None
+    if end:
+        return State("failed" if end is End.NODE else "stopped", f"its job {end.value}{see}")
+    if status:
+        return State("failed", f"its job ended with status {status}{see}")
+    listed = queue.state(name, job) if status is None else ""
+    if status == 0 or (listed == "COMPLETED" and is_whole):
+        return State("done")
+    if listed in ("FAILED", "OUT_OF_MEMORY"):
+        return State("failed", f"its job ended as {listed}{see}")
+    if not queue.is_reachable(name):
+        return State("lost", "nothing has recorded its end, and the scheduler does not answer here")
+    if log or not is_whole:
+        return State("lost", f"its job has ended, and nothing recorded how{see}")
     return State("lost", "its job left the queue without any output, as after a cancellation")
 
 

@@ -24,6 +24,15 @@ _SLURM_SIGNS = {
     r"\bJobState=(NODE_FAIL|BOOT_FAIL|COMPLETING Reason=NodeDown)": End.NODE,
     r"\bJobState=(CANCELLED|COMPLETING)": End.CANCELLED,
 }
+# What Slurm writes in the log of a job that it ends, which outlasts its own memory of the job.
+_SLURM_NOTICE = re.compile(r"\*\*\* JOB \d+ ON \S+ CANCELLED AT \S+ (?:DUE TO (\w+).*)?\*\*\*")
+_SLURM_CAUSES = {
+    "": End.CANCELLED,
+    "SIGNAL": End.CANCELLED,
+    "TIME": End.TIME,
+    "PREEMPTION": End.PREEMPTED,
+    "NODE": End.NODE,
+}
 _PBS_RERUN = ("60", "61", "62", "63")  # JOB_SUBSTATE_RERUN and its stages, in job.h
 CLOCK_SLACK = 30.0  # at most a tenth of the limit
 
@@ -31,13 +40,21 @@ CLOCK_SLACK = 30.0  # at most a tenth of the limit
 def end_of(job: QueuedJob) -> End | None:
     """Why the scheduler has ended the job, or Slurm is ending it. None if it does not say so."""
     if job.scheduler == "slurm":
-        text = job.slurm_record()
-        return next((end for sign, end in _SLURM_SIGNS.items() if re.search(sign, text)), None)
+        return slurm_end(job.slurm_record())
     fields = job.pbs_fields()[0]
     status = fields.get("exit_status", "")
     if status.startswith("-"):  # PBS's own doing
         return End.TIME if status == PBS_WALL_TIME else None
     return End.CANCELLED if "and terminated" in fields.get("comment", "") else None
+
+
+def slurm_end(record: str) -> End | None:
+    return next((end for sign, end in _SLURM_SIGNS.items() if re.search(sign, record)), None)
+
+
+def end_in_log(text: str) -> End | None:
+    causes = _SLURM_NOTICE.findall(text)
+    return _SLURM_CAUSES.get(causes[-1]) if causes else None
 
 
 def reason_for_term(job: QueuedJob, began: float, limit: int) -> End:

@@ -193,7 +193,7 @@ def own_jobs(scheduler: str) -> str | None:
 
 
 def job_states(scheduler: str) -> dict[str, str] | None:
-    """`queued`, `running` or `ended` for each of this user's jobs; None without an answer.
+    """`queued`, `running` or one of SLURM_ENDS for each of the user's jobs; None if no answer.
 
     The ids are those that people see, without a server's name: `7`, `7_1`, `7_[2-9]` or `7[1]`.
     """
@@ -204,7 +204,7 @@ def job_states(scheduler: str) -> dict[str, str] | None:
             return None
         for job, state in re.findall(r"^(\d\S*) (\w+)$", text, re.MULTILINE):
             is_over = state in SLURM_ENDS
-            states[job] = "ended" if is_over else "queued" if state == "PENDING" else "running"
+            states[job] = state if is_over else "queued" if state == "PENDING" else "running"
         return states
     command = ["qselect", "-u", pwd.getpwuid(os.getuid()).pw_name]
     for state, letters in (("queued", "QHWT"), ("running", "RES")):
