@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import venv
+from types import SimpleNamespace
 
 import pytest
 
@@ -141,6 +142,34 @@ def test_a_snapshot_past_a_limit_is_refused(project, monkeypatch, capsys, limit)
     with pytest.raises(SystemExit):
         main(["submit", "--scheduler", "slurm", "-q", "a", "--snapshot", "python", "train.py"])
     assert "most is in src, " in capsys.readouterr().err and not (project / "outputs").exists()
+
+
+def test_a_snapshot_holds_behind_a_wrapper_and_a_pythonpath_of_the_commands_own(
+    project, monkeypatch
+):
+    (project / "trials.txt").write_text(
+        "PYTHONPATH=src python train.py line config.yaml\n"
+        "env PYTHONPATH=src nice python -m train wrapped config.yaml"
+    )
+    monkeypatch.chdir(project)
+    request = SimpleNamespace(command=["trials.txt"], sweep=True)
+    copy = snapshot.CodeCopy(str(project.parent / "copy"), request)
+    copy.write()
+    for name in ("train.py", "helper.py", "src/package/__init__.py", "config.yaml"):
+        (project / name).write_text(FILES[name].replace("old", "new"))
+    ezpz("sweep", "--launcher=local", "trials.txt", cwd=project, env={"EZPZ_SNAPSHOT": copy.folder})
+    seen = {file.stem: file.read_text() for file in project.glob("*.result")}
+    assert seen == dict.fromkeys(("line", "wrapped"), "old old old old old data old data")
+
+
+@pytest.mark.parametrize("words", [["data/try.py"], ["-m", "data.try"], ["x", "a=data/try.py"]])
+def test_code_that_the_snapshot_will_lack_is_named(project, monkeypatch, capsys, words):
+    (project / "data/try.py").touch()
+    monkeypatch.chdir(project)
+    flags = ["--scheduler", "slurm", "-q", "a", "--snapshot", "--dry-run"]
+    with pytest.raises(SystemExit):
+        main(["submit", *flags, "--", "python", *words, "config.yaml"])
+    assert "the snapshot lacks data/try.py, so" in capsys.readouterr().err
 
 
 def test_a_launch_whose_snapshot_is_gone_does_not_run_other_code(project):

@@ -71,6 +71,7 @@ class Request(NamedTuple):
     warnings: list[str]
     max_jobs: int = 0  # 0 without --until-done
     sweep: bool = False  # then the command is the sweep's file
+    trials: tuple[list[str], ...] = ()  # the commands in that file
     python: str = ""  # that runs ezpz's own steps in the job
     checks_code: bool = False
     snapshot: str = ""
@@ -123,6 +124,7 @@ def make_request(args: SubmitArgs, site: Site) -> Request:
         warnings=_warnings(args, site, launch),
         max_jobs=_max_jobs(args, site),
         sweep=bool(args.sweep),
+        trials=args.trials,
         python=sys.executable,
         queue_is_qos=site.queue_is_qos,
         omitted=site.omitted,

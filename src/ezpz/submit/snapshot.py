@@ -8,13 +8,14 @@ import os
 import shutil
 import sys
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
 from ezpz.common.text import count, listing
 from ezpz.errors import EzpzError
 from ezpz.launch.code import is_dirty, read_commit
-from ezpz.launch.code_snapshot import ORIGIN, Snapshot
+from ezpz.launch.code_snapshot import ORIGIN, Snapshot, find_python
 from ezpz.submit import project
 from ezpz.submit.request import Request
 
@@ -70,6 +71,22 @@ class CodeCopy:
                 "name what is not code in .gitignore, and `git rm --cached` it if it is tracked; "
                 f"most is in {listing([name for name, _ in largest])}",
             )
+
+    def left_out(self, commands: Iterable[list[str]]) -> list[str]:
+        """The files of code that the commands name, and that the copy will not have."""
+        names: list[str] = []
+        for command in commands:
+            names += [word.rpartition("=")[2] for word in command]
+            if (python := find_python(command)[1]) and python.mode == "-m":
+                module = python.target.replace(".", os.sep)
+                names += [f"{module}.py", os.path.join(module, "__main__.py")]
+        copied = set(self.files)
+        return [
+            name
+            for name in dict.fromkeys(names)
+            if name.endswith(project.CODE_SUFFIXES) and os.path.isfile(name)
+            if Path(name).resolve() not in copied
+        ]
 
     def copy_of(self, path: Path) -> Path:
         return self.folder / path.relative_to(self.root)

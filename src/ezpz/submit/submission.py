@@ -12,7 +12,7 @@ from pathlib import Path
 from ezpz.common import messages
 from ezpz.common.files import write_atomically
 from ezpz.common.secrets import show_command
-from ezpz.common.text import count
+from ezpz.common.text import count, listing
 from ezpz.errors import EzpzError
 from ezpz.launch import code_snapshot
 from ezpz.submit import project, record, variables_file
@@ -45,11 +45,8 @@ def submit(request: Request, dry_run: bool, wait: bool, snapshot: bool = False) 
     stem = file_stem()
     submission = _describe(request)
     copy = CodeCopy(stem, request) if snapshot else None
-    if copy and not request.sweep and is_shell(request.command):
-        messages.warn(
-            "a shell finds the files that it names in this folder, not in the snapshot; "
-            f"unless it starts them with ezpz launch, write ${code_snapshot.VARIABLE}/train.py"
-        )
+    if copy:
+        _warn_of_live_code(copy, request.trials or (request.command,))
     digests = {} if copy else project.fingerprints(request.command, request.sweep)
     request = copy.redirect(request) if copy else request._replace(checks_code=bool(digests))
     script, variables = job_script(request, os.path.abspath(stem)), private_variables(request)
@@ -78,6 +75,19 @@ def submit(request: Request, dry_run: bool, wait: bool, snapshot: bool = False) 
     if not (sys.stdout.isatty() and sys.stderr.isatty()):  # a terminal has just shown it
         print(job.id)
     return 0
+
+
+def _warn_of_live_code(copy: CodeCopy, commands: tuple[list[str], ...]) -> None:
+    if any(map(is_shell, commands)):
+        messages.warn(
+            "a shell finds the files that it names in this folder, not in the snapshot; "
+            f"unless it starts them with ezpz launch, write ${code_snapshot.VARIABLE}/train.py"
+        )
+    if names := copy.left_out(commands):
+        messages.warn(
+            f"the snapshot lacks {listing(names)}, so later edits will reach the job; it has only "
+            f"the files of {copy.root} that git does not ignore, of at most 1 MiB each"
+        )
 
 
 def _check_followable(request: Request) -> None:

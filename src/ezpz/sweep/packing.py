@@ -15,6 +15,7 @@ from ezpz.common.text import count
 from ezpz.errors import EzpzError
 from ezpz.launch import claims
 from ezpz.launch.claims import Claim, Claims, Placement
+from ezpz.launch.code_snapshot import current_snapshot
 from ezpz.launch.options import Options
 from ezpz.launch.plan import make_plan
 from ezpz.launch.protocol.config import RUN_COMMAND
@@ -76,6 +77,13 @@ class Layout:
         plan = make_plan(self.options._replace(command=command), counts=f"1(x{len(self.hosts)})")
         plan = staged_plan(plan) if self.options.stage else plan
         return WarmLaunch(plan, path) if first and plan.preload else None
+
+
+def _own_variables(trial: Trial) -> dict[str, str]:
+    """Under `ezpz submit --snapshot`, a line's PYTHONPATH must lead to the copy."""
+    if "PYTHONPATH" in trial.env and (snapshot := current_snapshot()):
+        return trial.env | {"PYTHONPATH": snapshot.import_path(trial.env["PYTHONPATH"])}
+    return trial.env
 
 
 class Packer:
@@ -143,8 +151,9 @@ class Packer:
 
     def _start(self, trial: Trial, trial_id: str, claim: Claim) -> TrialProcess | None:
         layout = self._layout
-        options = layout.options._replace(command=trial.command, env=layout.options.env | trial.env)
         try:
+            env = layout.options.env | _own_variables(trial)
+            options = layout.options._replace(command=trial.command, env=env)
             plan = claims.plan_on(options, layout.plan, claim, self._ask_once)
         except (EzpzError, OSError) as error:
             cause = redact(error.cause if isinstance(error, EzpzError) else str(error))
