@@ -57,6 +57,11 @@ def test_sorting_puts_nan_and_then_no_value_last_either_way(project, listed, com
     assert "choose from loss" in command("runs", "--sort", "los", status=1).err
 
 
+def test_runs_without_metrics_do_not_pass_for_sorted(project, command):
+    launch(project, "a")
+    assert "not sorted" in command("runs", "--sort", "loss").err
+
+
 def test_the_last_value_is_the_latest_rows_mean_and_only_the_logs_end_is_read(project, listed):
     log = history(launch(project, "a"), {}) / "metrics.jsonl"
 

@@ -112,7 +112,7 @@ def test_any_figures_can_be_judged_and_drawn(tmp_path):
         spots = [Spot(chance.choice(list(Activity)), "a.py:1", some() > 0, some(), some(), some())]
         spent = (some(), some(), some(), some())
         steps = chance.choice((None, Steps(some(), some(), spent, spent, tuple(spots), "", some())))
-        numbers = {name: some() for name in Usage._fields[1:-3]}
+        numbers = {name: some() for name in Usage._fields[1 : Usage._fields.index("recent")]}
         gpus = (Gpu(*(chance.choice((-1, 0, 5)) for _ in Gpu._fields)),) * chance.randrange(2)
         return Usage(rank, **numbers, steps=steps, gpus=gpus)
 

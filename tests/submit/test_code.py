@@ -68,8 +68,11 @@ def test_a_launch_records_the_commit_the_state_of_the_tree_and_the_packages(proj
     (project / ".gitignore").write_text("")
     assert is_dirty(str(project))
     git(project, "checkout", ".gitignore")
-    (project / "new").mkdir()
-    (project / "new/__init__.py").touch()
+    for name in ("outputs/copy.py", "env/pyvenv.cfg", "env/bin/tool.py", "new/first/notes.txt"):
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).touch()
+    assert is_dirty(str(project / "src")) is False
+    (project / "new/first/train.py").touch()
     assert is_dirty(str(project / "src"))
 
 

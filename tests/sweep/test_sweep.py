@@ -66,6 +66,10 @@ def test_a_failure_stops_nothing_and_a_second_run_does_only_what_is_left(tmp_pat
         assert re.findall("I am .", log.read()) == ["I am a"]
     failed = re.search(r"failed .* (outputs\S+)", first.stdout)[1]
     assert "FileNotFoundError" in ezpz("report", failed, cwd=tmp_path, check=False).stdout
+    report = ezpz("report", cwd=tmp_path).stdout
+    assert report.startswith("6 trials: 4 done, 2 failed\n") and "no such command" in report
+    assert "not started" not in report
+    assert not any("hunter2" in file.read_text() for file in tmp_path.glob("outputs/runs/*/*"))
 
     (tmp_path / "data").touch()
     write(tmp_path, "# the lines have moved", twice, *lines, twice, twice)
@@ -163,11 +167,12 @@ def test_a_trial_that_leaves_on_the_warning_signal_has_not_succeeded(tmp_path):
         "signal.signal(signal.SIGUSR1, lambda *_: sys.exit())\n"
         "if not os.path.exists('begun'): open('begun', 'w').close(); time.sleep(60)"
     )
-    (tmp_path / "trials.txt").write_text("python saves.py")
-    command = [sys.executable, "-m", "ezpz", *LOCAL, "trials.txt"]
+    (tmp_path / "trials.txt").write_text("python saves.py\ntrue")
+    command = [sys.executable, "-m", "ezpz", *LOCAL, "--at-once=1", "trials.txt"]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as sweep:
         wait_for((tmp_path / "begun").exists)
         sweep.send_signal(signal.SIGUSR1)
         assert "stopped for time" in sweep.communicate(timeout=60)[0]
     assert sweep.returncode == 75
-    assert "1 trial to run" in ezpz(*LOCAL, "trials.txt", cwd=tmp_path).stderr
+    assert "not started: 1 more trial of trials.txt" in ezpz("report", cwd=tmp_path).stdout
+    assert "2 trials to run" in ezpz(*LOCAL, "trials.txt", cwd=tmp_path).stderr

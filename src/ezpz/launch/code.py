@@ -1,14 +1,17 @@
 """Which code a launch runs: the commit, whether the tree is dirty, and the installed packages."""
 
 import contextlib
+import itertools
 import os
 import sys
 from collections.abc import Iterator
 from typing import Any
 
+from ezpz.common.files import OUTPUTS
 from ezpz.launch.code_snapshot import current_snapshot
 
 GIT_TIMEOUT = 60.0
+MOST_ENTRIES = 200  # of an untracked folder
 
 
 def describe_code(directory: str) -> Iterator[dict[str, Any]]:
@@ -38,7 +41,28 @@ def is_dirty(directory: str) -> bool | None:
         return True
     # Git names an untracked folder without its files.
     root = os.path.join(directory, (git(directory, "rev-parse", "--show-cdup") or "").strip())
-    return any(os.path.exists(os.path.join(root, entry[3:], "__init__.py")) for entry in entries)
+    folders = [os.path.join(root, entry[3:-1]) for entry in entries if entry.endswith("/")]
+    return any(map(_holds_python, folders))
+
+
+def _holds_python(folder: str) -> bool:
+    """It may be a data set, so only its first entries are read. Outputs and venvs do not count."""
+    if os.path.exists(os.path.join(folder, "__init__.py")):
+        return True
+    pending, left = [folder], MOST_ENTRIES
+    while pending and left:
+        folder = pending.pop(0)
+        signs = (os.path.join(folder, sign) for sign in ("pyvenv.cfg", "conda-meta"))
+        if os.path.basename(folder) == OUTPUTS or any(map(os.path.exists, signs)):
+            continue
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            for entry in itertools.islice(entries, left):
+                left -= 1
+                if entry.name.endswith(".py"):
+                    return True
+                if entry.is_dir(follow_symlinks=False) and not entry.name.startswith("."):
+                    pending.append(entry.path)
+    return False
 
 
 def git(directory: str, *args: str, timeout: float = GIT_TIMEOUT) -> str | None:

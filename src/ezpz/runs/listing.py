@@ -55,16 +55,16 @@ def lines_of(runs: Sequence[WholeRun]) -> list[Line]:
 def sort_by(lines: list[Line], metric: str, reverse: bool) -> list[Line]:
     """Runs whose last value is NaN come after the rest, and then those without one."""
     lines = [line._replace(value=line.run.last_value(metric)) for line in lines]
-    names = set[str]()
-    if all(line.value is None for line in lines):
+    if lines and all(line.value is None for line in lines):
         names = {
             name for line in lines for each in line.run.metrics for name in each.latest_names()
         }
-    if names:
-        raise EzpzError(
-            f"no run has a number for {metric!r} near the end of its log",
-            printable(f"choose from {listing(sorted(names), MOST_NAMES)}"),
-        )
+        if names:
+            raise EzpzError(
+                f"no run has a number for {metric!r} near the end of its log",
+                printable(f"choose from {listing(sorted(names), MOST_NAMES)}"),
+            )
+        messages.warn("these runs are not sorted, as no metrics of ezpz.History were found")
 
     def place(line: Line) -> tuple[int, float]:
         if line.value is None or math.isnan(line.value):

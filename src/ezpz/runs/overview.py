@@ -1,6 +1,7 @@
 """What `ezpz report` says of more than one launch: an array, a sweep or an `--until-done` run."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,6 +50,7 @@ def overview(name: str) -> Overview:
         return Overview([], latest, others)
     result = _of_runs(runs)
     return result._replace(
+        lines=[*result.lines, *_not_started(runs, found.launches)],
         launch=latest if name and not is_job else result.launch,
         others=others if len(runs) == 1 else [],
     )
@@ -110,6 +112,16 @@ def _of_runs(runs: list[WholeRun]) -> Overview:
     choice = [*failed, *lines[::-1]] if noun != "run" else lines[::-1]
     launch = next((line.run.launches[-1] for line in choice if line.run.launches), None)
     return Overview(text, launch, [])
+
+
+def _not_started(runs: list[WholeRun], launches: list[Run]) -> Iterator[str]:
+    """A trial that has not started has no run folder, so the others must not pass for all."""
+    for file in {run.launches[-1].about["sweep"]["file"]: None for run in runs if run.trial()}:
+        own = [each for each in launches if each.about.get("sweep", {}).get("file") == file]
+        latest = max(own, key=Run.started).about["sweep"]
+        started = sum(each.about["sweep"].get("start") == latest.get("start") for each in own)
+        if (left := latest.get("to_run", 0) - started) > 0:
+            yield f"not started: {count(left, 'more trial')} of {os.path.basename(file)}"
 
 
 def _task_of(run: WholeRun) -> str:

@@ -79,11 +79,11 @@ def open_run(folder: Path) -> Run:
 
 
 def _check_about(about: dict[str, Any]) -> None:
-    sweep = {"file": "", "trial": "", "variables": {}} | about.get("sweep", {})
+    sweep = {"file": "", "trial": "", "variables": {}, "to_run": 0} | about.get("sweep", {})
     _check(about, command=str, directory=str, scheduler=str, job=str, ranks=int, hosts=list)
     _check({"until_done": "", "array_job": ""} | about, until_done=str, array_job=str)
     _check(about["supervisor"], host=str, pid=int)
-    _check(sweep, file=str, trial=str, variables=dict)
+    _check(sweep, file=str, trial=str, variables=dict, to_run=int)
     datetime.strptime(about["started"], STARTED)
 
 

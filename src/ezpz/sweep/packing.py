@@ -95,6 +95,7 @@ class Packer:
         self._warm: WarmLaunch | None = None
         self._answers: dict[object, Answer] = {}
         self._total = 0
+        self._start_id = os.urandom(4).hex()  # so that a report can count the trials that started
 
     def run(self, trials: list[tuple[Trial, str]]) -> None:
         """Each trial comes with its id."""
@@ -118,7 +119,8 @@ class Packer:
             while self._running or (waiting and not self.signal):
                 self._pass_signals()
                 claim = self._free_slots() if waiting and not self.signal else None
-                if claim and (process := self._start(*waiting.popleft(), claim)):
+                if claim:
+                    process = self._start(*waiting.popleft(), claim)
                     selector.register(process.pipe, selectors.EVENT_READ, process)
                 for key, _ in selector.select(CLAIMS_POLL if self._running and not claim else 0):
                     if key.data:
@@ -149,20 +151,20 @@ class Packer:
             for host, ranks in places
         }
 
-    def _start(self, trial: Trial, trial_id: str, claim: Claim) -> TrialProcess | None:
-        layout = self._layout
+    def _start(self, trial: Trial, trial_id: str, claim: Claim) -> TrialProcess:
+        layout, refusal = self._layout, None
+        options = layout.options._replace(command=trial.command)
         try:
-            env = layout.options.env | _own_variables(trial)
-            options = layout.options._replace(command=trial.command, env=env)
+            options = options._replace(env=options.env | _own_variables(trial))
             plan = claims.plan_on(options, layout.plan, claim, self._ask_once)
         except (EzpzError, OSError) as error:
-            cause = redact(error.cause if isinstance(error, EzpzError) else str(error))
-            self._finish(trial, claim, Result("failed", cause=cause))
-            return None
+            refusal = error if isinstance(error, EzpzError) else EzpzError(str(error))
+            plan, options = layout.plan, options._replace(quiet=True)
         variables = {
             name: redact(f"{name}={text}").partition("=")[2] for name, text in trial.env.items()
         }
         about = {"file": self._path, "line": trial.line, "trial": trial_id, "variables": variables}
+        about |= {"start": self._start_id, "to_run": self._total}
         launch = Launch(
             options=options,
             plan=plan,
@@ -170,6 +172,7 @@ class Packer:
             # A module may read a line's own variables as it is imported.
             warm_server=self._warm.name() if self._warm and not trial.env else "",
             about={"sweep": about},
+            refusal=refusal,
         )
         process = TrialProcess(launch, self._lifeline[0], self._leave_the_sweep)
         self._running[process] = trial, claim

@@ -15,9 +15,11 @@ from ezpz.common import messages
 from ezpz.common.secrets import redact
 from ezpz.errors import EzpzError
 from ezpz.launch.claims import Placement
+from ezpz.launch.diagnosis.verdict import Verdict
 from ezpz.launch.options import Options
 from ezpz.launch.plan import Plan
 from ezpz.launch.signals import ENDING, WARNINGS
+from ezpz.launch.supervisor.announce import announce
 from ezpz.launch.supervisor.launch import run_session
 from ezpz.launch.supervisor.session import Session
 
@@ -38,6 +40,7 @@ class Launch(NamedTuple):
     placement: Placement
     warm_server: str
     about: dict[str, object]  # for run.json
+    refusal: EzpzError | None = None  # why it cannot start; it still gets its run folder
 
 
 class TrialProcess:
@@ -93,6 +96,8 @@ def _supervise(launch: Launch) -> Result:
         _redirect(session.folder.file(LOG), (1, 2))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, (*ENDING, *WARNINGS))
     try:
+        if launch.refusal:
+            _refuse(session, launch.plan, launch.refusal)
         verdict = run_session(session, launch.plan)
     except EzpzError as error:
         messages.error(error.cause, error.fix)
@@ -103,6 +108,14 @@ def _supervise(launch: Launch) -> Result:
         return Result("done", folder)
     is_stopped = verdict.kind == "stopped" or not verdict.status
     return Result("stopped" if is_stopped else "failed", folder, verdict.cause)
+
+
+def _refuse(session: Session, plan: Plan, error: EzpzError) -> NoReturn:
+    """Record the failure, or lists and reports would show only the trials that went well."""
+    with contextlib.closing(session):
+        announce(session, plan._replace(command=session.options.command), has_spares=False)
+        session.record(Verdict("launcher", error.status, redact(error.cause)), final=True)
+    raise error
 
 
 def _redirect(path: str, streams: tuple[int, ...]) -> None:
