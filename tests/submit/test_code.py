@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import venv
+from types import SimpleNamespace
 
 import pytest
 
@@ -67,8 +68,11 @@ def test_a_launch_records_the_commit_the_state_of_the_tree_and_the_packages(proj
     (project / ".gitignore").write_text("")
     assert is_dirty(str(project))
     git(project, "checkout", ".gitignore")
-    (project / "new").mkdir()
-    (project / "new/__init__.py").touch()
+    for name in ("outputs/copy.py", "env/pyvenv.cfg", "env/bin/tool.py", "new/first/notes.txt"):
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).touch()
+    assert is_dirty(str(project / "src")) is False
+    (project / "new/first/train.py").touch()
     assert is_dirty(str(project / "src"))
 
 
@@ -141,6 +145,34 @@ def test_a_snapshot_past_a_limit_is_refused(project, monkeypatch, capsys, limit)
     with pytest.raises(SystemExit):
         main(["submit", "--scheduler", "slurm", "-q", "a", "--snapshot", "python", "train.py"])
     assert "most is in src, " in capsys.readouterr().err and not (project / "outputs").exists()
+
+
+def test_a_snapshot_holds_behind_a_wrapper_and_a_pythonpath_of_the_commands_own(
+    project, monkeypatch
+):
+    (project / "trials.txt").write_text(
+        "PYTHONPATH=src python train.py line config.yaml\n"
+        "env PYTHONPATH=src nice python -m train wrapped config.yaml"
+    )
+    monkeypatch.chdir(project)
+    request = SimpleNamespace(command=["trials.txt"], sweep=True)
+    copy = snapshot.CodeCopy(str(project.parent / "copy"), request)
+    copy.write()
+    for name in ("train.py", "helper.py", "src/package/__init__.py", "config.yaml"):
+        (project / name).write_text(FILES[name].replace("old", "new"))
+    ezpz("sweep", "--launcher=local", "trials.txt", cwd=project, env={"EZPZ_SNAPSHOT": copy.folder})
+    seen = {file.stem: file.read_text() for file in project.glob("*.result")}
+    assert seen == dict.fromkeys(("line", "wrapped"), "old old old old old data old data")
+
+
+@pytest.mark.parametrize("words", [["data/try.py"], ["-m", "data.try"], ["x", "a=data/try.py"]])
+def test_code_that_the_snapshot_will_lack_is_named(project, monkeypatch, capsys, words):
+    (project / "data/try.py").touch()
+    monkeypatch.chdir(project)
+    flags = ["--scheduler", "slurm", "-q", "a", "--snapshot", "--dry-run"]
+    with pytest.raises(SystemExit):
+        main(["submit", *flags, "--", "python", *words, "config.yaml"])
+    assert "the snapshot lacks data/try.py, so" in capsys.readouterr().err
 
 
 def test_a_launch_whose_snapshot_is_gone_does_not_run_other_code(project):

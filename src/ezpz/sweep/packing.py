@@ -15,6 +15,7 @@ from ezpz.common.text import count
 from ezpz.errors import EzpzError
 from ezpz.launch import claims
 from ezpz.launch.claims import Claim, Claims, Placement
+from ezpz.launch.code_snapshot import current_snapshot
 from ezpz.launch.options import Options
 from ezpz.launch.plan import make_plan
 from ezpz.launch.protocol.config import RUN_COMMAND
@@ -78,6 +79,13 @@ class Layout:
         return WarmLaunch(plan, path) if first and plan.preload else None
 
 
+def _own_variables(trial: Trial) -> dict[str, str]:
+    """Under `ezpz submit --snapshot`, a line's PYTHONPATH must lead to the copy."""
+    if "PYTHONPATH" in trial.env and (snapshot := current_snapshot()):
+        return trial.env | {"PYTHONPATH": snapshot.import_path(trial.env["PYTHONPATH"])}
+    return trial.env
+
+
 class Packer:
     def __init__(self, layout: Layout, path: str, at_once: int | None) -> None:
         self.results: dict[int, Result] = {}  # by line
@@ -87,6 +95,7 @@ class Packer:
         self._warm: WarmLaunch | None = None
         self._answers: dict[object, Answer] = {}
         self._total = 0
+        self._start_id = os.urandom(4).hex()  # so that a report can count the trials that started
 
     def run(self, trials: list[tuple[Trial, str]]) -> None:
         """Each trial comes with its id."""
@@ -110,7 +119,8 @@ class Packer:
             while self._running or (waiting and not self.signal):
                 self._pass_signals()
                 claim = self._free_slots() if waiting and not self.signal else None
-                if claim and (process := self._start(*waiting.popleft(), claim)):
+                if claim:
+                    process = self._start(*waiting.popleft(), claim)
                     selector.register(process.pipe, selectors.EVENT_READ, process)
                 for key, _ in selector.select(CLAIMS_POLL if self._running and not claim else 0):
                     if key.data:
@@ -141,19 +151,20 @@ class Packer:
             for host, ranks in places
         }
 
-    def _start(self, trial: Trial, trial_id: str, claim: Claim) -> TrialProcess | None:
-        layout = self._layout
-        options = layout.options._replace(command=trial.command, env=layout.options.env | trial.env)
+    def _start(self, trial: Trial, trial_id: str, claim: Claim) -> TrialProcess:
+        layout, refusal = self._layout, None
+        options = layout.options._replace(command=trial.command)
         try:
+            options = options._replace(env=options.env | _own_variables(trial))
             plan = claims.plan_on(options, layout.plan, claim, self._ask_once)
         except (EzpzError, OSError) as error:
-            cause = redact(error.cause if isinstance(error, EzpzError) else str(error))
-            self._finish(trial, claim, Result("failed", cause=cause))
-            return None
+            refusal = error if isinstance(error, EzpzError) else EzpzError(str(error))
+            plan, options = layout.plan, options._replace(quiet=True)
         variables = {
             name: redact(f"{name}={text}").partition("=")[2] for name, text in trial.env.items()
         }
         about = {"file": self._path, "line": trial.line, "trial": trial_id, "variables": variables}
+        about |= {"start": self._start_id, "to_run": self._total}
         launch = Launch(
             options=options,
             plan=plan,
@@ -161,6 +172,7 @@ class Packer:
             # A module may read a line's own variables as it is imported.
             warm_server=self._warm.name() if self._warm and not trial.env else "",
             about={"sweep": about},
+            refusal=refusal,
         )
         process = TrialProcess(launch, self._lifeline[0], self._leave_the_sweep)
         self._running[process] = trial, claim
