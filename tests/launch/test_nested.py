@@ -15,6 +15,11 @@ from ezpz.launch import nested
         ("srun torchrun --nnodes 2 train.py", "python train.py"),
         ("accelerate launch --multi_gpu train.py a", "python train.py a"),
         ("uv run deepspeed train.py", "python train.py"),
+        ("uv run --no-sync --extra gpu -- torchrun train.py", "python train.py"),
+        ("uv run -m torch.distributed.run train.py", "python train.py"),
+        ("torchrun train.py --num_nodes 2", "python train.py --num_nodes 2"),
+        ("accelerate-launch train.py --config-file a", "python train.py --config-file a"),
+        ("srun -o logs/python.out python3.12 train.py", "python3.12 train.py"),
         ("python -u -m torch.distributed.run train.py", "python train.py"),
         ("mpiexec -n 4 ./solver", "PROGRAM [ARGUMENTS]"),
     ],
@@ -36,7 +41,14 @@ def test_one_copy_on_each_node_may_make_one_world(command):
 
 
 @pytest.mark.parametrize(
-    "command", ["accelerate env", "python a.py torchrun", "python -m", "srun --version"]
+    "command",
+    [
+        "accelerate env",
+        "python a.py torchrun",
+        "python -m",
+        "srun --version",
+        "uv run --with deepspeed a.py",
+    ],
 )
 def test_other_commands_pass(command):
     nested.check(command.split(), ranks=8, nodes=2, env={})

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import NamedTuple
 
 from ezpz.common.secrets import show_command
@@ -10,8 +11,13 @@ from ezpz.errors import EzpzError
 
 # These are followed by a whole command. The others take a script, or -m MODULE.
 RUN_COMMANDS = ("srun", "mpiexec", "mpirun")
-RUN_SCRIPTS = ("torchrun", "deepspeed")
+RUN_SCRIPTS = ("torchrun", "deepspeed", "accelerate-launch")
 MODULES = ("torch.distributed.run", "torch.distributed.launch", "accelerate.commands.launch")
+_PYTHON = re.compile(r"python[\d.]*t?")
+# The common flags of `uv run` that take a value, which might be taken for the command.
+_UV_VALUE_FLAG = re.compile(
+    r"-[pw]|--(python|with(-\w+)?|extra|(no-|only-)?group|package|project|directory|env-file)"
+)
 _SPANS_NODES = re.compile(
     r"--(nnodes|num[-_]machines|num_nodes)[= ](?!(1|1:1)( |$))|--config[-_]file"
 )
@@ -23,8 +29,13 @@ class Nested(NamedTuple):
 
 
 def find(command: list[str]) -> Nested | None:
-    if [os.path.basename(command[0]), *command[1:2]] == ["uv", "run"] and command[2:]:
-        return find(command[2:])
+    if [os.path.basename(command[0]), *command[1:2]] == ["uv", "run"]:
+        rest = command[2:]
+        while rest and rest[0].startswith("-") and rest[0] not in ("-m", "--module"):
+            rest = rest[2 if _UV_VALUE_FLAG.fullmatch(rest[0]) else 1 :]
+        if rest[:1] in (["-m"], ["--module"]):
+            rest = ["python", "-m", *rest[1:]]
+        return find(rest) if rest else None
     program, *rest = command
     program = os.path.basename(program)
     if program in RUN_COMMANDS + RUN_SCRIPTS:
@@ -42,7 +53,9 @@ def check(command: list[str], ranks: int, nodes: int, env: Mapping[str, str]) ->
     nested = find(command)
     if not nested or ranks == 1 or nested.arguments[:1] in (["--help"], ["--version"]):
         return
-    may_meet = _SPANS_NODES.search(" ".join(nested.arguments)) or env.get("PET_NNODES")
+    # The script's own --num_nodes or --config-file tells the launcher nothing.
+    flags = takewhile(lambda word: not word.endswith(".py"), nested.arguments)
+    may_meet = _SPANS_NODES.search(" ".join(flags)) or env.get("PET_NNODES")
     if ranks == nodes and may_meet and nested.name not in RUN_COMMANDS:
         return
     raise EzpzError(
@@ -57,7 +70,7 @@ def program_of(nested: Nested) -> str:
     for index, word in enumerate(words):
         if inner := find(words[index:]):
             return program_of(inner)
-        if os.path.basename(word).startswith("python"):
+        if _PYTHON.fullmatch(os.path.basename(word)):
             return show_command(words[index:])
         if word in ("-m", "--module") and nested.name not in RUN_COMMANDS:
             return show_command(["python", "-m", *words[index + 1 :]])
