@@ -138,6 +138,7 @@ _ezpz_answer_project() {
   local reply
   if _ezpz_project_state "$1"; then _ezpz_say state "${reply[@]}"; fi
   if _ezpz_venv_is_ours "$1"; then _ezpz_say ours yes; fi
+  if _ezpz_uv_would_strip "$1"; then _ezpz_say shared "${reply[@]}"; fi
 }
 
 # Loads the modules in this process alone, to see whether they would.

@@ -209,6 +209,75 @@ def test_with_no_uv_on_path_one_is_fetched_into_the_venv(user):
     assert installed(user) == {"app": "1.0", "marmot": "0.1"}
 
 
+def test_a_workspace_is_synced_whole_from_a_member_and_found_from_a_subfolder(user):
+    member = user.project / "libs/a b"
+    (member / "scripts").mkdir(parents=True)
+    (member / "backend.py").write_text(BACKEND.replace("marmot", "vole"))
+    (member / "pyproject.toml").write_text(
+        '[project]\nname = "vole"\nversion = "0.1"\ndependencies = ["demo"]\n'
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    )
+    write_project(user, more='[tool.uv.workspace]\nmembers = ["libs/*"]')
+    dummies.wheel(user.wheels, "demo", "3.0")  # released after the lock was made
+    user.run("cd 'libs/a b'; ezpz_sync")
+    assert installed(user) == {"demo": "2.0", "marmot": "0.1", "vole": "0.1"}
+    for folder in ("src", "libs/a b/scripts"):
+        done = user.run(f"cd '{folder}'; ezpz_setup_python; echo \"$VENV_DIR\"")
+        assert done.stdout == f"{user.venv}\n" and "in step with uv.lock" in done.stderr
+
+
+@pytest.mark.parametrize("own", ["requirements.txt", ".git", ".venv", "HOME"])
+def test_a_folder_of_its_own_does_not_take_the_venv_of_a_lock_above_it(user, own):
+    (user.project / "inner").mkdir()
+    for name in ("uv.lock", "pyproject.toml", f"inner/{own}"):
+        (user.project / name).touch()
+    home = user.project if own == "HOME" else user.home
+    done = user.run('cd inner; _ezpz_default_venv ""; echo "$REPLY"', HOME=home)
+    assert done.stdout == f"{user.project}/inner/.venv\n"
+
+
+def test_a_failed_sync_loses_nothing_to_a_typo_and_is_never_called_in_step(user):
+    write_project(user, "torch==2.9.0")
+    user.run("ezpz_sync --torch=project")
+    assert "typo" in user.fails("ezpz_sync --extra typo")
+    assert installed(user)["torch"] == "2.9.0" and "in step with" in user.run().stderr
+    (user.project / "backend.py").unlink()
+    user.fails("touch pyproject.toml; ezpz_sync")
+    assert "has not finished; fix: ezpz_sync --torch=project" in user.run().stderr
+
+
+def test_the_venv_of_one_project_is_not_given_to_another(user):
+    write_project(user, "demo")
+    other = shutil.copytree(user.project, user.folder / "other")
+    (other / "uv.lock").unlink()
+    assert "deactivate" in user.fails(f"ezpz_sync; cd '{other}'; ezpz_sync")
+    assert (dummies.site(user.venv) / "marmot.pth").read_text() == str(user.project / "src")
+
+
+def test_a_companion_that_a_dependency_needs_is_installed_and_an_extra_is_no_group(user):
+    dummies.wheel(user.wheels, "timm", "1.0", "torchvision")
+    more = (
+        '[dependency-groups]\ntest = ["linter"]\n[project.optional-dependencies]\ndev = ["extra"]'
+    )
+    write_project(user, "timm", "torch==2.9.0", more=more, lock=False)
+    user.run("ezpz_sync")
+    assert installed(user) == {"marmot": "0.1", "timm": "1.0", "torchvision": "0.20.0"}
+
+
+def test_requirements_are_read_as_pip_reads_them(user):
+    """PyTorch's index has old copies of common packages, and uv by itself looks no further."""
+    user.venv = user.project / ".venv"
+    wheel = dummies.wheel(user.folder / "second/demo", "demo", "1.0")
+    (wheel.parent / "index.html").write_text(f'<a href="{wheel.name}">demo</a>')
+    wheel = dummies.wheel(user.folder / "first/demo", "demo", "4.0")
+    (wheel.parent / "index.html").write_text(f'<a href="{wheel.name}">demo</a>')
+    lines = f"--extra-index-url file://{user.folder}/second\ndemo==4.0\n-r gpu libs.txt  # ours\n"
+    (user.project / "requirements.txt").write_text(lines)
+    (user.project / "gpu libs.txt").write_text("nvidia-cublas-cu12==12.8\n")
+    user.run("ezpz_sync", PIP_NO_INDEX=None, PIP_INDEX_URL=f"file://{user.folder}/first")
+    assert installed(user) == {"demo": "4.0"}
+
+
 def test_mistakes_are_named(user):
     assert "has no uv.lock" in user.fails("ezpz_sync")
     assert not list(user.project.iterdir())
@@ -238,10 +307,15 @@ def test_uv_sync_and_uv_run_leave_the_venv_alone(user):
     assert installed(user) == before
 
 
-def test_ezpz_survives_uv_sync_in_a_venv_that_became_uvs(user):
+def test_ezpz_survives_uv_sync_in_a_venv_that_became_uvs(user, monkeypatch):
     line = printed_line(user.run().stderr)
     user.venv = user.project / ".venv"
-    write_project(user, "demo")
+    write_project(user, "demo", lock=False)
+    assert "uv sync would strip this venv" in user.run().stderr
+    monkeypatch.chdir(user.project)
+    monkeypatch.setattr(sys, "prefix", str(user.venv))
+    *_, finding = check_project(None)
+    assert finding.remedy.endswith("ezpz_setup_env .venv-ezpz && ezpz_sync")
     user.run("uv sync")
     assert not user.in_venv("typer")
     user.library = "/dev/null"

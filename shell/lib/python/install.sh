@@ -76,7 +76,7 @@ _ezpz_installer() (
   _ezpz_gpu_type && export _EZPZ_GPU_TYPE="$REPLY"
   _ezpz_request_name "${EZPZ_SOURCE-}" && export _EZPZ_SOURCE_NAME="$REPLY"
   _ezpz_request_name "${EZPZ_TORCH-}" && export _EZPZ_TORCH_NAME="$REPLY"
-  _ezpz_working_dir && export _EZPZ_WORKING_DIR="$REPLY"
+  _ezpz_project_dir && export _EZPZ_PROJECT_DIR="$REPLY"
   export _EZPZ_DIR _EZPZ_MACHINE EZPZ_SOURCE EZPZ_TORCH
   "$python" -B -I "$_ezpz_folder/installer" "$@"
 )

@@ -8,15 +8,52 @@ ezpz_sync() {
     return
   fi
   local REPLY='' folder='' files='' _EZPZ_DONE="${_EZPZ_DONE:-:}"
-  _ezpz_working_dir
+  _ezpz_project_dir
   folder=$REPLY
   _ezpz_project_files "$folder" ||
-    _ezpz_error "$folder has no uv.lock, requirements.txt, or pyproject.toml that describes a project" \
+    _ezpz_error "$folder has no uv.lock with its pyproject.toml, no requirements.txt, and no pyproject.toml that describes a project" \
       "cd to the project's top folder; for single packages, use ezpz_install" || return
   files=$REPLY
   _ezpz_prepare_python '' && _ezpz_installer "$VENV_DIR" "$PYTHON_EXEC" sync "$folder" "$files" "$@" || return
   unset VIRTUAL_ENV # so that the activate script, which may have changed, is read again
   _ezpz_venv_activate "$VENV_DIR" && ezpz_setup_python
+}
+
+# Sets REPLY to the working folder, or to a folder above it whose uv.lock covers it.
+_ezpz_project_dir() {
+  _ezpz_working_dir
+  local here="$REPLY" folder="$REPLY" inner=''
+  while [[ ! -f $folder/uv.lock || ! -f $folder/pyproject.toml ]]; do
+    if [[ -z $inner ]] && { [[ -e $folder/.git ]] || _ezpz_project_files "$folder"; }; then inner=$folder; fi
+    REPLY=$here
+    folder=${folder%/*}
+    [[ $folder == /* && -w $folder && ! $folder -ef ${HOME-} ]] || return 0
+  done
+  if [[ -n $inner ]]; then # a project or a repository of its own
+    if _ezpz_is_workspace_member "$folder/uv.lock" "${inner#"$folder"/}"; then REPLY=$folder; fi
+  elif [[ -O $folder ]]; then
+    REPLY=$folder
+  fi
+}
+
+# Usage: _ezpz_is_workspace_member LOCK RELATIVE_PATH
+_ezpz_is_workspace_member() {
+  local line='' workspace=''
+  [[ -r $1 ]] || return 1
+  while IFS= read -r line; do
+    case $line in
+      'members = ['*) workspace=1 ;;
+      '[[package]]'*) [[ -n $workspace ]] || return 1 ;;
+      "source = { editable = \"$2\""* | "source = { virtual = \"$2\""*) return 0 ;;
+    esac
+  done <"$1"
+  return 1
+}
+
+# Sets REPLY to the folder of the default venv: the project's, unless the working folder has a venv.
+_ezpz_venv_home() {
+  _ezpz_working_dir
+  [[ -e $REPLY/.venv || -e $REPLY/.venv-ezpz || -e $REPLY/venvs ]] || _ezpz_project_dir
 }
 
 # Usage: _ezpz_project_files DIR    Sets REPLY to the names of the files to install from; fails without any.
@@ -58,7 +95,7 @@ _ezpz_plain_venv() {
 # STATE is synced, changed, unsynced, or uv's for a venv that the user keeps with `uv sync`.
 _ezpz_project_state() {
   local record="$1/.ezpz-sync" REPLY='' line='' here='' folder='' files='' changed='' again=ezpz_sync copy=0
-  _ezpz_working_dir
+  _ezpz_project_dir
   here=$REPLY
   if [[ -r $record/state ]]; then
     while IFS= read -r line; do
@@ -74,6 +111,7 @@ _ezpz_project_state() {
   if [[ -z $folder ]] || { [[ ! $folder -ef $here ]] && _ezpz_project_files "$here"; }; then
     _ezpz_project_files "$here" || return
     reply=(unsynced "$REPLY here" ezpz_sync)
+    [[ $here -ef $PWD ]] || reply=(unsynced "$REPLY in $here" ezpz_sync)
     if [[ $REPLY == uv.lock && $1 -ef $here/.venv ]] && ! _ezpz_venv_is_ours "$1"; then
       reply=("uv's" "uv sync removes the packages that ezpz needs from this venv" 'uv sync --inexact')
     fi
@@ -84,6 +122,19 @@ _ezpz_project_state() {
   [[ $folder -ef $here ]] || again="cd $(printf %q "$folder") && $again"
   reply=(synced "in step with $files" "$again")
   [[ -z $changed ]] || reply=(changed "$changed has changed since the last ezpz_sync" "$again")
+  [[ ! -e $record/unfinished ]] || reply=(changed 'the last ezpz_sync has not finished' "$again")
+}
+
+# Usage: _ezpz_uv_would_strip VENV    Is it ezpz's venv, and also where uv installs the project?
+# If so, sets reply to (TEXT COMMAND). The first `uv sync` writes the lock, so it is not waited for.
+_ezpz_uv_would_strip() {
+  local REPLY='' other=.venv-ezpz
+  _ezpz_project_dir
+  [[ $1 -ef $REPLY/.venv && -z ${UV_PROJECT_ENVIRONMENT-} ]] && _ezpz_venv_is_ours "$1" || return 1
+  [[ -f $REPLY/uv.lock ]] || { _ezpz_has_pyproject "$REPLY" && _ezpz_has uv; } || return 1
+  [[ $REPLY -ef $PWD ]] || printf -v other %q "$REPLY/$other"
+  reply=("uv sync would strip this venv and cover the base's torch, since uv takes .venv for its own"
+    "ezpz_setup_env $other && ezpz_sync")
 }
 
 # Usage: _ezpz_same_file FILE COPY    The copy has the time of the file, so cmp is seldom needed.
@@ -102,8 +153,7 @@ _ezpz_project_report() {
     unsynced) _ezpz_info project "to install the $3, with no second torch, run: $4" ;;
     *) _ezpz_info project "$3, and the next set-up puts them back; $4 keeps them" ;;
   esac
-  _ezpz_working_dir
-  if [[ $1 -ef $REPLY/.venv && -f $REPLY/uv.lock ]] && _ezpz_venv_is_ours "$1"; then
-    _ezpz_warn "uv sync would strip this venv and cover the base's torch, since uv takes .venv for its own; fix: ezpz_setup_env .venv-ezpz && ezpz_sync"
-  fi
+  _ezpz_uv_would_strip "$1" || return 0
+  set -- "${reply[@]}"
+  _ezpz_warn "$1; fix: $2"
 }

@@ -61,25 +61,24 @@ _ezpz_base_python() {
   REPLY=''
 }
 
-# Usage: _ezpz_default_venv PYTHON    Sets REPLY to the venv's path, relative to the working folder.
+# Usage: _ezpz_default_venv PYTHON    Sets REPLY to the venv's path.
 _ezpz_default_venv() {
-  local python="$1" prefix="${1%/*/*}"
+  local python="$1" prefix="${1%/*/*}" folder='' plain=''
+  _ezpz_venv_home
+  folder=$REPLY
+  _ezpz_plain_venv "$folder"
+  plain=${folder%/}/$REPLY
   if [[ -z ${_EZPZ_MACHINE-} ]]; then
-    _ezpz_working_dir && _ezpz_plain_venv "$REPLY"
+    REPLY=$plain
     return
   fi
   # Find the prefix as Python does: a venv is its own prefix, and any other link is followed.
   if [[ ! -f $prefix/pyvenv.cfg && (-L $python || -L ${python%/*}) ]]; then
     python=$(command readlink -f "$python") && prefix=${python%/*/*}
   fi
-  _ezpz_working_dir || return
-  local folder="$REPLY" plain=''
-  _ezpz_plain_venv "$folder"
-  plain=$REPLY
-  REPLY=venvs/$_EZPZ_MACHINE/${folder##*/}-${prefix##*/}
+  REPLY=${folder%/}/venvs/$_EZPZ_MACHINE/${folder##*/}-${prefix##*/}
   # Keep using a venv that was made before the machine had an entry: it holds the user's packages.
-  if [[ ! -d $folder/$REPLY ]] && _ezpz_venv_is_ours "$folder/$plain" &&
-    _ezpz_venv_says "$folder/$plain" "context=$1 "; then
+  if [[ ! -d $REPLY ]] && _ezpz_venv_is_ours "$plain" && _ezpz_venv_says "$plain" "context=$1 "; then
     REPLY=$plain
   fi
 }

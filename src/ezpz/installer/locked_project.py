@@ -10,8 +10,8 @@ from ezpz.installer.tools import ToolError, Tools
 
 def export(tools: Tools, env: Python, flags: list[str]) -> list[Requirement]:
     file = tools.scratch() / "locked.txt"
-    command = ["export", "--frozen", "--no-cache", "--quiet", f"--output-file={file}", *flags]
-    tools.run_uv(command, "reading uv.lock")
+    command = ["export", "--frozen", "--no-cache", "--quiet", f"--output-file={file}"]
+    tools.run_uv([*command, *flags], "reading uv.lock")
     lines = requirements.in_file(file.read_text(encoding="utf-8"))
     return [line for line in lines if requirements.applies(line.marker, env.version)]
 

@@ -76,7 +76,7 @@ def _build(tools: Tools, base: Python | None, requirement: str, context: str) ->
         marker.write(venv, owner="ezpz", state="building")
         tools.create(base)
         (venv / ".gitignore").write_text("*\n")
-        folder = Path(os.environ["_EZPZ_WORKING_DIR"])
+        folder = Path(os.environ["_EZPZ_PROJECT_DIR"])
         # A .venv that uv has filled goes on serving `uv run`, until the first ezpz_sync.
         if (folder / "pyproject.toml").is_file() and not (folder / ".venv").exists():
             behaviour.send_uv_run_here(venv)

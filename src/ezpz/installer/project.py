@@ -19,7 +19,8 @@ from ezpz.installer.requirements import Requirement
 
 RECORD = ".ezpz-sync"
 FORMAT = "1"
-_INCLUDE = re.compile(r"^\s*(?:-[rc]\s*|--(?:requirement|constraint)[\s=]+)(\S+)", re.MULTILINE)
+UNFINISHED = "unfinished"
+_INCLUDE = re.compile(r"(?:-[rc]\s*|--(?:requirement|constraint)[\s=]+)(.+)")
 # A string, or the end of the list: `]` may also stand inside a string.
 _IN_LIST = re.compile(r"""#.*|"((?:\\.|[^"\\])*)"|'([^']*)'|(\])""")
 
@@ -54,14 +55,27 @@ class Project:
             return said[1] == "true"
         return "[build-system]" in self.pyproject or (self.folder / "setup.py").is_file()
 
+    @property
+    def members(self) -> list[str]:
+        """The projects of a locked workspace; empty if this is no workspace."""
+        found = re.search(r"^members = \[(.*?)\]", self.lock, re.MULTILINE | re.DOTALL)
+        return re.findall(r'"(.+?)"', found[1]) if found else []
+
+    @property
+    def has_dev_group(self) -> bool:
+        """An extra may be named dev too, so only this table counts."""
+        table = re.search(r"(?ms)^ *\[dependency-groups\](.*?)(?=^ *\[|\Z)", self.pyproject)
+        return bool(table and re.search(r"""(?m)^\s*["']?dev["']?\s*=""", table[1]))
+
     @cached_property
     def requirements_files(self) -> list[Path]:
         """requirements.txt, and the files that it includes."""
         found = [self.folder / "requirements.txt"] if "requirements.txt" in self.files else []
         for file in found:
-            for name in _INCLUDE.findall(_read(file)):
-                included = Path(os.path.normpath(file.parent / name))
-                if included.is_file() and included not in found:
+            lines = (line.text for line in requirements.in_file(_read(file)))
+            for flag in filter(None, map(_INCLUDE.match, lines)):
+                included = Path(os.path.normpath(file.parent / flag[1].strip("\"'")))
+                if os.path.isfile(included) and included not in found:
                     found.append(included)
         return found
 

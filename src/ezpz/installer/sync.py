@@ -4,9 +4,11 @@ uv resolves, or reads the lock. This module only takes out of its answer what th
 """
 
 import argparse
+import contextlib
 import os
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -25,7 +27,14 @@ from ezpz.installer import (
 from ezpz.installer.conflicts import NAMESAKES
 from ezpz.installer.interpreter import Python, inspect_venv, normalise
 from ezpz.installer.lock import locked
-from ezpz.installer.project import Project, copy_inputs, read_record, write_record
+from ezpz.installer.project import (
+    RECORD,
+    UNFINISHED,
+    Project,
+    copy_inputs,
+    read_record,
+    write_record,
+)
 from ezpz.installer.requirements import Requirement
 from ezpz.installer.site_torch import COMPANIONS, GPU_LIBRARY, SiteTorch
 from ezpz.installer.tools import ToolError, Tools
@@ -53,18 +62,23 @@ def sync(venv: Path, folder: str, files: str, *arguments: str) -> None:
     os.chdir(folder)  # uv reads the project's settings, and relative paths, from here
     with locked(venv), Tools(venv, [marker.read(venv).get("base", str(venv))]) as tools:
         recorded, last = marker.read(venv), read_record(venv)
+        other = _other_project(venv, project, last)
         copies = tools.scratch(venv)
         copy_inputs(project, copies)
         before = inspect_venv(venv)
         had = packages.versions(before)
         _check_python(project, before)
         tools.need_uv(before)
+        # Read the lock first, so that a wrong flag or a broken lock changes nothing.
+        flags = _export_flags(project, options)
+        pins = locked_project.export(tools, before, flags) if project.is_locked else []
+        tools.enter_context(_marked_unfinished(venv, had))
         env, site = _choose_torch(tools, before, recorded, options)
         command = shlex.join(["ezpz_sync", *arguments])
         task = Sync(tools, project, options, command, env, site)
         with origin.listed(env.site):
-            names = task.install_locked() if project.is_locked else task.install_unlocked()
-        if project.is_locked:
+            names = task.install_locked(pins) if project.is_locked else task.install_unlocked()
+        if project.is_locked and not other:
             _remove_unwanted(tools, set(last.get("packages", "").split()) - names)
         after = inspect_venv(venv)
         if site and env.inherits_torch:
@@ -76,6 +90,50 @@ def sync(venv: Path, folder: str, files: str, *arguments: str) -> None:
             behaviour.send_uv_run_here(venv)
         fields = {"command": command, "torch": "site" if site else "project"}
         write_record(venv, project, copies, packages=" ".join(sorted(names)), **fields)
+
+
+def _other_project(venv: Path, project: Project, last: dict[str, str]) -> bool:
+    """Did the last sync install another project? Fails if the venv lies in that one's folder."""
+    other, here = Path(last.get("folder", project.folder)).resolve(), project.folder.resolve()
+    if other == here or not os.path.isdir(other):
+        return False
+    if venv.resolve().is_relative_to(other) and not venv.resolve().is_relative_to(here):
+        raise EzpzError(
+            f"the active venv, {venv}, holds the project in {other}, and syncing {here} into it "
+            "would change what that one's jobs run",
+            "run `deactivate` or open a new shell, and then ezpz_sync makes a venv for this one; "
+            "to add packages to the active venv, use ezpz_install",
+        )
+    return True
+
+
+@contextlib.contextmanager
+def _marked_unfinished(venv: Path, had: dict[str, str]) -> Iterator[None]:
+    """Keep the set-up from calling the venv in step, if this sync changes it and then fails."""
+    mark = venv / RECORD / UNFINISHED
+    was_marked = mark.exists()
+    mark.parent.mkdir(exist_ok=True)
+    mark.touch()
+    try:
+        yield
+    except EzpzError:
+        if not was_marked and packages.versions(inspect_venv(venv)) == had:
+            mark.unlink()
+        raise
+    mark.unlink()
+
+
+def _selection(options: argparse.Namespace) -> list[str]:
+    flags = [f"--extra={name}" for name in options.extra]
+    flags += [f"--group={name}" for name in options.group]
+    return [*flags, "--all-extras"] if options.all_extras else flags
+
+
+def _export_flags(project: Project, options: argparse.Namespace) -> list[str]:
+    flags = _selection(options) + (["--no-dev"] if options.no_dev else [])
+    # uv refuses --all-packages beside --prune. A top folder that is no project means all anyway.
+    members = project.members if "[project]" in project.pyproject else []
+    return flags + [f"--package={name}" for name in members]
 
 
 def _check_python(project: Project, env: Python) -> None:
@@ -124,14 +182,13 @@ class Sync:
     env: Python
     site: SiteTorch | None  # None where the project's own torch is installed
 
-    def install_locked(self) -> set[str]:
+    def install_locked(self, wanted: list[Requirement]) -> set[str]:
         """Returns the names of the packages that the lock put there."""
-        flags = self._selection() + (["--no-dev"] if self.options.no_dev else [])
-        wanted = locked_project.export(self.tools, self.env, flags)
         locked_project.warn_if_outdated(self.tools, self.env)
         refit = self._report_torch(wanted) if self.site else []
         pruned = _report_namesakes(wanted) + (["torch"] if self.site else [])
         if pruned:  # with whatever only they need
+            flags = _export_flags(self.project, self.options)
             flags += [f"--prune={name}" for name in pruned]
             wanted = locked_project.export(self.tools, self.env, flags)
         if self.site:
@@ -148,11 +205,10 @@ class Sync:
 
     def install_unlocked(self) -> set[str]:
         project, options = self.project, self.options
-        flags = self._selection()
+        flags = _selection(options)
         if flags and "[project]" not in project.pyproject:
             raise EzpzError(f"{flags[0]} needs a pyproject.toml with [project]", "leave it out")
-        has_dev = "[dependency-groups]" in project.pyproject and any(project.listed("dev"))
-        groups = ["dev"] if has_dev and not options.no_dev else []
+        groups = ["dev"] if project.has_dev_group and not options.no_dev else []
         flags += [f"--group={name}" for name in groups]
         if "[project]" in project.pyproject:
             flags += ["-r", "pyproject.toml"]
@@ -161,6 +217,8 @@ class Sync:
         lists = [*map(re.escape, options.extra + options.group), *groups]
         wanted = list(project.stated([r"[\w-]+"] if options.all_extras else lists))
         wanted = [r for r in wanted if requirements.applies(r.marker, self.env.version)]
+        if any(r.text.startswith("--extra-index-url") for r in wanted):
+            self.tools.settings.setdefault("extra-index-url", "")  # so uv looks where pip would
         refit = self._report_torch(wanted) if self.site else []
         _report_namesakes(wanted)
         left_out = {*NAMESAKES, *refit}
@@ -170,20 +228,17 @@ class Sync:
             # While torch is in the resolution, uv picks the releases that suit the site's.
             unmet = self.site.differs(r for r in wanted if r.name == "torch")
             if unmet or options.torch or project.has_source_for("torch"):
-                left_out |= {"torch", *COMPANIONS}
                 refit = sorted({r.name for r in wanted} & COMPANIONS - self.site.kept)
+                left_out |= {"torch", *refit}
             elif "torch" in self.env.own:
                 flags.append(f"torch=={self.env.torch_version}")
         excludes = self.tools.scratch() / "excludes.txt"
         excludes.write_text("\n".join(sorted(left_out)))
         self._install([*flags, f"--excludes={excludes}", *self._prepare_build()])
+        if "torch" in left_out:  # then a companion that a dependency brought is for any torch
+            refit = sorted({*refit, *COMPANIONS & inspect_venv(self.tools.venv).own.keys()})
         self._refit(refit)
         return set()
-
-    def _selection(self) -> list[str]:
-        flags = [f"--extra={name}" for name in self.options.extra]
-        flags += [f"--group={name}" for name in self.options.group]
-        return [*flags, "--all-extras"] if self.options.all_extras else flags
 
     def _report_torch(self, wanted: list[Requirement]) -> list[str]:
         """Returns the companions that were pinned for another torch than the site's."""

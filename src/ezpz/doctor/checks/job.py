@@ -77,6 +77,9 @@ def check_project(_: CheckContext) -> Iterator[Finding]:
         yield Finding("project", WARNING, text, remedy)
     elif state == "unsynced" and "ours" in answer:  # users fill their own venvs in their own ways
         yield Finding("project", WARNING, f"ezpz_sync has not installed the {text}", remedy)
+    if "shared" in answer:
+        text, command = answer["shared"]
+        yield Finding("project", WARNING, text, f"{setup_command()} && {command}")
 
 
 def check_job(context: CheckContext) -> Iterator[Finding]:
