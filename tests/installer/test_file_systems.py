@@ -111,12 +111,13 @@ def test_a_lock_held_on_another_node_is_broken_only_when_it_goes_silent(user):
     lock.mkdir()
     holder = lock / "node7 1 4242 abc"
     holder.touch()
-    patient = user.folder / "ezpz.sh"
-    patient.write_text(user.library.read_text().replace("SILENCE = 90.0", "SILENCE = 1.0"))
+    impatient = user.folder / "ezpz.sh"
+    before, after = user.library.read_text().split("STALE_AFTER = 90.0")
+    impatient.write_text(f"{before}STALE_AFTER = 5.0{after}")  # still longer than a heartbeat
     waiter = user.start()
     assert "node7 is setting up" in waiter.stdout.readline()
     assert not user.venv.exists()
-    user.library = patient
+    user.library = impatient
     assert (user.run().stderr + finished(waiter)).count("making") == 1
 
 

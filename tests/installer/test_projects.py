@@ -241,8 +241,8 @@ def test_a_failed_sync_loses_nothing_to_a_typo_and_is_never_called_in_step(user)
     user.run("ezpz_sync --torch=project")
     assert "typo" in user.fails("ezpz_sync --extra typo")
     assert installed(user)["torch"] == "2.9.0" and "in step with" in user.run().stderr
-    (user.project / "backend.py").unlink()
-    user.fails("touch pyproject.toml; ezpz_sync")
+    (user.project / "backend.py").write_text("raise SystemExit('no compiler')")
+    assert "no compiler" in user.fails("touch pyproject.toml; ezpz_sync")
     assert "has not finished; fix: ezpz_sync --torch=project" in user.run().stderr
 
 

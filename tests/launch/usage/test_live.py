@@ -53,7 +53,7 @@ def test_a_leak_is_warned_of_once_shows_in_the_status_and_explains_the_kill(tmp_
 WORKERS = """
 import glob, json, os, time
 shared = b"x" * (200 << 20)
-if not os.fork():
+if not (worker := os.fork()):
     own = b"y" * (100 << 20)
     while time.process_time() < 1:
         pass
@@ -64,6 +64,7 @@ def figures():
         yield from (dict(zip(record["fields"], row[2])) for row in record["ranks"])
 while not any(rank["memory"] > 290 and rank["cpu"] >= 1 for rank in figures()):
     time.sleep(0.2)
+os.kill(worker, 9)
 """
 
 
