@@ -47,6 +47,8 @@ def launch(folder, code, *flags, command=("python", "train.py"), **options):
         ("try: raise nan\nexcept ValueError: exit(5)", 5, NAN),
         ("try: sys.exit(5)\nexcept SystemExit: pass\nraise SystemExit(6)", 6, "exit code 6"),
         ("try: sys.exit(5)\nexcept SystemExit: raise SystemExit(6)", 6, "exit code 6"),
+        ("sys.exit(True)", 1, "exit code 1"),
+        ("try: raise nan\nexcept ValueError: sys.exit(True)", 1, NAN),
         ("raise SystemExit(-1)", 255, "exit code 255"),
         ("sys.excepthook = lambda *_: os._exit(7); raise nan", 7, NAN),
         ("try: raise nan\nexcept ValueError: sys.exit('it failed')", 1, NAN),

@@ -19,10 +19,13 @@ threading.Thread(target=progress, daemon=True).start()
 FIRST_LINE = PRELUDE.count("\n") + 1
 
 
-def stall(folder, code):
+def launch(folder, code, *flags):
     (folder / "train.py").write_text(PRELUDE + textwrap.dedent(code).lstrip("\n"))
-    flags = ("-n", "4", "--preload", "--stall-timeout", "3", "--grace", "0.5")
-    done = local(*flags, "python", "train.py", cwd=folder)
+    return local("-n", "4", "--preload", *flags, "python", "train.py", cwd=folder)
+
+
+def stall(folder, code):
+    done = launch(folder, code, "--stall-timeout", "3", "--grace", "0.5")
     assert done.returncode == 124, done.stderr
     return verdict_of(folder), done.stderr
 
@@ -75,13 +78,39 @@ def test_a_bystander_is_not_blamed(tmp_path, code, cause):
     assert verdict["cause"].startswith(cause)
 
 
-def test_ranks_that_fail_in_silence_are_not_blamed_for_one_that_left(tmp_path):
-    code = (
-        "try: rank == 1 or dist.all_reduce(one)\nexcept RuntimeError: rank = 0\nsys.exit(rank != 1)"
-    )
-    (tmp_path / "train.py").write_text(PRELUDE + code)
-    done = local("-n", "4", "--preload", "python", "train.py", cwd=tmp_path)
-    assert (done.returncode, verdict_of(tmp_path)["rank"]) == (1, 1)
+def fail(folder, code):
+    done = launch(folder, code)
+    assert done.returncode == 1, done.stderr
+    return verdict_of(folder)
+
+
+# A callback holds up gloo's thread, as a busy node does, before it marks the collective as done.
+MARKED_LATE = (
+    "future = dist.all_reduce(one, async_op=True).get_future(); "
+    "future.add_done_callback(lambda _: time.sleep(0.1)); future.wait()"
+)
+
+
+@pytest.mark.parametrize("call", ["dist.all_reduce(one)", MARKED_LATE], ids=["plain", "late"])
+def test_ranks_that_fail_in_silence_are_not_blamed_for_one_that_left(tmp_path, call):
+    code = f"""
+    if rank == 1: time.sleep(0.3); sys.exit()
+    try: {call}
+    except RuntimeError: pass
+    sys.exit(1)
+    """
+    verdict = fail(tmp_path, code)
+    assert (verdict["rank"], verdict["certain"]) == (1, True)
+
+
+def test_a_rank_that_fails_with_a_collective_in_flight_is_blamed_itself(tmp_path):
+    code = """
+    if rank == 2: work = dist.all_reduce(one, async_op=True); raise ValueError("bad batch")
+    time.sleep(600)
+    """
+    verdict = fail(tmp_path, code)
+    assert (verdict["rank"], verdict["certain"]) == (2, True)
+    assert verdict["cause"] == "ValueError: bad batch"
 
 
 def test_a_thread_that_died_is_shown_for_the_rank_that_waits_for_it(tmp_path):

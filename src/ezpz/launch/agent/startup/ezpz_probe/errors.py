@@ -110,6 +110,8 @@ def _name(error: BaseException) -> str:
 
 
 def _message(error: BaseException) -> str:
+    if isinstance(error, SystemExit) and isinstance(error.code, int):
+        return str(int(error.code))  # a bool or an IntEnum is a status too, not a message
     text = guarded(str, error) or ""
     if len(text) > LONGEST_MESSAGE:
         return f"{text[: LONGEST_MESSAGE // 2]}\n...\n{text[-LONGEST_MESSAGE // 2 :]}"

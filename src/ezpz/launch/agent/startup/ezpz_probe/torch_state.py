@@ -6,6 +6,7 @@ These are private calls. Callers guard them, so one that is absent or changed co
 from __future__ import annotations
 
 import sys
+from time import sleep
 
 from . import frames
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _DUMPS = ("_dump_nccl_trace", "_dump_xccl_trace", "_dump_fr_trace")
 _C10D = "torch.distributed.distributed_c10d"
 RECENT_ENTRIES = 64
+GLOO_PAUSES = (0.01, 0.04, 0.15, 0.5)
 
 
 def device() -> str:
@@ -61,6 +63,20 @@ def collectives(with_stacks: bool) -> list[dict[str, object]] | None:
         indexes = sorted({*unfinished[:RECENT_ENTRIES], *last.values(), *recent})
         chosen += [_summary(entries[index]) for index in indexes]
     return chosen
+
+
+def collectives_at_failure() -> list[dict[str, object]] | None:
+    """Waits briefly for gloo, which wakes a collective's caller before it marks the entry as done.
+
+    Without the mark, a collective that has just failed looks like one that is still in flight.
+    """
+    entries = collectives(with_stacks=True)
+    for pause in GLOO_PAUSES:
+        if not entries or entries[-1]["done"] or not str(entries[-1]["name"]).startswith("gloo"):
+            break
+        sleep(pause)
+        entries = collectives(with_stacks=True)
+    return entries
 
 
 def subgroups() -> dict[str, list[int]]:

@@ -169,10 +169,14 @@ class Watcher:
         )
         if worker:  # it was forked, and so has our handler, which writes its stack to the agent
             guarded(os.kill, worker, _signal.SIGURG)
-        may_read = final or still >= SAFELY_STILL
+        entries = None
+        if not is_running:
+            entries = guarded(torch_state.collectives_at_failure)
+        elif final or still >= SAFELY_STILL:
+            entries = guarded(torch_state.collectives, final)
         self.channel.send(
             "collectives",
-            entries=guarded(torch_state.collectives, final) if may_read else None,
+            entries=entries,
             subgroups=guarded(torch_state.subgroups) or {},
             worker=bool(worker),
         )
