@@ -1,5 +1,6 @@
 """torch's record of collectives, read for real from gloo ranks."""
 
+import re
 import textwrap
 
 import pytest
@@ -101,6 +102,22 @@ def test_ranks_that_fail_in_silence_are_not_blamed_for_one_that_left(tmp_path, c
     """
     verdict = fail(tmp_path, code)
     assert (verdict["rank"], verdict["certain"]) == (1, True)
+
+
+def test_a_bare_system_exit_after_another_rank_left_is_not_certain(tmp_path):
+    code = """
+    try: rank == 1 or dist.all_reduce(one)
+    except RuntimeError: pass
+    raise SystemExit(rank != 1)
+    """
+    verdict = fail(tmp_path, code)
+    assert not verdict["certain"]
+    assert re.search("note +rank 1 on .* after fewer collectives", "\n".join(verdict["lines"]))
+
+
+def test_a_bare_system_exit_after_the_last_collective_is_certain(tmp_path):
+    verdict = fail(tmp_path, "if rank == 2: time.sleep(0.5); raise SystemExit(1)")
+    assert (verdict["rank"], verdict["certain"]) == (2, True)
 
 
 def test_a_rank_that_fails_with_a_collective_in_flight_is_blamed_itself(tmp_path):

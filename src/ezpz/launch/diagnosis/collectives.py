@@ -117,6 +117,15 @@ class Record:
 
         return list(filter(is_absent, self.members(last.group)))
 
+    def finished_behind(self, rank: int) -> list[int]:
+        """The ranks that ended well after fewer collectives than this one, which left no entries.
+
+        That is so after `raise SystemExit`. A count proves nothing, as it includes subgroups.
+        """
+        counts = {each.rank: each.entered or 0 for each in self._evidence.ended.values()}
+        own_count = 0 if rank in self.entries else counts.get(rank, 0)
+        return [other for other in self._evidence.finished if 0 < counts[other] < own_count]
+
     def deadlock(self) -> list[int]:
         """Ranks that wait in a circle, which no other rank could break."""
         peers = {rank: each.peer for rank, each in self._evidence.snapshots.items()}

@@ -100,8 +100,10 @@ def _after_a_wait(
 ) -> Verdict:
     """These ranks failed alike. Had another rank let them down just before?"""
     first = failures[0]
-    skipping = collectives.Record(evidence).absent_from_last(first.rank)
-    if not (skipping or first.waited):
+    record = collectives.Record(evidence)
+    skipping = record.absent_from_last(first.rank)
+    behind = record.finished_behind(first.rank) if is_plain_exit(first) else []
+    if not (skipping or behind or first.waited):
         return verdict
     waiters = {each.rank: each._replace(kind=Kind.TIMEOUT) for each in failures}
     evidence = copy.copy(evidence)
@@ -118,6 +120,8 @@ def _after_a_wait(
         return held_up(list(waiters.values()), [], evidence, ending)
     if skipping:
         note = f"{evidence.name(skipping)} never entered its last collective, so that had failed"
+    elif behind:
+        note = f"{evidence.name(behind)} ended well after fewer collectives, perhaps too early"
     elif never_moved or (snapshot and gave_up):
         note = f"it had just waited {first.waited} s, perhaps in vain for {evidence.name(absent)}"
     else:
