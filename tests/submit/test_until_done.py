@@ -68,11 +68,14 @@ def test_a_run_outlasts_a_warning_a_preemption_and_each_of_its_nodes(slurm, tmp_
         export SLURM_HINT=multithread
         ezpz submit --until-done -N2 --follow -- sh -c 'echo "$SLURM_HINT"; exec sh acts.sh "$@"' - \\
           save wait wait wait done &
-        await test -e up-1; scancel --batch --signal=USR1 "$(job 1)"
-        await test -e up-2; sbatch -Q -p urgent -N4 --exclusive -o /dev/null --wrap true
+        is_up() {  # both ranks have started, and the log has their lines
+          [[ -e up-$1 && $(grep -c '^multithread\\|^start' "sh-$(job "$1").log") == 3 ]]
+        }
+        await is_up 1; scancel --batch --signal=USR1 "$(job 1)"
+        await is_up 2; sbatch -Q -p urgent -N4 --exclusive -o /dev/null --wrap true
         node() { scontrol show hostnames "$(squeue -h -j "$(job "$1")" -o %N)" | sed -n "$2p"; }
-        await test -e up-3; kill_node "$(node 3 1)"
-        await test -e up-4; kill_node "$(node 4 2)"
+        await is_up 3; kill_node "$(node 3 1)"
+        await is_up 4; kill_node "$(node 4 2)"
         wait $!
         """,
         nodes=4,
