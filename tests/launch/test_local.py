@@ -337,10 +337,14 @@ def test_a_program_that_only_prints_mpichs_last_words_has_not_failed(tmp_path):
     assert (done.returncode, "failure" in done.stderr) == (0, False)
 
 
-def test_an_abort_is_named_though_the_agent_was_killed_before_it_read_the_words(tmp_path):
+@pytest.mark.parametrize(
+    "script",
+    ['kill -STOP $PPID; echo "$0" >&2', 'echo "$0" >&2; sleep 1'],
+    ids=["before it read the words", "after it passed them on"],
+)
+def test_an_abort_is_named_though_the_agent_was_killed(tmp_path, script):
     words = "Abort(5) on node 0 (rank 0 in comm 0): application called MPI_Abort"
-    script = f"kill -STOP $PPID; echo '{words}' >&2; kill -KILL $PPID"
-    done = local("-n", "1", "sh", "-c", script, cwd=tmp_path)
+    done = local("-n", "1", "sh", "-c", f"{script}; kill -KILL $PPID", words, cwd=tmp_path)
     assert re.search(
         rf"\n{re.escape(words)}\nezpz: first failure: rank 0 .*aborted MPI", done.stderr
     )

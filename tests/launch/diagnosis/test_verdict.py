@@ -305,6 +305,8 @@ def test_only_fresh_words_of_an_abort_explain_the_end(seconds, kind):
             1,
             "it aborted MPI",
         ),
+        ("[1] Abort(5) on node 1 (rank 1 in comm 0): application called", 1, "it aborted MPI"),
+        (" 1: Abort(5) on node 1 (rank 1 in comm 0): application called", 1, "it aborted MPI"),
         ("srun: error: n1: task 2: Out Of Memory", 2, "out of memory, says Slurm"),
         ("slurmstepd: error: Detected 1 oom_kill event in StepId=7.0.", None, "out of memory"),
         ("slurmstepd: error: mpi/pmix_v5: _errhandler: n1 [1]: ERROR: -25", None, "Slurm killed"),

@@ -73,9 +73,7 @@ class Reporter:
     def on_stderr(self, data: bytes) -> None:
         if data:
             self._words.add(data, is_stderr=True, is_probed=self._python_runs())
-        # Plain searches first, as this runs on all that a rank prints.
-        if b"Abort(" in data and (found := find(Meaning.ABORT, data.decode(errors="replace"))):
-            self._send(messages.Aborted(int(found["rank"])))
+        # A plain search first, as this runs on all that a rank prints.
         if b"atchdog" in data and find(Meaning.WATCHDOG, data.decode(errors="replace")):
             self._send(messages.TimedOut(self.rank, failure.timed_out_collective(self._text())))
 

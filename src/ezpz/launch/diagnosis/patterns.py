@@ -62,7 +62,11 @@ PATTERNS = (
     Pattern(Meaning.NOISE, r"Forwarding signal \d+ to job", "Open MPI"),
     Pattern(Meaning.NOISE, r"^srun: error: \S+: tasks? \S+ Exited with exit", "srun"),
     Pattern(Meaning.ABORT, r"MPI_ABORT was invoked on rank (?P<rank>\d+)", "Open MPI"),
-    Pattern(Meaning.ABORT, r"(?m)^Abort\(-?\d+\) on node (?P<rank>\d+)", "MPICH"),
+    Pattern(
+        Meaning.ABORT,
+        r"(?m)^(?:\[\d+\] | *\d+: )?Abort\(-?\d+\) on node (?P<rank>\d+)",
+        "MPICH, also behind the label of Hydra or srun",
+    ),
     Pattern(Meaning.ABORT, r"MPICH ERROR \[Rank (?P<rank>\d+)\].* Abort\(-?\d+\)", "Cray MPICH"),
     Pattern(
         Meaning.WATCHDOG,

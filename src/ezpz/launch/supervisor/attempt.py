@@ -12,7 +12,7 @@ from ezpz.launch.diagnosis.evidence import Evidence
 from ezpz.launch.diagnosis.verdict import Verdict
 from ezpz.launch.plan import Plan
 from ezpz.launch.protocol.config import RUN_DIR, SECRET, AgentConfig
-from ezpz.launch.protocol.messages import AllEnded, Command, Usage
+from ezpz.launch.protocol.messages import Aborted, AllEnded, Command, Usage
 from ezpz.launch.supervisor import actions, address
 from ezpz.launch.supervisor.connection import Connection
 from ezpz.launch.supervisor.launcher_process import LauncherProcess
@@ -67,6 +67,7 @@ class Attempt:
             self._close()
         self.session.wait_for_output()
         self.output.launcher_lines.clear()
+        self._take_aborts()
         # A signal may have come at the last moment, and a launcher may exit with 0 on one.
         ending = self.supervision.ending._replace(signal=self.session.ending_signal)
         self.session.warned_of_the_end |= self.supervision.warned_of_the_end
@@ -136,6 +137,7 @@ class Attempt:
         supervision, output = self.supervision, self.output
         for number in self.session.take_signals():
             supervision.on_signal(number)
+        self._take_aborts()
         pipes_are_closed = not output.launcher_pipes  # so all of its lines are there
         while output.launcher_lines:
             supervision.on_launcher_line(output.launcher_lines.popleft())
@@ -146,6 +148,10 @@ class Attempt:
                 self._launcher_ended_at = supervision.now
             if pipes_are_closed or supervision.now > self._launcher_ended_at + PIPES_TAKE:
                 supervision.on_launcher_ended(status)
+
+    def _take_aborts(self) -> None:
+        while self.output.aborts:
+            self.supervision.on_event(Aborted(self.output.aborts.popleft()))
 
     def _tend(self) -> None:
         """What needs no more than a look at each tick."""

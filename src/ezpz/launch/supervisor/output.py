@@ -63,6 +63,8 @@ class OutputRelay:
         self.launcher_lines: deque[str] = deque(maxlen=MOST_LINES_KEPT)
         self.launcher_pipes = 0  # that are still open
         self.news = Wakeup()  # set when one of those two has changed
+        # Ranks that MPI said had aborted. It kills their agents too soon for them to report that.
+        self.aborts: deque[int] = deque(maxlen=MOST_LINES_KEPT)
         self._writing_since = float("inf")
         self._tasks: deque[Callable[[], object]] = deque()
         self._wakeup, self._selector = Wakeup(), selectors.DefaultSelector()
@@ -158,8 +160,12 @@ class OutputRelay:
             self.pieces += 1
             self._received[connection.hello.rank] += len(records)
             connection.acknowledge(self._received[connection.hello.rank])
-        for record in records:
-            self._write(*wire.unpack_output(record))
+        for rank, stream, text in map(wire.unpack_output, records):
+            # A plain search first, as this runs on all that the ranks print.
+            may_be_abort = stream == STDERR and b"Abort(" in text
+            if may_be_abort and (found := find(Meaning.ABORT, text.decode(errors="replace"))):
+                self.aborts.append(int(found["rank"]))
+            self._write(rank, stream, text)
 
     def _watch_pipe(self, pipe: _LauncherPipe) -> None:
         os.set_blocking(pipe.descriptor, False)
