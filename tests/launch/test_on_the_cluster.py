@@ -243,7 +243,7 @@ def test_a_node_dies_and_the_job_ends_on_the_spare_with_the_same_weights(tmp_pat
         ezpz launch -nh 3 {CHECKPOINT} --steps 40 --folder calm >calm.out
         ezpz launch --auto-retry --spare-nodes 1 {CHECKPOINT} --steps 40 --save-every 5 --pause 0.1 >rough.out &
         until grep -q 'saved step 10' rough.out; do kill -0 $!; sleep 0.05; done
-        ip netns pids node002 | xargs kill -KILL
+        lab-kill-node node002
         wait $!
         """
     )
@@ -262,7 +262,7 @@ def test_a_node_that_dies_is_named_under_mpi_too(tmp_path, way):
         way,
         "sh -c 'touch up-$RANK; exec sleep 987' &",
         before=WAIT_FOR + "export EZPZ_NODE_TIMEOUT=1",
-        after="wait_for up; ip netns pids node002 | xargs kill -KILL; wait $! || echo status $?",
+        after="wait_for up; lab-kill-node node002; wait $! || echo status $?",
     )
     assert "first failure: rank 2 on node002: vanished" in done.stderr
     assert done.stdout == "status 137\n"
