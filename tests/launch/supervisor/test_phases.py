@@ -6,6 +6,7 @@ import pytest
 
 from ezpz.launch.diagnosis.decision import decide
 from ezpz.launch.diagnosis.evidence import Evidence
+from ezpz.launch.diagnosis.stored import from_json, to_json
 from ezpz.launch.options import parse_options
 from ezpz.launch.protocol import messages, plain
 from ezpz.launch.supervisor.actions import RecordVerdict, Say, SignalLauncher, Warn
@@ -220,6 +221,56 @@ def test_when_only_one_agent_is_signalled_the_others_are_stopped():
     job.on_event(messages.Signalled(2, signal.SIGTERM))
     job.wait(3)
     assert job.done(messages.Stop) == [(signal.SIGTERM, 30)]
+
+
+def signal_the_second_node(job):
+    for rank in (2, 3):
+        job.on_event(messages.Signalled(rank, signal.SIGTERM))
+
+
+def test_a_signal_to_one_node_alone_names_that_node():
+    job = Job()
+    signal_the_second_node(job)
+    job.end(2, 3, status=143, stopped=True)
+    job.wait(3, beating=FIRST_NODE)
+    job.end(0, 1, status=143, stopped=True)
+    job.on_launcher_ended(143)
+    assert job.verdict().lines() == [
+        "ezpz: stopped by SIGTERM",
+        "  note  only ranks 2-3 on n1 got it, as when a node shuts down",
+    ]
+    assert decide(*from_json(to_json(job.evidence, job.ending))) == job.verdict()
+
+
+@pytest.mark.parametrize("others_lose_it", [False, True])
+def test_a_node_that_dies_just_after_its_signal_is_lost(others_lose_it):
+    job = Job(node=60)
+    signal_the_second_node(job)
+    job.on_disconnected(2)
+    job.on_disconnected(3)
+    job.wait(1 if others_lose_it else 3, beating=FIRST_NODE)
+    for rank in FIRST_NODE if others_lose_it else ():
+        job.on_event(lost(rank))
+    job.end(*FIRST_NODE, status=1, stopped=not others_lose_it)
+    job.wait(65, beating=())
+    assert (job.phase, job.verdict().kind, job.verdict().host) == (Phase.DONE, "lost", "n1")
+
+
+@pytest.mark.parametrize("before", ["ended well", "failed", "went silent", "was signalled"])
+def test_a_signalled_node_is_not_named_for_what_befell_the_other(before):
+    job = Job()
+    for rank in FIRST_NODE:
+        if before == "failed":
+            job.on_event(lost(rank))
+        elif before == "was signalled":
+            job.on_event(messages.Signalled(rank, signal.SIGTERM))
+        if before != "went silent":
+            job.end(rank, status=int(before != "ended well"))
+    job.wait(0.2, beating=(2, 3))
+    signal_the_second_node(job)
+    job.wait(60, beating=())
+    job.on_launcher_ended(143)
+    assert job.verdict().lines() == ["ezpz: stopped by SIGTERM"]
 
 
 def test_a_long_wait_is_told_once_and_ends_the_job_only_at_the_stall_timeout():

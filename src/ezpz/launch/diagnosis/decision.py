@@ -16,6 +16,7 @@ from ezpz.launch.diagnosis.launcher_end import (
     killed_alone,
     killed_by_launcher,
     launcher_gave_up,
+    signalled_alone,
     vanished,
 )
 from ezpz.launch.diagnosis.verdict import (
@@ -30,7 +31,8 @@ WATCHDOG_ABORTS = 180
 def decide(evidence: Evidence, ending: Ending) -> Verdict:
     own = [failure for failure in evidence.failures.values() if failure.kind in OWN_FAULTS]
     first = next((failure for failure in own if not failure.late), None)
-    node_lost = ending.node_failed and evidence.vanished
+    alone = [] if ending.signal or ending.cancelled else signalled_alone(evidence)
+    node_lost = (ending.node_failed and evidence.vanished) or evidence.vanished.intersection(alone)
     told_to_end = (ending.signal or ending.cancelled or ending.agents_signal) and not node_lost
     # A scheduler's SIGTERM can reach a rank before it reaches us.
     if first and not (told_to_end and first.status == 128 + signal.SIGTERM):
@@ -39,6 +41,9 @@ def decide(evidence: Evidence, ending: Ending) -> Verdict:
         return killed
     if told_to_end and not ending.signal and (ranks := killed_alone(evidence)):
         return vanished(ranks, evidence, ending)
+    if told_to_end and alone:
+        note = f"only {evidence.name(alone)} got it, as when a node shuts down"
+        return _stopped(own, evidence, ending).with_detail("note", note)
     if told_to_end:
         return _stopped(own, evidence, ending)
     if evidence.vanished:

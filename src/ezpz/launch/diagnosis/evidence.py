@@ -20,6 +20,7 @@ from ezpz.launch.protocol.messages import (
     Kind,
     Place,
     Rendezvous,
+    Signalled,
     Snapshot,
     Stack,
     Started,
@@ -27,6 +28,7 @@ from ezpz.launch.protocol.messages import (
     TimedOut,
     Warned,
 )
+from ezpz.launch.signals import ENDING
 
 MOST_LAUNCHER_LINES = 200
 
@@ -62,6 +64,7 @@ class Evidence:
         self.ended: dict[int, Ended] = {}
         self.finished: list[int] = []  # ended by themselves, with status 0
         self.snapshots: dict[int, Snapshot] = {}
+        self.signalled: dict[int, Signalled] = {}  # agents that another process told to end
         self.killed: set[int] = set()  # their agents were killed, on nodes that live
         self.vanished: set[int] = set()  # for good, even if they are heard from again
         self.unreachable: set[int] = set()  # their agents cannot connect
@@ -91,6 +94,8 @@ class Evidence:
                     self.finished.append(rank)
             case Snapshot():
                 self.snapshots[rank] = event._replace(stack=self._shared(event.stack))
+            case Signalled() if event.signal in ENDING and rank not in self.signalled:
+                self.signalled[rank], self.seconds[Signalled, rank] = event, seconds
             case AgentKilled():
                 self.killed.update(self.ranks_of(rank))
                 self._look_for_abort(event.stderr, seconds)

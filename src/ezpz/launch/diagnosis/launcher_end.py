@@ -7,7 +7,7 @@ from ezpz.cluster.hosts import first_host
 from ezpz.launch.diagnosis.evidence import Ending, Evidence
 from ezpz.launch.diagnosis.patterns import Meaning, find
 from ezpz.launch.diagnosis.verdict import KILLED_STATUS, Verdict, after_start, the_rest
-from ezpz.launch.protocol.messages import Aborted
+from ezpz.launch.protocol.messages import Aborted, Failed, Signalled
 
 # An abort ends a launch within this many seconds; older words of one were only text.
 ABORT_TAKES = 30
@@ -61,6 +61,20 @@ def killed_alone(evidence: Evidence) -> list[int]:
         return []
     ranks = evidence.ranks_of(agents[int(found["task"])])
     return [rank for rank in ranks if rank not in evidence.ended]
+
+
+def signalled_alone(evidence: Evidence) -> list[int]:
+    """The ranks of the one host whose agents were told to end while the other hosts worked."""
+    hosts = evidence.hosts_of(evidence.signalled)
+    if len(hosts) != 1:
+        return []
+    others = {rank for rank in range(evidence.world_size) if evidence.host_of(rank) != hosts[0]}
+    # A launcher signals the remaining agents when it loses one, or when a rank fails.
+    at = min(evidence.seconds[Signalled, agent] for agent in evidence.signalled)
+    failed_before = any(evidence.seconds.get((Failed, rank), at) < at for rank in others)
+    if failed_before or others.difference(evidence.ended) or others.issubset(evidence.finished):
+        return []
+    return [rank for agent in evidence.signalled for rank in evidence.ranks_of(agent)]
 
 
 def vanished(ranks: Collection[int], evidence: Evidence, ending: Ending) -> Verdict:

@@ -15,6 +15,7 @@ def to_json(evidence: Evidence, ending: Ending) -> dict[str, Any]:
         *(Rendezvous(rank, evidence.joined) for rank in sorted(evidence.arrived)),
         *(TimedOut(*pair) for pair in evidence.timed_out.items()),
         *map(Aborted, sorted(evidence.aborts)),
+        *evidence.signalled.values(),
         *evidence.failures.values(),
         *evidence.ended.values(),
         *evidence.snapshots.values(),

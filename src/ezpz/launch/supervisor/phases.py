@@ -11,6 +11,7 @@ import signal
 from ezpz.cluster.hosts import first_host
 from ezpz.common.processes import signal_name
 from ezpz.launch.diagnosis.evidence import Ending, Evidence
+from ezpz.launch.diagnosis.launcher_end import signalled_alone
 from ezpz.launch.diagnosis.patterns import Meaning, find
 from ezpz.launch.protocol import messages, plain
 from ezpz.launch.protocol.messages import OWN_FAULTS, SUFFERED, Event, Kind
@@ -65,7 +66,6 @@ class Supervision:
         self._first_seen: dict[type[Event], float] = {}  # of bad news that needs time to ripen
         self._round: SnapshotRound | None = None
         self._finished: set[int] = set()  # agents
-        self._signalled: set[int] = set()
         self._launcher_told = False
 
     def on_heard(self, agent: int) -> None:
@@ -216,7 +216,6 @@ class Supervision:
         if event.signal in WARNINGS:
             self.warned_of_the_end = True
             return
-        self._signalled.add(event.rank)
         self._first_seen.setdefault(messages.Signalled, self.now)
         if self.phase is Phase.RUNNING and not self.ending.agents_signal:
             self._say_stopping(event.signal)
@@ -276,7 +275,7 @@ class Supervision:
             self._begin_collecting()
 
     def _some_agents_not_signalled(self) -> bool:
-        return len(self._signalled - self._finished) < len(self.heartbeats)
+        return len(self.evidence.signalled.keys() - self._finished) < len(self.heartbeats)
 
     def _look_for_lost_nodes(self) -> None:
         evidence, heartbeats = self.evidence, self.heartbeats
@@ -358,7 +357,9 @@ class Supervision:
                 self._launcher_told = True
                 self.actions.append(SignalLauncher(signal.SIGTERM))
         elif evidence.running() and self.now > self._last_start + NEWS_TAKES:
-            if evidence.vanished:  # nodes that died together fall silent one after another
+            # Nodes that died together fall silent one after another. One that shuts down may
+            # signal its agents first.
+            if evidence.vanished or signalled_alone(evidence):
                 evidence.vanished.update(self._running_ranks(silent))
             # The launcher would wait for ever for ranks that vanished or never started.
             self._deadline = min(self._deadline, self.now + 1)
