@@ -83,6 +83,8 @@ class Launcher(NamedTuple):
     signals_all_processes: bool = False
     # Its tasks are a Slurm step, which has its own order of nodes and its own SLURM_* sizes.
     is_slurm_step: bool = False
+    # It reads 4 KiB from each task in turn, so it cuts and mixes the lines of a burst of output.
+    mixes_bursts: bool = False
     # Variables that it sets in a task: the node's name, and the launch host's address.
     host_variable: str = ""
     address_variable: str = ""
@@ -110,6 +112,7 @@ LAUNCHERS = {
         ),
         Launcher(
             "openmpi",
+            mixes_bursts=True,
             mpi_libraries=("libmpi.so.40",),
             labelling_flags=(
                 *("--tag-output", "-tag-output", "--output"),

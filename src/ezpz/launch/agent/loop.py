@@ -107,7 +107,7 @@ class Agent:
             rank.tend(began)
         self.ranks = {number: rank for number, rank in self.ranks.items() if not rank.is_gone}
         self.uplink.fall_back_if_unreachable()
-        output.flush()
+        output.flush(in_a_hurry=bool(self.ending_signal) or self.launcher_is_gone)
 
     def _send_usage(self, now: float) -> None:
         """Not behind a backlog: the next figures replace these anyway."""
@@ -120,7 +120,7 @@ class Agent:
         output = self.uplink.output
         if not self.ranks and output.through_launcher:  # nothing tells when a pipe is empty
             return time.monotonic() + DELIVERY_POLL
-        deadlines = [rank.due for rank in self.ranks.values()]
+        deadlines = [output.due, *(rank.due for rank in self.ranks.values())]
         return min(self._next_heartbeat, self.uplink.control.due, output.link.due, *deadlines)
 
     def _poll(self, timeout: float, read_output: bool) -> list[tuple[Callable[[int], object], int]]:

@@ -19,6 +19,9 @@ PAUSE, REDRAW = 0.5, 0.1
 LONGEST_LINE = 1 << 20
 # With this much undelivered, the agent stops reading, and a rank that prints waits.
 MOST_BACKLOG = 256 << 10
+# A launcher that mixes bursts gets a backlog in small ones, with a pause to read each. The time
+# limit keeps that from slowing a rank that floods.
+BURST, BURST_PAUSE, LONGEST_PACING = 1024, 0.025, 8.0
 
 
 class LineBuffer:
@@ -49,13 +52,14 @@ class LineBuffer:
 
 
 class Output:
-    def __init__(self, link: Link, label: bool) -> None:
+    def __init__(self, link: Link, label: bool, paces_backlog: bool) -> None:
         self.link = link
         self.through_launcher = False
-        self._label = label
+        self._label, self._paces_backlog = label, paces_backlog
         self._open_lines: set[tuple[int, int]] = set()
         self._pieces: deque[tuple[int, bytes]] = deque()  # for the launcher, with their stream
         self._pending = 0
+        self._paced_until = self._next_burst = 0.0
 
     @property
     def is_full(self) -> bool:
@@ -71,7 +75,12 @@ class Output:
     @property
     def waiting_stream(self) -> int | None:
         """The launcher's stream that must be polled for room, before `flush`."""
-        return self._pieces[0][0] if self._pieces else None
+        return self._pieces[0][0] if self._pieces and self.due == NEVER else None
+
+    @property
+    def due(self) -> float:
+        """When a pause between two bursts ends."""
+        return self._next_burst or NEVER
 
     def write(self, rank: int, stream: int, text: bytes) -> None:
         if not text:
@@ -93,10 +102,20 @@ class Output:
         self.through_launcher = True
         for record in self.link.abandon():
             self.write(*unpack_output(record))
+            if self._paces_backlog:
+                self._paced_until = time.monotonic() + LONGEST_PACING
 
-    def flush(self) -> None:
+    def flush(self, in_a_hurry: bool) -> None:
+        now, burst = time.monotonic(), 0
+        is_paced = now < self._paced_until and not in_a_hurry
+        if is_paced and now < self._next_burst:
+            return
+        self._next_burst = 0.0
         while self._pieces:
             stream, piece = self._pieces[0]
+            if is_paced and burst and burst + len(piece) > BURST:
+                self._next_burst = now + BURST_PAUSE
+                return
             try:
                 os.set_blocking(stream, False)
                 written = os.write(stream, piece)
@@ -105,17 +124,20 @@ class Output:
             except OSError:  # the launcher is gone
                 written = len(piece)
             self._pending -= written
+            burst += written
             self._pieces.popleft()
             if piece[written:]:
                 self._pieces.appendleft((stream, piece[written:]))
+        self._paced_until = 0.0
 
     def _queue(self, stream: int, text: bytes) -> None:
-        """In whole lines that a pipe takes at once, which launchers are least likely to cut."""
+        """In whole lines that fit a burst, or at least a pipe, which launchers seldom cut."""
         self._pending += len(text)
         start = 0
         while start < len(text):
             limit = start + select.PIPE_BUF
-            end = len(text) if limit >= len(text) else text.rfind(b"\n", start, limit) + 1 or limit
+            newline = max(text.rfind(b"\n", start, start + BURST), text.find(b"\n", start, limit))
+            end = newline + 1 or limit
             self._pieces.append((stream, text[start:end]))
             start = end
 

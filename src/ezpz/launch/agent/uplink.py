@@ -21,7 +21,9 @@ class Uplink:
         self.addresses = list(dict.fromkeys(known))
         self.control = Link(self.addresses, config.port, secret, rank, messages.CONTROL)
         self.output = Output(
-            Link(self.addresses, config.port, secret, rank, messages.OUTPUT), config.label
+            Link(self.addresses, config.port, secret, rank, messages.OUTPUT),
+            config.label,
+            paces_backlog=self._launcher.mixes_bursts,
         )
         if not config.output_connection:
             self.output.use_launcher()
