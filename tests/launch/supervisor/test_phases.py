@@ -124,6 +124,33 @@ def test_a_second_witness_turns_silence_into_a_lost_node(witness):
     assert job.phase is Phase.DONE  # the launcher would wait for ever
 
 
+NODE_FAILURE, STEP_KILLED = "srun: error: Node failure on n0", "srun: Force Terminated StepId=7.0"
+
+
+@pytest.mark.parametrize("rank_is_heard_first", [False, True])
+@pytest.mark.parametrize(
+    ("lines", "agent_lives_on", "verdict"),
+    [
+        ([NODE_FAILURE, STEP_KILLED], False, ("lost", "n0")),
+        ([NODE_FAILURE, STEP_KILLED], True, ("lost", "n0")),
+        ([NODE_FAILURE], True, ("lost", "n0")),
+        ([STEP_KILLED], False, ("stopped", "")),
+        ([STEP_KILLED], True, ("error", "n1")),
+        ([], False, ("error", "n1")),
+    ],
+)
+def test_a_rank_that_slurm_kills_just_before_its_agent_is_not_blamed(
+    lines, agent_lives_on, verdict, rank_is_heard_first
+):
+    job = Job()
+    news = [messages.Failed(2, messages.Kind.ERROR, 137, "killed by SIGKILL")]
+    news += [messages.Ended(2, -9, False)] * agent_lives_on
+    for each in news + lines if rank_is_heard_first else lines + news:
+        (job.on_launcher_line if isinstance(each, str) else job.on_event)(each)
+    job.on_launcher_ended(137)
+    assert (job.verdict().kind, job.verdict().host) == verdict
+
+
 def test_an_agent_that_is_killed_alone_has_vanished():
     job = Job()
     job.on_event(messages.AgentKilled(3, ""))

@@ -15,6 +15,7 @@ from ezpz.launch.diagnosis.known_errors import KNOWN_ERRORS
 from ezpz.launch.diagnosis.launcher_end import (
     killed_alone,
     killed_by_launcher,
+    killed_with_the_step,
     launcher_gave_up,
     signalled_alone,
     vanished,
@@ -30,6 +31,7 @@ WATCHDOG_ABORTS = 180
 
 def decide(evidence: Evidence, ending: Ending) -> Verdict:
     own = [failure for failure in evidence.failures.values() if failure.kind in OWN_FAULTS]
+    own = [failure for failure in own if not killed_with_the_step(failure, evidence, ending)]
     first = next((failure for failure in own if not failure.late), None)
     alone = [] if ending.signal or ending.cancelled else signalled_alone(evidence)
     node_lost = (ending.node_failed and evidence.vanished) or evidence.vanished.intersection(alone)

@@ -50,6 +50,16 @@ def killed_by_launcher(evidence: Evidence, ending: Ending) -> Verdict | None:
     return None
 
 
+def killed_with_the_step(failure: Failed, evidence: Evidence, ending: Ending) -> bool:
+    """Slurm kills a step's processes one by one, so an agent may live to report a rank's death."""
+    if failure.status != KILLED_STATUS:
+        return False
+    lost_hosts = evidence.hosts_of(evidence.vanished) if ending.node_failed else []
+    if lost_hosts and evidence.host_of(failure.rank) not in lost_hosts:
+        return True
+    return ending.cancelled and failure.rank not in evidence.ended  # its agent died next
+
+
 def killed_alone(evidence: Evidence) -> list[int]:
     """The ranks of the one agent for whose death Open MPI 5, or srun with PMIx, stops the rest."""
     lines, agents = list(evidence.launcher_lines), sorted(evidence.agents)
