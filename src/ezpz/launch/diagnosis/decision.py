@@ -31,7 +31,8 @@ WATCHDOG_ABORTS = 180
 
 def decide(evidence: Evidence, ending: Ending) -> Verdict:
     own = [failure for failure in evidence.failures.values() if failure.kind in OWN_FAULTS]
-    own = [failure for failure in own if not killed_with_the_step(failure, evidence, ending)]
+    killed_by_slurm = killed_with_the_step(evidence, ending)
+    own = [failure for failure in own if failure.rank not in killed_by_slurm]
     first = next((failure for failure in own if not failure.late), None)
     alone = [] if ending.signal or ending.cancelled else signalled_alone(evidence)
     node_lost = (ending.node_failed and evidence.vanished) or evidence.vanished.intersection(alone)

@@ -50,14 +50,16 @@ def killed_by_launcher(evidence: Evidence, ending: Ending) -> Verdict | None:
     return None
 
 
-def killed_with_the_step(failure: Failed, evidence: Evidence, ending: Ending) -> bool:
+def killed_with_the_step(evidence: Evidence, ending: Ending) -> set[int]:
     """Slurm kills a step's processes one by one, so an agent may live to report a rank's death."""
-    if failure.status != KILLED_STATUS:
-        return False
-    lost_hosts = evidence.hosts_of(evidence.vanished) if ending.node_failed else []
-    if lost_hosts and evidence.host_of(failure.rank) not in lost_hosts:
-        return True
-    return ending.cancelled and failure.rank not in evidence.ended  # its agent died next
+    killed = {each.rank for each in evidence.failures.values() if each.status == KILLED_STATUS}
+    ranks: set[int] = set()
+    if ending.node_failed and evidence.vanished:
+        lost_hosts = set(evidence.hosts_of(evidence.vanished))
+        ranks.update(rank for rank in killed if evidence.host_of(rank) not in lost_hosts)
+    if ending.cancelled:
+        ranks.update(killed.difference(evidence.ended))  # their agents died next
+    return ranks
 
 
 def killed_alone(evidence: Evidence) -> list[int]:
