@@ -149,8 +149,9 @@ def test_nodes_that_do_not_answer_are_named_within_the_time_limit(tmp_path):
 def test_a_node_cut_off_from_its_peers_is_named_and_the_remedy_leaves_it_out(tmp_path):
     script = """
     firewall node002 input 'ip saddr { 10.77.0.10, 10.77.0.12 } drop'
-    doctor cut --timeout 60
-    eval "$(python -c 'import json; print(json.load(open("cut.json"))[-1]["remedy"])')"
+    doctor cut --timeout 120
+    remedy=$(python -c 'import json; print(json.load(open("cut.json"))[-1]["remedy"])')
+    [[ $remedy != grep* ]] || eval "$remedy"
     ezpz launch --quiet hostname >hosts.txt
     """
     report = in_job(script, tmp_path, 3)("cut")

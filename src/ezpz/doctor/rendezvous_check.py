@@ -2,9 +2,9 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from ezpz.common.records import last
+from ezpz.common.records import Record, last
 from ezpz.doctor.children import RemoteRun, findings_in
 from ezpz.doctor.finding import ERROR, WARNING, CheckContext, Finding
 from ezpz.launch.child import wait
@@ -28,30 +28,42 @@ def check_all_reduce(
     if verdict.get("kind") == "port":
         yield Finding(NAME, ERROR, verdict["cause"], "unset MASTER_PORT", hosts=[verdict["host"]])
         return
-    cut_off = list(_find_cut_off(hosts, context, deadline)) if len(hosts) > 1 else []
-    yield from cut_off
-    if cut_off:
-        return
+    unfinished = False
+    if len(hosts) > 1:
+        probe = RemoteRun("probes.connectivity", hosts, context)
+        wait([probe], deadline)
+        if cut_off := list(find_cut_off(hosts, probe.by_host)):
+            yield from cut_off
+            return
+        unfinished = probe.was_stopped
     if run.was_stopped:
         yield Finding(NAME, ERROR, "did not end in time", context.wait_longer)
         return
     cause = verdict["cause"] if verdict.get("rank") is not None else run.first_error()
     where = f" on {verdict['host']}" if verdict.get("host") else ""
-    yield Finding(NAME, ERROR, f"failed{where}: {cause}", VERBOSE)
+    if unfinished:
+        message = f"failed{where}: {cause}; the search for a cut-off node did not end in time"
+        yield Finding(NAME, ERROR, message, context.wait_longer)
+    else:
+        yield Finding(NAME, ERROR, f"failed{where}: {cause}", VERBOSE)
 
 
-def _find_cut_off(
-    hosts: Sequence[str], context: CheckContext, deadline: float
+def find_cut_off(
+    hosts: Sequence[str], by_host: Mapping[str, Sequence[Record]]
 ) -> Iterator[Finding]:
-    """After a failed all-reduce, name the nodes that cannot connect to rank 0's, or back."""
-    run = RemoteRun("probes.connectivity", hosts, context)
-    wait([run], deadline)
-    faults = {host: last(records, "fault") for host, records in run.by_host.items()}
-    faults = {host: fault for host, fault in faults.items() if fault}
-    masters = [host for host, records in run.by_host.items() if last(records, "master")]
-    if not masters or len(faults) < len(hosts) - 1:
+    """Name the nodes that cannot connect to rank 0's, or back, from the probe's records.
+
+    The probe may have been stopped midway. A caller is to blame only if another got through, and
+    the master only if every caller failed.
+    """
+    faults = {host: fault for host in by_host if (fault := last(by_host[host], "fault"))}
+    masters = [host for host, records in by_host.items() if last(records, "master")]
+    done = {host for host, records in by_host.items() if last(records, "done")}
+    if done - {*faults, *masters}:
         for host, fault in faults.items():
             yield Finding(NAME, ERROR, f"cut off: it {fault}", VERBOSE, hosts=[host])
+        return
+    if not masters or len(faults) < len(hosts) - 1:
         return
     host, fault = min(faults.items())
     if preset := os.environ.get("MASTER_ADDR"):
