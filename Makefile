@@ -14,7 +14,7 @@ export TEST_TOOLS := $(CURDIR)/.tools
 # The tools come last, so that their bash 4.4 runs only where a test asks for it.
 IN_VENV := PATH="$(abspath $(VENV))/bin:$$PATH:$(TEST_TOOLS)/bin"
 
-.PHONY: help demo test test-all test-gpu lint bench faults harm slow long-run dist ready
+.PHONY: help demo test test-all test-gpu lint bench faults harm slow long-run dist ready tools
 
 help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
@@ -68,11 +68,15 @@ build/packer/installed:
 	touch $@
 
 # Bytecode is compiled as an install would, whatever PYTHONDONTWRITEBYTECODE says.
-ready: $(VENV)/installed
-	$(IN_VENV) scripts/install-tools
+ready: $(VENV)/installed tools
 	$(VENV)/bin/python -m compileall -q src
 
-$(VENV)/installed: pyproject.toml requirements-dev.txt
+tools: | $(VENV)/bin/pip
+	$(IN_VENV) scripts/install-tools
+
+$(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml requirements-dev.txt | $(VENV)/bin/pip
 	DS_BUILD_OPS=0 $(VENV)/bin/python -m pip install -q '$(TORCH)' -e '.[$(EXTRAS)]' -r requirements-dev.txt
 	touch $@
