@@ -16,9 +16,9 @@ def passed_on(rank, folder):
     return (folder / f"passed.{rank}").read_text().splitlines()
 
 
-@pytest.mark.parametrize("ranks", [1, 3, 4])
-def test_collectives_on_every_rank_and_on_a_subgroup_without_rank_0(ranks, tmp_path):
-    launch(PROGRAMS / "collectives.py", ranks, tmp_path)
+@pytest.mark.parametrize(("ranks", "flags"), [(1, []), (3, []), (4, ["--preload"])], ids=str)
+def test_collectives_on_every_rank_and_on_a_subgroup_without_rank_0(ranks, flags, tmp_path):
+    launch(PROGRAMS / "collectives.py", ranks, tmp_path, *flags)
     checks = checks_in(PROGRAMS / "collectives.py")
     assert passed_on(0, tmp_path) == [*checks, "end"]
     for rank in range(1, ranks):

@@ -40,10 +40,10 @@ def test_a_run_killed_in_mid_save_then_stopped_ends_with_the_same_weights(tmp_pa
     (tmp_path / "disturbed.py").write_text(DISTURBED)
     (tmp_path / "job.sh").write_text("""
         modules=torch._dynamo,torch.distributed.checkpoint.state_dict
-        train() { ezpz launch -ppn 2 --preload=$modules python "$@" --steps 40; }
+        train() { ezpz launch -n 4 -ppn "${ppn-4}" --preload=$modules python "$@" --steps 40; }
         train disturbed.py kill --save-every 5 >calm.out && exit 1
         ls checkpoints >after-kill.out
-        train disturbed.py warn >stopped.out
+        ppn=2 train disturbed.py warn >stopped.out
         train -m ezpz.examples.checkpoint >resumed.out
     """)
     lab("salloc -N2 bash -e job.sh", tmp_path, timeout=600)

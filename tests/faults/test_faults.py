@@ -5,15 +5,24 @@ from faults.scenario import Case, run_fault
 
 pytestmark = [pytest.mark.lab, pytest.mark.needs("mpiexec.openmpi", "mpiexec.hydra")]
 
-SEVEN = ("raise", "raise-busy", "kill", "hang", "absent", "import", "port")
-MORE = ("crash", "exit", "leave", "ignore-term", "hang-timeout", "absent-timeout")
-# Every fault meets every launcher. Preloading halves a case's cost, but on a busy machine its
-# silent import would use up a short --timeout.
+# Every launcher meets a rank that dies, and every other fault meets one launcher. `make faults`
+# runs each under all four. Preloading halves a case's cost, but on a busy machine its silent
+# import would use up a short --timeout.
 CASES = [
-    (kind, launcher, (row + column) % 2 == 1 and kind not in ("hang", "absent"))
-    for row, kind in enumerate(SEVEN)
-    for column, launcher in enumerate(LAUNCHERS)
-] + [(kind, LAUNCHERS[row % 4], True) for row, kind in enumerate(MORE)]
+    *(("kill", launcher, True) for launcher in LAUNCHERS),
+    ("raise", "srun", False),
+    ("raise-busy", "openmpi", True),
+    ("hang", "hydra", False),
+    ("absent", "local", False),
+    ("import", "openmpi", False),
+    ("port", "hydra", False),
+    ("crash", "srun", True),
+    ("exit", "openmpi", True),
+    ("leave", "hydra", True),
+    ("ignore-term", "local", True),
+    ("hang-timeout", "srun", True),
+    ("absent-timeout", "openmpi", True),
+]
 
 
 @pytest.mark.parametrize(("kind", "launcher", "preload"), CASES)

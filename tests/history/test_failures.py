@@ -51,7 +51,7 @@ def test_rank_0_neither_waits_for_a_late_rank_nor_hides_a_dead_one(tmp_path):
         if rank == 0:
             history.finalize(plot=False)
     """
-    done = launch(program(source), 3, tmp_path)
+    done = launch(program(source), 3, tmp_path, "--preload")
     news = "rank 1 stopped answering, and may have died"
     assert done.stderr.count("incomplete") == 1 and f"incomplete: {news}\n" in done.stderr
     assert news in (tmp_path / "out/report.md").read_text()
@@ -74,7 +74,7 @@ def test_a_rank_in_backward_is_not_waited_for_and_says_what_came_too_late(tmp_pa
                 model(torch.ones(2)).backward()
             history.update({"loss": rank})
     """
-    done = launch(program(source), 2, tmp_path)
+    done = launch(program(source), 2, tmp_path, "--preload=torch,torch._dynamo")
     assert "incomplete" not in done.stderr
     assert done.stderr.count("rank 0 did not take the last records of rank 1") == 1
 

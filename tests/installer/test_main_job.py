@@ -103,7 +103,7 @@ def test_installed_with_pip_it_launches_with_nothing_sourced(user, repository, s
         PATH=$PWD/.venv/bin:$PATH
         python -m pip install --no-build-isolation --no-deps --ignore-installed "$SOURCE"
         python -c 'import ezpz, sys; assert ezpz.__file__.startswith(sys.prefix)'
-        ezpz launch -n 2 -- python -m ezpz.examples.minimal
+        ezpz launch -n 2 -- python -m ezpz.examples.send_recv
         """,
         SOURCE=user.wheel if source == "wheel" else f"git+{repository.as_uri()}",
         OMPI_ALLOW_RUN_AS_ROOT=1,

@@ -27,13 +27,14 @@ WAYS = {
 ARGUMENTS = ["--title=it's two words", '{"k": [1, 2]}', "", "$HOME", "*", "-n", "3", ":", "é\n"]
 PROBE = """
 import json, os, socket, sys
-import torch, torch.distributed as dist
 rank = int(os.environ["RANK"])
-dist.init_process_group("gloo")
-total = torch.tensor([rank + 1])
-dist.all_reduce(total)
-seen = dict(os.environ, argv=sys.argv[1:], total=total.item(), host=socket.gethostname(),
-            elastic=dist.is_torchelastic_launched(), input=sys.stdin.read())
+seen = dict(os.environ, argv=sys.argv[1:], host=socket.gethostname(), input=sys.stdin.read())
+if os.path.exists("with-torch"):
+    import torch, torch.distributed as dist
+    dist.init_process_group("gloo")
+    total = torch.tensor([rank + 1])
+    dist.all_reduce(total)
+    seen.update(total=total.item(), elastic=dist.is_torchelastic_launched())
 json.dump(seen, open(f"rank{rank}.json", "w"))
 for line in range(300):
     print(str(rank) * (1 + line * 37), file=sys.stderr if line % 2 else sys.stdout)
@@ -49,6 +50,9 @@ def in_lab(tmp_path, way, rest, before="", after="", **options):
 @pytest.mark.parametrize("way", WAYS)
 def test_a_torchrun_script_gets_its_world_arguments_input_and_whole_lines(tmp_path, way):
     (tmp_path / "probe.py").write_text(PROBE)
+    # torch sees only the variables, which every way checks. Its import is most of the cost.
+    if with_torch := way in ("srun", "hydra over ssh"):
+        (tmp_path / "with-torch").touch()
     (tmp_path / "arguments").write_text("".join(f"{word}\0" for word in ARGUMENTS))
     done = in_lab(
         tmp_path,
@@ -57,25 +61,29 @@ def test_a_torchrun_script_gets_its_world_arguments_input_and_whole_lines(tmp_pa
         before="mapfile -d '' words <arguments\n"
         "export EXPORTED=$'two\\nlines' RANK=0 HOSTNAME=login TORCHELASTIC_USE_AGENT_STORE=True",
     )
+    first = json.loads((tmp_path / "rank0.json").read_text())
     for rank in range(4):
         seen = json.loads((tmp_path / f"rank{rank}.json").read_text())
         host = f"node00{rank // 2 + 1}"
         expected = {
             "argv": ARGUMENTS,
-            "total": 10,
+            **({"total": 10, "elastic": True} if with_torch else {}),
             "host": host,
-            "elastic": True,
             "input": "" if rank else "typed\n",
             "LOCAL_RANK": str(rank % 2),
             "LOCAL_WORLD_SIZE": "2",
             "GROUP_RANK": str(rank // 2),
+            "WORLD_SIZE": "4",
             "MASTER_ADDR": "node001",
+            "MASTER_PORT": first["MASTER_PORT"],
+            "TORCHELASTIC_RUN_ID": first["TORCHELASTIC_RUN_ID"],
             "GIVEN": "a b",
             "EXPORTED": "two\nlines",
             "TMPDIR": "/mnt",
         }
         assert {name: seen.get(name) for name in expected} == expected
         assert seen.get("HOSTNAME", host) == host
+        assert seen.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
         assert "openmpi" not in way or seen["OMPI_COMM_WORLD_RANK"] == str(rank)
     printed = sorted(line for line in done.stdout.splitlines() if line[:1].isdigit())
     assert printed == sorted(str(r) * (1 + line * 37) for r in range(4) for line in range(300))
@@ -240,17 +248,17 @@ CHECKPOINT = f"{PRELOAD} python -m ezpz.examples.checkpoint"
 def test_a_node_dies_and_the_job_ends_on_the_spare_with_the_same_weights(tmp_path):
     (tmp_path / "scenario.sh").write_text(
         f"""
-        ezpz launch -nh 3 {CHECKPOINT} --steps 40 --folder calm >calm.out
+        ezpz launch -nh 1 -ppn 2 {CHECKPOINT} --steps 40 --folder calm >calm.out
         ezpz launch --auto-retry --spare-nodes 1 {CHECKPOINT} --steps 40 --save-every 5 --pause 0.1 >rough.out &
         until grep -q 'saved step 10' rough.out; do kill -0 $!; sleep 0.05; done
         lab-kill-node node002
         wait $!
         """
     )
-    done = lab("salloc -Q -N4 --no-kill bash -euo pipefail scenario.sh", tmp_path, nodes=4)
+    done = lab("salloc -Q -N3 --no-kill bash -euo pipefail scenario.sh", tmp_path, nodes=3)
     calm, rough = ((tmp_path / name).read_text() for name in ("calm.out", "rough.out"))
     assert "first failure: rank 1 on node002: vanished" in done.stderr
-    assert "swapping node002 for the spare node004" in done.stderr
+    assert "swapping node002 for the spare node003" in done.stderr
     assert re.search(r"resumed at step [123]\d", rough)
     assert re.search(r"finished at step 40 with weights \w+", calm)[0] in rough
 

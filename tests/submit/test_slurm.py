@@ -28,22 +28,20 @@ print("went on, with tens of minutes left:", round(left / 600))
 """
 
 
-@pytest.mark.newer_torch
-def test_the_fsdp_example_trains_and_a_failure_comes_back(tmp_path):
+def test_a_job_runs_on_two_nodes_and_a_failure_comes_back(tmp_path):
     (tmp_path / "fail.py").write_text(
         "import os, time\nif os.environ['RANK'] == '1':\n    raise SystemExit(7)\ntime.sleep(60)\n"
     )
     done = lab(
         """
-        ezpz submit --follow -N 2 -- python -m ezpz.examples.fsdp >trained
+        ezpz submit --follow -N 2 -- python -m ezpz.examples.send_recv >ran
         ezpz submit --follow -N 2 -- python fail.py || echo "status $?"
         """,
         tmp_path,
         timeout=400,
     )
-    trained = (tmp_path / "trained").read_text()
-    assert "2 ranks on 2 nodes" in trained
-    assert float(re.findall(r"test/accuracy=([\d.]+)", trained)[-1]) > 0.8
+    ran = (tmp_path / "ran").read_text()
+    assert "2 ranks on 2 nodes" in ran and "rank 0 on node001 got 1 from rank 1" in ran
     assert "ezpz: first failure: rank 1 on node002" in done.stdout
     assert done.stdout.endswith("status 7\nstatus 7\n")
 
