@@ -72,8 +72,14 @@ def base_python(prefix, **packages):
     stdlib = Path(sysconfig.get_path("stdlib"))
     for folder, copy in ((stdlib, prefix / LIB), (stdlib.parent, prefix / "lib")):
         for entry in folder.glob("*" if folder == stdlib else "libpython*"):
-            if entry.name not in ("site-packages", "dist-packages"):
+            if entry.name not in ("site-packages", "dist-packages", "sitecustomize.py"):
                 (copy / entry.name).symlink_to(entry)
+    if "posix_local" in sysconfig.get_scheme_names():  # Debian's reads site-packages only in a venv
+        (prefix / LIB / "sitecustomize.py").write_text(
+            "import os, site, sys\n"
+            "if sys.prefix == sys.base_prefix:\n"
+            "    site.addsitedir(os.path.join(os.path.dirname(__file__), 'site-packages'))\n"
+        )
     for name, version in packages.items():
         installed(site(prefix), name, version)
     return prefix
