@@ -1,5 +1,6 @@
 """The supervisor's decisions, on a made-up clock: two nodes, with an agent for each of four ranks."""
 
+import itertools
 import signal
 
 import pytest
@@ -149,6 +150,32 @@ def test_a_rank_that_slurm_kills_just_before_its_agent_is_not_blamed(
         (job.on_launcher_line if isinstance(each, str) else job.on_event)(each)
     job.on_launcher_ended(137)
     assert (job.verdict().kind, job.verdict().host) == verdict
+
+
+@pytest.mark.parametrize("reporting", [(0,), (0, 1), (2, 0, 1), (3, 2, 1, 0)])
+def test_a_failed_node_is_lost_whenever_the_deaths_of_its_ranks_are_heard(reporting):
+    news = [
+        message
+        for rank in reporting
+        for message in (
+            messages.Failed(rank, messages.Kind.ERROR, 137, "killed by SIGKILL"),
+            messages.Ended(rank, -9, False),
+        )
+    ]
+    for before, lines in itertools.product(range(len(news) + 1), (1, 2)):
+        job = Job()
+        for each in [*news[:before], *[NODE_FAILURE, STEP_KILLED][:lines], *news[before:]]:
+            (job.on_launcher_line if isinstance(each, str) else job.on_event)(each)
+        job.on_launcher_ended(137)
+        assert (job.verdict().kind, job.verdict().lost_hosts) == ("lost", ("n0",)), before
+
+
+def test_a_ranks_own_error_still_comes_before_the_failure_of_its_node():
+    job = Job()
+    job.on_event(messages.Failed(1, messages.Kind.ERROR, 1, "ValueError: loss is nan"))
+    job.on_launcher_line(NODE_FAILURE)
+    job.on_launcher_ended(137)
+    assert (job.verdict().rank, job.verdict().cause) == (1, "ValueError: loss is nan")
 
 
 def test_an_agent_that_is_killed_alone_has_vanished():

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import signal
 from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -31,6 +32,7 @@ from ezpz.launch.protocol.messages import (
 from ezpz.launch.signals import ENDING
 
 MOST_LAUNCHER_LINES = 200
+KILLED_STATUS = 128 + signal.SIGKILL
 
 
 class Ending(NamedTuple):
@@ -146,10 +148,16 @@ class Evidence:
     def running(self) -> list[int]:
         return [rank for rank in range(self.world_size) if rank not in self.ended]
 
+    def died_of_sigkill(self) -> list[int]:
+        return [rank for rank, failure in self.failures.items() if failure.status == KILLED_STATUS]
+
     def running_on(self, host: str) -> list[int]:
-        running, key = self.running(), host_key(host)
-        names = {name for name in set(map(self.host_of, running)) if host_key(name) == key}
-        return [rank for rank in running if self.host_of(rank) in names]
+        return self.on_host(self.running(), host)
+
+    def on_host(self, ranks: list[int], host: str) -> list[int]:
+        key = host_key(host)
+        names = {name for name in set(map(self.host_of, ranks)) if host_key(name) == key}
+        return [rank for rank in ranks if self.host_of(rank) in names]
 
     def absent_from_rendezvous(self) -> list[int]:
         if self.joined or not self.arrived:

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Collection
 
 from ezpz.cluster.hosts import first_host
-from ezpz.launch.diagnosis.evidence import Ending, Evidence
+from ezpz.launch.diagnosis.evidence import KILLED_STATUS, Ending, Evidence
 from ezpz.launch.diagnosis.patterns import Meaning, find
-from ezpz.launch.diagnosis.verdict import KILLED_STATUS, Verdict, after_start, the_rest
+from ezpz.launch.diagnosis.verdict import Verdict, after_start, the_rest
 from ezpz.launch.protocol.messages import Aborted, Failed, Signalled
 
 # An abort ends a launch within this many seconds; older words of one were only text.
@@ -52,14 +52,10 @@ def killed_by_launcher(evidence: Evidence, ending: Ending) -> Verdict | None:
 
 def killed_with_the_step(evidence: Evidence, ending: Ending) -> set[int]:
     """Slurm kills a step's processes one by one, so an agent may live to report a rank's death."""
-    killed = {each.rank for each in evidence.failures.values() if each.status == KILLED_STATUS}
-    ranks: set[int] = set()
+    killed = set(evidence.died_of_sigkill())
     if ending.node_failed and evidence.vanished:
-        lost_hosts = set(evidence.hosts_of(evidence.vanished))
-        ranks.update(rank for rank in killed if evidence.host_of(rank) not in lost_hosts)
-    if ending.cancelled:
-        ranks.update(killed.difference(evidence.ended))  # their agents died next
-    return ranks
+        return killed
+    return killed.difference(evidence.ended) if ending.cancelled else set()  # agents died next
 
 
 def killed_alone(evidence: Evidence) -> list[int]:

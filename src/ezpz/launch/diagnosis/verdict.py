@@ -1,11 +1,10 @@
 """A verdict: a few lines that name the rank, the host and the cause, or say why not."""
 
-import signal
 from typing import NamedTuple
 
 from ezpz.launch.diagnosis.evidence import Evidence
 
-TIMEOUT_STATUS, KILLED_STATUS = 124, 128 + signal.SIGKILL
+TIMEOUT_STATUS = 124
 
 Details = tuple[tuple[str, str], ...]
 

@@ -128,7 +128,9 @@ class Supervision:
         if self._launcher_told:  # what follows is our own doing
             return
         if down := find(Meaning.NODE_DOWN, line):
-            evidence.vanished.update(evidence.running_on(first_host(down["host"])))
+            # Slurm kills that node's ranks too, and their agents may have told us so first.
+            ranks = evidence.running() + evidence.died_of_sigkill()
+            evidence.vanished.update(evidence.on_host(ranks, first_host(down["host"])))
             self.ending = self.ending._replace(node_failed=True)
         if find(Meaning.CANCELLED, line) and not self.ending.cancelled:
             self.ending = self.ending._replace(cancelled=True)
