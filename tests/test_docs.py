@@ -7,7 +7,7 @@ import pytest
 
 from support import LIBRARY, ROOT, run
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 RECIPES = sorted((ROOT / "docs").glob("recipes/*.md"))  # test_recipes.py runs these
 TESTED = re.compile(r"<!-- tested -->\n```(bash|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 

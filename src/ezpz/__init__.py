@@ -5,7 +5,7 @@ Importing this imports nothing else: each name is loaded on its first use.
 
 import sys
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _SUBMODULES = "configs data dist distributed history launch log profile tp utils"
 _EXPORTS = {

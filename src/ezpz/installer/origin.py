@@ -93,7 +93,7 @@ def unlist(site: str) -> None:
     package that no index has.
     """
     if not Path(site, "ezpz/installer/sync.py").exists():
-        return  # release 0.1.0 would not find itself, and its `source` line would fail
+        return  # an early 0.1.0 would not find itself, and its `source` line would fail
     for info in Path(site).glob("ezpz_env-*.dist-info"):
         for old in Path(site).glob(f"ezpz_env-*{UNLISTED}"):
             shutil.rmtree(old)
