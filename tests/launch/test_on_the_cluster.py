@@ -69,7 +69,7 @@ def test_a_torchrun_script_gets_its_world_arguments_input_and_whole_lines(tmp_pa
             "argv": ARGUMENTS,
             **({"total": 10, "elastic": True} if with_torch else {}),
             "host": host,
-            "input": "" if rank else "typed\n",
+            "input": "typed\n" if rank == 0 or way.startswith("srun") else "",
             "LOCAL_RANK": str(rank % 2),
             "LOCAL_WORLD_SIZE": "2",
             "GROUP_RANK": str(rank // 2),

@@ -10,7 +10,7 @@ from ezpz.launch.python_command import PythonCommand, read_python_command
 # A job names its copy here. The copy holds the file ORIGIN, which is a Snapshot as JSON.
 VARIABLE, ORIGIN, FORMAT = "EZPZ_SNAPSHOT", ".ezpz-origin.json", 1
 # Each of these runs the command that follows its own arguments.
-_WRAPPERS = (
+WRAPPERS = (
     *("env", "nice", "time", "timeout", "stdbuf", "numactl", "taskset", "nsys", "srun"),
     *("mpiexec", "mpirun", "uv", "poetry", "pixi", "conda", "mamba", "micromamba"),
 )
@@ -68,7 +68,7 @@ class Snapshot(NamedTuple):
 
 def find_python(command: list[str]) -> tuple[list[str], PythonCommand | None]:
     """The words of a wrapper such as `uv run`, if any, and the Python command after them."""
-    is_wrapped = os.path.basename(command[0]) in _WRAPPERS
+    is_wrapped = os.path.basename(command[0]) in WRAPPERS
     for index, word in enumerate(command if is_wrapped else command[:1]):
         if word.startswith(_CHANGES_FOLDER):
             break

@@ -18,6 +18,7 @@ from ezpz.launch.guard import isolated_entry
 from ezpz.launch.options import Options
 from ezpz.launch.protocol.config import RUN_COMMAND, RUN_DIR, SECRET, SET_PREFIX
 from ezpz.launch.python_command import read_python_command
+from ezpz.launch.stdin_program import reads_program
 
 
 class NoSuchCommand(EzpzError):
@@ -200,7 +201,7 @@ def _preload_obstacle(options: Options, env: dict[str, str]) -> str:
     )
     if not all(ours):
         return f"{program} is not the interpreter that runs ezpz, {sys.executable}"
-    if not read_python_command(options.command):
+    if reads_program(options.command) or not read_python_command(options.command):
         return "the command is not `python script.py`, `python -m MODULE` or `python -c CODE`"
     if not sys.platform.startswith("linux"):
         return "forking after an import is safe only on Linux"

@@ -18,7 +18,7 @@ LOWEST_PROBE_DESCRIPTOR = 900
 
 
 class Streams(NamedTuple):
-    """One side's descriptors. `stdin` is -1 but for the rank that gets input from the agent."""
+    """One side's descriptors. `stdin` is -1 but for a rank that gets input from the agent."""
 
     stdin: int
     stdout: int

@@ -21,6 +21,7 @@ from ezpz.launch.agent.probe import ProbeSocket
 from ezpz.launch.agent.rank import Rank
 from ezpz.launch.agent.reporter import Reporter
 from ezpz.launch.agent.safe_meter import SafeMeter
+from ezpz.launch.agent.shared_input import SharedInput
 from ezpz.launch.agent.spawn import Streams
 from ezpz.launch.agent.uplink import Uplink
 from ezpz.launch.guard import AGENT_ID, ENTRY, STDERR_DESCRIPTOR, Guard, kill_strays
@@ -103,14 +104,17 @@ def _start_ranks(
     config: AgentConfig, uplink: Uplink, secret: str, specs: list[RankSpec], meter: Meter | None
 ) -> tuple[list[Rank], Guard, ForkServer | None]:
     ranks, host, unstarted = list[Rank](), Host(), list[Streams]()
+    shared_input = SharedInput(config, len(specs))
     first_stderr = os.pipe()  # an MPI program has an agent for each rank
     about = [os.environ[AGENT_ID], uplink.started.rank, uplink.addresses, config.port]
     guard = Guard("KILL", ["agent-guard", json.dumps(about)], {SECRET: secret}, first_stderr[0])
     for spec in specs:
-        # Launchers bring input to rank 0 only. Another rank's comes from the supervisor.
+        # The input of --stdin-rank comes from the supervisor, and not from the launcher.
         ours, theirs = _make_streams(
             os.pipe() if ranks else first_stderr, with_input=spec.number == config.stdin_rank != 0
         )
+        if shared_input.is_used:
+            theirs = theirs._replace(stdin=shared_input.add_rank())
         probe = ProbeSocket(ours.probe, theirs.probe)
         rank_meter = meter.add_rank(spec.number) if meter else None
         reporter = Reporter(spec.number, probe, config, host, uplink.send, rank_meter)
@@ -127,6 +131,7 @@ def _start_ranks(
     fork_server = _start_fork_server(config, unstarted) if unstarted else None
     if fork_server:
         guard.watch(fork_server.pid)
+    shared_input.start()
     return ranks, guard, fork_server
 
 

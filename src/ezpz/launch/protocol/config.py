@@ -12,6 +12,8 @@ SET_PREFIX = "EZPZ_SET_"
 RUN_COMMAND, RUN_DIR = "EZPZ_RUN_COMMAND", "EZPZ_RUN_DIR"
 # The launcher carries it to the agent, which removes it before it starts a rank.
 SECRET = "EZPZ_AGENT_SECRET"
+# A program from standard input, in Base64. The agent removes this too.
+PROGRAM = "EZPZ_AGENT_PROGRAM"
 
 
 class AgentConfig(NamedTuple):
@@ -42,6 +44,7 @@ class AgentConfig(NamedTuple):
     warm_server: str = ""  # its name, if one may fork the ranks
     folder_in_image: str = ""  # the launch's current folder, if the agent runs in a container
     gpus: int = 0  # that the job has on each node
+    input_to_all: bool = False  # the launcher brings input to every agent, for all of its ranks
 
     def encode(self) -> list[str]:
         """As arguments that no launcher splits or interprets."""

@@ -9,7 +9,7 @@ from ezpz.launch.protocol.config import AgentConfig
 from ezpz.launch.run_folder import HOSTS
 from ezpz.launch.supervisor.heartbeats import heartbeat_interval
 from ezpz.launch.supervisor.session import Session
-from ezpz.launch.supervisor.stdin import has_input
+from ezpz.launch.supervisor.stdin import goes_to_all, has_input
 
 
 def make_agent_config(session: Session, plan: Plan) -> AgentConfig:
@@ -32,6 +32,7 @@ def make_agent_config(session: Session, plan: Plan) -> AgentConfig:
         output_connection=given_flags.isdisjoint(LAUNCHERS[plan.launcher].labelling_flags),
         label=options.label,
         stdin_rank=options.stdin_rank,
+        input_to_all=goes_to_all(plan.launcher, options.stdin_rank),
         one_stream=session.output.writer.same_file,
         grace=limits.grace,
         heartbeat=heartbeat_interval(plan.agents),

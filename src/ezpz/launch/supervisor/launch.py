@@ -17,6 +17,7 @@ from ezpz.launch.plan import Plan, make_plan
 from ezpz.launch.ports import PORT_TRIES
 from ezpz.launch.protocol.config import SET_PREFIX
 from ezpz.launch.run_folder import HOSTS
+from ezpz.launch.stdin_program import with_program
 from ezpz.launch.supervisor import address
 from ezpz.launch.supervisor.agent_config import make_agent_config
 from ezpz.launch.supervisor.announce import announce
@@ -33,6 +34,7 @@ def supervise(options: Options) -> int:
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
+    options = with_program(options)
     plan = make_plan(options)
     address.given_port_range()  # a bad one is refused before anything is made
     if options.dry_run:

@@ -1,4 +1,4 @@
-"""Bringing the launch's input to one rank."""
+"""Bringing the launch's input to the launcher, or to the rank of --stdin-rank."""
 
 import contextlib
 import os
@@ -6,6 +6,7 @@ import select
 import stat
 from collections.abc import Callable
 
+from ezpz.cluster.launchers import FEED_EVERY_RANK
 from ezpz.launch.protocol import messages
 
 # Input for a rank other than 0 goes to every agent, and is meant for a debugger.
@@ -17,6 +18,11 @@ def has_input() -> bool:
         return not stat.S_ISCHR(os.fstat(0).st_mode) or os.isatty(0)
     except OSError:
         return False
+
+
+def goes_to_all(launcher: str, rank: int) -> bool:
+    """A file or a pipe reaches the ranks that it would reach under the bare launcher."""
+    return launcher in FEED_EVERY_RANK and not rank and has_input() and not os.isatty(0)
 
 
 class Input:
