@@ -1,8 +1,11 @@
 """What works under a bare launcher works under ezpz."""
 
 import gzip
+import os
 import shutil
 import signal
+import subprocess
+import time
 
 import pytest
 
@@ -26,16 +29,27 @@ import array, os, signal, sys
 signal.signal(signal.SIGALRM, lambda *_: None); signal.setitimer(signal.ITIMER_REAL, 0.0002, 0.0002)
 for _ in range(5): print("x" * 999_999)
 sys.stdout.buffer.write(array.array("i", b"y" * 1_000_000))
-print(os.environ["PYTHONUNBUFFERED"], end=""); os.kill(os.getpid(), signal.SIGKILL)"""
+print(1, end=""); os.kill(os.getpid(), signal.SIGKILL)"""
     said = local("-n", "1", *flags, *python(code), cwd=tmp_path).stdout
     assert (said.count("x"), said.count("y"), said[-1]) == (5 * 999_999, 1_000_000, "1")
 
 
 @FRESH_AND_FORKED
 def test_the_users_own_buffering_is_kept(tmp_path, flags):
-    code = "import sys; print(type(sys.stdout.buffer).__name__)"
+    code = "import os; print('buffered'); os.write(1, b'direct ')"
     done = local("-n", "1", "-x", "PYTHONUNBUFFERED=", *flags, *python(code), cwd=tmp_path)
-    assert done.stdout == "BufferedWriter\n"
+    assert done.stdout == "direct buffered\n"
+
+
+def test_a_python_that_a_rank_starts_loses_no_byte_to_a_signal(tmp_path):
+    (tmp_path / "child.py").write_text(
+        "import signal; signal.signal(signal.SIGALRM, lambda *_: None)\n"
+        "signal.setitimer(signal.ITIMER_REAL, 0.0002, 0.0002)\n"
+        "for _ in range(5): print('x' * 999_999)\n"
+        "signal.setitimer(signal.ITIMER_REAL, 0)"
+    )
+    code = "import subprocess as s, sys; print(len(s.check_output([sys.executable, 'child.py'])), sys.stdout.buffer.raw.name)"
+    assert local("-n", "1", *python(code), cwd=tmp_path).stdout == "5000000 <stdout>\n"
 
 
 def test_local_ranks_inherit_the_users_descriptors(tmp_path):
@@ -94,10 +108,36 @@ def test_a_failure_does_not_wait_for_a_successful_ranks_daemon(tmp_path):
     assert (done.returncode, "left running" in done.stderr) == (7, False)
 
 
-def test_a_rank_that_is_killed_while_it_saves_is_told_of_the_grace(tmp_path):
-    code = "import sys, threading, time; threading.Timer(600, print).start(); sys.exit(75)"
-    done = local("-n", "2", "--grace", "0.2", *python(code), cwd=tmp_path)
-    assert (done.returncode, done.stderr.count("give it longer with --grace")) == (75, 1)
+def test_a_rank_that_outlasts_its_grace_is_told_of_the_flag(tmp_path):
+    script = "trap '' TERM; touch up$RANK; [ $RANK = 0 ] && exec sleep 600; until [ -e up0 ]; do sleep 0.02; done; exit 75"
+    done = local("-n", "2", "--grace", "0.2", "sh", "-c", script, cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("if it needs longer, raise --grace")) == (75, 1)
+
+
+def test_a_process_that_only_shares_a_ranks_environment_is_left_alone(tmp_path):
+    script = (
+        "env -0 >environ.new; mv environ.new environ; until [ -e started ]; do sleep 0.02; done"
+    )
+    process = start("--quiet", "-n", "1", "--grace", "0.1", "sh", "-c", script, cwd=tmp_path)
+    while process.poll() is None and not (tmp_path / "environ").exists():
+        time.sleep(0.02)
+    env = dict(each.split("=", 1) for each in (tmp_path / "environ").read_text().split("\0")[:-1])
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env=env) as stranger:
+        (tmp_path / "started").touch()
+        assert (process.communicate(timeout=60)[0], stranger.poll()) == ("", None)
+
+
+def test_the_helper_that_frees_shared_memory_outlives_a_rank_that_is_killed(tmp_path):
+    code = """
+import os, signal, time
+from multiprocessing.shared_memory import SharedMemory
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+if os.environ["RANK"] == "0":
+    print(SharedMemory(create=True, size=9).name); open("up", "w").close(); time.sleep(600)
+while not os.path.exists("up"): time.sleep(0.02)
+raise SystemExit(3)"""
+    name = local("-n", "2", "--grace", "0.2", *python(code), cwd=tmp_path).stdout.strip()
+    assert name and not os.path.exists(f"/dev/shm/{name}")
 
 
 @pytest.mark.parametrize(

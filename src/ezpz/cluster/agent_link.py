@@ -15,9 +15,12 @@ def agent_pipe() -> int | None:
     return None
 
 
-def tell_agent(word: str) -> None:
-    """Say that this rank has `arrived` at the rendezvous, `joined` the others, or is `stopping`."""
+def tell_agent(word: str, seconds: float = 0) -> None:
+    """Say that this rank has `arrived` at the rendezvous, `joined` the others, or is `stopping`.
+
+    With the word `margin`, say how many seconds it needs to save.
+    """
     pipe = agent_pipe()
     if pipe is not None:
         with contextlib.suppress(OSError):
-            os.write(pipe, b'\0{"note":"%s"}\0' % word.encode())
+            os.write(pipe, b'\0{"note":"%s","seconds":%g}\0' % (word.encode(), min(seconds, 1e9)))

@@ -16,6 +16,7 @@ class Process(NamedTuple):
     name: str
     state: str  # as `ps` shows it: R, S, D, T or Z
     parent: int
+    group: int
     has_terminal: bool
 
 
@@ -55,21 +56,26 @@ def read_process(pid: int) -> Process | None:
     name, _, rest = read_proc(pid, "stat").partition("(")[2].rpartition(")")
     if not rest:
         return None
-    state, parent, _group, _session, terminal, *_ = rest.split()
-    return Process(pid, name, state, parent=int(parent), has_terminal=terminal != "0")
+    state, parent, group, _session, terminal, *_ = rest.split()
+    return Process(pid, name, state, int(parent), int(group), has_terminal=terminal != "0")
 
 
-def group_lives(group: int) -> bool:
-    """Zombies do not count: in a container, nothing may ever reap them."""
-    if not send_signal(-group, 0):
-        return False
-    states = set[str]()
+def all_processes() -> list[Process]:
     with contextlib.suppress(FileNotFoundError):
-        for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
-            with contextlib.suppress(OSError):
-                if os.getpgid(pid) == group and (process := read_process(pid)):
-                    states.add(process.state)
-    return states != {"Z"}
+        pids = map(int, filter(str.isdecimal, os.listdir("/proc")))
+        return list(filter(None, map(read_process, pids)))
+    return []
+
+
+def descendants(roots: set[int], among: list[Process]) -> list[Process]:
+    """Return the processes below `roots`, each once."""
+    children: dict[int, list[Process]] = {}
+    for process in among:
+        children.setdefault(process.parent, []).append(process)
+    found = [child for root in roots for child in children.pop(root, ())]
+    for process in found:
+        found += children.pop(process.pid, ())
+    return found
 
 
 def lineage(pid: int) -> Iterator[Process]:

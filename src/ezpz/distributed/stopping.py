@@ -39,6 +39,9 @@ def should_stop(margin: float = 60.0) -> bool:
     _listen()
     if _vote is None or not _vote.is_current():
         _vote = _Vote()
+    if margin != _vote.margin:
+        _vote.margin = margin
+        tell_agent("margin", margin)  # so that the launch leaves it that long
     had_stopped = _vote.stop
     if _vote.cast(margin) and not had_stopped:
         tell_agent("stopping")  # so that the launch is not taken for finished
@@ -66,6 +69,7 @@ class _Vote:
             self.flag = torch.zeros(1, dtype=torch.int32, device=device)
         self.pending: Any = None
         self.stop = False
+        self.margin = 0.0
         self.last_call = time.monotonic()
         before_cleanup(_end_vote)
 

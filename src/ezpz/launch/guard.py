@@ -11,21 +11,22 @@ import sys
 import time
 from collections.abc import Iterable
 
-from ezpz.common.processes import own_processes, send_signal
+from ezpz.common.processes import send_signal
 
 ENTRY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "agent", "entry.py")
-AGENT_ID = "EZPZ_AGENT_ID"  # in the environment of all that an agent's ranks start
 STDERR_DESCRIPTOR = 9  # in an agent's guard: its first rank's stderr
 # A shell costs a megabyte, and starts Python only when it is needed. It leaves its parent at
 # once, because Slurm can kill by walking the process tree. It signals the groups itself, as
-# Python may be slow to start, or gone.
+# Python may be slow to start, or gone. Each line on the pipe replaces the list of groups.
 _SCRIPT = """trap '' HUP INT TERM USR1 USR2
 exec 3<&0
 signal=$1; shift
+tell() { for group in $groups; do kill -s "$1" -- "-$group"; done; }
 (
-  read -r groups; read -r released && exit
-  for group in $groups; do kill -s "$signal" -- "-$group"; done
-  exec "$@" $groups
+  groups=
+  while read -r line; do [ "$line" = released ] && exit; groups=$line; done
+  tell "$signal"
+  "$@" $groups || [ "$signal" != STOP ] || tell KILL
 ) <&3 &
 """
 
@@ -42,6 +43,7 @@ class Guard:
         """After `first_signal`, it runs `entry.py ROLE... GROUPS...` with `env`."""
         argv = ["sh", "-c", _SCRIPT, "ezpz-guard", first_signal, *isolated_entry(), *role]
         env = env | {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
+        self._groups: set[int] = set()
         read, self.pipe = os.pipe()
         if not (shell := os.fork()):
             try:
@@ -58,14 +60,19 @@ class Guard:
         with contextlib.suppress(ChildProcessError):
             os.waitpid(shell, 0)
 
-    def watch(self, group: int) -> None:
-        with contextlib.suppress(OSError):
-            os.write(self.pipe, b"%d " % group)
+    def watch(self, groups: set[int]) -> None:
+        """Name the process groups to end, in place of the earlier ones."""
+        if groups != self._groups:
+            self._groups = groups
+            self._tell(" ".join(map(str, groups)))
 
     def release(self) -> None:
-        with contextlib.suppress(OSError):
-            os.write(self.pipe, b"\n\n")
+        self._tell("released")
         os.close(self.pipe)
+
+    def _tell(self, line: str) -> None:
+        with contextlib.suppress(OSError):
+            os.write(self.pipe, f"{line}\n".encode())
 
 
 def kill_groups_after(groups: Iterable[int], grace: float) -> None:
@@ -75,17 +82,3 @@ def kill_groups_after(groups: Iterable[int], grace: float) -> None:
         alive = [group for group in alive if send_signal(-group, 0)]
     for group in alive:
         send_signal(-group, signal.SIGKILL)
-
-
-def find_strays(agent_id: str) -> list[int]:
-    """The processes that carry the agent's id, even if they have left their rank's group."""
-    return [pid for pid, environ in own_processes() if environ.get(AGENT_ID) == agent_id]
-
-
-def kill_strays(agent_id: str) -> None:
-    for _ in range(10):  # a stray may fork while we look
-        strays = find_strays(agent_id)
-        if not strays:
-            return
-        for pid in strays:
-            send_signal(pid, signal.SIGKILL)

@@ -85,6 +85,7 @@ class NodeRun(Child):
         env = {name: value for name, value in os.environ.items() if name not in unset}
         env |= {"EZPZ_RUNS_DIR": self._folder, "_EZPZ_NO_WRAPPER": "1" if isolated else ""}
         env["EZPZ_NO_CLAIMS"] = "1"  # it must run on these hosts, and takes nothing from a launch
+        env["EZPZ_SAVE_TIMEOUT"] = "0"  # our own programs can be ended at any time
         python = isolated_python() if isolated else [sys.executable]
         super().__init__([*python, "-c", _LAUNCH, PACKAGE_PARENT, *flags, "--", *command], env)
 

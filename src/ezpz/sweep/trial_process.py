@@ -21,6 +21,7 @@ from ezpz.launch.plan import Plan
 from ezpz.launch.signals import ENDING, WARNINGS
 from ezpz.launch.supervisor.announce import announce
 from ezpz.launch.supervisor.launch import run_session
+from ezpz.launch.supervisor.launcher_process import leave_terminal
 from ezpz.launch.supervisor.session import Session
 
 LOG = "output.log"
@@ -70,7 +71,7 @@ class TrialProcess:
 def _run(launch: Launch, pipe: int, lifeline: int, after_fork: Callable[[], None]) -> NoReturn:
     try:
         after_fork()
-        os.setsid()  # Ctrl-C comes once, from the sweep: a second one would kill the ranks
+        leave_terminal()  # Ctrl-C comes once, from the sweep: a second one would kill the ranks
         threading.Thread(target=_end_with_sweep, args=(lifeline,), daemon=True).start()
         result = _supervise(launch)
         result = result._replace(cause=redact(result.cause)[:LONGEST_CAUSE])

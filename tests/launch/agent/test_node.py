@@ -4,12 +4,12 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
 import time
 
 import pytest
 
+from ezpz.common.processes import read_process
 from launch.local_ranks import local, python, read_until, start, the_run, verdict_of
 from support import ROOT, run
 
@@ -48,21 +48,34 @@ open("secret", "w").write(value); 1 / 0"""
     assert (tmp_path / "secret").read_text() not in stored + done.stderr
 
 
-def test_ranks_die_with_an_agent_that_is_killed_by_session(tmp_path):
-    process = start(
-        "--quiet", "-n", "1", "sh", "-c", "echo $$ $PPID up; exec sleep 600", cwd=tmp_path
-    )
-    rank, agent = map(int, read_until(process, "up").split()[:2])
-    listing = subprocess.check_output(["ps", "-o", "pid=", "-s", str(os.getsid(agent))], text=True)
-    for pid in map(int, listing.split()):
-        os.kill(pid, signal.SIGKILL)
+def test_an_agent_that_is_killed_takes_all_that_descends_from_its_ranks_with_it(tmp_path):
+    script = "setsid sleep 600 & a=$!; b=$(setsid sleep 600 >&- & echo $!); sleep 2.5; echo $PPID $$ $a $b up; wait"
+    process = start("--quiet", "-n", "1", "sh", "-c", script, cwd=tmp_path)
+    agent, *family = map(int, read_until(process, "up").split()[:4])
+    os.kill(agent, signal.SIGKILL)
     assert process.wait(60) == 137
     deadline = time.monotonic() + 30
-    while "sleep" in subprocess.run(
-        ["ps", "-o", "args=", "-p", str(rank)], capture_output=True, text=True
-    ).stdout.replace("[sleep]", ""):
+    while any(each and each.state != "Z" for each in map(read_process, family)):
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+@pytest.mark.parametrize("flags", [(), ("--preload=csv",), ("--preload=csv", "--retries=1")])
+def test_a_rank_stays_in_the_jobs_session_and_may_lead_a_group(tmp_path, flags):
+    code = "import os; os.setpgrp(); print(os.getsid(0), os.getpgrp() == os.getpid())"
+    process = start(
+        "--quiet", "-n", "1", *flags, *python(code), cwd=tmp_path, start_new_session=True
+    )
+    assert process.communicate(timeout=60)[0] == f"{process.pid} True\n"
+
+
+def test_a_rank_that_asks_the_terminal_is_not_stopped(tmp_path):
+    launch = (
+        "ezpz launch --quiet --launcher local -n 1 sh -c 'read x </dev/tty || echo no terminal'"
+    )
+    assert (
+        "no terminal" in run(["script", "-qec", launch, "/dev/null"], tmp_path, timeout=60).stdout
+    )
 
 
 def test_a_running_launch_needs_none_of_its_files(tmp_path):

@@ -15,10 +15,6 @@ NAN = "ValueError: loss is nan"
 PRELUDE = (
     "import atexit, os, sys, threading, time\nnan = ValueError(' '.join(['loss', 'is', 'nan']))\n"
 )
-BLOCKS = (
-    "exec(compile('def destroy_process_group(): time.sleep(600)',"
-    " '/v/site-packages/torch/distributed/distributed_c10d.py', 'exec'))\n"
-)
 
 
 def launch(folder, code, *flags, command=("python", "train.py"), **options):
@@ -31,10 +27,10 @@ def launch(folder, code, *flags, command=("python", "train.py"), **options):
     ("code", "status", "cause"),
     [
         ("sys.excepthook = lambda *_: print('drawn its own way'); raise nan", 1, NAN),
-        ("sys.excepthook = print; atexit.register(time.sleep, 600); raise nan", 1, NAN),
-        ("threading.Thread(target=time.sleep, args=[600]).start(); sys.exit(3)", 3, "exit code 3"),
+        ("sys.excepthook = print; atexit.register(time.sleep, 0.6); raise nan", 1, NAN),
+        ("threading.Thread(target=time.sleep, args=[0.6]).start(); sys.exit(3)", 3, "exit code 3"),
         (
-            "atexit.register(time.sleep, 600)\ntry: raise nan\nexcept ValueError: sys.exit(4)",
+            "atexit.register(time.sleep, 0.6)\ntry: raise nan\nexcept ValueError: sys.exit(4)",
             4,
             NAN,
         ),
@@ -79,6 +75,7 @@ def test_the_real_exception_is_the_cause(tmp_path, code, status, cause, flags):
         "try: sys.exit(2)\nexcept: raise SystemExit",
         "try: sys.exit(2)\nfinally: sys.exit()",
         "atexit.register(sys.exit, 1)",
+        "atexit.register(lambda: [time.sleep(0.5), os._exit(0)]); raise nan",
         "sys.excepthook = lambda *_: [time.sleep(1), sys.exit(0)]; raise nan",
         "try: raise nan\nexcept ValueError: time.sleep(3); raise SystemExit(0)",
         "try: raise nan\nfinally: time.sleep(3); os._exit(0)",
@@ -117,6 +114,7 @@ def test_the_stand_ins_for_exiting_can_be_pickled_and_end_a_forked_child(tmp_pat
     code = """
     import pickle
     assert all(pickle.loads(pickle.dumps(each)) is each for each in (sys.exit, os._exit, quit))
+    assert (sys.exit.__qualname__, os._exit.__qualname__) == ("exit", "_exit")
     try: raise nan
     except ValueError:
         if not os.fork(): os._exit(9)
@@ -126,15 +124,53 @@ def test_the_stand_ins_for_exiting_can_be_pickled_and_end_a_forked_child(tmp_pat
     assert (done.returncode, done.stdout, done.stderr) == (0, "9\n", "")
 
 
-def test_an_error_behind_a_finally_that_blocks_is_named_and_printed(tmp_path):
-    done = launch(
-        tmp_path, BLOCKS + "def f():\n  try: raise nan\n  finally: destroy_process_group()\nf()"
+def test_an_exception_after_an_exec_is_the_cause(tmp_path):
+    launch(
+        tmp_path,
+        "sys.argv[1:] or os.execv(sys.executable, ['python', *sys.argv, 'again'])\nraise nan",
     )
-    assert done.returncode == 1
-    early, printed, verdict = done.stderr.split(NAN)[:3]
-    assert "is failing, and still cleans up" in early
-    assert 'train.py", line 5, in f' in printed
-    assert "first failure: rank 0" in verdict
+    assert verdict_of(tmp_path)["cause"] == NAN
+
+
+FINALIZERS = """
+import _thread, gc
+threads, settings, main = set(), set(), _thread.get_ident()
+class Cycle:
+    def __init__(self): self.me = self
+    def __del__(self): threads.add(_thread.get_ident())
+gc.set_threshold(5)
+for _ in range(150):
+    Cycle()
+    time.sleep(*[0.01])
+    settings.add((gc.isenabled(), gc.get_threshold()[0]))
+print(threads == {main}, settings)
+"""
+
+
+@pytest.mark.parametrize("version", ["", "3.14"])
+def test_no_finalizer_runs_in_its_thread_and_the_collectors_settings_stay(
+    tmp_path, other_python, version
+):
+    code = "sys.modules['torch'] = type(sys)('torch')  # so that it samples often" + FINALIZERS
+    done = launch(
+        tmp_path, code, command=(other_python(version) if version else "python", "train.py")
+    )
+    assert done.stdout == "True {(True, 5)}\n"
+
+
+def test_it_calls_no_code_of_an_error_that_the_program_handles(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import dis, os, time\nclass Odd(Exception):\n"
+        "  def __str__(self): print('called'); return ''\n"
+        "  def __getattr__(self, name): print('called'); raise AttributeError\n"
+        "try: raise Odd('odd')\nexcept Odd:\n"
+        "  print('ready')\n  while not os.path.exists('go'): time.sleep(0.05)"
+    )
+    process = start("--quiet", "-n", "1", "python", "train.py", cwd=tmp_path)
+    read_until(process, "ready")
+    assert "train.py:8" in ezpz("stacks", cwd=tmp_path).stdout
+    (tmp_path / "go").touch()
+    assert process.communicate(timeout=60)[0] == ""
 
 
 def test_a_slow_finally_is_left_to_finish(tmp_path):
@@ -170,7 +206,7 @@ def test_a_script_that_goes_on_after_python_keeps_its_status(tmp_path, script, s
 
 
 def test_a_scripts_helper_in_the_background_does_not_fail_the_job(tmp_path):
-    code = "threading.Thread(target=time.sleep, args=[11.5]).start(); raise nan"
+    code = "threading.Thread(target=time.sleep, args=[0.5]).start(); raise nan"
     done = launch(tmp_path, code, command=("sh", "-c", "python train.py & wait; echo solved"))
     assert (done.returncode, done.stdout) == (0, "solved\n")
 
@@ -253,20 +289,17 @@ def test_in_the_newest_python_it_adds_no_warning_to_a_fork_and_still_reports(
     tmp_path, other_python
 ):
     code = """
-    import warnings; warnings.simplefilter("always")
-    os.fork() or os._exit(0)
-    def f():
-        try: raise nan
-        finally: time.sleep(3)
-    try: f()
-    except ValueError: pass
+    import warnings; warnings.simplefilter("default")
+    for _ in range(3):
+        warnings.warn("once")
+        os.fork() or os._exit(0)
+    from concurrent import interpreters
+    other = interpreters.create(); other.exec("pass"); other.close()
     sys.excepthook = lambda *_: None
-    try: f()
-    finally: print("cleaned")
+    raise nan
     """
     done = launch(tmp_path, code, command=(other_python("3.14"), "train.py"))
-    assert "Warning" not in done.stderr
-    assert done.stderr.count("is failing, and still cleans up") == 1
+    assert (done.stderr.count("Warning"), "sitecustomize" in done.stderr) == (1, False)
     assert verdict_of(tmp_path)["cause"] == NAN
 
 

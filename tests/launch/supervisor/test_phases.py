@@ -13,7 +13,7 @@ from ezpz.launch.protocol import messages, plain
 from ezpz.launch.supervisor.actions import RecordVerdict, Say, SignalLauncher, Warn
 from ezpz.launch.supervisor.limits import Limits, read_limits
 from ezpz.launch.supervisor.phases import Phase, Supervision
-from launch.made_up import COMPUTING, IN_ALL_REDUCE, at, call, lost, raised, timed_out
+from launch.made_up import C10D, COMPUTING, IN_ALL_REDUCE, at, call, lost, raised, stack, timed_out
 
 ALL, FIRST_NODE = range(4), (0, 1)
 
@@ -192,8 +192,76 @@ def test_the_others_get_a_moment_to_fail_the_same_way():
         job.wait(1.8)
         assert job.phase is Phase.SETTLING
     job.wait(0.4)
-    stop = [messages.Stop(signal.SIGTERM, 10), RecordVerdict()]
-    assert job.actions == [messages.TakeSnapshot(final=True), *stop]
+    stop = [messages.Stop(signal.SIGTERM, 10, after_saves=True), RecordVerdict()]
+    assert job.actions == [messages.Hold(False), messages.TakeSnapshot(final=True), *stop]
+
+
+def test_a_save_on_any_node_holds_the_stop_for_as_long_as_it_takes():
+    job = Job(save=float("inf"))
+    job.on_event(raised(0, "KeyError: 1"))
+    job.on_event(messages.Writing(3, 3, "writes model.pt"))
+    job.wait(7200)
+    assert (job.phase, job.done(messages.Hold)) == (Phase.STOPPING, [(False,), (True,)])
+    assert set(job.said()) == {"waiting for rank 3 on n1, which writes model.pt"}
+    job.on_event(messages.Writing(3))
+    job.wait(12)
+    assert (job.phase, job.done(messages.Hold)[-1]) == (Phase.STOPPING, (False,))
+    job.wait(5)
+    assert job.phase is Phase.DONE
+
+
+def test_a_node_that_dies_in_its_save_holds_nothing_up():
+    job = Job()
+    job.on_event(raised(0, "KeyError: 1"))
+    job.on_event(messages.Writing(3, 3, "writes model.pt"))
+    job.wait(80, beating=FIRST_NODE)
+    assert job.phase is Phase.DONE
+
+
+NAN = raised(0, "ValueError: loss is nan")
+WAITS = {"where": IN_ALL_REDUCE, "collectives": (call(7),)}
+BEHIND = {"collectives": (call(6, done=True),), "failing": NAN}
+DESTROYS = stack(20, (C10D, "destroy_process_group"))
+
+
+@pytest.mark.parametrize(
+    ("own", "last", "is_wrapped", "is_stopped"),
+    [
+        (None, WAITS, False, True),
+        (None, WAITS | {"still": 1}, False, False),
+        (None, {"where": COMPUTING, "collectives": (call(6, done=True),)}, False, False),
+        (BEHIND | {"where": DESTROYS}, WAITS, False, True),
+        (BEHIND | {"where": DESTROYS}, WAITS, True, False),
+        (
+            BEHIND | {"where": IN_ALL_REDUCE, "collectives": (call(7, "barrier"),)},
+            WAITS,
+            False,
+            True,
+        ),
+        (BEHIND | WAITS, WAITS, False, False),
+        (BEHIND | {"where": COMPUTING}, WAITS, False, False),
+        (BEHIND | {"where": DESTROYS, "failing": None}, WAITS, False, False),
+    ],
+    ids=[
+        *("uncaught", "one has only begun to wait", "one still works", "deadlocked", "wrapped"),
+        *("in another collective", "in the same one", "it cleans up", "it has survived"),
+    ],
+)
+def test_an_error_that_has_not_ended_its_rank_stops_the_job_only_if_all_wait_in_vain(
+    own, last, is_wrapped, is_stopped
+):
+    job = Job()
+    if not own:
+        job.on_event(NAN._replace(pending=True))
+    job.on_event(messages.Lingering(0, is_wrapped))
+    for _ in range(100):
+        job.wait(1)
+        for rank, fields in enumerate([own or BEHIND | {"where": ()}, WAITS, WAITS, last]):
+            job.on_event(at(rank, **fields))
+    assert bool(job.done(messages.Stop)) == is_stopped
+    assert not any(each.final for each in job.done(messages.TakeSnapshot))
+    if is_stopped:
+        assert job.verdict()[:4] == ("error", 1, "ValueError: loss is nan", 0)
 
 
 def test_a_wide_job_is_told_to_stop_within_a_second():
@@ -209,7 +277,7 @@ def test_a_lost_connection_waits_for_its_cause_and_then_for_snapshots():
     job.wait(1.8)
     assert job.phase is Phase.RUNNING
     job.wait(0.4)
-    assert (job.phase, job.actions) == (Phase.COLLECTING, [messages.TakeSnapshot(final=True)])
+    assert (job.phase, job.done(messages.TakeSnapshot)) == (Phase.COLLECTING, [(True,)])
     for rank in ALL:
         job.on_event(at(rank, IN_ALL_REDUCE))
     job.wait(0.2)
@@ -255,7 +323,7 @@ def test_sigterm_is_said_and_recorded_at_once_and_a_second_ctrl_c_does_not_wait(
     assert job.actions == [Say("stopping on SIGTERM"), messages.Stop(15, 30), RecordVerdict()]
     assert job.verdict().kind == "stopped"
     job.on_signal(signal.SIGINT)
-    assert job.done(messages.Stop)[-1] == (signal.SIGINT, 0)
+    assert job.done(messages.Stop)[-1] == (signal.SIGKILL, 0, False)
 
 
 def test_ranks_that_the_scheduler_signals_have_all_the_time_that_it_gives():
@@ -274,7 +342,7 @@ def test_when_only_one_agent_is_signalled_the_others_are_stopped():
     job = Job()
     job.on_event(messages.Signalled(2, signal.SIGTERM))
     job.wait(3)
-    assert job.done(messages.Stop) == [(signal.SIGTERM, 30)]
+    assert job.done(messages.Stop) == [(signal.SIGTERM, 30, False)]
 
 
 def signal_the_second_node(job):

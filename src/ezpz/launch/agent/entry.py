@@ -24,7 +24,7 @@ def main(role: str, *args: str) -> None:
         from ezpz.launch.agent import start
 
         if role == "agent-guard":
-            start.report_killed_agent(args[0])
+            start.report_killed_agent(args[0], set(map(int, args[1:])))
         else:
             start.main(list(args))
 

@@ -6,7 +6,6 @@ import re
 
 from ezpz.common.env import is_switched_on
 from ezpz.common.processes import raise_open_files_limit
-from ezpz.launch.guard import AGENT_ID
 from ezpz.launch.protocol.config import SET_PREFIX, AgentConfig
 
 # A socket's path holds 103 bytes on macOS and 107 on Linux, and multiprocessing adds 32 to TMPDIR.
@@ -17,8 +16,6 @@ RECORDER_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 
 def adopt_environment(config: AgentConfig) -> None:
     os.environ.update(config.env)
-    os.environ[AGENT_ID] = os.urandom(8).hex()
-    os.environ.setdefault("PYTHONUNBUFFERED", "1")
     if "HOSTNAME" in os.environ:
         os.environ["HOSTNAME"] = os.uname().nodename
     if not os.path.isdir(os.environ.get("TMPDIR", "/")):
@@ -28,10 +25,11 @@ def adopt_environment(config: AgentConfig) -> None:
     if config.folder_in_image:
         search = [os.environ.get("PYTHONPATH"), os.path.join(os.path.dirname(__file__), "in_image")]
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search))
-    if wants_probe() and not any(name in os.environ for name in RECORDER_VARIABLES):
-        # torch leaves its flight recorder off before 2.11.
-        is_old = re.match(r"2\.[0-7]\.", config.torch_version)
-        os.environ[RECORDER_VARIABLES[1 if is_old else 0]] = "2000"
+    # torch leaves its flight recorder off before 2.11. Ours would outrank a program's own setting.
+    version = re.match(r"(\d+)\.(\d+)", config.torch_version)
+    release = (int(version[1]), int(version[2])) if version else (2, 8)
+    if wants_probe() and release < (2, 11) and os.environ.keys().isdisjoint(RECORDER_VARIABLES):
+        os.environ[RECORDER_VARIABLES[1 if release < (2, 8) else 0]] = "2000"
 
 
 def wants_probe() -> bool:
@@ -62,7 +60,7 @@ def shorten_tmpdir() -> str:
 
     PBS and PALS make such long ones, and loader workers then fail with "AF_UNIX path too long".
     """
-    folder, link = os.environ.get("TMPDIR", ""), f"/tmp/ezpz-{os.environ[AGENT_ID]}"
+    folder, link = os.environ.get("TMPDIR", ""), f"/tmp/ezpz-{os.urandom(8).hex()}"
     if len(os.fsencode(folder)) > LONGEST_TMPDIR:
         with contextlib.suppress(OSError):
             os.symlink(os.path.abspath(folder), link)

@@ -80,16 +80,18 @@ def fork_ranks(
             return {}
         own.close()
         ranks[pid] = spec.number
-        _tell(pipe, rank=spec.number, pid=pid)
+        _tell(pipe, rank=spec.number, pid=pid, parent=os.getpid())
     return ranks
 
 
 def report_exits(ranks: dict[int, int], pipe: int) -> NoReturn:
+    """Tell each rank's status, and stay for as long as any child does, adopted or not."""
     os.closerange(0, 3)  # they are the first rank's
-    while ranks:
-        pid, status = os.wait()
-        if pid in ranks:
-            _tell(pipe, rank=ranks.pop(pid), status=os.waitstatus_to_exitcode(status))
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            pid, status = os.wait()
+            if pid in ranks:
+                _tell(pipe, rank=ranks.pop(pid), status=os.waitstatus_to_exitcode(status))
     os._exit(0)
 
 

@@ -51,7 +51,7 @@ def _make_fresh() -> None:
             torch.set_num_threads(int(threads))
     if multiprocessing := sys.modules.get("multiprocessing"):
         multiprocessing.current_process().authkey = os.urandom(32)
-    sitecustomize.finish_short_writes()
+    sitecustomize.unbuffer_output()
     if wants_probe():
         ezpz_probe.install()
 

@@ -1,79 +1,75 @@
 """The processes that an agent's ranks leave running: how long they get, and their end."""
 
-import os
 import signal
 import time
+from collections.abc import Callable
 
-from ezpz.common.processes import group_lives, lineage, send_signal
 from ezpz.launch.agent.loop import DELIVERY_POLL, LONGEST_SLEEP, OVERSLEPT, Agent
-from ezpz.launch.agent.rank import CHILDREN_POLL, CHILDRENS_GRACE, Rank
-from ezpz.launch.guard import AGENT_ID, find_strays, kill_strays
 
 # What ranks leave running is looked for ever more rarely, and spoken of after this long.
 SLOWER, LEFTOVERS_NOTICE = 1.1, 3.0
 # It gets the grace, or this many if it holds a rank's output: srun would wait for that for ever.
 GRACES_WITH_OUTPUT = 6
-HURRIED_GRACE = 0.5  # for strays, after a failure or a stop
+# After a failure or a stop it gets the first, and after SIGTERM the second.
+LINGER, AFTER_SIGTERM = 1.0, 2.0
+# torch's helper looks for the last of its clients every 2 s.
+HELPERS_TAKE = 5.0
 
 
-def finish(agent: Agent, ranks: list[Rank]) -> None:
-    """Call it once all `ranks` have ended."""
-    succeeded = not any(rank.status for rank in ranks)
-    if succeeded or agent.ranks:
-        _wait(agent)
-    _end(agent, CHILDRENS_GRACE if succeeded else HURRIED_GRACE)
-
-
-def _wait(agent: Agent) -> None:
-    """A rank's child may serve other ranks, or may still be writing the results."""
-    waited, announced, pause = 0.0, False, DELIVERY_POLL
-    while not agent.is_stopping and _has_leftovers(agent):
-        has_output = any(rank.pipes for rank in agent.ranks.values())
-        limit = agent.config.grace * (GRACES_WITH_OUTPUT if has_output else 1)
-        is_last = agent.all_ended or agent.uplink.control.unreachable
-        if is_last and waited >= limit:
+def finish(agent: Agent) -> None:
+    """Call it once no rank runs."""
+    family, stopper = agent.family, agent.stopper
+    if family.is_at_work():
+        if not any(rank.status for rank in agent.ranks):
+            _wait_for_other_ranks(agent)
+        stopper.prepare()
+        _wait(agent, family.is_at_work, lambda: LINGER if _is_cut_short(agent) else _grace(agent))
+    if family.is_at_work():
+        if not _is_cut_short(agent):
             agent.warn(
                 "ended processes that the ranks left running; "
                 "if they had work to finish, wait for them, or raise --grace S"
             )
-            return
-        if waited >= LEFTOVERS_NOTICE and not announced:
+        stopper.report_cut_save()
+        family.signal(signal.SIGTERM)
+        _wait(agent, family.is_at_work, lambda: min(AFTER_SIGTERM, agent.config.grace))
+        family.signal(signal.SIGKILL)
+    _wait(agent, lambda: bool(family.members()), lambda: HELPERS_TAKE, for_saves=False)
+    agent.close_ranks()
+
+
+def _is_cut_short(agent: Agent) -> bool:
+    return agent.stopper.is_stopping or any(rank.status for rank in agent.ranks)
+
+
+def _grace(agent: Agent) -> float:
+    has_output = any(rank.pipes for rank in agent.ranks)
+    return agent.config.grace * (GRACES_WITH_OUTPUT if has_output else 1)
+
+
+def _wait_for_other_ranks(agent: Agent) -> None:
+    """A rank's child may serve them."""
+
+    def is_needed() -> bool:
+        is_last = agent.all_ended or agent.uplink.control.unreachable
+        return not is_last and not agent.stopper.is_stopping and agent.family.is_at_work()
+
+    _wait(agent, is_needed, lambda: float("inf"), for_saves=False)
+
+
+def _wait(
+    agent: Agent, is_left: Callable[[], bool], limit: Callable[[], float], for_saves: bool = True
+) -> None:
+    """Wait while something `is_left`, up to `limit` seconds, and beyond that `for_saves`."""
+    waited, announced, pause = 0.0, False, DELIVERY_POLL
+    while is_left() and (waited < limit() or (for_saves and agent.stopper.is_held)):
+        if for_saves and LEFTOVERS_NOTICE <= waited < limit() and not announced:
             announced = True
-            agent.warn(f"waiting up to {limit:g} s for processes that the ranks left running")
+            agent.warn(f"waiting up to {limit():g} s for processes that the ranks left running")
         began = time.monotonic()
-        while not agent.is_stopping and (left := began + pause - time.monotonic()) > 0:
+        while (left := began + pause - time.monotonic()) > 0:
             agent.step(left)
         # Time does not count while a slow reader holds them up, or the node is stopped.
-        if is_last and not agent.uplink.output.is_full:
+        if not agent.uplink.output.is_full:
             waited += min(time.monotonic() - began, pause + OVERSLEPT)
         pause = min(pause * SLOWER, LONGEST_SLEEP)
-
-
-def _has_leftovers(agent: Agent) -> bool:
-    ranks = agent.ranks.values()
-    return any(rank.pipes or group_lives(rank.pid) for rank in ranks) or bool(_strays())
-
-
-def _strays() -> list[int]:
-    """Without the agent's own helpers, such as the meter's."""
-    return [
-        pid
-        for pid in find_strays(os.environ[AGENT_ID])
-        if all(process.parent != os.getpid() for process in lineage(pid))
-    ]
-
-
-def _end(agent: Agent, grace: float) -> None:
-    for rank in agent.ranks.values():
-        if rank.spares_children:
-            rank.end_children(after=0)
-    while agent.ranks:
-        agent.step()
-    if strays := _strays():
-        for pid in strays:
-            send_signal(pid, signal.SIGTERM)
-        grace = min(HURRIED_GRACE if agent.is_stopping else grace, agent.config.grace)
-        deadline = time.monotonic() + grace
-        while time.monotonic() < deadline and _strays():
-            agent.step(CHILDREN_POLL)
-    kill_strays(os.environ[AGENT_ID])

@@ -1,5 +1,6 @@
 """An agent's main loop: relay output, obey the supervisor, and see each rank to its end."""
 
+import contextlib
 import functools
 import json
 import os
@@ -10,9 +11,11 @@ from collections.abc import Callable
 
 from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.common.processes import send_signal, signal_name
+from ezpz.launch.agent.family import Family
 from ezpz.launch.agent.link import NEVER, Link, State
 from ezpz.launch.agent.meter.meter import Meter
 from ezpz.launch.agent.rank import Rank
+from ezpz.launch.agent.stopper import Stopper
 from ezpz.launch.agent.uplink import Uplink
 from ezpz.launch.guard import Guard
 from ezpz.launch.protocol import messages
@@ -21,7 +24,7 @@ from ezpz.launch.protocol.messages import Message, Notice
 from ezpz.launch.signals import ENDING, WARNINGS, SignalPipe
 
 SIGNALS = (*ENDING, *WARNINGS, signal.SIGCHLD)
-LONGEST_SLEEP, DELIVERY_POLL = 1.0, 0.01
+LONGEST_SLEEP, DELIVERY_POLL, NOTE_EVERY = 1.0, 0.01, 2.0
 OVERSLEPT = 0.25  # then the node was stopped or starved, and its ranks with it
 
 
@@ -31,6 +34,7 @@ class ForkServer:
     def __init__(self, pid: int, pipe: int) -> None:
         self.pid, self.pipe = pid, pipe
         self.unread = b""
+        self.status: int | None = None
 
 
 class Agent:
@@ -40,26 +44,32 @@ class Agent:
         uplink: Uplink,
         guard: Guard,
         ranks: list[Rank],
+        family: Family,
         fork_server: ForkServer | None,
         meter: Meter | None,
     ) -> None:
         self.config, self.uplink, self.guard = config, uplink, guard
-        self.ranks = {rank.number: rank for rank in ranks}  # until each is gone
+        self.ranks, self.family = list(ranks), family  # the list is reordered, and emptied at last
+        self._by_number = {rank.number: rank for rank in ranks}
+        self.stopper = Stopper(ranks, family, config.save_limit, uplink.send)
         self.fork_server, self.meter = fork_server, meter
         self.ending_signal = 0
         self.launcher_is_gone = False
         self._signals = SignalPipe(SIGNALS)
-        self._next_heartbeat = 0.0
+        self._next_heartbeat = self._next_note = 0.0
         self.all_ended = False  # the job's ranks, on every node
-        self.is_stopping = False
 
     def run(self, early_commands: list[Message]) -> None:
-        """Until each rank is gone, or has succeeded and left something running."""
+        """Run until each rank has ended. What they started may still be there."""
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
         for command in early_commands:
             self._obey(command)
-        while not all(rank.spares_children for rank in self.ranks.values()):
+        while any(rank.is_running for rank in self.ranks):
             self.step()
+
+    def close_ranks(self) -> None:
+        while self.ranks:
+            self.ranks.pop().close()
 
     def warn(self, text: str) -> None:
         self.uplink.send(Notice(self.uplink.started.rank, text))
@@ -91,8 +101,8 @@ class Agent:
             handler(events)
         elapsed = time.monotonic() - began
         if was_full or output.is_full or elapsed > timeout + OVERSLEPT:
-            for rank in self.ranks.values():
-                rank.postpone(elapsed)
+            for rank in self.ranks:
+                rank.postpone()
         for number in self._signals.take():
             self._on_signal(number)
         for link in (self.uplink.control, output.link):
@@ -100,19 +110,29 @@ class Agent:
         if began >= self._next_heartbeat:
             self.uplink.control.heartbeat()
             self._next_heartbeat = began + self.config.heartbeat
+        if began >= self._next_note:
+            self._next_note = began + NOTE_EVERY
+            self._update_guard()
+            self.stopper.writers.note_counts()
         self._send_usage(began)
-        for rank in self.ranks.values():
+        for rank in self.ranks:
             if self.uplink.control.unreachable:
                 rank.give_input(b"")  # or it would wait for ever
             rank.tend(began)
-        self.ranks = {number: rank for number, rank in self.ranks.items() if not rank.is_gone}
+        self.stopper.tend()
         self.uplink.fall_back_if_unreachable()
         output.flush(in_a_hurry=bool(self.ending_signal) or self.launcher_is_gone)
+
+    def _update_guard(self) -> None:
+        """It must know no group that is gone, since a stranger's may get that number."""
+        running = {rank.pid for rank in self.ranks if rank.status is None}
+        server = {self.fork_server.pid} if self.fork_server else set()
+        self.guard.watch((running | server | self.family.groups_of_children()) - {0})
 
     def _send_usage(self, now: float) -> None:
         """Not behind a backlog: the next figures replace these anyway."""
         if self.meter and not self.uplink.control.backlog and self.meter.is_due(now):
-            for rank in self.ranks.values():
+            for rank in self.ranks:
                 if rank.status is None and rank.reporter.meter:
                     self.uplink.send(rank.reporter.meter.usage(ended=False))
 
@@ -120,7 +140,7 @@ class Agent:
         output = self.uplink.output
         if not self.ranks and output.through_launcher:  # nothing tells when a pipe is empty
             return time.monotonic() + DELIVERY_POLL
-        deadlines = [output.due, *(rank.due for rank in self.ranks.values())]
+        deadlines = [output.due, self.stopper.due, *(rank.due for rank in self.ranks)]
         return min(self._next_heartbeat, self.uplink.control.due, output.link.due, *deadlines)
 
     def _poll(self, timeout: float, read_output: bool) -> list[tuple[Callable[[int], object], int]]:
@@ -157,9 +177,8 @@ class Agent:
     def _in_turn(self) -> list[Rank]:
         """A rank that floods must not keep the others' output waiting for ever."""
         if self.ranks:
-            first = next(iter(self.ranks))
-            self.ranks[first] = self.ranks.pop(first)
-        return list(self.ranks.values())
+            self.ranks.append(self.ranks.pop(0))
+        return self.ranks
 
     def _on_link(self, link: Link, events: int) -> None:
         for command in link.advance(events):
@@ -169,7 +188,7 @@ class Agent:
         if events & (select.POLLERR | select.POLLHUP) and not self.launcher_is_gone:
             self.launcher_is_gone = True
             self.uplink.output.use_launcher()  # which now drops it
-            self._stop(signal.SIGTERM, self.config.grace)
+            self._stop(signal.SIGTERM, self.config.grace, after_saves=True)
 
     def _on_fork_server(self, _: int) -> None:
         server = self.fork_server
@@ -180,19 +199,23 @@ class Agent:
             if "warning" in news:
                 self.warn(news["warning"])
             elif "pid" in news:
-                self.guard.watch(news["pid"])
-                self.ranks[news["rank"]].pid = news["pid"]
+                self._by_number[news["rank"]].on_start(news["pid"])
+                self.family.forker = news["parent"]
+                if news["parent"] != server.pid:  # it only speaks for the warm server
+                    self.family.outsiders.add(server.pid)
+                self._update_guard()
                 if news["rank"] == self.uplink.started.rank:
                     self.uplink.send(self.uplink.started)  # --timeout counts from here
             else:
-                self.ranks[news["rank"]].on_exit(news["status"])
+                self._by_number[news["rank"]].on_exit(news["status"])
         if not data:
-            self.fork_server = None
+            self.fork_server, self.family.forker = None, 0
             os.close(server.pipe)
-            status = os.waitstatus_to_exitcode(os.waitpid(server.pid, 0)[1])
-            for rank in self.ranks.values():  # whose status nobody can now tell
+            if server.status is None:
+                server.status = os.waitstatus_to_exitcode(os.waitpid(server.pid, 0)[1])
+            for rank in self.ranks:  # whose status nobody can now tell
                 if rank.status is None:
-                    rank.on_exit(status or -signal.SIGKILL)
+                    rank.on_exit(server.status or -signal.SIGKILL)
 
     def _on_signal(self, number: int) -> None:
         if number == signal.SIGCHLD:
@@ -204,44 +227,52 @@ class Agent:
             self.ending_signal = self.ending_signal or number
             passed = number if number == signal.SIGINT else signal.SIGTERM
             # Whoever sent it decides how long the ranks have, and then kills us.
-            self._stop(None if reached_ranks else passed, NEVER)
+            self._stop(None if reached_ranks else passed, NEVER, after_saves=False)
         elif reached_ranks:
             self.uplink.send(messages.Warned(self.uplink.started.rank))
         else:
             self._pass_warning(number)
 
     def _reap(self) -> None:
-        for rank in self.ranks.values():
-            if rank.status is None and not self.config.preload:
-                pid, status = os.waitpid(rank.pid, os.WNOHANG)
-                if pid:
-                    rank.on_exit(os.waitstatus_to_exitcode(status))
+        """Take the status of each child that has ended: a rank, the fork server, or an orphan."""
+        running = {rank.pid: rank for rank in self.ranks if rank.status is None}
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = ended[0], os.waitstatus_to_exitcode(ended[1])
+                self.family.outsiders.discard(pid)
+                if pid in running:
+                    running[pid].on_exit(status)
+                elif self.fork_server and pid == self.fork_server.pid:
+                    self.fork_server.status = status
 
     def _obey(self, command: Message) -> None:
         match command:
-            case messages.Stop(number, grace):
+            case messages.Stop(number, grace, after_saves):
                 self._reap()  # a rank that has already failed was not stopped
-                self._stop(number, grace)
+                self._stop(number, grace, after_saves)
+            case messages.Hold(is_saving):
+                self.stopper.prepare()
+                self.stopper.is_saved_elsewhere = is_saving
             case messages.AllEnded():
                 self.all_ended = True
             case messages.SendSignal(number):
                 self._pass_warning(number)
-            case messages.Input(text) if self.config.stdin_rank in self.ranks:
-                self.ranks[self.config.stdin_rank].give_input(text.encode("latin-1"))
+            case messages.Input(text) if self.config.stdin_rank in self._by_number:
+                self._by_number[self.config.stdin_rank].give_input(text.encode("latin-1"))
             case messages.TakeSnapshot(final):
-                running = [rank for rank in self.ranks.values() if rank.status is None]
+                running = [rank for rank in self.ranks if rank.status is None]
                 for rank in running:
                     rank.reporter.take_snapshot(final, rank, final and rank is running[0])
 
-    def _stop(self, number: int | None, grace: float) -> None:
-        self.is_stopping = True
-        if self.fork_server and not any(rank.pid for rank in self.ranks.values()):
+    def _stop(self, number: int | None, grace: float, after_saves: bool) -> None:
+        if self.fork_server and self.ranks and not any(rank.pid for rank in self.ranks):
             send_signal(-self.fork_server.pid, signal.SIGKILL)  # it is still importing
-        for rank in self.ranks.values():
-            rank.stop(number, grace)
+            for rank in self.ranks:
+                rank.stop(None)
+        self.stopper.stop(number, grace, after_saves)
 
     def _pass_warning(self, number: int) -> None:
-        for rank in self.ranks.values():
+        for rank in self.ranks:
             if rank.status is None and rank.pass_warning(number):
                 self.uplink.send(messages.Warned(rank.number))
             elif rank.status is None:

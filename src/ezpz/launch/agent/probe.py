@@ -49,13 +49,14 @@ class ProbeSocket:
     def on_python_started(self, note: Note, still_running: list[int]) -> None:
         self.pids, self._thread = [*still_running, note["pid"]], note["thread"]
 
+    def is_alive(self) -> bool:
+        """Tell whether the latest probe's thread runs. Where that is not known, it is yes."""
+        return not self._thread or os.path.exists(f"/proc/{self._thread}")
+
     def request_snapshot(self, final: bool) -> bool:
         self.dump = b""
-        return self.request(FINAL_SNAPSHOT if final else SNAPSHOT)
-
-    def request(self, what: bytes) -> bool:
         with contextlib.suppress(OSError):
-            return bool(os.write(self.descriptor, what))
+            return bool(os.write(self.descriptor, FINAL_SNAPSHOT if final else SNAPSHOT))
         return False
 
     def force_dump(self) -> bool:

@@ -1,21 +1,19 @@
-"""One rank's processes, as its agent sees them: their pipes, their signals, and their end."""
+"""One rank, as its agent sees it: its pipes, its signals, and its end."""
 
 import contextlib
 import os
 import signal
 import time
-from collections.abc import Callable
 
-from ezpz.common.processes import read_process, send_signal
+from ezpz.common.processes import send_signal
+from ezpz.launch.agent.family import Family
 from ezpz.launch.agent.link import NEVER
 from ezpz.launch.agent.output import PAUSE, LineBuffer, Output
 from ezpz.launch.agent.reporter import Reporter
 from ezpz.launch.agent.spawn import Streams
-from ezpz.launch.protocol.messages import Event, Notice
 from ezpz.launch.protocol.wire import STDERR, STDOUT
 
-# After a rank has failed or was stopped, its children may write for LINGER. Then they get SIGTERM.
-LINGER, CHILDRENS_GRACE, CHILDREN_POLL = 1.0, 2.0, 0.02
+POLL = 0.02
 # A pipe holds 16 reads at most, unless somebody keeps filling it.
 READ_SIZE, LAST_READS = 1 << 16, 16
 SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
@@ -23,34 +21,31 @@ SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 
 class Rank:
     def __init__(
-        self,
-        reporter: Reporter,
-        streams: Streams,
-        output: Output,
-        send: Callable[[Event], None],
-        grace: float,
+        self, reporter: Reporter, streams: Streams, output: Output, family: Family
     ) -> None:
         self.reporter = reporter
         self.number = reporter.rank
         self.pid = 0  # until it is started; also its process group
         self.status: int | None = None  # negative for a signal
-        self.stopped = False
-        self.spares_children = False  # it has succeeded, and the agent says when they must end
-        self.is_gone = False
+        self.stopped = self._is_stopped_wrapper = False
         self.pipes = {streams.stdout: STDOUT, streams.stderr: STDERR}  # the open ones
         self._stdin = streams.stdin
         self._unsent_input, self._input_ended = b"", False
-        self._output, self._send, self._grace = output, send, grace
-        self._time_to_stop = 0.0  # that it was given; 0 once it has been killed for that
+        self._output, self._family = output, family
         self._lines = {STDOUT: LineBuffer(), STDERR: LineBuffer()}
-        self._kill_at = NEVER
-        self._children_told = False
+
+    @property
+    def is_running(self) -> bool:
+        """A stopped wrapper script ends at once, while the program inside it may still save."""
+        if self.status is None or not self._is_stopped_wrapper:
+            return self.status is None
+        return bool(self.programs() if self.reporter.probe.pids else self.pipes)
 
     @property
     def due(self) -> float:
-        if self._children_told or self._unsent_input:
-            return time.monotonic() + CHILDREN_POLL
-        return min(self._kill_at, self.reporter.due, *(each.due for each in self._lines.values()))
+        if self._unsent_input or (self.status is not None and self.is_running):
+            return time.monotonic() + POLL
+        return min(self.reporter.due, *(each.due for each in self._lines.values()))
 
     def read(self, descriptor: int) -> bool:
         """Returns whether there was something."""
@@ -79,13 +74,11 @@ class Rank:
             os.close(descriptor)
         return bool(data)
 
-    def postpone(self, seconds: float) -> None:
-        """The agent was not reading for this long, so the rank's silence was not its own."""
+    def postpone(self) -> None:
+        """The agent was not reading for a while, so the rank's silence was not its own."""
         for lines in self._lines.values():
             if lines.due != NEVER:
                 lines.due = time.monotonic() + PAUSE
-        if self.status is not None and not self._children_told:
-            self._kill_at += seconds
 
     def give_input(self, data: bytes) -> None:
         self._unsent_input += data
@@ -94,15 +87,22 @@ class Rank:
     def programs(self) -> list[int]:
         """The Python processes that are running, but not their workers."""
         pids = dict.fromkeys(self.reporter.probe.pids)
-        return [pid for pid in pids if not self.pid or _session_of(pid) in (self.pid, pid)]
+        # In a container, the probe's process id may not be the one that this node knows.
+        return [
+            pid
+            for pid in pids
+            if (self.status is None if pid == self.pid else not self.pid or self._family.has(pid))
+        ]
 
     def is_python(self) -> bool:
         """False where a script or `uv run` stands between the agent and Python."""
         return not self.pid or self.pid in self.reporter.probe.pids
 
-    def stop(self, number: int | None, grace: float) -> None:
-        """With no `number`, the rank has been signalled already."""
-        if number and self.pid and not self.stopped and not self.reporter.is_failing:
+    def stop(self, number: int | None) -> None:
+        """With no `number`, the rank has been signalled already, or needs no signal."""
+        if self.status is None and not self.stopped:
+            self._is_stopped_wrapper = not self.is_python()
+        if number and self.pid and not self.stopped:
             # Its loader workers are spared, since the program needs them while it saves.
             targets = self.programs()
             if self.status is None and not self.is_python():
@@ -110,14 +110,9 @@ class Rank:
             for pid in targets:
                 send_signal(pid, number)
         self.stopped = True
-        if self.spares_children:
-            self.end_children(after=LINGER)
-        if (deadline := time.monotonic() + grace) < self._kill_at:
-            self._kill_at, self._time_to_stop = deadline, grace
 
-    def end_children(self, after: float) -> None:
-        self.spares_children = False
-        self._kill_at = min(self._kill_at, time.monotonic() + after)
+    def on_kill(self) -> None:
+        self.stopped, self._is_stopped_wrapper = True, False
 
     def pass_warning(self, number: int) -> bool:
         """False if the program has no handler: a warning must not be what kills it."""
@@ -128,16 +123,15 @@ class Rank:
             send_signal(pid, number)
         return bool(listeners)
 
+    def on_start(self, pid: int) -> None:
+        self.pid = pid
+        self._family.groups.add(pid)
+
     def on_exit(self, status: int) -> None:
         self.status = status
         self._drain(*self.pipes, self.reporter.probe.descriptor)
         if unprinted := self.reporter.on_exit(status, self):
             self._output.write(self.number, STDERR, self._lines[STDERR].add(unprinted))
-        if not status and not self.stopped:
-            self.spares_children = True
-        # A stopped wrapper script ends at once, while the program inside it is still saving.
-        elif not self.stopped or self.is_python():
-            self.end_children(after=LINGER)
 
     def tend(self, now: float) -> None:
         """Do what was due at `now`, which is before the pipes were last polled."""
@@ -146,38 +140,6 @@ class Rank:
         for stream, lines in self._lines.items():
             if now >= lines.due:
                 self._output.write(self.number, stream, lines.take())
-        overdue = now >= self._kill_at
-        if self.status is None:
-            if overdue:
-                self._kill()
-                self._kill_at = now + LINGER
-        elif self.spares_children:
-            if not self.pipes and not self._signal_group(0):
-                self._finish()
-        elif not self._children_told:
-            if overdue or not self.pipes:
-                self._children_told = True
-                self._kill_at = time.monotonic() + min(CHILDRENS_GRACE, self._grace)
-                if not self._signal_group(signal.SIGTERM):
-                    self._finish()
-        elif overdue or not self._signal_group(0):
-            self._kill()
-            self._finish()
-
-    def _kill(self) -> None:
-        is_running = self.status is None or any(
-            process.state != "Z" for process in filter(None, map(read_process, self.programs()))
-        )
-        if self._signal_group(signal.SIGKILL) and is_running and self._time_to_stop:
-            text = (
-                f"was killed, as it had not ended {self._time_to_stop:g} s after the job was "
-                "stopped; if it was still saving, give it longer with --grace S"
-            )
-            self._send(Notice(self.number, text, names_rank=True))
-            self._time_to_stop = 0
-
-    def _signal_group(self, number: int) -> bool:
-        return bool(self.pid) and send_signal(-self.pid, number)
 
     def _drain(self, *descriptors: int) -> None:
         for descriptor in descriptors:
@@ -198,21 +160,13 @@ class Rank:
             os.close(self._stdin)
             self._stdin = -1
 
-    def _finish(self) -> None:
+    def close(self) -> None:
         self._drain(*self.pipes, self.reporter.probe.descriptor)
         for stream, lines in self._lines.items():
             self._output.write(self.number, stream, lines.take())
         for descriptor in (*self.pipes, self._stdin, self.reporter.probe.descriptor):
             if descriptor >= 0:
                 os.close(descriptor)
-        self.is_gone = True
-
-
-def _session_of(pid: int) -> int | None:
-    try:
-        return os.getsid(pid)
-    except OSError:
-        return None
 
 
 def _has_trap(pid: int, number: int) -> bool:

@@ -1,18 +1,15 @@
 """Turns what one rank shows, through its probe, its stderr and its status, into events."""
 
-import os
 import signal
 import time
 from collections.abc import Callable
 from typing import Protocol
 
-from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.launch.agent import host
 from ezpz.launch.agent.last_words import JUST_BEFORE, LastWords
 from ezpz.launch.agent.link import NEVER
 from ezpz.launch.agent.meter.meter import RankMeter
 from ezpz.launch.agent.probe import Note, PendingSnapshot, ProbeSocket
-from ezpz.launch.agent.startup.ezpz_probe.channel import CONTAINERS
 from ezpz.launch.diagnosis import failure
 from ezpz.launch.diagnosis.patterns import Meaning, find
 from ezpz.launch.protocol import messages
@@ -20,15 +17,8 @@ from ezpz.launch.protocol.config import AgentConfig
 from ezpz.launch.protocol.messages import OWN_FAULTS, Event, Failed, Kind, Notice, Snapshot
 from ezpz.launch.signals import ENDING
 
-# A rank that will not survive its error, but has not ended, is named after the first of these.
-# It counts as failed after the second if it waits for other ranks or threads, else after the third.
-FAILING_NOTICE, BLOCKED_TIMEOUT, CLEAN_UP_TIMEOUT = 2.0, 10.0, 60.0
 # A wrapper that reports a crash this soon after Python began to shut down reports Python's.
 SHUTDOWN_TAKES = 10.0
-LIGHTNING_WARNING = (
-    "Lightning will not save and requeue on Slurm's signal, as it takes this launch for "
-    "torchrun's; if you rely on that, launch with --no-torchelastic"
-)
 
 
 class RankState(Protocol):
@@ -50,12 +40,15 @@ class Reporter:
         meter: RankMeter | None,
     ) -> None:
         self.rank, self.probe, self.meter = rank, probe, meter
-        self.is_failing = False  # so it is left to end by itself, and to print its error
+        self.is_saving = False  # one of its threads is in torch's code for that
+        self.margin = self.saves_until = 0.0  # that it gave to `should_stop`, and when that ends
         self._config, self._node, self._send = config, node, send
         self._words = LastWords()
         self._error: Note | None = None  # that ends the rank's latest Python
         self._unprinted: Note | None = None  # one that its clean-up has so far kept out of the log
-        self._reported = self._named = self._in_background = False
+        self._is_doomed = False  # `_unprinted` seems sure to end it
+        self._reported: Failed | None = None
+        self._saw_traceback = True  # its probe was there when the latest was printed
         self._entered: int | None = None
         self._exiting_since = NEVER
         self._waited = 0.0
@@ -67,12 +60,27 @@ class Reporter:
     def due(self) -> float:
         return self._pending.due if self._pending else NEVER
 
+    @property
+    def is_failing(self) -> bool:
+        return bool(self._reported) or self._is_doomed
+
+    @property
+    def is_waiting(self) -> bool:
+        """True if it waits for other ranks."""
+        return time.monotonic() < self._waited_at + JUST_BEFORE
+
+    def on_told_to_end(self, number: int | None) -> None:
+        if number != signal.SIGINT:  # which `should_stop` does not catch
+            self.saves_until = self.saves_until or time.monotonic() + self.margin
+
     def on_stdout(self, data: bytes) -> None:
         self._words.add(data, is_stderr=False, is_probed=self._python_runs())
 
     def on_stderr(self, data: bytes) -> None:
         if data:
             self._words.add(data, is_stderr=True, is_probed=self._python_runs())
+        if b"Traceback (most" in data:
+            self._saw_traceback = self.probe.is_alive()  # after an exec it is not
         # A plain search first, as this runs on all that a rank prints.
         if b"atchdog" in data and find(Meaning.WATCHDOG, data.decode(errors="replace")):
             self._send(messages.TimedOut(self.rank, failure.timed_out_collective(self._text())))
@@ -107,8 +115,6 @@ class Reporter:
         self._pending = PendingSnapshot(snapshot, asked)
 
     def tend(self) -> None:
-        if self.meter and self.meter.should_search_for_leak():
-            self.probe.request(CONTAINERS)
         is_due = self._pending and time.monotonic() >= self._pending.due
         if self._pending and is_due and (snapshot := self._pending.finish(self.probe)):
             self._send_snapshot(snapshot)
@@ -141,45 +147,46 @@ class Reporter:
                 self.probe.on_python_started(note, rank.programs())
                 self._error, self._unprinted, self._exiting_since = None, None, NEVER
                 self._at_failure, self._entered = None, None
-                self._in_background = note["background"]
+                self._is_doomed = self.is_saving = False
                 self._words.on_python_started()
             case "arrived" | "joined":
                 self._send(messages.Rendezvous(self.rank, joined=note["note"] == "joined"))
+            case "margin":
+                self.margin = note["seconds"]
             case "stopping":
+                self.saves_until = time.monotonic() + self.margin
                 self._send(messages.Stopping(self.rank))
-            case "lightning":
-                self._warn_of_lightning()
+            case "saving":
+                self.is_saving = note["on"]
             case "waiting":
                 self._on_waiting(note["still"])
-            case "exiting":
-                self._exiting_since, self._entered = time.monotonic(), note["entered"]
-            case "doomed" | "failed" | "failing":
+            case "doomed" | "failed" | "lingering" | "deadlocked" | "exiting":
                 self._on_error_note(note, rank)
             case "stack" | "collectives":
                 self._on_answer(note)
-            case "samples" | "worker" | "containers" if self.meter:
+            case "samples" | "worker" if self.meter:
                 self.meter.on_note(note)
 
     def _on_error_note(self, note: Note, rank: RankState) -> None:
-        if note["note"] == "doomed":
-            self._unprinted = note["error"]
-        elif note["note"] == "failed":
-            self._error, self._unprinted, self._error_at = note["error"], None, time.monotonic()
-            if rank.is_python() and note["error"]["sure"]:  # however long its exit takes
-                self._report(self._describe(note["error"]), rank)
-        elif (error := self._error or self._unprinted) and not (self._reported or rank.stopped):
-            timeout = BLOCKED_TIMEOUT if note["blocked"] else CLEAN_UP_TIMEOUT
-            # A script does not wait for a Python in the background, so the job may not need it.
-            is_sure = error["sure"] and (rank.is_python() or not self._in_background)
-            if is_sure and note["still"] >= max(timeout, self._config.grace):
-                self._report(self._describe(error), rank)
-            elif note["still"] >= FAILING_NOTICE and not self._named:
-                self._named, failed = True, self._describe(error)
-                if failed.kind in OWN_FAULTS and (
-                    error["sure"] or not failure.is_plain_exit(failed)
-                ):
-                    text = f"is failing, and still cleans up: {failed.cause}"
-                    self._send(Notice(self.rank, text, names_rank=True))
+        match note["note"]:
+            case "doomed":
+                self._unprinted, self._is_doomed = note["error"], bool(note["error"])
+                return
+            case "lingering":
+                self._send(messages.Lingering(self.rank, is_wrapped=not rank.is_python()))
+                return
+            case "failed":
+                self._error, self._error_at = note["error"], time.monotonic()
+                self._unprinted, self._is_doomed = None, False
+            case "exiting":
+                self._exiting_since, self._entered = time.monotonic(), note["entered"]
+                self.is_saving = False
+        # Python has ended in failure once none of the program's threads and handlers can run.
+        # With torch loaded, its process can take a second longer.
+        if self._error and self._error["sure"] and rank.is_python():
+            self._report(
+                self._describe(self._error)._replace(pending=note["note"] == "failed"), rank
+            )
 
     def _on_answer(self, note: Note) -> None:
         if not self._pending:
@@ -191,9 +198,7 @@ class Reporter:
         failing = self._describe(note["failing"]) if note["failing"] else None
         handling = self._describe(note["handling"]) if note["handling"] else None
         self._pending.snapshot = self._pending.snapshot._replace(failing=failing, handling=handling)
-        if failing and failing.kind in OWN_FAULTS:
-            self.is_failing = True
-        elif not self._error and not failing:
+        if not self._error and not failing:
             self._unprinted = note["handling"]
 
     def _on_waiting(self, seconds: float) -> None:
@@ -202,13 +207,6 @@ class Reporter:
         for limit in self._config.report_waits:
             if before < limit <= seconds:
                 self._send(messages.Waiting(self.rank, limit))
-
-    def _warn_of_lightning(self) -> None:
-        """Lightning itself does not requeue an interactive job."""
-        is_batch = os.environ.get("SLURM_JOB_NAME") not in ("bash", "interactive")
-        is_step = LAUNCHERS[self._config.launcher].is_slurm_step
-        if is_step and is_batch and "TORCHELASTIC_RUN_ID" in self._config.env:
-            self._send(Notice(self.rank, LIGHTNING_WARNING))
 
     def _report_exit(self, status: int, rank: RankState) -> None:
         """The status is the process's own. The probe's error only explains it."""
@@ -226,7 +224,8 @@ class Reporter:
             earlier = self._describe(error)
             self._report(failure.after_python(status, earlier, self._script_words()), rank)
         else:
-            failed = failure.describe(self.rank, status, [], self._text(), bool(self.probe.pids))
+            probed = bool(self.probe.pids) and (self._saw_traceback or self._exiting_since != NEVER)
+            failed = failure.describe(self.rank, status, [], self._text(), probed)
             since = time.monotonic() - self._exiting_since
             if failure.signal_of(status) and since >= 0 and (status < 0 or since < SHUTDOWN_TAKES):
                 cause = f"{failed.cause}, as Python shut down with its work done"
@@ -274,14 +273,19 @@ class Reporter:
 
     def _report(self, failed: Failed, rank: RankState) -> None:
         is_interrupt = failed.cause.startswith("KeyboardInterrupt")
-        if self._reported or (rank.stopped and is_interrupt):
+        if rank.stopped and is_interrupt:
             return
-        self._reported = self.is_failing = True
+        if self._reported:
+            if self._reported.pending and not failed.pending:
+                self._reported = self._reported._replace(status=failed.status, pending=False)
+                self._send(self._reported)
+            return
         if failed.kind is Kind.ERROR:
             failed = self._with_last_moments(failed)
         failed = self._node.explain(failed) if failed.kind in OWN_FAULTS else failed
         failed = self.meter.explain(failed) if self.meter else failed
-        self._send(failed._replace(late=rank.stopped))
+        self._reported = failed._replace(late=rank.stopped)
+        self._send(self._reported)
         if self._at_failure:  # a failure makes the supervisor forget earlier ones
             self._send(self._at_failure)
 

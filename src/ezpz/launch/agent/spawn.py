@@ -32,7 +32,7 @@ class Streams(NamedTuple):
 
 
 def become_rank(spec: RankSpec, config: AgentConfig, streams: Streams) -> None:
-    os.setsid()
+    os.setpgid(0, 0)  # in the job's session, by which PBS suspends, counts and limits it
     if streams.stdin >= 0:
         os.dup2(streams.stdin, 0)
     elif spec.number != config.stdin_rank:

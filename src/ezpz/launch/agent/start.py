@@ -12,6 +12,7 @@ from ezpz.common import messages as printed
 from ezpz.errors import EzpzError
 from ezpz.launch import ports
 from ezpz.launch.agent import environment, leftovers, placement, spawn, warm_client
+from ezpz.launch.agent.family import Family, adopt_orphans, kill_groups_with_descendants
 from ezpz.launch.agent.host import Host
 from ezpz.launch.agent.link import Link
 from ezpz.launch.agent.loop import SIGNALS, Agent, ForkServer
@@ -24,7 +25,7 @@ from ezpz.launch.agent.safe_meter import SafeMeter
 from ezpz.launch.agent.shared_input import SharedInput
 from ezpz.launch.agent.spawn import Streams
 from ezpz.launch.agent.uplink import Uplink
-from ezpz.launch.guard import AGENT_ID, ENTRY, STDERR_DESCRIPTOR, Guard, kill_strays
+from ezpz.launch.guard import ENTRY, STDERR_DESCRIPTOR, Guard
 from ezpz.launch.protocol import messages
 from ezpz.launch.protocol.config import SECRET, AgentConfig
 from ezpz.launch.protocol.messages import Failed, Kind
@@ -63,12 +64,14 @@ def main(encoded_config: list[str]) -> NoReturn:
 
     tmpdir_link = environment.shorten_tmpdir()
     meter = SafeMeter(config, first, uplink.send) if specs and environment.wants_probe() else None
-    ranks, guard, fork_server = _start_ranks(config, uplink, secret, specs, meter)
+    family = Family()
+    ranks, guard, fork_server = _start_ranks(config, uplink, secret, specs, meter, family)
     if meter:
         meter.start(ranks, specs[0].env)
-    agent = Agent(config, uplink, guard, ranks, fork_server, meter)
+        family.outsiders |= {meter.gpus.shell} if meter.gpus else set()
+    agent = Agent(config, uplink, guard, ranks, family, fork_server, meter)
     agent.run(early_commands)
-    leftovers.finish(agent, ranks)
+    leftovers.finish(agent)
     if held_port:
         held_port.close()
     with contextlib.suppress(OSError):
@@ -79,10 +82,10 @@ def main(encoded_config: list[str]) -> NoReturn:
     os._exit(uplink.exit_status(agent.ending_signal))
 
 
-def report_killed_agent(about: str) -> None:
+def report_killed_agent(about: str, groups: set[int]) -> None:
     """The last task of an agent's guard."""
-    agent_id, rank, addresses, port = json.loads(about)
-    kill_strays(agent_id)
+    rank, addresses, port = json.loads(about)
+    kill_groups_with_descendants(groups)
     unread = b""
     with contextlib.suppress(OSError):
         os.set_blocking(STDERR_DESCRIPTOR, False)
@@ -101,13 +104,19 @@ def _report_refusal(uplink: Uplink, error: EzpzError) -> None:
 
 
 def _start_ranks(
-    config: AgentConfig, uplink: Uplink, secret: str, specs: list[RankSpec], meter: Meter | None
+    config: AgentConfig,
+    uplink: Uplink,
+    secret: str,
+    specs: list[RankSpec],
+    meter: Meter | None,
+    family: Family,
 ) -> tuple[list[Rank], Guard, ForkServer | None]:
     ranks, host, unstarted = list[Rank](), Host(), list[Streams]()
     shared_input = SharedInput(config, len(specs))
     first_stderr = os.pipe()  # an MPI program has an agent for each rank
-    about = [os.environ[AGENT_ID], uplink.started.rank, uplink.addresses, config.port]
-    guard = Guard("KILL", ["agent-guard", json.dumps(about)], {SECRET: secret}, first_stderr[0])
+    about = [uplink.started.rank, uplink.addresses, config.port]
+    guard = Guard("STOP", ["agent-guard", json.dumps(about)], {SECRET: secret}, first_stderr[0])
+    adopt_orphans()  # only now, or the guard would be one
     for spec in specs:
         # The input of --stdin-rank comes from the supervisor, and not from the launcher.
         ours, theirs = _make_streams(
@@ -118,19 +127,19 @@ def _start_ranks(
         probe = ProbeSocket(ours.probe, theirs.probe)
         rank_meter = meter.add_rank(spec.number) if meter else None
         reporter = Reporter(spec.number, probe, config, host, uplink.send, rank_meter)
-        ranks.append(Rank(reporter, ours, uplink.output, uplink.send, config.grace))
+        ranks.append(Rank(reporter, ours, uplink.output, family))
         if config.preload:
             unstarted.append(theirs)
             continue
         if not (pid := os.fork()):
             spawn.become_rank(spec, config, theirs)
             spawn.execute(config.command)
-        guard.watch(pid)
-        ranks[-1].pid = pid
+        ranks[-1].on_start(pid)
+        guard.watch(set(family.groups))
         theirs.close()
     fork_server = _start_fork_server(config, unstarted) if unstarted else None
     if fork_server:
-        guard.watch(fork_server.pid)
+        guard.watch({fork_server.pid})
     shared_input.start()
     return ranks, guard, fork_server
 
@@ -151,7 +160,7 @@ def _start_fork_server(config: AgentConfig, streams: list[Streams]) -> ForkServe
     assert command
     read, write = os.pipe()
     if not (pid := os.fork()):
-        os.setsid()
+        os.setpgid(0, 0)
         # What the imports print counts as the first rank's.
         os.dup2(streams[0].stderr if config.one_stream else streams[0].stdout, 1)
         os.dup2(streams[0].stderr, 2)

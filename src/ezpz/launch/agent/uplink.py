@@ -33,12 +33,14 @@ class Uplink:
         self.send(self.started)
 
     def send(self, event: Event) -> None:
+        self.control.send(messages.encode(event))
+        if isinstance(event, Failed) and event.pending:
+            return
         if isinstance(event, (Failed, Notice)):
             self._undelivered.append(event)
         # A rank that only lost its connection must not hide the real failure's status from srun.
         if isinstance(event, Failed) and event.kind is not Kind.LOST and not event.late:
             self._status = self._status or event.status
-        self.control.send(messages.encode(event))
 
     def fall_back_if_unreachable(self) -> None:
         """Send the output through the launcher, and print what would have been sent."""

@@ -15,8 +15,8 @@ import sys
 import threading
 from typing import Any
 
-from ezpz.common.processes import send_signal
-from ezpz.launch.agent import fork_server, forked_program, placement, spawn
+from ezpz.common.processes import all_processes, descendants
+from ezpz.launch.agent import family, fork_server, forked_program, placement, spawn
 from ezpz.launch.agent.warm_client import INT_SIZE, address, is_own_user
 from ezpz.launch.protocol.config import AgentConfig
 from ezpz.launch.python_command import read_python_command
@@ -165,7 +165,8 @@ def _serve(listener: _socket.socket) -> tuple[Request, Imports]:
 
 def _run_ranks(request: Request, imports: Imports, in_use: int) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, ENDING)
-    os.setsid()
+    os.setpgid(0, 0)
+    family.adopt_orphans()  # so that the agent finds what its ranks leave running
     request.adopt()
     request.close_standard_streams()
     specs = placement.specify_ranks(request.config)
@@ -180,13 +181,12 @@ def _run_ranks(request: Request, imports: Imports, in_use: int) -> None:
         request.config, specs, request.pipe, request.streams, imports.obstacle, own
     )
     if ranks:
-        threading.Thread(target=_kill_with_agent, args=(own[0], ranks), daemon=True).start()
+        threading.Thread(target=_kill_with_agent, args=(own[0],), daemon=True).start()
         fork_server.report_exits(ranks, request.pipe)
 
 
-def _kill_with_agent(connection: int, ranks: dict[int, int]) -> None:
+def _kill_with_agent(connection: int) -> None:
     """A scheduler that kills the agent's launch does not reach ranks in this one."""
     with contextlib.suppress(OSError):
         os.read(connection, 1)
-    for pid in list(ranks):
-        send_signal(-pid, signal.SIGKILL)
+    family.kill_all(lambda: descendants({os.getpid()}, all_processes()))

@@ -170,6 +170,6 @@ def _stopped(own: list[Failed], evidence: Evidence, ending: Ending) -> Verdict:
         return verdict.with_detail("then", f"{evidence.name([raised.rank])}: {raised.cause}")
     # After Slurm's --signal=TERM@N, ranks that save and end well give srun the status 0.
     statuses = [ended.status for ended in evidence.ended.values()]
-    if not (ending.signal or ending.cancelled) and statuses.count(0) == evidence.world_size:
+    if not (ending.signal or ending.cancelled or own) and statuses.count(0) == evidence.world_size:
         return verdict._replace(status=0)
     return verdict

@@ -92,6 +92,9 @@ class Evidence:
             case Ended():
                 self.ended[rank] = event
                 failure = self.failures.get(rank)
+                if failure and failure.pending and not event.status:  # an exit handler's doing
+                    failure = None
+                    del self.failures[rank]
                 if not (event.status or event.stopped or (failure and failure.status)):
                     self.finished.append(rank)
             case Snapshot():
@@ -117,7 +120,9 @@ class Evidence:
     def _add_trouble(self, event: Failed | TimedOut | Aborted, seconds: float) -> None:
         rank = event.rank
         if isinstance(event, Failed):
-            if rank in self.failures:
+            if earlier := self.failures.get(rank):
+                if earlier.pending and not event.late:
+                    self.failures[rank] = earlier._replace(status=event.status, pending=False)
                 return
             if rank not in self.timed_out and not event.late:
                 self.snapshots.pop(rank, None)  # from when it was healthy

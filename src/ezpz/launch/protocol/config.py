@@ -43,6 +43,7 @@ class AgentConfig(NamedTuple):
     only_devices: bool = False  # and the ranks see no others
     warm_server: str = ""  # its name, if one may fork the ranks
     folder_in_image: str = ""  # the launch's current folder, if the agent runs in a container
+    save_limit: float = 0  # seconds for which a save holds our signals back
     gpus: int = 0  # that the job has on each node
     input_to_all: bool = False  # the launcher brings input to every agent, for all of its ranks
 

@@ -146,6 +146,22 @@ class Failed(NamedTuple):
     collective: Collective | None = None  # the one that timed out
     late: bool = False  # it came after the rank was told to stop
     waited: int = 0  # seconds for other ranks, just before it failed
+    pending: bool = False  # its threads or exit handlers still run, and it is sent again at its end
+
+
+class Lingering(NamedTuple):
+    """The rank's Python has had an error for some seconds, and has not ended."""
+
+    rank: int
+    is_wrapped: bool  # a script or another program started it
+
+
+class Writing(NamedTuple):
+    """One of the agent's ranks is saving; or with no `what`, none is any more."""
+
+    rank: int
+    writer: int = 0
+    what: str = ""
 
 
 class TimedOut(NamedTuple):
@@ -219,6 +235,7 @@ class Usage(NamedTuple):
     recent: tuple[float, ...] = ()  # the share of each Activity, of late
     steps: Steps | None = None
     gpus: tuple[Gpu, ...] = ()  # its node's, from the first rank there
+    # Only older records hold these.
     container: str = ""  # the list or dictionary that explains its growth
     container_place: str = ""  # the one line that adds to it
 
@@ -264,8 +281,15 @@ class Ack(NamedTuple):
 
 
 class Stop(NamedTuple):
-    signal: int
+    signal: int  # SIGKILL ends everything at once
     grace: float
+    after_saves: bool = False  # the signal is ours, not the user's, and so it waits for them
+
+
+class Hold(NamedTuple):
+    """Look for saves, as the job is about to be stopped."""
+
+    is_saving: bool  # some rank of the job is
 
 
 class AllEnded(NamedTuple):
@@ -290,6 +314,8 @@ Event = (
     | Stopping
     | Warned
     | Failed
+    | Lingering
+    | Writing
     | TimedOut
     | Aborted
     | Ended
@@ -301,7 +327,7 @@ Event = (
     | Finished
     | AgentKilled
 )
-Command = Stop | AllEnded | SendSignal | TakeSnapshot | Input
+Command = Stop | Hold | AllEnded | SendSignal | TakeSnapshot | Input
 Message = Hello | Event | Ack | Command
 
 _TYPES = {kind.__name__: kind for kind in get_args(Message)}

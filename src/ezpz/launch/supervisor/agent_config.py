@@ -35,6 +35,7 @@ def make_agent_config(session: Session, plan: Plan) -> AgentConfig:
         input_to_all=goes_to_all(plan.launcher, options.stdin_rank),
         one_stream=session.output.writer.same_file,
         grace=limits.grace,
+        save_limit=limits.save,
         heartbeat=heartbeat_interval(plan.agents),
         report_waits=sorted({limits.late_after, limits.stall} - {0}),
         devices=session.placement.devices,

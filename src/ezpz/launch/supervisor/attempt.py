@@ -5,6 +5,7 @@ import selectors
 import signal
 import time
 
+from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.cluster.slurm import expand_counts
 from ezpz.common.processes import raise_open_files_limit, send_signal
 from ezpz.launch.diagnosis.decision import decide
@@ -45,9 +46,11 @@ class Attempt:
         self._input = Input(config.stdin_rank, self._broadcast)
         argv = [*plan.line, *plan.forward_flags, *plan.agent, "agent", *config.encode()]
         env = plan.env | {RUN_DIR: session.folder.path, SECRET: secret}
+        # If we are killed, a local agent outlives us until its ranks have saved.
+        grace = config.grace + (0 if LAUNCHERS[plan.launcher].starts_tasks else config.save_limit)
         try:
             self._launcher = LauncherProcess(
-                argv, env, self._input.for_launcher, config.grace, config.one_stream
+                argv, env, self._input.for_launcher, grace, config.one_stream
             )
         except BaseException:
             self._close()

@@ -22,6 +22,7 @@ from ezpz.launch.supervisor import address
 from ezpz.launch.supervisor.agent_config import make_agent_config
 from ezpz.launch.supervisor.announce import announce
 from ezpz.launch.supervisor.attempt import Attempt
+from ezpz.launch.supervisor.limits import for_job
 from ezpz.launch.supervisor.retry import Retries
 from ezpz.launch.supervisor.session import Session
 from ezpz.stage import NodesFailed
@@ -91,6 +92,8 @@ def _show(session: Session, verdict: Verdict) -> None:
 
 def _run_attempts(session: Session, plan: Plan) -> Verdict:
     options = session.options
+    if plan.env.get("EZPZ_JOB_ID"):
+        session.limits = for_job(session.limits)
     retries = Retries(options, plan.hosts, plan.job_hosts)
     announce(session, plan, has_spares=bool(retries.spares))
     first_host = plan.hosts[0]

@@ -1,9 +1,11 @@
 """The site's launcher as a child process."""
 
 import contextlib
+import fcntl
 import os
 import signal
 import subprocess
+import termios
 
 from ezpz.common.processes import send_signal
 from ezpz.errors import EzpzError
@@ -11,6 +13,17 @@ from ezpz.launch.guard import Guard
 
 # Time for a launcher to pass SIGTERM on and end, beyond the ranks' own grace.
 LAUNCHER_GRACE = 3.0
+
+
+def leave_terminal() -> None:
+    """Take this process out of the reach of Ctrl-C, but not out of the job's session.
+
+    PBS suspends, counts and limits a job by its session. A background group that kept the terminal
+    would be stopped if it read from it.
+    """
+    os.setpgid(0, 0)
+    with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        fcntl.ioctl(terminal, termios.TIOCNOTTY)
 
 
 class LauncherProcess:
@@ -23,14 +36,13 @@ class LauncherProcess:
         ends = [os.pipe() for _ in range(1 if one_stream else 2)]
         self.pipes = [read for read, _ in ends]
         try:
-            # In a session of its own, Ctrl-C does not reach it: srun would kill the ranks outright.
             self._process = subprocess.Popen(
                 argv,
                 env=env,
                 stdin=stdin,
                 stdout=ends[0][1],
                 stderr=ends[-1][1],
-                start_new_session=True,
+                preexec_fn=leave_terminal,  # on Ctrl-C, srun would kill the ranks outright
                 close_fds=False,  # the user's, as of `<(...)`; ours are not inheritable
             )
         except OSError as error:
@@ -44,7 +56,7 @@ class LauncherProcess:
             for descriptor in (stdin, *(write for _, write in ends)):
                 os.close(descriptor)
         self.pid = self._process.pid
-        self._guard.watch(self.pid)
+        self._guard.watch({self.pid})
 
     def status(self) -> int | None:
         status = self._process.poll()

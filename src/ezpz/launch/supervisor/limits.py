@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ezpz.errors import EzpzError
 from ezpz.launch.options import DEFAULT_GRACE, DEFAULT_SAVING_GRACE, Options, read_seconds
 
-NODE_TIMEOUT, SETTLE = 60.0, 2.0
+NODE_TIMEOUT, SETTLE, SAVE_TIMEOUT = 60.0, 2.0, 3600.0
 
 
 class Limits(NamedTuple):
@@ -15,6 +15,7 @@ class Limits(NamedTuple):
     grace: float = DEFAULT_GRACE  # from SIGTERM to SIGKILL, after a failure
     saving_grace: float = DEFAULT_SAVING_GRACE  # the same, when the launch is told to end
     settle: float = SETTLE  # from a failure to SIGTERM, for others to fail the same way
+    save: float = SAVE_TIMEOUT  # for which a save holds our signals back
     idle: float = 0  # without output
     stall: float = 0  # in one collective
     node: float = 0  # without a heartbeat
@@ -32,9 +33,15 @@ def read_limits(options: Options) -> Limits:
     if options.grace is not None:
         limits = limits._replace(grace=options.grace, saving_grace=options.grace)
     return limits._replace(
+        save=seconds_setting("EZPZ_SAVE_TIMEOUT", limits.save),
         late_after=seconds_setting("EZPZ_LATE_AFTER", limits.late_after),
         silent_after=seconds_setting("EZPZ_SILENT_AFTER", limits.silent_after),
     )
+
+
+def for_job(limits: Limits) -> Limits:
+    """In a job the scheduler keeps the time, unless the user has set a limit on saves."""
+    return limits if os.environ.get("EZPZ_SAVE_TIMEOUT") else limits._replace(save=float("inf"))
 
 
 def seconds_setting(name: str, default: float) -> float:

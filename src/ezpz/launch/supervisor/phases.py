@@ -1,5 +1,8 @@
 """The decisions of one attempt, as a state machine. It has no clock, socket or process.
 
+Only a fact leaves RUNNING: a rank's end in failure, the word of the scheduler or the launcher, the
+user's limit or signal, or ranks that are shown to wait in vain for one that has an error.
+
 RUNNING ---a rank fails--------> SETTLING ---+
    |-----ranks wait in vain----> COLLECTING -+-> STOPPING -> AFTERMATH -> DONE
    +-----a signal, a lost node --------------+
@@ -20,7 +23,9 @@ from ezpz.launch.supervisor.actions import Action, RecordVerdict, Say, SignalLau
 from ezpz.launch.supervisor.heartbeats import Heartbeats
 from ezpz.launch.supervisor.launcher_process import LAUNCHER_GRACE
 from ezpz.launch.supervisor.limits import SETTLE, Limits
+from ezpz.launch.supervisor.lingering import LingeringRanks
 from ezpz.launch.supervisor.notices import Notices
+from ezpz.launch.supervisor.saves import Saves
 from ezpz.launch.supervisor.snapshots import SnapshotRound
 
 # After a failure, the others get `Limits.settle` to fail the same way, and each that does starts
@@ -61,7 +66,10 @@ class Supervision:
         self.now = self.seconds = 0.0
         self.heartbeats = Heartbeats(heartbeat)
         self.notices = Notices(evidence, self.heartbeats, limits, self.actions.append)
+        self.saves = Saves(evidence, limits.save, self.actions.append)
+        self._lingering = LingeringRanks(evidence, self.actions.append)
         self._entered = self._deadline = 0.0  # of the phase
+        self._time_to_stop = 0.0  # that the agents still get after a save
         self._last_output = self._last_start = self._next_notice = 0.0
         self._first_seen: dict[type[Event], float] = {}  # of bad news that needs time to ripen
         self._round: SnapshotRound | None = None
@@ -87,19 +95,28 @@ class Supervision:
         match event:
             case messages.Started():
                 self._last_output = self._last_start = self.now
-            case messages.Failed():
+            case messages.Failed() if not event.pending:
                 self._on_failure(event)
             case messages.Snapshot() | messages.Ended():
-                for each in filter(None, (self._round, self.notices.round)):
+                for each in filter(None, (self._round, self.notices.round, self._lingering.round)):
                     each.on_answer(event.rank)
             case messages.Signalled():
                 self._on_agent_signalled(event)
             case messages.Finished() | messages.AgentKilled():
                 self._on_agent_gone(event)
+            case _:
+                self._on_report(event)
+
+    def _on_report(self, event: Event) -> None:
+        match event:
             case messages.Usage():
                 self.actions.append(event)
             case messages.Notice():
                 self._on_notice(event)
+            case messages.Writing():
+                self.saves.add(event)
+            case messages.Lingering():
+                self._lingering.add(event, self.now)
             case messages.Waiting() | messages.TimedOut() if self.phase is Phase.RUNNING:
                 self._on_waiting(event)
 
@@ -109,15 +126,19 @@ class Supervision:
             self.warned_of_the_end = True
             self._pass_warning(number)
             return
-        is_repeated = bool(self.ending.signal) or self.phase is Phase.STOPPING
-        if number != signal.SIGINT and not is_repeated:
+        is_repeated = bool(self.ending.signal)
+        if number != signal.SIGINT and self.phase is not Phase.STOPPING:
             self._say_stopping(number)
         self.ending = self.ending._replace(signal=self.ending.signal or number)
-        if number == signal.SIGINT:
-            self._stop(signal.SIGINT, 0 if is_repeated else self.limits.grace)
-        elif not is_repeated:
-            is_prompt = number == signal.SIGPIPE
-            self._stop(signal.SIGTERM, self.limits.grace if is_prompt else self.limits.saving_grace)
+        if is_repeated:
+            if number == signal.SIGINT:
+                self._stop(signal.SIGKILL, 0, after_saves=False)
+        elif number == signal.SIGINT:
+            self._stop(signal.SIGINT, self.limits.grace, after_saves=False)
+        elif number == signal.SIGPIPE:
+            self._stop(signal.SIGTERM, self.limits.grace)
+        else:
+            self._stop(signal.SIGTERM, self.limits.saving_grace, after_saves=False)
 
     def on_launcher_line(self, line: str) -> None:
         evidence = self.evidence
@@ -156,6 +177,9 @@ class Supervision:
             self._last_output = self.now
             if self.phase is Phase.STOPPING and not self.ending.signal:
                 self._deadline += elapsed
+        if self.saves:
+            self.saves.forget(self.heartbeats.silent(self.now, self.limits.late_after))
+            self.saves.tend(self.now)
         if self.phase is Phase.RUNNING:
             self._watch()
         elif self.phase is Phase.SETTLING:
@@ -190,6 +214,7 @@ class Supervision:
             if self.phase in (Phase.RUNNING, Phase.COLLECTING):
                 self._note_the_time()
                 self._enter(Phase.SETTLING, 0 if failed.kind is Kind.PORT else settle)
+                self.saves.prepare()
                 # Meanwhile, the others' records may show that one of them had let it down.
                 if failed.kind is Kind.ERROR and settle >= SETTLE and not self._round:
                     self.evidence.forget_snapshots()
@@ -227,6 +252,7 @@ class Supervision:
     def _on_agent_gone(self, event: messages.Finished | messages.AgentKilled) -> None:
         self._finished.add(event.rank)
         self.heartbeats.forget(event.rank)
+        self.saves.forget({event.rank})
         if isinstance(event, messages.AgentKilled):
             self._first_seen.setdefault(messages.AgentKilled, self.now)
             if find(Meaning.ABORT, event.stderr):
@@ -269,12 +295,15 @@ class Supervision:
         elif self.ending.agents_signal:
             # The scheduler signals all of a step's agents, and keeps the time itself.
             if self._is_ripe(messages.Signalled) and self._some_agents_not_signalled():
-                self._stop(signal.SIGTERM, limits.saving_grace)
+                self._stop(signal.SIGTERM, limits.saving_grace, after_saves=False)
         elif self._is_ripe(messages.Failed) or Kind.TIMEOUT in self.evidence.kinds:
             self._begin_collecting()
         elif limits.idle and silence > limits.idle:
             self.ending = self.ending._replace(idle_limit=limits.idle)
             self._begin_collecting()
+        elif error := self._lingering.review(self.now):
+            self.evidence.add(error._replace(pending=False), self.seconds)
+            self._stop(signal.SIGTERM, limits.grace)
 
     def _some_agents_not_signalled(self) -> bool:
         return len(self.evidence.signalled.keys() - self._finished) < len(self.heartbeats)
@@ -314,6 +343,7 @@ class Supervision:
     def _begin_collecting(self) -> None:
         self._note_the_time()
         self._enter(Phase.COLLECTING, WATCHDOGS_TAKE)
+        self.saves.prepare()
         self._round = SnapshotRound(self.evidence, self.now, final=True)
         self.actions.append(self._round.command)
 
@@ -339,18 +369,21 @@ class Supervision:
             rank not in evidence.timed_out for rank in evidence.running()
         )
 
-    def _stop(self, number: int, grace: float) -> None:
+    def _stop(self, number: int, grace: float, after_saves: bool = True) -> None:
         if self.phase in (Phase.AFTERMATH, Phase.DONE):
             return
         self._note_the_time()
         deadline = self._deadline if self.phase is Phase.STOPPING else float("inf")
         self._enter(Phase.STOPPING, min(grace + LAUNCHER_GRACE, deadline - self.now))
-        self.actions += [messages.Stop(number, grace), RecordVerdict()]
+        self._time_to_stop = grace + LAUNCHER_GRACE
+        self.actions += [messages.Stop(number, grace, after_saves), RecordVerdict()]
 
     def _see_the_stop_through(self) -> None:
         evidence = self.evidence
         silent = self.heartbeats.silent(self.now)
-        if self.now >= self._deadline:
+        if self.saves:
+            self._deadline = max(self._deadline, self.now + self._time_to_stop + LAUNCHER_GRACE)
+        elif self.now >= self._deadline:
             self._enter(Phase.DONE, 0)
         elif len(silent) < len(self.heartbeats):
             return

@@ -26,7 +26,7 @@ def goes_to_all(launcher: str, rank: int) -> bool:
 
 
 class Input:
-    """A launcher reads a file or a pipe itself. From its own session it cannot read a terminal."""
+    """A launcher reads a file or a pipe itself. It has no terminal to read."""
 
     def __init__(self, rank: int, broadcast: Callable[[messages.Input], None]) -> None:
         self._broadcast = broadcast if rank else None

@@ -111,7 +111,7 @@ class GpuMonitor:
                 os.execve("/bin/sh", ["ezpz-gpus", "-c", _SCRIPT], environ)
             finally:
                 os._exit(1)
-        self._shell = pid
+        self.shell = pid
         os.close(requests)
         os.close(answers)
         os.set_blocking(self._answers, False)
@@ -129,7 +129,7 @@ class GpuMonitor:
         if _END.encode() in self._unread:
             listed = read_table(self._unread.decode(errors="replace"))
             self._add(own_gpus(listed, self._count, self._environ))
-            cost = cpu_seconds(self._shell) - self._cpu
+            cost = cpu_seconds(self.shell) - self._cpu
             self._cpu += cost
             self._next_request = self._asked_at + max(SHORTEST_PAUSE, cost / self._share)
             self._unread, self._asked_at = b"", None

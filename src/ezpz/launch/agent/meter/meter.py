@@ -14,21 +14,19 @@ from typing import Any, Protocol
 from ezpz.cluster.identity import Identity
 from ezpz.common.text import size
 from ezpz.launch.agent.meter import processes
-from ezpz.launch.agent.meter.activity import LONGEST_PLACE, Profile
+from ezpz.launch.agent.meter.activity import Profile
 from ezpz.launch.agent.meter.gpus import GpuMonitor
 from ezpz.launch.agent.meter.memory import MemoryLimit, Room, Trend
 from ezpz.launch.agent.meter.processes import Budget, RankProcesses, Reading
 from ezpz.launch.diagnosis.failure import MEMORY_HINT
 from ezpz.launch.protocol.config import AgentConfig
-from ezpz.launch.protocol.messages import Failed, Usage, as_stack, usage_interval
+from ezpz.launch.protocol.messages import Failed, Usage, usage_interval
 
 FIRST_PAUSE, SHORTEST_PAUSE, SHARE_FOR_EACH_RANK = 0.25, 1.0, 0.0006
 # Before its steps begin, a rank may rightly grow: it loads its model and its data.
 LONGEST_LOADING = 600.0
 ENDING_SHARE = 0.25  # of a rank's time
 STALE_AFTER = 10.0  # without a sample, as when the program keeps the GIL
-# While a rank grows, its containers are counted after pauses that double, in seconds.
-FIRST_SEARCH, RAREST_SEARCH = 1.0, 600.0
 
 
 class RankState(Protocol):
@@ -51,8 +49,6 @@ class RankMeter:
         self._at_last_message = Reading(node.began, 0, 0, 0, 0, 0)
         self._fullest = (self._at_last_message, 0.0)  # with the growth at that time
         self._cores = self._sampled_at = 0.0
-        self._search_at, self._search_pause = 0.0, FIRST_SEARCH
-        self._container = self._container_place = ""
 
     def on_note(self, note: dict[str, Any]) -> None:
         with contextlib.suppress(IndexError):
@@ -61,39 +57,18 @@ class RankMeter:
                 self.profile.add_samples(note["stacks"], note["samples"], note["device"])
             elif note["note"] == "worker":
                 self.profile.add_worker_sample(note["stack"], note["seconds"])
-            elif self._growth:
-                self._name_leak(note["growing"])
 
-    def should_search_for_leak(self) -> bool:
-        """It says so once for each time."""
-        if not self._growth or time.monotonic() < self._search_at:
-            return False
-        self._search_at = time.monotonic() + self._search_pause
-        self._search_pause = min(2 * self._search_pause, RAREST_SEARCH)
-        return True
-
-    def _name_leak(self, growing: list[dict[str, Any]]) -> None:
-        """A container must explain half of the growth, or keep graphs. Two lines name none."""
-        for each in growing:
-            if each["graphs"] or 2 * each["pace"] * 60 / 2**20 >= self._growth:
-                name, places = f"`{each['name'][-LONGEST_PLACE:]}`", as_stack(each["places"])
-                self._container = f"{name} (tensors with their graphs)" if each["graphs"] else name
-                self._container_place = self.profile.show(places) if len(places) == 1 else ""
-                return
-
-    def read(self, rank: RankState, sessions: dict[int, list[int]]) -> None:
-        # In a container, the probe's process id is not the one that this node knows.
-        own = sessions.get(rank.pid, [])
-        programs = [pid for pid in rank.programs() if pid in own or pid in sessions]
-        pids = {pid for leader in (rank.pid, *programs) for pid in sessions.get(leader, ())}
+    def read(self, rank: RankState, groups: dict[int, list[int]]) -> None:
+        programs, pids = rank.programs(), {*groups.get(rank.pid, ())}
+        for program in programs:  # a wrapper such as `timeout` makes a group of its own
+            with contextlib.suppress(OSError):
+                pids.update(groups.get(os.getpgid(program), ()))
         reading = self._processes.read(programs[-1] if programs else rank.pid, list(pids))
         if not reading:
             return
         if self.profile.is_training != bool(self._at_first_step):
             self._at_first_step = reading if self.profile.is_training else None
             self._trend, self._fullest = Trend(), (reading, 0)
-            self._search_at, self._search_pause = 0.0, FIRST_SEARCH
-            self._container = self._container_place = ""  # it only loaded its data
         self._trend.add(reading.at, reading.memory)
         self.reading, self._growth = reading, self._trend.growth()
         if reading.memory >= self._fullest[0].memory:
@@ -133,8 +108,6 @@ class RankMeter:
             recent=tuple(round(each / recent, 2) for each in profile.recent) if recent else (),
             steps=profile.steps(),
             gpus=node.gpus.gpus if node.gpus and self is node.ranks[0] else (),
-            container=self._container,
-            container_place=self._container_place,
         )
 
     def explain(self, failed: Failed) -> Failed:
@@ -166,7 +139,7 @@ class Meter:
         self.ranks: list[RankMeter] = []
         self.room = Room()
         self._limit = MemoryLimit()
-        self._sessions: dict[int, list[int]] = {}
+        self._groups: dict[int, list[int]] = {}
         self._next_message = 0.0
 
     def add_rank(self, rank: int) -> RankMeter:
@@ -212,12 +185,12 @@ class Meter:
     def _read(self, states: Sequence[RankState], search: Budget) -> None:
         self.room = self._limit.room()
         running = [state for state in states if state.pid and state.status is None]
-        if search.is_due or any(state.pid not in self._sessions for state in running):
+        if search.is_due or any(state.pid not in self._groups for state in running):
             with search:
-                self._sessions = processes.processes_by_session()
+                self._groups = processes.processes_by_group()
         for meter, state in zip(self.ranks, states, strict=True):
             if state in running:
-                meter.read(state, self._sessions)
+                meter.read(state, self._groups)
         if self.gpus:
             self.gpus.poll()
 

@@ -41,16 +41,16 @@ class Budget:
         self._due = time.monotonic() + (time.thread_time() - self._began) / self._share
 
 
-def processes_by_session() -> dict[int, list[int]]:
-    """A rank leads a session, and its workers are in it."""
-    sessions: dict[int, list[int]] = {}
+def processes_by_group() -> dict[int, list[int]]:
+    """A rank leads a process group, and its workers are in it."""
+    groups: dict[int, list[int]] = {}
     with contextlib.suppress(OSError):
         for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
             try:
-                sessions.setdefault(os.getsid(pid), []).append(pid)
+                groups.setdefault(os.getpgid(pid), []).append(pid)
             except OSError:
                 continue
-    return sessions
+    return groups
 
 
 def cpu_seconds(pid: int) -> float:

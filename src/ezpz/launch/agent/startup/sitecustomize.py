@@ -25,20 +25,25 @@ def step_aside():
         sys.modules.setdefault(__name__, this)
 
 
-def finish_short_writes():
+def unbuffer_output():
     # type: () -> None
-    """A signal can cut a write to a full pipe short, and an unbuffered Python drops the rest.
+    """Send each print out at once and whole, unless the user has set PYTHONUNBUFFERED to nothing.
 
-    A line buffer would hold unfinished lines back, and raise if a signal's handler printed.
+    That variable would do the first, but every Python that inherits it drops the rest of a write
+    that a signal cuts short. A line buffer would hold unfinished lines back, and raise if a
+    signal's handler printed.
     """
     for stream in (sys.__stdout__, sys.__stderr__):
-        file = getattr(stream, "buffer", None)
-        if type(file) is io.FileIO:
-            vars(file)["write"] = _whole_writer(file)
+        buffer = getattr(stream, "buffer", None)
+        if type(buffer) is io.FileIO:
+            vars(buffer)["write"] = _whole_writer(buffer)
+        elif type(buffer) is io.BufferedWriter and "PYTHONUNBUFFERED" not in os.environ:
+            stream.reconfigure(write_through=True)  # type: ignore[union-attr]
+            vars(buffer)["write"] = _whole_writer(buffer.raw)
 
 
 def _whole_writer(file):
-    # type: (io.FileIO) -> object
+    # type: (io.RawIOBase) -> object
     write_some = file.write
 
     def write(data):
@@ -58,10 +63,12 @@ def _whole_writer(file):
 
 
 if __name__ == "sitecustomize":
-    probe = __import__("ezpz_probe") if sys.version_info >= OLDEST_PYTHON else None
+    # A subinterpreter runs this again, after the main one has cleaned the variable.
+    is_first = os.path.dirname(__file__) in os.environ.get("PYTHONPATH", "")
+    probe = __import__("ezpz_probe") if is_first and sys.version_info >= OLDEST_PYTHON else None
     try:
         step_aside()
     finally:
         if probe:
-            finish_short_writes()
+            unbuffer_output()
             probe.install()

@@ -20,7 +20,7 @@ import sys
 from os import getpid
 from time import monotonic
 
-from . import errors, exits, frames
+from . import errors, exits, finalizers, frames
 from .channel import Channel
 from .sampler import Sampler, watch_loader_worker
 from .watcher import Watcher
@@ -46,8 +46,6 @@ class Probe:
         self.sampler = Sampler(channel, _thread.get_ident())
         self._previous_hook = sys.excepthook
         self._has_ended = False
-        # A script's shell starts its background commands so.
-        self._background = _signal.getsignal(_signal.SIGINT) == _signal.SIG_IGN
         # Each lock is held until the thing that it names has happened.
         self._started, self._told_to_end, self._thread_ended = (_held_lock() for _ in range(3))
 
@@ -66,7 +64,7 @@ class Probe:
         # For a program that never frees the GIL. The agent sends this signal to our thread.
         faulthandler.register(_signal.SIGURG, self.channel.descriptor)
         try:
-            _thread.start_new_thread(self._watch, ())
+            finalizers.start_thread(self._watch)
         except RuntimeError:  # a limit on threads must not fail the program
             self._thread_ended.release()
         else:
@@ -76,10 +74,10 @@ class Probe:
         try:
             _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals() - {_signal.SIGURG})
             thread = _thread.get_native_id() if sys.platform == "linux" else 0
-            self.channel.send("python", pid=getpid(), thread=thread, background=self._background)
+            self.channel.send("python", pid=getpid(), thread=thread)
             self._started.release()
             looked_at = monotonic()
-            while not self._told_to_end.acquire(timeout=self.sampler.pause()):
+            while not finalizers.wait(self._told_to_end, self.sampler.pause()):
                 if monotonic() >= looked_at + INTERVAL:
                     if not self.channel.is_ours():
                         return
@@ -91,6 +89,7 @@ class Probe:
             self._thread_ended.release()
 
     def _after_fork(self) -> None:
+        finalizers.restore_threshold()  # our thread may have been awake
         errors.guarded(watch_loader_worker, self.channel)
 
     def _excepthook(
@@ -130,10 +129,16 @@ def _held_lock() -> _thread.LockType:
 
 
 def _hide_fork_warning() -> None:
-    """Python warns when a process with threads forks. Our thread must not be the reason."""
+    """Python warns when a process with threads forks. Our thread must not be the reason.
+
+    `filterwarnings` would make Python forget which warnings it has shown.
+    """
+    import re
     import warnings
 
+    message = re.compile(rf"This process \(pid={getpid()}\) is multi-threaded")
+    ours = ("ignore", message, DeprecationWarning, None, 0)
+    others = [each for each in warnings.filters if each != ours]
     threading = sys.modules.get("threading")
-    if not threading or threading.active_count() == 1:
-        message = rf"This process \(pid={getpid()}\) is multi-threaded"
-        warnings.filterwarnings("ignore", message, DeprecationWarning)
+    is_alone = not threading or threading.active_count() == 1
+    warnings.filters[:] = [ours, *others] if is_alone else others  # type: ignore[index]

@@ -9,7 +9,7 @@ from time import monotonic, sleep
 
 VARIABLE = "EZPZ_AGENT_PIPE"
 # The agent's requests, each one byte.
-SNAPSHOT, FINAL_SNAPSHOT, CONTAINERS = b"s", b"f", b"c"
+SNAPSHOT, FINAL_SNAPSHOT = b"s", b"f"
 SEND_TIMEOUT = 5.0  # for an agent that does not read
 
 

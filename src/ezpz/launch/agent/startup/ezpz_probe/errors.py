@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import frames, propagation
+from . import finalizers, frames, propagation
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,17 +49,35 @@ def is_sure_to_fail() -> bool:
     return not is_embedded and not set(names).intersection(propagation.EXITS)
 
 
-def handled_by(thread: int) -> BaseException | None:
-    """The exception whose `except` or `finally` block the thread is running. From Python 3.10."""
+def read_handled(thread: int, function: Callable[..., Result], *args: object) -> Result:
+    """Return `function(error, *args)`, for the error whose `except` or `finally` the thread runs.
+
+    That is None if there is none, and before Python 3.10. The function must not keep it.
+    """
     found = sys._current_exceptions().get(thread) if hasattr(sys, "_current_exceptions") else None
-    error: object = found[1] if isinstance(found, tuple) else found  # a tuple before 3.12
-    return error if isinstance(error, BaseException) else None
+    borrowed = [found[1] if type(found) is tuple else found]  # a tuple before 3.12
+    del found
+    try:
+        return function(borrowed[0] if _is_error(borrowed[0]) else None, *args)
+    finally:
+        finalizers.let_go(borrowed)
 
 
-def describe(error: BaseException, raised_in: FrameType | None = None) -> dict[str, object]:
+def _is_error(raised: Any) -> bool:
+    """False for control flow: an iterator's end, a generator's close, a task's cancellation."""
+    if issubclass(type(raised), (SystemExit, KeyboardInterrupt)):
+        return bool(exit_status(raised))
+    is_iterators = issubclass(type(raised), (StopIteration, StopAsyncIteration))
+    return issubclass(type(raised), Exception) and not is_iterators
+
+
+def describe(
+    error: BaseException, raised_in: FrameType | None = None, may_run_code: bool = True
+) -> dict[str, object]:
     """The chain starts with `error`. Each link says how it follows from the next.
 
     Unless it is `sure`, only the process's status can tell whether the program has failed.
+    `may_run_code` allows calling the error's own `__str__`.
     """
     chain: list[dict[str, Any]] = []
     link: BaseException | None = error
@@ -69,8 +87,9 @@ def describe(error: BaseException, raised_in: FrameType | None = None) -> dict[s
             stack.append((link.filename, link.lineno or 0, ""))
         stack[DEEPEST_STACK // 2 : -DEEPEST_STACK // 2] = []
         relation, earlier = _earlier_error(link)
+        message = _message(link, may_run_code)
         chain.append(
-            {"name": _name(link), "message": _message(link), "stack": stack, "relation": relation}
+            {"name": _name(link), "message": message, "stack": stack, "relation": relation}
         )
         link = earlier
     if raised_in:
@@ -79,17 +98,17 @@ def describe(error: BaseException, raised_in: FrameType | None = None) -> dict[s
 
 
 def _earlier_error(error: BaseException) -> tuple[str, BaseException | None]:
-    failures = getattr(error, "failures", None)
+    failures = getattr(error, "failures", None) if _name(error).startswith("torch.") else None
     if isinstance(failures, dict) and failures and all(isinstance(rank, int) for rank in failures):
         # torch.distributed.checkpoint raises every rank's error on all ranks.
         own = failures.get(_rank_in_group(error))
         return ("collected", own[0]) if own else ("other-rank", None)
-    if isinstance(members := getattr(error, "exceptions", None), tuple) and members:
-        return "collected", members[0]
-    if error.__cause__:
+    if any(kind.__name__ == "BaseExceptionGroup" for kind in type(error).__mro__):
+        return "collected", error.exceptions[0]  # type: ignore[attr-defined]
+    if error.__cause__ is not None:
         return "cause", error.__cause__
-    context = error.__context__
-    if context and guarded(propagation.was_cleaning_up, error, context):
+    context = error.__context__ if _is_error(error.__context__) else None
+    if context is not None and guarded(propagation.was_cleaning_up, error, context):
         return "clean-up", context
     return ("suppressed" if error.__suppress_context__ else "context"), context
 
@@ -109,10 +128,14 @@ def _name(error: BaseException) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 
 
-def _message(error: BaseException) -> str:
+def _message(error: BaseException, may_run_code: bool) -> str:
     if isinstance(error, SystemExit) and isinstance(error.code, int):
         return str(int(error.code))  # a bool or an IntEnum is a status too, not a message
-    text = guarded(str, error) or ""
+    plain = [each for each in error.args if type(each) in (str, int, float, type(None))]
+    is_built_in = type(type(error).__str__) is type(object.__str__) and len(plain) == len(
+        error.args
+    )
+    text = (guarded(str, error) or "") if may_run_code or is_built_in else " ".join(map(str, plain))
     if len(text) > LONGEST_MESSAGE:
         return f"{text[: LONGEST_MESSAGE // 2]}\n...\n{text[-LONGEST_MESSAGE // 2 :]}"
     return text

@@ -25,6 +25,7 @@ class _StandIn:
         self._exit: Callable[[object], NoReturn] = getattr(module, name)
         self._receive = receive
         self.__module__, self.__name__, self.__doc__ = module.__name__, name, self._exit.__doc__
+        self.__qualname__ = name
 
     def __reduce__(self) -> str:
         return self.__name__

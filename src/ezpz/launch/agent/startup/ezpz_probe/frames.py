@@ -1,17 +1,22 @@
-"""Reading the main thread's frames."""
+"""Reading the program's frames."""
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
+from _thread import get_ident
+
+from . import finalizers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
     from types import CodeType, FrameType, TracebackType
+    from typing import TypeVar
 
     Place = tuple[str, int, str]
+    Threads = dict[int, FrameType]  # the innermost frame of each
+    Result = TypeVar("Result")
 
 # Under --preload the program is called by the agent's code, whose frames are not the user's.
 _AGENT_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
@@ -25,16 +30,16 @@ _WAITING_FILES = (
 )
 
 
-def current_frame(thread: int) -> FrameType | None:
-    # Before 3.11.8, a collection inside this call can deadlock (CPython issue 106883).
-    pause = (3, 11) <= sys.version_info < (3, 11, 8) and gc.isenabled()
-    if pause:
-        gc.disable()
+def read(function: Callable[..., Result], *args: object) -> Result:
+    """Return `function(threads, *args)`. It must keep no frame, and do nothing that waits."""
+    threads = sys._current_frames()
+    del threads[get_ident()]
     try:
-        return sys._current_frames().get(thread)
+        return function(threads, *args)
     finally:
-        if pause:
-            gc.enable()
+        borrowed = list(threads.values())
+        threads.clear()
+        finalizers.let_go(borrowed)
 
 
 def outwards(frame: FrameType | None) -> Iterator[FrameType]:
@@ -49,12 +54,6 @@ def is_main(frame: FrameType | None) -> bool:
     return bool(callers) and callers[-1].f_code.co_name in _MAIN_FUNCTIONS
 
 
-def is_installed(file: str) -> bool:
-    """Is it Python's, a package's or the agent's, and so not the user's own?"""
-    folders = ("-packages/", "/lib/python3", "/lib64/python3", "<frozen ", _AGENT_FOLDER)
-    return any(folder in file for folder in folders)
-
-
 def is_debugging(frame: FrameType | None) -> bool:
     return any(caller.f_code.co_filename.endswith(_DEBUGGERS) for caller in outwards(frame))
 
@@ -63,13 +62,52 @@ def is_waiting_for_ranks(frame: FrameType) -> bool:
     return frame.f_code.co_filename.endswith(_WAITING_FILES)
 
 
+def is_new_call(frame: FrameType) -> bool:
+    """Tell whether this call of one of torch's functions is seen for the first time.
+
+    It marks the frame with a flag that only a tracer reads, so a traced frame is always new.
+    """
+    if frame.f_trace:
+        return True
+    is_new, frame.f_trace_lines = frame.f_trace_lines, False
+    return is_new
+
+
+def is_saving(frame: FrameType) -> bool:
+    """Tell whether the thread is in one of torch's functions that save, and waits for no rank."""
+    if "torch" not in sys.modules or is_waiting_for_ranks(frame):
+        return False
+    for caller in outwards(frame):
+        if "save" in caller.f_code.co_name:
+            file = caller.f_code.co_filename
+            if file.endswith("/torch/serialization.py") or "/distributed/checkpoint/" in file:
+                return True
+    return False
+
+
+def all_wait_for_ever(threads: Threads, main_thread: int) -> bool:
+    """Tell whether Python waits for threads at its exit, while each of those waits for another."""
+    main = threads.get(main_thread)
+    if not any(caller.f_code.co_name == "_shutdown" for caller in outwards(main)):
+        return False
+    known = vars(sys.modules["threading"])["_active"]
+    for thread, frame in threads.items():
+        code = frame.f_code
+        if not code.co_filename.endswith("/threading.py") or code.co_name == "run":
+            return False
+        # A daemon that wakes now and then, such as tqdm's, frees nobody.
+        if frame.f_locals.get("timeout") not in (None, -1) and not vars(known[thread])["_daemonic"]:
+            return False
+    return len(threads) > 1
+
+
 def may_wait_in_native_code(frame: FrameType) -> bool:
     """Its line calls a `wait` or a store's `get`, which are torch's if they show no frame."""
-    names = {name for each in lines_of(frame.f_code).get(frame.f_lineno, ()) for name in each}
+    names = {name for each in _lines_of(frame.f_code).get(frame.f_lineno, ()) for name in each}
     return "wait" in names or ("get" in names and any("store" in name for name in names))
 
 
-def lines_of(code: CodeType) -> dict[int, list[list[str]]]:
+def _lines_of(code: CodeType) -> dict[int, list[list[str]]]:
     """Each line's instructions, as their operation and then their names or their operator."""
     dis = sys.modules.get("dis")  # torch imports it; the probe imports nothing
     lines: dict[int, list[list[str]]] = {}

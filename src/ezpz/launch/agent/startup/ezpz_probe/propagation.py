@@ -2,29 +2,28 @@
 
 A `finally` block raises it again, and so does `except: ...; raise`. Wherever some path could
 survive it, such as a plain `except` or a `with`, or could end the program in its own way, the
-answer is no.
+answer is no. A caller in C may still catch it, so a yes is a guess, and never ends a job.
 """
 
 from __future__ import annotations
 
-import os
 import sys
 
 from . import frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import CodeType, FrameType, ModuleType
+    from types import CodeType
 
 _RAISES = ("RERAISE", "RAISE_VARARGS")
 EXITS = ("exit", "_exit", "quit", "SystemExit")
 _ALWAYS_JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
-# C code between two frames swallows these: iteration, hasattr, a generator's close.
-_SWALLOWED = (LookupError, StopIteration, AttributeError, GeneratorExit)
+# C code between two frames swallows these: iteration by index, and hasattr.
+_SWALLOWED = (LookupError, AttributeError)
 
 
-def will_end_the_program(error: BaseException, frame: FrameType) -> bool:
-    """`frame` is the main thread's innermost one."""
+def will_end_the_program(threads: frames.Threads, main_thread: int, error: BaseException) -> bool:
+    frame = threads.get(main_thread)
     callers, trace = list(frames.outwards(frame)), error.__traceback__
     if not trace or trace.tb_frame not in callers or not frames.is_main(frame):
         return False
@@ -51,8 +50,8 @@ def _leaves_frame(code: CodeType, offset: int, raised: bool) -> bool:
 
     With `raised`, the path starts as if the instruction there had raised.
     """
-    dis = _disassembler()
-    if dis is None:
+    dis = sys.modules.get("dis")  # torch imports it; an import here would run the program's hooks
+    if dis is None or sys.version_info < (3, 11):
         return False
     bytecode = dis.Bytecode(code)
     instructions = list(bytecode)
@@ -81,15 +80,3 @@ def _leaves_frame(code: CodeType, offset: int, raised: bool) -> bool:
         if instruction.opcode in dis.hasjrel:
             todo.append(index_at[instruction.argval])
     return True
-
-
-def _disassembler() -> ModuleType | None:
-    """The standard library's `dis`, unless the user has a module of that name."""
-    if sys.version_info < (3, 11):
-        return None
-    import importlib.util
-
-    spec = importlib.util.find_spec("dis")
-    if not spec or os.path.dirname(spec.origin or "") != os.path.dirname(os.__file__):
-        return None
-    return importlib.import_module("dis")

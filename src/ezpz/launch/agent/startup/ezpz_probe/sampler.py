@@ -11,15 +11,11 @@ import _thread
 import os
 import sys
 from os import getpid, pread
-from time import monotonic, sleep, thread_time
+from time import monotonic, thread_time
 
-from . import frames, torch_state
+from . import finalizers, frames, torch_state
 from .channel import Channel
 from .errors import guarded
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import FrameType
 
 SHORTEST_PAUSE, LONGEST_PAUSE, SEND_EVERY = 0.1, 0.3, 2.0
 # Where samples are dear, as in a very deep stack, they are taken less often.
@@ -51,10 +47,10 @@ class Sampler:
     def sample(self) -> None:
         now = monotonic()
         elapsed, self._sampled_at = now - self._sampled_at, now
-        # The stack comes first, because the other calls free the GIL.
-        stack, marks = _outline(frames.current_frame(self._main_thread))
+        # The frames come first, and at once what they allow, because the last call frees the GIL.
+        stack, marks, threads_are = frames.read(_look, self._main_thread)
+        entered, in_flight = guarded(_collectives, threads_are) or (-1, False)
         state = guarded(self._state) if "torch" in sys.modules else None
-        entered, in_flight = guarded(_collectives) or (-1, False)
         marks += IN_FLIGHT if in_flight else ""
         index = self._stacks.setdefault(stack, len(self._stacks))
         self._samples.append(f"{elapsed:.3f} {index} {state or '?'} {entered} {marks}")
@@ -86,12 +82,11 @@ class Sampler:
 
 def watch_loader_worker(channel: Channel) -> None:
     """Runs in every forked child. The first worker of a DataLoader gets a thread that samples."""
+    main = _thread.get_ident()
     for caller in frames.outwards(sys._getframe()):
         if caller.f_code.co_filename.endswith(_LOADER):
             if caller.f_code.co_name == "__init__" and not caller.f_locals.get("i"):
-                _thread.start_new_thread(
-                    guarded, (_sample_worker, channel.for_child(), _thread.get_ident())
-                )
+                finalizers.start_thread(lambda: guarded(_sample_worker, channel.for_child(), main))
             return
         if "/torch/utils/data/" in caller.f_code.co_filename:  # the child of a worker
             return
@@ -99,50 +94,48 @@ def watch_loader_worker(channel: Channel) -> None:
 
 def _sample_worker(channel: Channel, thread: int) -> None:
     _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
-    jitter = _Jitter()
+    jitter, never_released = _Jitter(), _thread.allocate_lock()
+    never_released.acquire()
     while channel.is_ours():
         began = monotonic()
-        sleep(jitter.around(WORKERS_PAUSE))
-        stack, _ = _outline(frames.current_frame(thread))
+        finalizers.wait(never_released, jitter.around(WORKERS_PAUSE))
+        stack, _ = frames.read(_outline, thread)
         if _FETCHER in stack:  # else it is idle
             inside = stack[stack.index(_FETCHER) :].partition("\n")[2]
             channel.offer("worker", stack=inside, seconds=monotonic() - began)
 
 
-def _collectives() -> tuple[int, bool]:
+def _look(threads: frames.Threads, thread: int) -> tuple[str, str, int]:
+    return (*_outline(threads, thread), torch_state.communicating(threads))
+
+
+def _collectives(threads_are: int) -> tuple[int, bool]:
     """How many this rank has entered, and whether one is unfinished. -1 without a group."""
-    counters = torch_state.counters()
+    counters = torch_state.counters(threads_are)
     if not counters and not torch_state.has_group():
         return -1, False
     entered = sum(max(enqueued, 0) for enqueued, _ in counters)
     return entered, any(enqueued > max(done, 0) for enqueued, done in counters)
 
 
-def _outline(frame: FrameType | None) -> tuple[str, str]:
+def _outline(threads: frames.Threads, thread: int) -> tuple[str, str]:
     """The innermost frame of each file, outermost first; and the marks that the frames give.
 
     That is short however deep the stack is, and still holds the user's own line.
     """
     lines: dict[str, str] = {}
+    frame = threads.get(thread)
     marks = CALLS_WAIT if frame and "wait" in frame.f_code.co_names else ""
     while frame:
         code = frame.f_code
         if code.co_filename not in lines:
             lines[code.co_filename] = f"{code.co_filename}\t{frame.f_lineno or 0}\t{code.co_name}"
         if code.co_name == "__next__" and code.co_filename.endswith(_LOADER):
-            marks += NEW_BATCH if _is_new_call(frame) else ""
+            marks += NEW_BATCH if frames.is_new_call(frame) else ""
         elif code.co_name == "backward" and code.co_filename.endswith(_AUTOGRAD):
-            marks += "" if _is_new_call(frame) else SAME_BACKWARD
+            marks += "" if frames.is_new_call(frame) else SAME_BACKWARD
         frame = frame.f_back
     return "\n".join(reversed(lines.values())), marks
-
-
-def _is_new_call(frame: FrameType) -> bool:
-    """It marks the frame as the watcher does, unless a debugger traces it."""
-    is_new = frame.f_trace_lines
-    if not frame.f_trace:
-        frame.f_trace_lines = False
-    return is_new
 
 
 class _Jitter:

@@ -5,7 +5,9 @@ These are private calls. Callers guard them, so one that is absent or changed co
 
 from __future__ import annotations
 
+import os
 import sys
+from itertools import islice
 from time import sleep
 
 from . import frames
@@ -21,6 +23,17 @@ _DUMPS = ("_dump_nccl_trace", "_dump_xccl_trace", "_dump_fr_trace")
 _C10D = "torch.distributed.distributed_c10d"
 RECENT_ENTRIES = 64
 GLOO_PAUSES = (0.01, 0.04, 0.15, 0.5)
+# What a thread is doing in torch.distributed. A dump walks maps that such a thread changes with no
+# lock: when it makes a group, at a group's first collective, and at a first send to a peer.
+NOTHING, COLLECTIVE, CONNECTING = 0, 1, 2
+_CALLING_FILES = ("/distributed_c10d.py", "/_functional_collectives.py")
+_MAKES_GROUP = ("init_process_group", "_new_group_with_tag", "split_group", "shrink_group")
+_CONNECTS = {*_MAKES_GROUP, "_new_process_group_helper", "destroy_process_group"}
+_CONNECTS |= {"isend", "irecv", "send", "recv", "batch_isend_irecv", "_coalescing_manager"}
+_BLOCKING_WAIT = ("TORCH_NCCL_BLOCKING_WAIT", "NCCL_BLOCKING_WAIT")
+
+_had_group = False
+_groups_with_status = 0
 
 
 def device() -> str:
@@ -32,26 +45,60 @@ def device() -> str:
 
 
 def has_group() -> bool:
-    return _C10D in sys.modules and bool(sys.modules[_C10D].is_initialized())
+    global _had_group
+    is_there = _C10D in sys.modules and bool(sys.modules[_C10D].is_initialized())
+    _had_group = _had_group or is_there
+    return is_there
 
 
-def counters() -> list[tuple[int, int]]:
-    """For each group, the numbers of its last enqueued and last completed collective."""
-    return [
-        (int(status["last_enqueued_collective"]), int(status["last_completed_collective"]))
-        for dump in _dumps(entries=False, stacks=False)
-        for status in dump["pg_status"].values()
-    ]
+def has_left_group() -> bool:
+    return not has_group() and _had_group
+
+
+def communicating(threads: frames.Threads) -> int:
+    """Return the most that any thread is doing in torch.distributed."""
+    most = NOTHING
+    for frame in threads.values() if _C10D in sys.modules else ():
+        for caller in islice(frames.outwards(frame), 4):
+            if caller.f_code.co_filename.endswith(_CALLING_FILES):
+                most = max(most, CONNECTING if caller.f_code.co_name in _CONNECTS else COLLECTIVE)
+    return most
+
+
+def counters(threads_are: int) -> list[tuple[int, int]]:
+    """For each group, the numbers of its last enqueued and last completed collective.
+
+    Where the second cannot be known, or not safely, it equals the first.
+    """
+    global _groups_with_status
+    if not has_group() and not _had_group:
+        return []
+    groups = list(sys.modules[_C10D]._world.pg_names)
+    may_be_first = threads_are == COLLECTIVE and _groups_with_status < len(groups)
+    if threads_are == CONNECTING or may_be_first or _is_rocm() or _waits_block():
+        return [(number, number) for number in map(_sequence_number, groups)]
+    found = []
+    for name, dump in _dumps(entries=False, stacks=False):
+        # XCCL never sets the second, or sets it as the collective is queued.
+        completed = "last_enqueued_collective" if "xccl" in name else "last_completed_collective"
+        for status in dump["pg_status"].values():
+            found.append((int(status["last_enqueued_collective"]), int(status[completed])))
+    _groups_with_status = len(found)
+    return found
 
 
 def entered() -> int:
     """How many collectives this rank has entered, in all groups."""
-    return sum(max(enqueued, 0) for enqueued, _ in counters())
+    return sum(max(enqueued, 0) for enqueued, _ in counters(frames.read(communicating)))
 
 
 def collectives(with_stacks: bool) -> list[dict[str, object]] | None:
     """The recent entries, the oldest unfinished ones and each group's last; None if it is off."""
-    dumps = list(_dumps_with_stacks() if with_stacks else _dumps(entries=True, stacks=False))
+    # Stacks are for a job that is about to end. Nothing else is worth the race with a new group.
+    if not with_stacks and frames.read(_is_making_group):
+        return None
+    named = _dumps_with_stacks() if with_stacks else _dumps(entries=True, stacks=False)
+    dumps = [dump for _, dump in named]
     if not any(dump.get("entries") for dump in dumps):
         return None
     chosen = []
@@ -108,13 +155,39 @@ def awaited_worker(frame: FrameType | None) -> int | None:
     return None
 
 
-def _dumps(entries: bool, stacks: bool) -> Iterator[Any]:
+def _is_making_group(threads: frames.Threads) -> bool:
+    names = (each.f_code.co_name for frame in threads.values() for each in frames.outwards(frame))
+    return any(name in _MAKES_GROUP for name in names)
+
+
+def _is_rocm() -> bool:
+    """There a dump calls into each communicator, which logs, and forgets its last error."""
+    return bool(getattr(sys.modules.get("torch.version"), "hip", None))
+
+
+def _waits_block() -> bool:
+    """NCCL's record then has no status, and its entries point at events that may be freed."""
+    return any(os.environ.get(name, "0").lower()[:1] in ("1", "y", "t") for name in _BLOCKING_WAIT)
+
+
+def _sequence_number(group: Any) -> int:
+    """A Python subclass would run the program's code, and some backends keep no count."""
+    if type(group) is getattr(sys.modules[_C10D], "ProcessGroup", None):
+        try:
+            return int(group._get_sequence_number_for_group())
+        except RuntimeError:
+            pass
+    return 0
+
+
+def _dumps(entries: bool, stacks: bool) -> Iterator[tuple[str, Any]]:
+    """None before there is a group: the first dump fixes the recorder's settings for good."""
     native = getattr(sys.modules.get("torch._C"), "_distributed_c10d", None)
-    if _C10D in sys.modules:
+    if has_group() or _had_group:
         for name in _DUMPS:
-            if dump := getattr(native, name, None):
+            if (dump := getattr(native, name, None)) and not ("nccl" in name and _waits_block()):
                 # Our own process made this pickle. XCCL has no JSON form.
-                yield sys.modules["pickle"].loads(dump(entries, stacks, False))
+                yield name, sys.modules["pickle"].loads(dump(entries, stacks, False))
 
 
 def _dumps_with_stacks() -> list[Any]:

@@ -1,4 +1,4 @@
-"""What the probe's thread does twice a second: see whether the rank moves, fails or waits."""
+"""What the probe's thread does twice a second: see if the rank moves, fails, waits or saves."""
 
 from __future__ import annotations
 
@@ -9,33 +9,33 @@ import sys
 from time import monotonic
 
 from . import errors, frames, propagation, torch_state
-from .channel import CONTAINERS, FINAL_SNAPSHOT, SNAPSHOT, Channel
-from .containers import Containers
+from .channel import FINAL_SNAPSHOT, SNAPSHOT, Channel
 from .errors import guarded
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
+    from .frames import Threads
 
-_LIGHTNING = ("lightning.pytorch", "pytorch_lightning")
 # Reading the recorder's entries queries the GPU, which must not happen while the program
 # captures a CUDA graph. A rank that has stood still for this long is not doing that.
 SAFELY_STILL = 5.0
+# An error that has not ended the process after this long is worth a look at the other ranks.
+LINGERING = 3.0
 
 
-class _MainThread:
-    """What its frames show. To keep a frame while the GIL is free would keep its variables too."""
+class _Sight:
+    """What the threads' frames show. It keeps no frame, as that would keep its variables too."""
 
-    def __init__(self, frame: FrameType | None) -> None:
-        self.position = [(caller.f_code, caller.f_lasti) for caller in frames.outwards(frame)]
+    def __init__(self, threads: Threads, main_thread: int, has_failed: bool) -> None:
+        frame = threads.get(main_thread)
+        self.position = [(id(caller.f_code), caller.f_lasti) for caller in frames.outwards(frame)]
         self.runs_the_program, self.is_debugging = frames.is_main(frame), frames.is_debugging(frame)
-        self.joins_threads = any(code.co_name == "_shutdown" for code, _ in self.position)
         self.is_blocked = frame is not None and frames.is_waiting_for_ranks(frame)
-        # A loop may be at the same line at each look. A mark on the frame tells one call from
-        # the next. Only tracers read this flag.
-        self.is_new_call = False
-        if frame and self.is_blocked:
-            self.is_new_call, frame.f_trace_lines = frame.f_trace_lines, False
+        # A loop may be at the same line at each look.
+        self.is_new_call = frame is not None and self.is_blocked and frames.is_new_call(frame)
+        self.communicating = torch_state.communicating(threads)
+        self.savers = {thread for thread, each in threads.items() if frames.is_saving(each)}
+        self.never_ends = has_failed and guarded(frames.all_wait_for_ever, threads, main_thread)
 
 
 class Watcher:
@@ -46,43 +46,43 @@ class Watcher:
         self._counters: list[tuple[int, int]] | None = None
         self._unfinished: bool | None = None  # read once, while the rank stands still
         self._moved_at = monotonic()
-        self._had_group = self._saw_lightning = False
-        self._failure: dict[str, object] | None = None  # reported, so the program is over
+        self._is_saving = False
+        self._failure: dict[str, object] | None = None  # uncaught, so the program is over
         self._failing: dict[str, object] | None = None  # still in a `finally` block
+        self._error_at: float | None = None  # of either, until the agent is told that it lingers
+        self._stuck_since: float | None = None
         self._judged: object = None
         self._answering = _thread.allocate_lock()
-        self._containers = Containers()
 
     def look(self) -> None:
-        self._had_group = self._had_group or bool(guarded(torch_state.has_group))
-        if not self._saw_lightning and any(name in sys.modules for name in _LIGHTNING):
-            self._saw_lightning = True
-            self.channel.send("lightning")
-        main = _MainThread(self._frame())
-        waiting = self._track(main)
+        sight = frames.read(_Sight, self.main_thread, bool(self._failure))
+        waiting = self._track(sight)
         still = monotonic() - self._moved_at
-        if not main.is_debugging:
-            guarded(self._look_for_error, main, still)
-            if (self._failure or self._failing) and still >= 1:
-                self.channel.send("failing", still=still, blocked=waiting or main.joins_threads)
-            elif waiting and still >= 1:
+        # Behind a collective that hangs on a GPU, a save gets nowhere.
+        is_saving = bool(sight.savers - {self.main_thread} if waiting else sight.savers)
+        if is_saving != self._is_saving:
+            self._is_saving = is_saving
+            self.channel.send("saving", on=is_saving)
+        if not sight.is_debugging:
+            guarded(self._look_for_error, sight, still)
+            self._tell_of_lingering(sight)
+            if waiting and still >= 1 and not self._failure:
                 self.channel.send("waiting", still=still)
         requests = self.channel.requests()
         if SNAPSHOT in requests or FINAL_SNAPSHOT in requests:
             with self._answering:
                 if not self._failure:
                     self._send_snapshot(is_running=True, final=FINAL_SNAPSHOT in requests)
-        elif CONTAINERS in requests and not main.is_debugging:
-            self.channel.offer("containers", growing=self._containers.growing(self._frame()))
 
     def report_exception(self, error: BaseException) -> None:
         if not self._failure:
-            self.report_failure({**errors.describe(error), "sure": errors.is_sure_to_fail()})
+            report = errors.describe(error, may_run_code=_thread.get_ident() == self.main_thread)
+            self.report_failure({**report, "sure": errors.is_sure_to_fail()})
 
     def report_failure(self, report: dict[str, object], with_snapshot: bool = True) -> None:
         if self._failure or sys.flags.inspect or not self.channel.is_ours():
             return
-        self._failure, self._failing = report, None
+        self._failure, self._failing, self._error_at = report, None, monotonic()
         self.channel.send("failed", error=report)
         # Its last collectives may show which rank it waited for.
         if with_snapshot and self._answering.acquire(timeout=2):  # our thread may be stuck on a GPU
@@ -96,22 +96,19 @@ class Watcher:
             self.report_exception(error)
         self.channel.send("exiting", entered=guarded(torch_state.entered))
 
-    def _frame(self) -> FrameType | None:
-        return frames.current_frame(self.main_thread)
-
-    def _track(self, main: _MainThread) -> bool:
+    def _track(self, sight: _Sight) -> bool:
         """Notes when the rank last moved. Returns whether it waits for other ranks."""
-        if main.position != self._position or main.is_new_call:
-            self._position, self._counters, self._moved_at = main.position, None, monotonic()
+        if sight.position != self._position or sight.is_new_call:
+            self._position, self._counters, self._moved_at = sight.position, None, monotonic()
             self._unfinished = None
-            return main.is_blocked
+            return sight.is_blocked
         # On a GPU a rank waits in any call, such as .item(), so the recorder must tell.
-        counters = guarded(torch_state.counters) if guarded(torch_state.has_group) else []
+        counters = guarded(torch_state.counters, sight.communicating)
         if self._counters is not None and counters != self._counters:
             self._moved_at, self._unfinished = monotonic(), None
         self._counters = counters
         is_behind = any(enqueued > max(done, 0) for enqueued, done in counters or ())
-        return main.is_blocked or (is_behind and self._has_unfinished_collective())
+        return sight.is_blocked or (is_behind and self._has_unfinished_collective())
 
     def _has_unfinished_collective(self) -> bool:
         """gloo finishes collectives out of order, so its count may lag when all are done."""
@@ -122,49 +119,56 @@ class Watcher:
             self._unfinished = any(not entry["done"] for entry in entries)
         return bool(self._unfinished)
 
-    def _look_for_error(self, main: _MainThread, still: float) -> None:
+    def _tell_of_lingering(self, sight: _Sight) -> None:
+        now = monotonic()
+        if self._error_at and now >= self._error_at + LINGERING:
+            self._error_at = None
+            self.channel.send("lingering")
+        self._stuck_since = (self._stuck_since or now) if sight.never_ends else None
+        if self._stuck_since and now >= self._stuck_since + LINGERING:
+            self._stuck_since = None
+            self.channel.send("deadlocked")
+
+    def _look_for_error(self, sight: _Sight, still: float) -> None:
         if self._failure:
             return
-        if not main.runs_the_program and (error := errors.uncaught()):
+        if not sight.runs_the_program and (error := errors.uncaught()):
             self.report_exception(error)  # another excepthook has replaced ours
         else:
             self._look_for_handled_error(still)
 
     def _look_for_handled_error(self, still: float) -> None:
-        error = errors.handled_by(self.main_thread)
+        before = self._failing
+        errors.read_handled(self.main_thread, self._judge, still)
+        if self._failing != before:
+            self._error_at = monotonic() if self._failing else None
+            self.channel.send("doomed", error=self._failing)
+
+    def _judge(self, error: BaseException | None, still: float) -> None:
         if error is None:
             self._failing = self._judged = None
         elif still > 0.25 and self._judged != (id(error), self._position):
-            self._judged, frame = (id(error), self._position), self._frame()
-            is_fatal = frame and propagation.will_end_the_program(error, frame)
-            self._failing = (
-                errors.describe(error) if is_fatal and errors.exit_status(error) else None
-            )
-            if self._failing:
-                self.channel.send("doomed", error=self._failing)
+            self._judged = (id(error), self._position)
+            is_fatal = frames.read(propagation.will_end_the_program, self.main_thread, error)
+            self._failing = errors.describe(error, may_run_code=False) if is_fatal else None
 
     def _send_snapshot(self, is_running: bool, final: bool) -> None:
         """The stack goes first, since reading the recorder can block on a GPU that hangs."""
-        still = monotonic() - self._moved_at
+        still, handling = monotonic() - self._moved_at, None
         if is_running:
             guarded(self._look_for_handled_error, 1)
-        handled = errors.handled_by(self.main_thread) if is_running else None
-        frame = self._frame() if is_running else None
-        stack = frames.stack_of(frame)[-errors.DEEPEST_STACK :]
-        may_wait = frame and guarded(frames.may_wait_in_native_code, frame)
-        peer = guarded(torch_state.awaited_peer, frame)
-        worker = guarded(torch_state.awaited_worker, frame) if final else None
-        del frame
+            handling = guarded(errors.read_handled, self.main_thread, _describe_handled)
+        place, worker = _read_place({}, self.main_thread, final)
+        if is_running:
+            place, worker = frames.read(_read_place, self.main_thread, final)
         self.channel.send(
             "stack",
-            stack=stack,
+            **place,
             still=still,
             device=guarded(torch_state.device) or "",
-            left_group=self._had_group and not guarded(torch_state.has_group),
+            left_group=bool(guarded(torch_state.has_left_group)),
             failing=self._failure or self._failing,
-            handling=handled and guarded(errors.describe, handled),
-            may_wait=bool(may_wait),
-            peer=peer,
+            handling=handling,
             entered=guarded(torch_state.entered),
         )
         if worker:  # it was forked, and so has our handler, which writes its stack to the agent
@@ -180,3 +184,20 @@ class Watcher:
             subgroups=guarded(torch_state.subgroups) or {},
             worker=bool(worker),
         )
+
+
+def _describe_handled(error: BaseException | None) -> dict[str, object] | None:
+    return None if error is None else errors.describe(error, may_run_code=False)
+
+
+def _read_place(
+    threads: Threads, main_thread: int, final: bool
+) -> tuple[dict[str, object], int | None]:
+    """Return where the main thread is, and the process id of the loader worker that it awaits."""
+    frame = threads.get(main_thread)
+    place: dict[str, object] = {
+        "stack": frames.stack_of(frame)[-errors.DEEPEST_STACK :],
+        "may_wait": bool(frame and guarded(frames.may_wait_in_native_code, frame)),
+        "peer": guarded(torch_state.awaited_peer, frame),
+    }
+    return place, guarded(torch_state.awaited_worker, frame) if final else None

@@ -1,0 +1,116 @@
+"""The processes that are a launch's own on this node: those that descend from its ranks.
+
+The agent adopts their orphans, so none can leave the family. A job that a rank queues is no member.
+"""
+
+import contextlib
+import os
+import signal
+from collections.abc import Callable, Iterable
+
+from ezpz.common.processes import (
+    Process,
+    all_processes,
+    command_of,
+    descendants,
+    lineage,
+    read_proc,
+    send_signal,
+)
+
+HAS_PROC = os.path.isdir("/proc/self")  # without it, only the ranks' process groups are known
+_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """Become the parent of each descendant whose own parent ends. Only Linux can."""
+    with contextlib.suppress(ImportError, OSError):
+        import _ctypes  # `ctypes` is slow to import
+
+        prctl = _ctypes.dlsym(_ctypes.dlopen(None), "prctl")  # type: ignore[arg-type]
+        _ctypes.call_function(prctl, (_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+
+
+def cleans_up(process: Process) -> bool:
+    """Tell whether it is torch's or Python's helper that frees shared memory after the others."""
+    is_tracker = any("resource_tracker import main" in word for word in command_of(process.pid))
+    return is_tracker or process.name == "torch_shm_manag"
+
+
+def kill_all(find: Callable[[], Iterable[Process]]) -> None:
+    """Kill the processes that `find` returns, but for the helpers that clean up."""
+    killed: set[int] = set()
+    # One may fork while we look.
+    while found := {each.pid for each in find() if not cleans_up(each)} - killed:
+        killed |= found
+        for pid in found:
+            send_signal(pid, signal.SIGKILL)
+
+
+def kill_groups_with_descendants(groups: set[int]) -> None:
+    """End the family of an agent that was killed. Its guard has stopped these groups."""
+    everyone = all_processes()
+    members = [each for each in everyone if each.group in groups]
+    members += descendants({each.pid for each in members}, everyone)
+    kill_all(lambda: members)
+    for group in groups:
+        send_signal(-group, signal.SIGCONT if HAS_PROC else signal.SIGKILL)
+
+
+class Family:
+    def __init__(self) -> None:
+        self.forker = 0  # the fork server or the warm server's child, which is no member itself
+        self.outsiders: set[int] = set()  # the agent's own children, with all below them
+        self.groups: set[int] = set()  # of the ranks
+
+    def members(self) -> list[Process]:
+        if not self.forker and not self._children(unknown={0}):
+            return []
+        everyone = [each for each in all_processes() if each.pid not in self.outsiders]
+        found = descendants({os.getpid(), self.forker} - {0}, everyone)
+        return [each for each in found if each.pid != self.forker and each.state != "Z"]
+
+    def has(self, pid: int) -> bool:
+        """Tell whether this process is a member, and alive."""
+        if not HAS_PROC:
+            with contextlib.suppress(OSError):
+                return os.getpgid(pid) in self.groups
+            return False
+        for process in lineage(pid):
+            if process.state == "Z" or process.parent in (os.getpid(), self.forker or -1):
+                return process.state != "Z"
+        return False
+
+    def is_at_work(self) -> bool:
+        """Tell whether any member is left, other than the helpers that clean up."""
+        if not HAS_PROC:
+            return any(send_signal(-group, 0) for group in self.groups)
+        return not all(map(cleans_up, self.members()))
+
+    def signal(self, number: int) -> None:
+        """Signal every member but the helpers that clean up."""
+        if not HAS_PROC:
+            for group in self.groups:
+                send_signal(-group, number)
+        elif number == signal.SIGKILL:
+            kill_all(self.members)
+        else:
+            for process in self.members():
+                if not cleans_up(process):
+                    send_signal(process.pid, number)
+
+    def groups_of_children(self) -> set[int]:
+        """Return the process groups of the agent's children, the adopted ones too."""
+        groups = set()
+        for pid in self._children(unknown=set()):
+            with contextlib.suppress(OSError):
+                groups.add(os.getpgid(pid))
+        return groups - {os.getpgrp()}
+
+    def _children(self, unknown: set[int]) -> set[int]:
+        """One cheap read. Not every kernel has this file."""
+        name = f"task/{os.getpid()}/children"
+        listed = set(map(int, read_proc(os.getpid(), name).split()))
+        return (
+            listed - self.outsiders if listed or os.path.exists(f"/proc/self/{name}") else unknown
+        )
