@@ -71,7 +71,7 @@ def main():
     untrue = sum(bool(outcome.wrong) for _, outcome in results)
     print(
         f"{len(results)} jobs. {len(named)} of {len(due)} that lose a fifth of their time or leak "
-        "were named with rank and line. "
+        "were named. "
         f"{sum(bool(outcome.said) for outcome in healthy)} of {len(healthy)} healthy ones drew a "
         f"finding. {untrue} jobs failed or drew an untrue finding."
     )

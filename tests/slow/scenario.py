@@ -20,9 +20,8 @@ LINES = {
     "slow-rank": "slow line",
     "busy-rank": "busy line",
     "slow-loader": "loader's line",
-    "leak": "leak",
 }
-FAULTY = tuple(LINES)
+FAULTY = (*LINES, "leak")
 HEALTHY = ("plain", "uneven", "checkpoint", "evaluation", "slow-start", "cache")
 MUST_BE_NAMED = 0.2  # of the time
 JOB_MEMORY = 2000  # MiB on each node, for half an hour
@@ -79,7 +78,8 @@ def is_true(finding, case):
         return False
     # On a busy machine a leak's allocations do hold up the others.
     kinds = ("slow", "memory") if case.kind == "leak" else ("slow",)
-    return finding.kind in kinds and (not finding.place or true_place(case.kind) in finding.place)
+    is_placed = not finding.place or (case.kind in LINES and true_place(case.kind) in finding.place)
+    return finding.kind in kinds and is_placed
 
 
 def judge(folder, case, printed, seconds):
@@ -91,10 +91,10 @@ def judge(folder, case, printed, seconds):
     if case.kind != "leak" and "memory may run out" in printed:
         wrong.append("it was warned of its memory")
     lost = 0
-    if case.kind in LINES and case.kind != "leak":
+    if case.kind in LINES:
         lost = min(float((folder / f"truth-{rank}").read_text()) for rank in case.ranks)
     must_be_named = case.kind == "leak" or lost >= MUST_BE_NAMED
-    whole = [each for each in found if each.place and (lost or each.kind == "memory")]
+    whole = [each for each in found if (each.place if lost else each.kind == "memory")]
     is_named = {rank for each in whole for rank in each.ranks} == set(case.ranks)
     missed = ["it was not named"] if must_be_named and not is_named else []
     return Outcome(wrong, missed, must_be_named, said, lost, seconds)
