@@ -2,7 +2,7 @@
 
 A slot is a GPU, or else a CPU. Each process lists the slots that it holds in a file of its own,
 in the shell library's private folder on the launch host. It keeps that file locked, so a claim
-ends with its process. Where the folder takes no locks, a process knows only its own claims.
+ends with its process. A process that cannot lock, read or write there warns, and goes on.
 """
 
 import contextlib
@@ -17,31 +17,36 @@ from typing import NamedTuple
 from ezpz.cluster.hosts import host_key
 from ezpz.cluster.library import Ask, ask
 from ezpz.cluster.slurm import expand_counts
+from ezpz.common import messages
 from ezpz.common.env import is_switched_on
 from ezpz.common.files import write_atomically
 from ezpz.common.text import listing, plural
 from ezpz.launch import cpus, devices
+from ezpz.launch.named_gpus import named_gpus
 from ezpz.launch.options import Options
 from ezpz.launch.plan import Plan, make_plan
 from ezpz.launch.protocol.config import RUN_DIR, SET_PREFIX
+from ezpz.launch.slot_choice import Choice, choose
 
-LOCK_TIMEOUT, LOCK_POLL = 0.5, 0.005
+LOCK_TIMEOUT, LOCK_POLL = 20.0, 0.005
 # A launcher's flag with one of these in it places the ranks.
 PLACING_WORDS = ("node", "host", "exclude", "relative", "gpu", "gres", "map-by", "rankfile")
 
-Claim = dict[str, list[int]]  # for each host, in the job's order: positions among its slots
+Claim = dict[str, Choice]  # for each host, in the job's order
 
 
 class Placement(NamedTuple):
     """What the agents must know of a claim."""
 
-    devices: tuple[list[int], ...] = ()  # for each node; none leaves the masks alone
-    only_these: bool = False  # the ranks see no other device
+    devices: tuple[Choice, ...] = ()  # for each node; none leaves the masks alone
     cpus: str = ""  # on each node, for the ranks' threads; empty for all of the job's
 
 
 class Claims:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, named: list[int] | None = None) -> None:
+        """`named` are the numbers of the GPUs that the program is told to use."""
+        self._named, self._can_renumber = named or [], devices.has_order(plan.env)
+        self._patience = LOCK_TIMEOUT
         self.are_gpus = gpus_per_host(plan) > 0
         self.slots = _slots_of(plan)
         self._folder = os.path.dirname(plan.env["EZPZ_JOB_HOSTS"])
@@ -72,12 +77,12 @@ class Claims:
             self._file = -1
 
     def _names(self, claim: Claim) -> set[tuple[str, str]]:
-        return {(host_key(h), self.slots[h][at]) for h, places in claim.items() for at in places}
+        return {(host_key(h), self.slots[h][at]) for h, own in claim.items() for at in own.held}
 
     def _choose(
         self, counts: list[int], hosts: list[str], taken: set[tuple[str, str]]
     ) -> Claim | None:
-        free: Claim = {}
+        free: dict[str, list[int]] = {}
         for host, key in zip(hosts, map(host_key, hosts), strict=True):
             free[host] = [i for i, name in enumerate(self.slots[host]) if (key, name) not in taken]
         # GPUs fill one node after another, which keeps whole nodes free for wider launches.
@@ -90,28 +95,46 @@ class Claims:
                 hosts = [host for host in hosts if host in best]
         claim: Claim = {}
         for host in hosts:
-            if len(claim) < len(counts) and len(free[host]) >= counts[len(claim)]:
-                claim[host] = free[host][: counts[len(claim)]]
-        return claim if len(claim) == len(counts) else None
+            ranks, total = counts[len(claim)], len(self.slots[host])
+            if choice := choose(ranks, free[host], total, self._named, self._can_renumber):
+                claim[host] = choice
+            if len(claim) == len(counts):
+                return claim
+        return None
 
     @contextlib.contextmanager
     def _others(self) -> Iterator[set[tuple[str, str]]]:
         """What the job's other processes hold. They can change nothing until the block ends."""
         taken: set[tuple[str, str]] = set()
         with contextlib.ExitStack() as stack:
-            with contextlib.suppress(OSError, ValueError, TypeError):
+            try:
                 if self._job:
                     folder = os.open(self._folder, os.O_RDONLY)
                     stack.callback(os.close, folder)
-                    _lock(folder)
+                    self._lock(folder)
                     for name in os.listdir(folder):
                         path = os.path.join(self._folder, name)
                         if name.startswith(f"claim-{self._job}-") and path != self._path:
                             taken |= _read_claim(path)
+            except (OSError, ValueError, TypeError) as error:
+                self._warn_of(error)
             yield taken
 
+    def _lock(self, folder: int) -> None:
+        """Wait for the folder's lock. Its holder may be suspended, so give up in the end."""
+        deadline = time.monotonic() + self._patience
+        while not _try_lock(folder):
+            if time.monotonic() >= deadline:
+                self._patience = 0  # or each trial of a sweep would wait as long
+                self._warn(
+                    f"another process has kept {self._folder} locked for {LOCK_TIMEOUT:g} s",
+                    "resume or end the launch that is suspended",
+                )
+                return
+            time.sleep(LOCK_POLL)
+
     def _publish(self) -> None:
-        with contextlib.suppress(OSError):
+        try:
             if self._job and self._file < 0:
                 self._file = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
                 fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -119,13 +142,19 @@ class Claims:
                 os.ftruncate(
                     self._file, os.pwrite(self._file, json.dumps([*self._held]).encode(), 0)
                 )
+        except OSError as error:
+            self._warn_of(error)
 
+    def _warn_of(self, error: Exception) -> None:
+        why = getattr(error, "strerror", None) or "a claim is damaged"
+        self._warn(
+            f"cannot keep claims in {self._folder}: {why}",
+            "set TMPDIR to a local folder that has room and takes locks",
+        )
 
-def _lock(descriptor: int) -> None:
-    """Gives up after a while, since the holder may be suspended."""
-    deadline = time.monotonic() + LOCK_TIMEOUT
-    while not _try_lock(descriptor) and time.monotonic() < deadline:
-        time.sleep(LOCK_POLL)
+    def _warn(self, cause: str, fix: str) -> None:
+        what = "GPUs" if self.are_gpus else "CPUs"
+        messages.warn_once(f"{cause}, so this job's launches may take the same {what}; fix: {fix}")
 
 
 def _try_lock(descriptor: int) -> bool:
@@ -183,12 +212,12 @@ def hosts_open_to(plan: Plan, options: Options) -> list[str]:
     return plan.hosts if is_tied else plan.job_hosts
 
 
-def plan_on(options: Options, plan: Plan, claim: Claim, ask: Ask = ask) -> Plan:
-    """Plan `options` on the claim's hosts, with a rank for each of its slots."""
-    counts, hostfile = ",".join(str(len(places)) for places in claim.values()), ""
-    if list(claim) != plan.job_hosts[: len(claim)]:
-        text = "\n".join([*claim, ""])
-        name = f"{next(iter(claim))}-{len(claim)}-{zlib.crc32(text.encode()):08x}"
+def plan_on(options: Options, plan: Plan, ranks: dict[str, int], ask: Ask = ask) -> Plan:
+    """Plan `options` on these hosts, with so many ranks on each."""
+    counts, hostfile = ",".join(map(str, ranks.values())), ""
+    if list(ranks) != plan.job_hosts[: len(ranks)]:
+        text = "\n".join([*ranks, ""])
+        name = f"{next(iter(ranks))}-{len(ranks)}-{zlib.crc32(text.encode()):08x}"
         hostfile = os.path.join(os.path.dirname(plan.env["EZPZ_JOB_HOSTS"]), name)
         write_atomically(hostfile, text)
     return make_plan(options, hostfile, plan.counts if _same(counts, plan.counts) else counts, ask)
@@ -204,11 +233,18 @@ def sharing_the_job(options: Options, plan: Plan) -> Iterator[tuple[Plan, Placem
     if not _job_key(plan) or _is_placed_by_hand(options, plan):
         yield plan, Placement()
         return
-    with contextlib.closing(Claims(plan)) as claims:
+    named = named_gpus(plan.command, os.environ | options.env) if gpus_per_host(plan) else []
+    with contextlib.closing(Claims(plan, named)) as claims:
         room = (len(claims.slots[host]) for host in plan.hosts)
         counts = list(map(min, expand_counts(plan.counts), room))
         is_oversized = counts != expand_counts(plan.counts)
         claim = claims.take(counts, plan.hosts if is_oversized else hosts_open_to(plan, options))
+        if claim and list(claim) != plan.hosts:
+            try:
+                plan = plan_on(options, plan, dict(zip(claim, counts, strict=True)))
+            except OSError:  # the list of its hosts cannot be written
+                claims.give_back(claim)
+                claim = None
         if not claim:
             claims.take(counts, plan.hosts, alone=True)
             what = "GPUs" if claims.are_gpus else "CPUs"
@@ -216,11 +252,10 @@ def sharing_the_job(options: Options, plan: Plan) -> Iterator[tuple[Plan, Placem
                 f"other launches of this job leave too few {what} free, "
                 f"so this one shares those of {listing(plan.hosts)}"
             )
-        elif list(claim) != plan.hosts:
-            with contextlib.suppress(OSError):
-                plan = plan_on(options, plan, claim)
-        is_moved = claims.are_gpus and any(at[-1] >= len(at) for at in (claim or {}).values())
-        yield plan, Placement(tuple(claim.values())) if claim and is_moved else Placement()
+            claim = {}
+        as_it_is = list(range(gpus_per_host(plan)))
+        needs_masks = claims.are_gpus and any(own.seen != as_it_is for own in claim.values())
+        yield plan, Placement(tuple(claim.values()) if needs_masks else ())
 
 
 def _is_placed_by_hand(options: Options, plan: Plan) -> bool:
@@ -236,5 +271,5 @@ def _is_placed_by_hand(options: Options, plan: Plan) -> bool:
 
 def describe(hosts: list[str], placement: Placement) -> str:
     """`GPUs 2, 3 of node001`, for the first few hosts."""
-    each = zip(hosts, placement.devices, strict=True)
+    each = zip(hosts, (own.held for own in placement.devices), strict=True)
     return listing([f"{plural(len(at), 'GPU')} {', '.join(map(str, at))} of {h}" for h, at in each])

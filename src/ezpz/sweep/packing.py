@@ -21,6 +21,7 @@ from ezpz.launch.plan import make_plan
 from ezpz.launch.protocol.config import RUN_COMMAND
 from ezpz.launch.python_command import read_python_command
 from ezpz.launch.signals import ENDING, job_signals
+from ezpz.launch.slot_choice import Choice
 from ezpz.launch.supervisor.warm_launch import OVERLAP, WarmLaunch
 from ezpz.stage.redirect import staged_plan
 from ezpz.sweep.trial_process import Launch, Result, TrialProcess
@@ -57,9 +58,11 @@ class Layout:
 
     def placement(self, claim: Claim) -> Placement:
         slots = self.claims.slots
-        shares = (max(self._cpus[h] * len(at) // len(slots[h]), 1) for h, at in claim.items())
-        devices = tuple(claim.values()) if self.claims.are_gpus and not self._is_overfull else ()
-        return Placement(devices, only_these=True, cpus=",".join(map(str, shares)))
+        held = {host: own.held for host, own in claim.items()}
+        shares = (max(self._cpus[h] * len(at) // len(slots[h]), 1) for h, at in held.items())
+        is_masked = self.claims.are_gpus and not self._is_overfull
+        devices = tuple(Choice(at, seen=at) for at in held.values()) if is_masked else ()
+        return Placement(devices, cpus=",".join(map(str, shares)))
 
     def summary(self) -> str:
         slots = sum(len(self.claims.slots[host]) for host in self.hosts)
@@ -147,7 +150,7 @@ class Packer:
         # Nodes of unequal size may have no room for the trial even then.
         places = zip(layout.hosts, layout.counts, strict=False)
         return claim or {
-            host: [at % len(layout.claims.slots[host]) for at in range(ranks)]
+            host: Choice([at % len(layout.claims.slots[host]) for at in range(ranks)], seen=[])
             for host, ranks in places
         }
 
@@ -156,7 +159,8 @@ class Packer:
         options = layout.options._replace(command=trial.command)
         try:
             options = options._replace(env=options.env | _own_variables(trial))
-            plan = claims.plan_on(options, layout.plan, claim, self._ask_once)
+            ranks = dict(zip(claim, layout.counts, strict=False))
+            plan = claims.plan_on(options, layout.plan, ranks, self._ask_once)
         except (EzpzError, OSError) as error:
             refusal = error if isinstance(error, EzpzError) else EzpzError(str(error))
             plan, options = layout.plan, options._replace(quiet=True)

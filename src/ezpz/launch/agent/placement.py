@@ -59,7 +59,7 @@ def specify_rank(config: AgentConfig, me: Identity) -> RankSpec:
             env["SLURM_STEP_TASKS_PER_NODE"] = env["SLURM_TASKS_PER_NODE"] = config.counts
             env["SLURM_NTASKS_PER_NODE"] = str(me.local_size)
     if config.devices:
-        env |= devices.mask_for(config.devices[me.node_index], config.only_devices, os.environ)
+        env |= devices.mask_for(config.devices[me.node_index], os.environ)
     mine = cpus.bound_cpus(config.bind, me.local_rank, me.local_size)
     job_cpus = expand_counts(config.cpus) or [0]
     on_node = job_cpus[me.node_index] if len(job_cpus) == nodes else min(job_cpus)

@@ -39,8 +39,8 @@ class AgentConfig(NamedTuple):
     grace: float
     heartbeat: float
     report_waits: list[float]  # report a rank that has waited so many seconds in one collective
-    devices: tuple[list[int], ...] = ()  # for each node: which of the visible ones come first
-    only_devices: bool = False  # and the ranks see no others
+    devices: tuple[list[int], ...] = ()  # for each node: the visible ones that the ranks see
+    only_devices: bool = False  # and the launch holds all of those
     warm_server: str = ""  # its name, if one may fork the ranks
     folder_in_image: str = ""  # the launch's current folder, if the agent runs in a container
     save_limit: float = 0  # seconds for which a save holds our signals back
