@@ -50,8 +50,8 @@ bench: ready ## every performance target, beside its baseline (needs root)
 faults: ready ## a campaign of seeded faults in the lab (needs root)
 	$(IN_VENV) python tests/faults/campaign.py
 
-harm: ready ## a campaign of troubles that must not harm a healthy job (needs root)
-	$(IN_VENV) python tests/harm/campaign.py
+harm: ready ## healthy jobs, with troubles or unusual programs, that must come to no harm (needs root)
+	$(IN_VENV) python tests/harm/campaign.py $(HARM_FLAGS)
 
 long-run: ready ## a training run that outlasts its jobs, on Slurm and an imitation of PBS (needs root)
 	$(IN_VENV) python tests/submit/campaign.py

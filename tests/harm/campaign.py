@@ -1,4 +1,4 @@
-"""`make harm`: many seeded runs of a healthy job, each with one trouble that must not harm it."""
+"""`make harm`: a healthy job with one seeded trouble at a time, and healthy programs that are unusual."""
 
 import itertools
 import random
@@ -8,6 +8,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from campaigns import LAUNCHERS, make_parser, run_cases, select_kinds
+from harm.comparison import PROGRAMS, Program, run_program
 from harm.job import LONG, Case
 from harm.scenario import run_trouble
 from harm.troubles import TROUBLES
@@ -45,19 +46,31 @@ def draw_cases(troubles, count, seed):
     return sorted(cases, key=lambda case: case.seconds < LONG)  # the long ones start first
 
 
+def run_case(folder, case):
+    return (run_program if isinstance(case, Program) else run_trouble)(folder, case)
+
+
 def main():
     parser = make_parser(__doc__, jobs=10)
     parser.add_argument("--bare", action="store_true", help="a control: the launchers without ezpz")
     options = parser.parse_args()
-    cases = draw_cases(select_kinds(TROUBLES, options), options.count, options.seed)
+    kinds = select_kinds([*TROUBLES, *PROGRAMS], options)
+    troubles = draw_cases([kind for kind in kinds if kind in TROUBLES], options.count, options.seed)
+    cases = troubles + [Program(kind) for kind in kinds if kind in PROGRAMS][: options.count]
     if options.bare:
-        options.only = options.only or [n for n, c in enumerate(cases) if c.launcher != "local"]
+        local = [number for number, case in enumerate(troubles) if case.launcher == "local"]
+        options.only = options.only or [n for n in range(len(cases)) if n not in local]
         cases = [case._replace(bare=True) for case in cases]
-    results = list(run_cases(run_trouble, cases, options))
-    unharmed = sum(not outcome.problems for _, outcome in results)
-    long_ones = sum(case.seconds >= LONG for case, _ in results)
-    print(f"{unharmed} of {len(results)} unharmed; {long_ones} troubles lasted {LONG} s or more")
-    return unharmed != len(results)
+    results = [
+        (case, not outcome.problems) for case, outcome in run_cases(run_case, cases, options)
+    ]
+    if unharmed := [is_well for case, is_well in results if isinstance(case, Case)]:
+        long_ones = sum(isinstance(case, Case) and case.seconds >= LONG for case, _ in results)
+        count = f"{sum(unharmed)} of {len(unharmed)}"
+        print(f"{count} unharmed; {long_ones} troubles lasted {LONG} s or more")
+    if same := [is_well for case, is_well in results if isinstance(case, Program)]:
+        print(f"{sum(same)} of {len(same)} unusual programs gave the results of a bare srun")
+    return not all(is_well for _, is_well in results)
 
 
 if __name__ == "__main__":
