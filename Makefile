@@ -7,7 +7,7 @@ OLDEST := PYTHON=$(CURDIR)/.tools/python3.10/bin/python VENV=build/venv-oldest T
 NEWEST := PYTHON=$(CURDIR)/.tools/python3.14/bin/python VENV=build/venv-newest TORCH=torch
 EXTRAS := hf,wandb,tensorboard,summary,profile,tqdm,mpi
 SHELL_FILES = $(wildcard shell/*.sh shell/lib/*.sh shell/lib/*/*.sh src/ezpz/bin/*.sh bats-tests/*.bats bats-tests/*.bash) \
-	bin/ezpz-env scripts/install-tools scripts/test-shells tests/lab/slurm-lab tests/lab/in-debian tests/lab/image-runtime .ci/run
+	$(wildcard tests/harm/unusual/*.sh) bin/ezpz-env scripts/install-tools scripts/test-shells tests/lab/slurm-lab tests/lab/in-debian tests/lab/image-runtime .ci/run
 
 SHELL := bash
 export TEST_TOOLS := $(CURDIR)/.tools

@@ -35,7 +35,7 @@ LAB_SCRIPT = """
     while is_busy && ((SECONDS < 240)); do sleep 0.5; done
     ! is_busy || echo 'a job or a process does not end'
 """
-LABEL = re.compile(r"\[?(\d+)[]:] ")
+LABEL = re.compile(r"^\[?(\d+)[]:] ")
 CLAIM_OF_FAILURE = re.compile(r"ezpz: (first failure|stopped by|error)")
 
 
@@ -73,7 +73,9 @@ def read_results(folder):
     results = {"the status": read_lines(folder / "status")}
     for stream in ("stdout", "stderr"):
         for line in read_lines(folder / stream):
-            if label := LABEL.match(line):
+            if LABEL.sub("", line, count=1) == "\n":  # srun labels an empty line, and ezpz does not
+                results.setdefault(f"the empty lines of {stream}", []).append("\n")
+            elif label := LABEL.match(line):
                 results.setdefault(f"{stream} of rank {label[1]}", []).append(line[label.end() :])
             elif stream == "stdout" or not MESSAGE.match(line) or CLAIM_OF_FAILURE.match(line):
                 results.setdefault(f"{stream} of the launch", []).append(line)
@@ -90,11 +92,11 @@ def differences(bare_folder, other_folder):
         if name not in other:
             yield f"{name} is missing"
         elif name not in bare:
-            yield f"{name} is new: {''.join(other[name])[:200]!r}"
+            yield f"{name} is new: {''.join(other[name])!r:.200}"
         elif bare[name] != other[name]:
             pairs = itertools.zip_longest(bare[name], other[name], fillvalue="")
             want, got = next(pair for pair in pairs if pair[0] != pair[1])
-            yield f"{name} has {got[:200]!r} for {want[:200]!r}"
+            yield f"{name} has {got!r:.120} for {want!r:.120}"
 
 
 def run_program(folder, program):

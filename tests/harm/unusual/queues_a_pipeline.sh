@@ -3,7 +3,8 @@
 cat >"score-$RANK.sh" <<'JOB'
 #!/bin/bash
 touch "started-$1"
-sbatch -Q -N1 -n1 -d "afterok:$SLURM_JOB_ID" -o "summary-$1" --wrap "cat scores-$1"
+sbatch -Q -N1 -n1 -d "afterok:$SLURM_JOB_ID" --kill-on-invalid-dep=yes \
+  -o "summary-$1" --wrap "cat scores-$1"
 sleep 16
 python -c 'print("scored")'
 JOB

@@ -22,4 +22,4 @@ for delay in (1, 2):
 for thread in threading.enumerate():
     if thread is not threading.current_thread():
         thread.join()
-print(sorted(statuses), threading.active_count())
+print(f"\nstatuses {sorted(statuses)}, threads {threading.active_count()}")
