@@ -10,6 +10,8 @@ from ezpz.launch.agent.loop import DELIVERY_POLL, LONGEST_SLEEP, OVERSLEPT, Agen
 SLOWER, LEFTOVERS_NOTICE = 1.1, 3.0
 # It gets the grace, or this many if it holds a rank's output: srun would wait for that for ever.
 GRACES_WITH_OUTPUT = 6
+# It gets this many while it writes too little for a save. It may be a monitor, which never ends.
+GRACES_WHILE_WRITING = 12
 # After a failure or a stop it gets the first, and after SIGTERM the second.
 LINGER, AFTER_SIGTERM = 1.0, 2.0
 # torch's helper looks for the last of its clients every 2 s.
@@ -43,6 +45,8 @@ def _is_cut_short(agent: Agent) -> bool:
 
 
 def _grace(agent: Agent) -> float:
+    if time.monotonic() < agent.stopper.writers.active_at + agent.config.grace:
+        return agent.config.grace * GRACES_WHILE_WRITING
     has_output = any(rank.pipes for rank in agent.ranks)
     return agent.config.grace * (GRACES_WITH_OUTPUT if has_output else 1)
 

@@ -64,6 +64,7 @@ class Writers:
         self._at_first_look: set[str] | None = None  # the open files
         self._inherited: set[str] = set()  # from the launch, such as a job script's lock
         self._looked_at = 0.0
+        self.active_at = -NEVER  # when a process last wrote anything, or had a file open for that
 
     @property
     def is_unknown(self) -> bool:
@@ -120,6 +121,11 @@ class Writers:
                 writer = Writer(rank.number, f"writes {saved[0] if saved else 'files'}")
                 found[process.pid] = (time.monotonic() + BETWEEN_FILES, writer)
         self._found = found
+        has_written = any(
+            count != before.get(pid, _Written()) for pid, count in self._written.items()
+        )
+        if has_written or growth.keys() - self._logs:
+            self.active_at = time.monotonic()
 
     def _logs_among(self, process: Process, files: list[_OpenFile]) -> Iterator[str]:
         """Those that are logs however fast they grow: by their name, or as a rank's output."""

@@ -60,6 +60,9 @@ class Probe:
         if sys.version_info >= (3, 12):
             os.register_at_fork(before=_hide_fork_warning)
         os.register_at_fork(after_in_child=self._after_fork)
+        # If the module comes back, the program has imported it, and may want it for its children.
+        if not faulthandler.is_enabled():
+            sys.modules.pop("faulthandler", None)
         faulthandler.enable(2)
         # For a program that never frees the GIL. The agent sends this signal to our thread.
         faulthandler.register(_signal.SIGURG, self.channel.descriptor)
@@ -90,6 +93,10 @@ class Probe:
 
     def _after_fork(self) -> None:
         finalizers.restore_threshold()  # our thread may have been awake
+        if (
+            "faulthandler" not in sys.modules
+        ):  # a worker's crash may be one that the program expects
+            faulthandler.disable()
         errors.guarded(watch_loader_worker, self.channel)
 
     def _excepthook(
