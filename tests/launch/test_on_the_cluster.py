@@ -330,9 +330,9 @@ def test_a_node_that_slurm_takes_down_is_swapped_and_the_master_moves_with_rank_
 
 def test_two_nodes_that_die_while_they_preload_are_both_swapped(tmp_path):
     (tmp_path / "slow.py").write_text(
-        "import os, time\n"
+        "import ctypes, os, time\n"  # an open() would end the preload
         "if os.environ['EZPZ_ATTEMPT'] == '0':\n"
-        "    open('up-' + os.environ['SLURM_NODEID'], 'w').close()\n"
+        "    ctypes.CDLL(None).creat(b'up-' + os.environb[b'SLURM_NODEID'], 0o600)\n"
         "    time.sleep(600)"
     )
     (tmp_path / "scenario.sh").write_text(

@@ -19,7 +19,8 @@ TRIAL = """
 import json, os, sys, time
 name, together = sys.argv[1], int(sys.argv[2])
 module = sys.modules.get("once")
-seen = dict(os.environ, host=os.uname().nodename, importer=module and module.PID)
+server = int(open(f"/proc/{os.getppid()}/stat").read().rpartition(")")[2].split()[1])
+seen = dict(os.environ, host=os.uname().nodename, importer=module and (module.PID or server))
 json.dump(seen, open(f"{name}-{os.environ['RANK']}.json", "w"))
 print("I am", name)
 while sum(file.endswith("-0.json") for file in os.listdir()) < together:
@@ -29,7 +30,7 @@ while sum(file.endswith("-0.json") for file in os.listdir()) < together:
 
 def write(folder, *lines):
     (folder / "trial.py").write_text(TRIAL)
-    (folder / "once.py").write_text("import os\nPID = os.getpid()")
+    (folder / "once.py").write_text("PID = None")
     (folder / "trials.txt").write_text("\n".join(lines))
 
 
@@ -94,6 +95,15 @@ def test_trials_are_forked_from_one_import_where_that_is_the_same_to_them(tmp_pa
     a, b, c, d, e, f = (seen["importer"] for seen in seen_by(tmp_path, "abcdef"))
     assert a == b == c and len({a, d, e}) == 3 and f == "sub"
     assert not os.path.exists(f"/proc/{a}")
+
+
+def test_a_preloaded_module_that_parses_arguments_gets_each_trials_own(tmp_path):
+    write(tmp_path, "python trial.py --name a", "python trial.py --name b")
+    parse = "import argparse; WORDS = argparse.ArgumentParser().parse_known_args()[1]"
+    (tmp_path / "once.py").write_text(parse)
+    (tmp_path / "trial.py").write_text("import once; open(once.WORDS[1], 'x')")
+    done = ezpz(*LOCAL, "--preload=once", "trials.txt", cwd=tmp_path)
+    assert states(done) == ["done", "done"]
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])

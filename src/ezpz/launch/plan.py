@@ -1,8 +1,11 @@
 """What a launch will be: the shell library's launcher line, checked, and the ranks' variables."""
 
+import contextlib
 import os
+import re
 import shutil
 import sys
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ezpz.cluster.launchers import LAUNCHERS
@@ -17,7 +20,7 @@ from ezpz.launch.code_snapshot import current_snapshot
 from ezpz.launch.guard import isolated_entry
 from ezpz.launch.options import Options
 from ezpz.launch.protocol.config import RUN_COMMAND, RUN_DIR, SECRET, SET_PREFIX
-from ezpz.launch.python_command import read_python_command
+from ezpz.launch.python_command import PythonCommand, read_python_command
 from ezpz.launch.stdin_program import reads_program
 
 
@@ -201,13 +204,23 @@ def _preload_obstacle(options: Options, env: dict[str, str]) -> str:
     )
     if not all(ours):
         return f"{program} is not the interpreter that runs ezpz, {sys.executable}"
-    if reads_program(options.command) or not read_python_command(options.command):
+    if reads_program(options.command) or not (python := read_python_command(options.command)):
         return "the command is not `python script.py`, `python -m MODULE` or `python -c CODE`"
     if not sys.platform.startswith("linux"):
         return "forking after an import is safe only on Linux"
     if options.env.get("TORCH_BACKEND", env.get("TORCH_BACKEND", "")).lower() == "mpi":
         return "the mpi backend needs one MPI task for each rank"
+    if any(re.search(r"\b(import|from) mpi4py", text) for text in _sources(python)):
+        return "mpi4py needs one MPI task for each rank"
     return ""
+
+
+def _sources(python: PythonCommand) -> Iterator[str]:
+    yield python.target
+    file = python.target.replace(".", os.sep) + ".py" if python.mode == "-m" else python.target
+    if os.path.isfile(file):
+        with contextlib.suppress(OSError), open(file, errors="replace") as source:
+            yield source.read()
 
 
 def _site_obstacle(answer: Answer, env: dict[str, str]) -> str:

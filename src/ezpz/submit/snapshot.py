@@ -16,10 +16,11 @@ from ezpz.common.text import count, listing
 from ezpz.errors import EzpzError
 from ezpz.launch.code import is_dirty, read_commit
 from ezpz.launch.code_snapshot import ORIGIN, Snapshot, find_python
+from ezpz.launch.python_command import SNAPSHOT_MAIN
 from ezpz.submit import project
 from ezpz.submit.request import Request
 
-SUFFIX, MAIN = ".code", ".ezpz-main.py"
+SUFFIX = ".code"
 MOST_BYTES, MOST_FILES = 100 << 20, 20_000
 _NOT_LINKED = (".git", "__pycache__")
 
@@ -47,12 +48,12 @@ class CodeCopy:
             self.files, code = list({*self.files, sweep_file}), [*code, sweep_file]
         self.folders = {
             folder
-            for file in [*self.files, Path.cwd() / MAIN]
+            for file in [*self.files, Path.cwd() / SNAPSHOT_MAIN]
             for folder in file.parents
             if folder.is_relative_to(root)
         }
         names = [str(file.relative_to(root)) for file in code]
-        main = os.path.relpath(MAIN, root)
+        main = os.path.relpath(SNAPSHOT_MAIN, root)
         state = read_commit(str(root)), is_dirty(str(root))
         self.snapshot = Snapshot(str(self.folder), str(root), *state, names, main)
 

@@ -116,6 +116,7 @@ def test_a_thread_pool_from_the_import_is_no_obstacle_to_wide_ranks(tmp_path):
         (["--preload", "/usr/bin/python3", "-c", "print('ran')"], "is not the interpreter"),
         (["--preload", "python", "-I", "-c", "print('ran')"], "the command is not"),
         (["--preload", "-x", "TORCH_BACKEND=mpi", "-c", "print('ran')"], "one MPI task"),
+        (["--preload", "-c", "print('ran') and exec('import mpi4py')"], "mpi4py needs one MPI"),
         (["--preload=missing", "-c", "print('ran')"], "importing missing failed"),
         (["--preload=threaded", "-c", "print('ran')"], "started threads"),
     ],
@@ -139,5 +140,6 @@ def test_mpi_first_prevents_preloading_only_when_it_is_switched_on(tmp_path, val
 
 
 def test_mpi_init_in_a_forked_rank_is_refused(tmp_path):
-    args = ("--launcher", "local", "--preload=csv", "-c", "from mpi4py import MPI")
+    (tmp_path / "hidden.py").write_text("from mpi4py import MPI")
+    args = ("--launcher", "local", "--preload=csv", "-c", "import hidden")
     assert "launch without --preload" in ezpz("launch", *args, cwd=tmp_path, check=False).stderr

@@ -15,10 +15,13 @@ from launch.local_ranks import local, read_until, start
 from support import lab, run
 
 FLAGS = ("--retries", "1", "--preload=once")
-ONCE = "import os\nPID = os.getpid()\nos.environ['SET_BY_IMPORT'] = 'yes'\nprint('importing')\n"
+ONCE = "print('importing')\n"
 REPORT = """
-import os, once
-print("attempt", os.environ["EZPZ_ATTEMPT"], "from", once.PID, os.environ["SET_BY_IMPORT"])
+import os, sys
+is_preloaded = "once" in sys.modules
+import once
+server = int(open(f"/proc/{os.getppid()}/stat").read().rpartition(")")[2].split()[1])
+print("attempt", os.environ["EZPZ_ATTEMPT"], "from", server, "yes" if is_preloaded else "no")
 is_first = os.environ["EZPZ_ATTEMPT"] == "0"
 """
 
@@ -44,28 +47,46 @@ helper.step()
 """)
     done = local("-n", "1", *FLAGS, "python", "train.py", cwd=folder, check=True)
     first, second = importers(done.stdout)
-    assert first == second and done.stdout.count("importing") == 1
+    assert first == second and done.stdout.count("importing") == 2
     assert done.stdout.endswith("mended\nedited\n")
     assert "KeyError: 1" in done.stderr and "launch/agent" not in done.stderr
     assert not os.path.exists(f"/proc/{first.pop()}")
 
 
 def test_a_rank_runs_as_the_interpreter_would(folder):
-    (folder / "about.py").write_text(ABOUT_ME.replace("exit(3)", "exit(0)"))
+    (folder / "about.py").write_text("import once" + ABOUT_ME.replace("exit(3)", "exit(0)"))
     command = [sys.executable, "-O", "about.py", "an argument"]
     forked = local("-n", "1", *FLAGS, "--", *command, cwd=folder, input="typed", check=True)
-    assert forked.stdout == "importing\n" + run(command, folder, input="typed").stdout
+    assert forked.stdout == run(command, folder, input="typed").stdout
 
 
 @pytest.mark.parametrize(
     "trouble",
-    ["open('once.py', 'a').write('# edited')", "os.kill(once.PID, 9)", "os.kill(once.PID, 15)"],
+    ["open('once.py', 'a').write('# edited')", "os.kill(server, 9)", "os.kill(server, 15)"],
 )
 def test_a_server_that_is_unfit_or_gone_costs_only_an_import(folder, trouble):
     code = f"{REPORT}\nif is_first:\n {trouble}; import time; time.sleep(0.3); print('lives'); 1/0"
     done = local("-n", "1", *FLAGS, "-c", code, cwd=folder, check=True)
     first, second = importers(done.stdout)
     assert len(first | second) == 2 and "lives" in done.stdout
+
+
+def test_a_retry_declines_if_the_edited_script_now_sets_what_the_import_read(folder):
+    (folder / "once.py").write_text("import os; MODE = os.environ.get('MODE')")
+    edited = "import os; os.environ['MODE'] = 'new'; import once; print(once.MODE)"
+    (folder / "train.py").write_text(f"import once; open('train.py', 'w').write({edited!r}); 1/0")
+    assert local("-n", "1", *FLAGS, "python", "train.py", cwd=folder).stdout == "new\n"
+
+
+@pytest.mark.parametrize(
+    ("value", "change"),
+    [("os.environ['EZPZ_ATTEMPT']", ""), ("open('data').read()", "open('data', 'w').write('1')")],
+)
+def test_a_retry_imports_again_if_the_import_read_what_has_changed(folder, value, change):
+    (folder / "once.py").write_text(f"import os; VALUE = {value}")
+    (folder / "data").write_text("0")
+    code = f"import once; print(once.VALUE)\n{change}\nassert once.VALUE == '1'"
+    assert local("-n", "1", *FLAGS, "-c", code, cwd=folder).stdout == "0\n1\n"
 
 
 @pytest.mark.lab  # for root, which can become another user

@@ -5,8 +5,8 @@ process id and status, as JSON lines on a pipe. The agent has blocked the signal
 """
 
 import contextlib
+import encodings.idna  # noqa: F401  (or each rank would import it, to look up the master)
 import gc
-import importlib
 import json
 import os
 import sys
@@ -15,13 +15,15 @@ import time
 import warnings
 from typing import NoReturn
 
-from ezpz.launch.agent import forked_program, placement, spawn
+from ezpz.launch.agent import forked_program, placement, script_settings, spawn
+from ezpz.launch.agent.import_watch import ImportWatch
 from ezpz.launch.agent.placement import RankSpec
 from ezpz.launch.protocol.config import AgentConfig
 from ezpz.launch.python_command import PythonCommand, read_python_command
 
 # Their owners restart these after a fork.
 FORK_SAFE_THREADS = ("jemalloc_bg_thd",)
+NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
 def main(descriptors: str, encoded_config: list[str]) -> None:
@@ -32,23 +34,45 @@ def main(descriptors: str, encoded_config: list[str]) -> None:
     for descriptor in (pipe, *(end for each in streams for end in each if end >= 0)):
         os.set_inheritable(descriptor, False)
     specs = placement.specify_ranks(config)
-    if ranks := fork_ranks(config, specs, pipe, streams, obstacle=preload(config, specs)):
+    if ranks := fork_ranks(config, specs, pipe, streams, Preloaded(config, specs)):
         report_exits(ranks, pipe)
 
 
-def preload(config: AgentConfig, specs: list[RankSpec]) -> str:
-    """Import the modules. Returns why ranks cannot be forked from this process, if they cannot."""
-    # Libraries read their thread count once, as they are imported.
-    os.environ["OMP_NUM_THREADS"] = forked_program.threads_at_import = specs[0].env[
-        "OMP_NUM_THREADS"
-    ]
-    command = _python_command(config)
-    forked_program.set_arguments(command, config.command)
-    if not getattr(sys.flags, "safe_path", False):
-        sys.path.insert(0, forked_program.first_on_path(command))
-    obstacle = _import_all(config.preload) or _unsafe_to_fork()
-    gc.freeze()  # or the collector would touch, and so copy, every shared page
-    return obstacle
+class Preloaded:
+    """Imports the modules as the first rank would, and then puts this process back as it was."""
+
+    def __init__(self, config: AgentConfig, specs: list[RankSpec]) -> None:
+        command = _python_command(config)
+        forked_program.set_arguments(command, config.command)
+        if not getattr(sys.flags, "safe_path", False):
+            sys.path.insert(0, forked_program.first_on_path(command))
+        before, folder, cpus = dict(os.environ), os.getcwd(), os.sched_getaffinity(0)
+        os.environ.update(specs[0].env)
+        self.environ = dict(os.environ)
+        # With this, asking whether there is a GPU does not start CUDA.
+        os.environ.setdefault(NVML_CHECK, "1")
+        start = dict(os.environ)
+        differing = {name for spec in specs for name, _ in spec.env.items() - specs[0].env.items()}
+        self.watch = ImportWatch({"RANK", "MASTER_ADDR", *differing})
+        self.watch.run(config.preload, config.one_stream)
+        self.obstacle = self.watch.obstacle or _unsafe_to_fork()
+        self.variables = dict(os.environ.items() - start.items())  # that the imports have set
+        os.environ.clear()
+        os.environ.update(before)
+        os.chdir(folder)
+        os.sched_setaffinity(0, cpus)
+        gc.freeze()  # or the collector would touch, and so copy, every shared page
+
+    def difference(self, spec: RankSpec) -> str:
+        """In words, a variable that the imports read and that is different for this rank."""
+        environ = os.environ | spec.env
+        if not any(self.environ.get("TMPDIR", "/tmp") in each for each in self.variables.values()):
+            # Each rank finds its folder again. It may be a link of its own agent's.
+            environ["TMPDIR"] = self.environ.get("TMPDIR", "")
+        for each in self.watch.imported:
+            if name := each.difference({"TMPDIR": ""} | self.environ, {"TMPDIR": ""} | environ):
+                return f"importing {each.name} reads {name}, which differs between the ranks"
+        return ""
 
 
 def fork_ranks(
@@ -56,13 +80,19 @@ def fork_ranks(
     specs: list[RankSpec],
     pipe: int,
     streams: list[spawn.Streams],
-    obstacle: str,
+    preloaded: Preloaded,
     private: tuple[int, ...] = (),
 ) -> dict[int, int]:
     """Returns the ranks by process id; but in a rank nothing, when its program has run.
 
     The ranks do not inherit the `private` descriptors.
     """
+    program = forked_program.Program(_python_command(config))
+    obstacle = (
+        preloaded.obstacle
+        or next(filter(None, map(preloaded.difference, specs)), "")
+        or script_settings.find_obstacle(preloaded.watch, program.command, program.script)
+    )
     if obstacle:
         _tell(pipe, warning=f"not preloading, because {obstacle}")
     ranks: dict[int, int] = {}
@@ -76,7 +106,9 @@ def fork_ranks(
             spawn.become_rank(spec, config, own)
             if obstacle:
                 spawn.execute(config.command)
-            forked_program.run(_python_command(config))
+            os.environ.update(preloaded.variables)
+            forked_program.make_fresh(preloaded.watch, preloaded.environ["OMP_NUM_THREADS"])
+            program.run()
             return {}
         own.close()
         ranks[pid] = spec.number
@@ -104,23 +136,6 @@ def _python_command(config: AgentConfig) -> PythonCommand:
 def _tell(pipe: int, **news: object) -> None:
     with contextlib.suppress(BrokenPipeError):
         os.write(pipe, json.dumps(news).encode() + b"\n")
-
-
-def _import_all(modules: list[str]) -> str:
-    # With this, asking whether there is a GPU does not start CUDA.
-    switch = "PYTORCH_NVML_BASED_CUDA_CHECK"
-    preset = switch in os.environ
-    os.environ.setdefault(switch, "1")
-    try:
-        for module in modules:
-            importlib.import_module(module)
-    except (Exception, SystemExit) as error:
-        return f"importing {module} failed: {type(error).__name__}: {error}"
-    finally:
-        if not preset:
-            del os.environ[switch]
-    sys.stdout.flush()
-    return ""
 
 
 def _unsafe_to_fork() -> str:

@@ -1,19 +1,20 @@
 """Running the program in a forked rank, as a fresh interpreter would."""
 
 import builtins
+import contextlib
 import importlib.machinery
 import os
 import pkgutil
 import runpy
 import signal
 import sys
+import tempfile
 import types
 
 from ezpz.launch.agent.environment import wants_probe
+from ezpz.launch.agent.import_watch import RANK_KEEPERS, ImportWatch
 from ezpz.launch.agent.startup import ezpz_probe, sitecustomize
 from ezpz.launch.python_command import PythonCommand
-
-threads_at_import = ""
 
 
 def set_arguments(command: PythonCommand, words: list[str]) -> None:
@@ -39,9 +40,14 @@ class _RefuseMpi:
             raise ImportError("MPI needs one task for each rank: launch without --preload")
 
 
-def _make_fresh() -> None:
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+def make_fresh(watch: ImportWatch, threads_at_import: str) -> None:
+    """Give this rank its own copy of what the imports made, and of what they printed."""
+    if not callable(signal.getsignal(signal.SIGINT)):
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.meta_path.insert(0, _RefuseMpi)
+    vars(tempfile)["tempdir"] = None  # it may be another agent's link to TMPDIR
+    for generator in watch.unseeded.values():
+        generator.seed()
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
     if torch := sys.modules.get("torch"):
@@ -51,36 +57,42 @@ def _make_fresh() -> None:
             torch.set_num_threads(int(threads))
     if multiprocessing := sys.modules.get("multiprocessing"):
         multiprocessing.current_process().authkey = os.urandom(32)
+    for name, find_rank in RANK_KEEPERS.items():
+        if module := sys.modules.get(name):
+            module.rank_zero_only.rank = find_rank(module)
+    for descriptor, text in watch.output.items():
+        while text:
+            text = text[os.write(descriptor, text) :]
     sitecustomize.unbuffer_output()
     if wants_probe():
         ezpz_probe.install()
 
 
-def run(command: PythonCommand) -> None:
-    _make_fresh()
-    main = sys.modules["__main__"] = types.ModuleType("__main__")
-    vars(main).update(__builtins__=builtins)
-    if sys.version_info < (3, 14):
-        vars(main).update(__annotations__={})
-    # What the interpreter itself calls for -m; the public run_module would not stay `__main__`.
-    run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]
-    if command.mode == "-m":
-        run_as_main(command.target)
-    elif command.mode == "-c":
-        exec(compile(command.target, "<string>", "exec"), vars(main))
-    elif pkgutil.get_importer(command.target):
-        run_as_main("__main__", False)
-    else:
-        _run_script(os.path.abspath(command.target), main)
+class Program:
+    """A script is read once, for all ranks. `script` is None for any other kind of program."""
 
+    def __init__(self, command: PythonCommand) -> None:
+        self.command, self.script = command, None
+        self._path = os.path.abspath(command.target)
+        is_file = command.mode == "script" and os.path.isfile(self._path)
+        if is_file and not pkgutil.get_importer(command.target):
+            with contextlib.suppress(OSError), open(self._path, "rb") as file:
+                self.script = file.read()
 
-def _run_script(path: str, main: types.ModuleType) -> None:
-    try:
-        with open(path, "rb") as file:
-            source = file.read()
-    except OSError as error:
-        print(f"{sys.executable}: can't open file {path!r}: {error.strerror}", file=sys.stderr)
-        sys.exit(2)
-    loader = importlib.machinery.SourceFileLoader("__main__", path)
-    vars(main).update(__file__=path, __cached__=None, __loader__=loader)
-    exec(compile(source, path, "exec"), vars(main))
+    def run(self) -> None:
+        main = sys.modules["__main__"] = types.ModuleType("__main__")
+        vars(main).update(__builtins__=builtins)
+        if sys.version_info < (3, 14):
+            vars(main).update(__annotations__={})
+        # What the interpreter itself calls for -m; the public run_module would not stay `__main__`.
+        run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]
+        if self.script is not None:
+            loader = importlib.machinery.SourceFileLoader("__main__", self._path)
+            vars(main).update(__file__=self._path, __cached__=None, __loader__=loader)
+            exec(compile(self.script, self._path, "exec"), vars(main))
+        elif self.command.mode == "-m":
+            run_as_main(self.command.target)
+        elif self.command.mode == "-c":
+            exec(compile(self.command.target, "<string>", "exec"), vars(main))
+        else:
+            run_as_main("__main__", False)

@@ -17,6 +17,7 @@ from typing import Any
 
 from ezpz.common.processes import all_processes, descendants
 from ezpz.launch.agent import family, fork_server, forked_program, placement, spawn
+from ezpz.launch.agent.import_watch import is_installed
 from ezpz.launch.agent.warm_client import INT_SIZE, address, is_own_user
 from ezpz.launch.protocol.config import AgentConfig
 from ezpz.launch.python_command import read_python_command
@@ -104,14 +105,21 @@ class Imports:
     def __init__(self, request: Request) -> None:
         self.depend_on = request.imports_depend_on()
         request.adopt()
-        specs, before = placement.specify_ranks(request.config), dict(os.environ)
-        self.obstacle = fork_server.preload(request.config, specs)
-        self.variables = dict(os.environ.items() - before.items())
-        self._stamps = {path: _stamp(path) for path in _watched_files(request.config.preload)}
+        specs = placement.specify_ranks(request.config)
+        self.preloaded = fork_server.Preloaded(request.config, specs)
+        self._command = request.config.command
+        files = _watched_files(request.config.preload) | self.preloaded.watch.files
+        self._stamps = {path: _stamp(path) for path in files}
         nothing = os.open(os.devnull, os.O_RDWR)
         for standard in range(3):
             os.dup2(nothing, standard)
         os.close(nothing)
+
+    def suit(self, request: Request, first_rank: placement.RankSpec) -> bool:
+        """Would they be the same with this request's arguments, and the variables adopted?"""
+        if self.preloaded.watch.reads_arguments and request.config.command != self._command:
+            return False
+        return not self.preloaded.difference(first_rank)
 
     def are_out_of_date(self) -> bool:
         return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
@@ -119,7 +127,6 @@ class Imports:
 
 def _watched_files(modules: list[str]) -> set[str]:
     """All of the user's own modules. An installed package's thousands of files change together."""
-    installed = tuple(os.path.join(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix))
     files = {
         name: object.__getattribute__(module, "__dict__").get("__file__")  # wakes no lazy module
         for name, module in list(sys.modules.items())
@@ -128,8 +135,7 @@ def _watched_files(modules: list[str]) -> set[str]:
     return {
         path
         for name, path in files.items()
-        if isinstance(path, str)
-        and (name in modules or not (path.startswith(installed) or "/site-packages/" in path))
+        if isinstance(path, str) and (name in modules or not is_installed(path))
     }
 
 
@@ -170,15 +176,14 @@ def _run_ranks(request: Request, imports: Imports, in_use: int) -> None:
     request.adopt()
     request.close_standard_streams()
     specs = placement.specify_ranks(request.config)
-    os.environ.update(imports.variables)
+    if not imports.suit(request, specs[0]):
+        os._exit(0)
     forked_program.set_arguments(request.command, request.config.command)
     importlib.invalidate_caches()  # the program may have new files
-    if tempfile := sys.modules.get("tempfile"):
-        vars(tempfile)["tempdir"] = None  # it may be another agent's link to TMPDIR
     request.connection.sendall(b"+")
     own = (request.connection.detach(), in_use)
     ranks = fork_server.fork_ranks(
-        request.config, specs, request.pipe, request.streams, imports.obstacle, own
+        request.config, specs, request.pipe, request.streams, imports.preloaded, own
     )
     if ranks:
         threading.Thread(target=_kill_with_agent, args=(own[0],), daemon=True).start()
