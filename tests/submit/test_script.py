@@ -92,6 +92,7 @@ def test_the_script_is_as_recorded(submit, case):
         ("", "-N 2 --nhosts 3 x", "needs 3 nodes"),
         ("", "-n 3 -ppn 2 x", "make the sizes agree"),
         ("", "--retries many x", "a whole number"),
+        ("", "-- python -", "a job has none"),
         ("", "--no-launch --preload x", "a flag of the launch"),
         ("", "--hostfile h x", "chooses a job's hosts"),
         ("", "--env gone/setup.sh x", "does not exist"),

@@ -11,6 +11,7 @@ from ezpz.cluster.library import ask, library_path
 from ezpz.errors import EzpzError
 from ezpz.launch.options import Options, parse_options
 from ezpz.launch.python_command import read_python_command
+from ezpz.launch.stdin_program import reads_program
 from ezpz.submit.command import command_warnings, refuse_second_launch
 from ezpz.submit.environment import Environment, read_environment
 from ezpz.submit.scheduler import lacks_queue
@@ -95,6 +96,11 @@ def make_request(args: SubmitArgs, site: Site) -> Request:
         flags += [[f"--at-once={args.at_once}"]] if args.at_once else []
     elif args.launch:
         refuse_second_launch(launch.command)
+    if not args.sweep and reads_program(launch.command):
+        raise EzpzError(
+            "the command reads its program from standard input, and a job has none",
+            "save the program in a file, and submit the command with that file's name",
+        )
     environment, nodes = read_environment(args.env), _count_nodes(args.nodes, launch)
     fullest = math.ceil(launch.ranks / (launch.nodes or nodes)) if launch.ranks else None
     sbatch = os.environ if site.scheduler == "slurm" else {}
