@@ -7,6 +7,7 @@ process id and status, as JSON lines on a pipe. The agent has blocked the signal
 import contextlib
 import encodings.idna  # noqa: F401  (or each rank would import it, to look up the master)
 import gc
+import importlib
 import json
 import os
 import sys
@@ -55,6 +56,9 @@ class Preloaded:
         differing = {name for spec in specs for name, _ in spec.env.items() - specs[0].env.items()}
         self.watch = ImportWatch({"RANK", "MASTER_ADDR", *differing})
         self.watch.run(config.preload, config.one_stream)
+        if "torch" in sys.modules and not self.watch.obstacle:
+            with contextlib.suppress(ImportError):  # what `setup_torch` needs; it keeps no state
+                importlib.import_module("ezpz.distributed.lifecycle")
         self.obstacle = self.watch.obstacle or _unsafe_to_fork()
         self.variables = dict(os.environ.items() - start.items())  # that the imports have set
         os.environ.clear()
@@ -66,7 +70,8 @@ class Preloaded:
     def difference(self, spec: RankSpec) -> str:
         """In words, a variable that the imports read and that is different for this rank."""
         environ = os.environ | spec.env
-        if not any(self.environ.get("TMPDIR", "/tmp") in each for each in self.variables.values()):
+        is_kept = any(self.environ.get("TMPDIR", "/tmp") in v for v in self.variables.values())
+        if not is_kept and not any(each.is_own for each in self.watch.imported):
             # Each rank finds its folder again. It may be a link of its own agent's.
             environ["TMPDIR"] = self.environ.get("TMPDIR", "")
         for each in self.watch.imported:

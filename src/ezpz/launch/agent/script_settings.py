@@ -202,6 +202,8 @@ class _Module(ast.NodeVisitor):
         self.visit(node.value)
         for target in node.targets:
             match target:
+                case ast.Subscript(_, ast.Attribute()) if not self.is_own:
+                    pass  # a variable of the package's own, which it keeps a constant for
                 case ast.Subscript(owner, key) if self._last(owner) in _ENVIRON:
                     self._set(self._value(key), self._value(node.value))
                 case ast.Name(name) if name not in self.values:
