@@ -162,9 +162,9 @@ def test_a_port_that_we_chose_and_find_taken_costs_nothing(tmp_path, monkeypatch
     assert capfd.readouterr().out == "0\n0\n"
 
 
-def test_a_rank_that_raised_fails_the_launch_though_a_thread_keeps_it_alive(tmp_path):
+def test_a_time_limit_names_the_error_of_a_rank_that_a_thread_keeps_alive(tmp_path):
     code = "import threading, time; threading.Thread(target=time.sleep, args=[600]).start(); 1 / 0"
-    done = local("-n", "1", "--grace", "0.2", *python(code), cwd=tmp_path)
+    done = local("-n", "1", "--grace", "0.2", "--timeout", "3", *python(code), cwd=tmp_path)
     assert done.returncode == 1
     assert "first failure: rank 0" in done.stderr.split("ZeroDivisionError")[1]
 

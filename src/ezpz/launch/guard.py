@@ -26,7 +26,7 @@ tell() { for group in $groups; do kill -s "$1" -- "-$group"; done; }
   groups=
   while read -r line; do [ "$line" = released ] && exit; groups=$line; done
   tell "$signal"
-  "$@" $groups || [ "$signal" != STOP ] || tell KILL
+  "$@" $groups || [ "$signal" != 0 ] || tell KILL
 ) <&3 &
 """
 
@@ -40,7 +40,10 @@ class Guard:
     def __init__(
         self, first_signal: str, role: list[str], env: dict[str, str], stderr: int | None = None
     ) -> None:
-        """After `first_signal`, it runs `entry.py ROLE... GROUPS...` with `env`."""
+        """After `first_signal`, it runs `entry.py ROLE... GROUPS...` with `env`.
+
+        Signal 0 leaves the groups to that program, which can still find their descendants.
+        """
         argv = ["sh", "-c", _SCRIPT, "ezpz-guard", first_signal, *isolated_entry(), *role]
         env = env | {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
         self._groups: set[int] = set()

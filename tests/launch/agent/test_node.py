@@ -49,7 +49,7 @@ open("secret", "w").write(value); 1 / 0"""
 
 
 def test_an_agent_that_is_killed_takes_all_that_descends_from_its_ranks_with_it(tmp_path):
-    script = "setsid sleep 600 & a=$!; b=$(setsid sleep 600 >&- & echo $!); sleep 2.5; echo $PPID $$ $a $b up; wait"
+    script = "setsid sleep 600 & a=$!; b=$(setsid sleep 600 >&- & echo $!); sleep 4; echo $PPID $$ $a $b up; wait"
     process = start("--quiet", "-n", "1", "sh", "-c", script, cwd=tmp_path)
     agent, *family = map(int, read_until(process, "up").split()[:4])
     os.kill(agent, signal.SIGKILL)

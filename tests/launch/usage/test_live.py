@@ -40,7 +40,7 @@ def test_a_leak_is_warned_of_once_shows_in_the_status_and_explains_the_kill(tmp_
     assert re.search(
         r"run out: rank 1 on \S+ grows by \d+ MiB a minute, and will reach the job's 380", printed
     )
-    assert re.search(r"ezpz: memory  rank 1 .*`kept`", printed)
+    assert re.search(r"ezpz: memory  rank 1 on \S+ grows by \d+ MiB a minute", printed)
     assert printed.count("memory may run out") == 1
     assert re.search(r"\n  mem   it held \d{3} MiB \d+ s before", printed)
     assert "often means" not in printed

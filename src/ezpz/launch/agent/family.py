@@ -48,13 +48,13 @@ def kill_all(find: Callable[[], Iterable[Process]]) -> None:
 
 
 def kill_groups_with_descendants(groups: set[int]) -> None:
-    """End the family of an agent that was killed. Its guard has stopped these groups."""
+    """End the family of an agent that was killed."""
     everyone = all_processes()
     members = [each for each in everyone if each.group in groups]
     members += descendants({each.pid for each in members}, everyone)
     kill_all(lambda: members)
-    for group in groups:
-        send_signal(-group, signal.SIGCONT if HAS_PROC else signal.SIGKILL)
+    for group in () if HAS_PROC else groups:
+        send_signal(-group, signal.SIGKILL)
 
 
 class Family:
@@ -64,7 +64,7 @@ class Family:
         self.groups: set[int] = set()  # of the ranks
 
     def members(self) -> list[Process]:
-        if not self.forker and not self._children(unknown={0}):
+        if not self.forker and _children(os.getpid(), unknown={0}) <= self.outsiders:
             return []
         everyone = [each for each in all_processes() if each.pid not in self.outsiders]
         found = descendants({os.getpid(), self.forker} - {0}, everyone)
@@ -99,18 +99,18 @@ class Family:
                 if not cleans_up(process):
                     send_signal(process.pid, number)
 
-    def groups_of_children(self) -> set[int]:
-        """Return the process groups of the agent's children, the adopted ones too."""
-        groups = set()
-        for pid in self._children(unknown=set()):
-            with contextlib.suppress(OSError):
-                groups.add(os.getpgid(pid))
+    def nearest_groups(self, ranks: set[int]) -> set[int]:
+        """Return the process groups of the running ranks, of their children, and of orphans."""
+        groups = set(ranks)
+        for parent in (os.getpid(), *ranks):
+            for pid in _children(parent, unknown=set()) - self.outsiders:
+                with contextlib.suppress(OSError):
+                    groups.add(os.getpgid(pid))
         return groups - {os.getpgrp()}
 
-    def _children(self, unknown: set[int]) -> set[int]:
-        """One cheap read. Not every kernel has this file."""
-        name = f"task/{os.getpid()}/children"
-        listed = set(map(int, read_proc(os.getpid(), name).split()))
-        return (
-            listed - self.outsiders if listed or os.path.exists(f"/proc/self/{name}") else unknown
-        )
+
+def _children(pid: int, unknown: set[int]) -> set[int]:
+    """Return its main thread's children in one cheap read. Not every kernel has this file."""
+    name = f"task/{pid}/children"
+    listed = set(map(int, read_proc(pid, name).split()))
+    return listed if listed or os.path.exists(f"/proc/{pid}/{name}") else unknown

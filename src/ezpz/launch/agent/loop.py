@@ -110,8 +110,8 @@ class Agent:
         if began >= self._next_heartbeat:
             self.uplink.control.heartbeat()
             self._next_heartbeat = began + self.config.heartbeat
-        if began >= self._next_note:
-            self._next_note = began + NOTE_EVERY
+        if began + elapsed >= self._next_note:
+            self._next_note = began + elapsed + NOTE_EVERY
             self._update_guard()
             self.stopper.writers.note_counts()
         self._send_usage(began)
@@ -125,9 +125,9 @@ class Agent:
 
     def _update_guard(self) -> None:
         """It must know no group that is gone, since a stranger's may get that number."""
-        running = {rank.pid for rank in self.ranks if rank.status is None}
+        running = {rank.pid for rank in self.ranks if rank.pid and rank.status is None}
         server = {self.fork_server.pid} if self.fork_server else set()
-        self.guard.watch((running | server | self.family.groups_of_children()) - {0})
+        self.guard.watch(server | self.family.nearest_groups(running))
 
     def _send_usage(self, now: float) -> None:
         """Not behind a backlog: the next figures replace these anyway."""

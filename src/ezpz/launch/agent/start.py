@@ -115,7 +115,7 @@ def _start_ranks(
     shared_input = SharedInput(config, len(specs))
     first_stderr = os.pipe()  # an MPI program has an agent for each rank
     about = [uplink.started.rank, uplink.addresses, config.port]
-    guard = Guard("STOP", ["agent-guard", json.dumps(about)], {SECRET: secret}, first_stderr[0])
+    guard = Guard("0", ["agent-guard", json.dumps(about)], {SECRET: secret}, first_stderr[0])
     adopt_orphans()  # only now, or the guard would be one
     for spec in specs:
         # The input of --stdin-rank comes from the supervisor, and not from the launcher.
