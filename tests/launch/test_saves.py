@@ -45,12 +45,13 @@ def job(folder, *programs):
     [
         "save()",
         "save('rows.jsonl', piece=b'a row\\n' * 20_000, mode='ab')",
+        "save('scores', piece=b'a row\\n')",
         "shards()",
-        "signal.signal(15, lambda *_: [save('notes', 4, b'text\\n'), os._exit(0)]); open('up', 'w').close(); time.sleep(600)",
+        "signal.signal(15, lambda *_: [save('notes.txt', 4, b'text\\n'), os._exit(0)]); open('up', 'w').close(); time.sleep(600)",
         "subprocess.Popen(['sh', '-c', 'touch up; for i in 1 2 3 4; do head -c 99999 /dev/zero >s$i; sleep 1; done; touch saved'])",
         "open('up', 'w').close(); in_torch('serialization.py', 'save', 'time.sleep(4); open(\"saved\", \"w\")')",
     ],
-    ids=["one file", "much text", "shards", "on SIGTERM", "a child", "in torch"],
+    ids=["one file", "much text", "slow text", "shards", "on SIGTERM", "a child", "in torch"],
 )
 def test_a_save_outlasts_another_ranks_failure(tmp_path, code):
     words = job(tmp_path, code, FAILS)
@@ -71,7 +72,7 @@ def test_a_rank_that_only_prints_and_logs_holds_nothing_up(tmp_path):
     code = """
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     logging.basicConfig(filename="train.log", level="INFO")
-    table, notes, database = open("metrics.csv", "w"), open("progress", "w", 1), open("db", "w+b")
+    table, notes, database = open("metrics.csv", "w"), open("progress.txt", "w", 1), open("db", "w+b")
     while True:
         print("step" * 99); logging.info("step" * 999); print("1,2", file=table); print("step", file=notes)
         with open("history.jsonl", "a") as file: print("{}", file=file)

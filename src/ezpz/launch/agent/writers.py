@@ -23,9 +23,12 @@ LOOK_EVERY = 0.5
 BULK = 32 << 10
 # A save may rest for so long between two files, and for so long within one.
 BETWEEN_FILES, WITHIN_A_FILE = 5.0, 60.0
+# Slow lines of text that are not plainly a log may still be one, and so never end.
+BENEFIT_OF_THE_DOUBT = 120.0
 _NO_FILES = r"/(?:dev/(?!shm/)|proc/|sys/|memfd:)|.* \(deleted\)$|[^/]"
 _LOG_NAME = re.compile(r"(?i)\.(?:log|out|err|wandb|lock|pid)(?:\.\d+)?$|tfevents|^log(?:\.txt)?$")
-_TEXT_NAME = re.compile(r"(?i)\.(?:txt|csv|tsv|jsonl)$")
+_TABLE_NAME = re.compile(r"(?i)\.(?:txt|csv|tsv|jsonl)$|(?<![a-z])log(?![a-z])")
+_SAVE_NAME = re.compile(r"(?i)ckpt|checkpoint|model|weight|save|state|result|predict")
 _BINARY = re.compile(rb"[\x00-\x07\x0e-\x1a]")
 
 
@@ -150,12 +153,20 @@ class Writers:
                 return False
             if growth >= BULK:
                 return True
-            is_new = file.path not in (self._at_first_look or ()) and not file.flags & os.O_APPEND
-            if not file.flags & os.O_WRONLY or (not is_new and _holds_lines(file, about.st_size)):
+            if not file.flags & os.O_WRONLY or self._is_slow_log(file, about.st_size):
                 return False
             rests = time.time() - about.st_mtime < WITHIN_A_FILE and not rank.reporter.is_waiting
             return bool(growth) or rests or _waits_for_a_disk(process.pid)
         return False
+
+    def _is_slow_log(self, file: _OpenFile, size: int) -> bool:
+        name, appends = os.path.basename(file.path), file.flags & os.O_APPEND
+        is_new = file.path not in (self._at_first_look or ()) and not appends
+        looks_so = appends or file.descriptor == 1 or _TABLE_NAME.search(name)
+        is_plain = looks_so and not is_new and not _SAVE_NAME.search(name)
+        is_late = time.monotonic() > self.watched_since + BENEFIT_OF_THE_DOUBT
+        # A buffer may still hold all that was written.
+        return bool(is_plain or is_late) and (not size or _ends_in_lines(file, size))
 
 
 def _open_for_writing(pid: int) -> Iterator[_OpenFile]:
@@ -176,12 +187,7 @@ def _read_written(pid: int) -> _Written:
     )
 
 
-def _holds_lines(file: _OpenFile, size: int) -> bool:
-    """Tell whether it ends in lines of text. A buffer may still hold all that was written."""
-    if not size:
-        return bool(
-            file.flags & os.O_APPEND or file.descriptor == 1 or _TEXT_NAME.search(file.path)
-        )
+def _ends_in_lines(file: _OpenFile, size: int) -> bool:
     with open(file.link, "rb", buffering=0) as opened:
         end = os.pread(opened.fileno(), 4096, max(size - 4096, 0))
     return (b"\n" in end or b"\r" in end) and not _BINARY.search(end)
