@@ -30,8 +30,8 @@ if [[ ! -r $_EZPZ_DIR/lib/core/log.sh ]]; then
 fi
 # The files are listed by name, since a glob obeys the user's options.
 for _ezpz_file in answers compat core/log core/usage core/util machine/machine machine/modules \
-  job/gpus job/job job/restore job/scheduler python/install python/project python/setup python/venv launch/choose \
-  launch/environment launch/launch launch/launchers launch/plan launch/sizes launch/unsupervised; do
+  job/gpus job/inherited job/job job/restore job/scheduler python/install python/project python/setup python/venv \
+  launch/choose launch/environment launch/launch launch/launchers launch/plan launch/sizes launch/unsupervised; do
   # shellcheck source=/dev/null
   source "$_EZPZ_DIR/lib/$_ezpz_file.sh" || return
 done
@@ -47,6 +47,8 @@ IFS= read -r -d '' _EZPZ_AWK_TEXT <"$_EZPZ_DIR/lib/core/text.awk" || :
 IFS= read -r -d '' _EZPZ_AWK_YAML <"$_EZPZ_DIR/lib/machine/yaml.awk" || :
 IFS= read -r -d '' _EZPZ_BUILTIN_TABLE <"$_EZPZ_DIR/machines.yaml" || :
 # <<< loader
+
+_ezpz_drop_inherited
 
 # Usage: ezpz_setup_env [VENV [HOSTFILE]]    Sets up Python, then the job.
 ezpz_setup_env() {

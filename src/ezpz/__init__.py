@@ -1,8 +1,9 @@
 """Start PyTorch on a Slurm or PBS cluster, and learn why it stopped.
 
-Importing this imports nothing else: each name is loaded on its first use.
+Importing this loads next to nothing else: each name is loaded on its first use.
 """
 
+import os
 import sys
 
 __version__ = "0.2.0"
@@ -62,6 +63,12 @@ class _LeftOutFinder:
 
 
 sys.meta_path.append(_LeftOutFinder)
+
+if "_EZPZ_OF_LAUNCH" in os.environ:  # in a rank, or in a job that a rank has queued
+    from ezpz.cluster import inherited as _inherited
+
+    if _inherited.is_from_another_job(os.environ):
+        _inherited.drop(os.environ, in_new_job=True)
 
 TYPE_CHECKING = False  # importing typing would take longer than all the rest
 if TYPE_CHECKING:

@@ -171,6 +171,11 @@ _ezpz_srun_cpus_per_task() {
   _ezpz_srun_usable_cpus "$cpus" "$5"
   local usable="$REPLY"
   REPLY=${SLURM_CPUS_PER_TASK-}
+  if [[ -n $REPLY && ${_EZPZ_CHILD_JOB-none} == "$_EZPZ_JOB" ]]; then # it may be the other job's
+    _ezpz_job_record_field ' CPUs/Task=' || :
+    REPLY=${REPLY%%[!0-9]*}
+    if [[ $REPLY == 1 ]]; then REPLY=''; fi
+  fi
   ((cpus > 0)) || return 0
   if [[ -n $REPLY && -z $per_node ]]; then
     if [[ $counts == "${EZPZ_JOB_SLOTS-}" && $usable == "$cpus" ]] || ((REPLY * tasks <= usable)); then return 0; fi

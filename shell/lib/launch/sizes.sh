@@ -78,7 +78,7 @@ _ezpz_check_sizes() {
 _ezpz_place_ranks() {
   local ranks="$1" per_host="$2" nodes="$3" available="$4"
   # WORLD_SIZE is the default size, except inside a rank, where it describes the outer launch.
-  if [[ -z $ranks && -z $per_host && -z $nodes && -z ${TORCHELASTIC_RUN_ID-} ]]; then
+  if [[ -z $ranks && -z $per_host && -z $nodes && -z ${TORCHELASTIC_RUN_ID-}${EZPZ_ATTEMPT-} ]]; then
     ranks=${WORLD_SIZE-}
     _ezpz_check_count "$ranks" WORLD_SIZE || return
   fi

@@ -100,6 +100,7 @@ _ezpz_run_plan() {
 # Usage: _ezpz_rank_script KIND COUNTS COMMAND...
 # Sets REPLY to sh code that gives a rank torchrun's variables, then runs COMMAND. It exports the
 # command's words for that code to read, since mpiexec takes a lone `:` for its own.
+# shellcheck disable=SC2016 # the rank's shell expands them
 _ezpz_rank_script() {
   local word='' index=0 rank='' local_rank='' ranks=0 least=0 most=0
   _ezpz_rank_variables "$1"
@@ -108,7 +109,10 @@ _ezpz_rank_script() {
   IFS=' ' read -r _ ranks least most <<<"$REPLY"
   REPLY="export RANK=\$$rank LOCAL_RANK=\$$local_rank WORLD_SIZE=$ranks TORCHELASTIC_RUN_ID=none"
   if ((most == least)); then REPLY+=" LOCAL_WORLD_SIZE=$most"; fi
-  REPLY+='; exec'
+  # For a job that a rank queues (see job/inherited.sh).
+  REPLY+='; export _EZPZ_OF_LAUNCH="${SLURM_JOB_ID-}/${PBS_JOBID-} ?TORCHELASTIC_RUN_ID=none TORCHELASTIC_RUN_ID'
+  for word in RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE MASTER_ADDR MASTER_PORT; do REPLY+=" $word=\${$word-}"; done
+  REPLY+=' ?SLURM_SRUN_COMM_PORT=${SLURM_SRUN_COMM_PORT-} SLURM_STEP_ID"; exec'
   for word in "${@:3}"; do
     export "_EZPZ_WORD_$index=$word"
     REPLY+=" \"\$_EZPZ_WORD_$index\"" index=$((index + 1))

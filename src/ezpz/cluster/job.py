@@ -2,10 +2,10 @@
 
 import functools
 import os
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from ezpz.cluster.hosts import read_hostfile
+from ezpz.cluster.inherited import job_key
 from ezpz.cluster.library import ask
 
 
@@ -24,10 +24,6 @@ class Job(NamedTuple):
         """The distinct hosts, in order."""
         hosts = read_hostfile(self.hosts_path)  # empty on other nodes: the file is node-local
         return hosts or read_hostfile(_ask(job_key(os.environ))["EZPZ_JOB_HOSTS"])
-
-
-def job_key(environ: Mapping[str, str]) -> str:
-    return f"{environ.get('SLURM_JOB_ID', '')}/{environ.get('PBS_JOBID', '')}"
 
 
 def current_job() -> Job:

@@ -11,7 +11,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-from ezpz.cluster import network
+from ezpz.cluster import inherited, network
 from ezpz.cluster.agent_link import tell_agent
 from ezpz.cluster.identity import Identity, candidates
 from ezpz.common.env import is_switched_on
@@ -144,7 +144,7 @@ def _start(
     else:
         prepare_for_workers()
         tell_agent("arrived")
-        me = place()
+        me, port_before = place(), os.environ.get("MASTER_PORT")
         backend = None if dist.is_initialized() else _prepare_backend(me, cpu_too)
         if backend in (None, "mpi"):
             if me.local_size or device_id is not None:  # otherwise the local rank is unknown
@@ -154,6 +154,7 @@ def _start(
             _adopt()
         else:
             _create(me, backend, port, timeout, device_id)
+        inherited.write_record(["MASTER_PORT"] * (os.environ.get("MASTER_PORT") != port_before))
         tell_agent("joined")
     atexit.unregister(_cleanup_at_exit)
     atexit.register(_cleanup_at_exit, os.getpid())

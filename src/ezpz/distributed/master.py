@@ -6,7 +6,7 @@ import zlib
 
 from ezpz.cluster.hosts import first_host, read_hostfile
 from ezpz.cluster.identity import Identity
-from ezpz.cluster.job import job_key
+from ezpz.cluster.inherited import job_key
 from ezpz.cluster.launchers import (
     RANKS_ARE_A_SLURM_STEP,
     STEP_STARTS_AT_RANK_0,

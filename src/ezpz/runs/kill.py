@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from ezpz.cluster.inherited import is_from_another_job
 from ezpz.common.processes import command_of, lineage, own_processes, read_process, send_signal
 from ezpz.common.records import emit, last
 from ezpz.common.secrets import show_command
@@ -44,6 +45,8 @@ def select_processes(selection: Selection) -> Iterator[tuple[int, dict[str, str]
     ours, spared = os.environ.get(RUN_DIR), {parent.pid for parent in lineage(os.getppid())}
     for pid, environ in own_processes():
         if RUN_COMMAND not in environ or pid in spared or environ.get(RUN_DIR, "") == ours:
+            continue
+        if is_from_another_job(environ):  # a rank queued its job, and it only inherited the names
             continue
         if selection.job and environ.get("EZPZ_JOB_ID") != selection.job:
             continue

@@ -5,6 +5,7 @@ import sys
 from typing import NamedTuple
 
 from ezpz.errors import EzpzError
+from ezpz.submit.scheduler import users_environment
 
 # PBS starts a job with none of the submitter's variables.
 SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
@@ -31,6 +32,7 @@ def read_environment(given: str) -> Environment:
         )
     if given.strip():
         return Environment(commands=given)
+    env = users_environment()
     conda = os.environ.get("CONDA_PREFIX", "")
     ours = sys.prefix if sys.prefix != sys.base_prefix and not conda else ""
     return Environment(
@@ -38,7 +40,5 @@ def read_environment(given: str) -> Environment:
         conda=conda,
         module_path=os.environ.get("MODULEPATH", ""),
         modules=tuple(filter(None, os.environ.get("LOADEDMODULES", "").split(":"))),
-        variables=tuple(
-            (name, os.environ[name]) for name in SEARCH_PATHS + SETTINGS if os.environ.get(name)
-        ),
+        variables=tuple((name, env[name]) for name in SEARCH_PATHS + SETTINGS if env.get(name)),
     )

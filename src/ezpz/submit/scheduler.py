@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from ezpz.cluster import unfinished
+from ezpz.cluster import inherited, unfinished
 from ezpz.common.secrets import is_secret_name
 from ezpz.errors import EzpzError
 from ezpz.launch import code_snapshot
@@ -30,6 +30,11 @@ SLURM_ENDS = (
 PBS_WALL_TIME = "-29"  # as an Exit_status
 # What Slurm sets in a job, or may.
 _OF_A_JOB = re.compile(r"SLURMD?_.*|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK|TMPDIR")
+# Of those, the ones that a new job would take for its own, or that sbatch reads as options.
+_OF_ITS_SHAPE = re.compile(
+    r"SLURM_((JOB|ARRAY|NTASKS|CPUS|GPUS|TRES|MEM_PER|HET)\w*|NPROCS|RESTART_COUNT|THREADS_PER_CORE)"
+    r"|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
+)
 PBS_STATES = {
     "Q": "queued",
     "H": "held",
@@ -139,7 +144,7 @@ def send(
     script: str,
     given: Collection[str],
     after: str = "",
-    env: Mapping[str, str] = os.environ,
+    env: Mapping[str, str] | None = None,
 ) -> tuple[QueuedJob, str]:
     """Submit the script. Returns the job, and whatever else the scheduler said.
 
@@ -151,7 +156,7 @@ def send(
         command += ["--dependency", wait] if scheduler == "slurm" else ["-W", f"depend={wait}"]
     # A job that is submitted from another is no part of that one's run.
     unset = {*_overrides(given), unfinished.VARIABLE, code_snapshot.VARIABLE}
-    status, text = _run(*command, script, unset=unset, env=env)
+    status, text = _run(*command, script, unset=unset, env=env or users_environment())
     pattern = re.compile(r"^(\d+(?:\[\])?(?:\.\S+)?)(?:;(\S+))?$\n?", re.MULTILINE)
     found = pattern.search(text)
     if status is None:
@@ -174,11 +179,20 @@ def _overrides(given: Collection[str]) -> set[str]:
     return {f"SBATCH_{SBATCH_NAMES.get(flag, flag)}".upper().replace("-", "_") for flag in flags}
 
 
-def job_variables() -> dict[str, str]:
-    """The variables of this environment that Slurm may set in a job. Its token is not one."""
+def users_environment() -> dict[str, str]:
+    """This process's variables, less those that describe the launch and the job that it is in."""
+    env = dict(os.environ)
+    inherited.drop(env, in_new_job=False)
+    if "SLURM_JOB_ID" not in env:
+        return env
+    return {name: value for name, value in env.items() if not _OF_ITS_SHAPE.fullmatch(name)}
+
+
+def job_variables(env: Mapping[str, str]) -> dict[str, str]:
+    """The variables of `env` that Slurm may set in a job. Its token is not one."""
     return {
         name: value
-        for name, value in os.environ.items()
+        for name, value in env.items()
         if _OF_A_JOB.fullmatch(name) and not is_secret_name(name)
     }
 

@@ -20,7 +20,7 @@ from ezpz.submit.command import is_shell
 from ezpz.submit.follow import follow, follow_run
 from ezpz.submit.record import JOBS
 from ezpz.submit.request import Request
-from ezpz.submit.scheduler import QueuedJob, job_variables, send
+from ezpz.submit.scheduler import QueuedJob, job_variables, send, users_environment
 from ezpz.submit.script import job_script, log_name, private_variables
 from ezpz.submit.snapshot import SUFFIX, CodeCopy
 
@@ -127,7 +127,7 @@ def _describe(request: Request) -> record.Submission:
         max_jobs=request.max_jobs,
         flags=_own_flags(request),
         scheduler_folder=os.path.dirname(program or ""),
-        variables=job_variables() if request.max_jobs else {},
+        variables=job_variables(users_environment()) if request.max_jobs else {},
     )
 
 

@@ -105,7 +105,7 @@ class RunningJob:
         if not self._save(self.progress):  # the next job would count from 1, and the run never end
             return
         # What Slurm says about this job must not reach the next one, which inherits the rest.
-        env = {name: os.environ[name] for name in os.environ.keys() - job_variables()}
+        env = {name: os.environ[name] for name in os.environ.keys() - job_variables(os.environ)}
         env |= self.submission.variables or {}
         script, flags = f"{self.stem}.sh", self.submission.flags
         # A cancellation signals sbatch too, which must live to say which job it has queued.

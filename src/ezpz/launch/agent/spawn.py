@@ -7,7 +7,7 @@ import signal
 import sys
 from typing import NamedTuple, NoReturn
 
-from ezpz.cluster import agent_link
+from ezpz.cluster import agent_link, inherited
 from ezpz.launch.agent.environment import wants_probe
 from ezpz.launch.agent.placement import RankSpec
 from ezpz.launch.protocol.config import AgentConfig
@@ -48,6 +48,7 @@ def become_rank(spec: RankSpec, config: AgentConfig, streams: Streams) -> None:
     streams.close()
     os.environ.update(spec.env)
     os.environ[agent_link.VARIABLE] = f"{probe}:{os.fstat(probe).st_ino}"
+    inherited.write_record(config.defaults)
     if spec.cpus:
         os.sched_setaffinity(0, spec.cpus)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())

@@ -46,6 +46,7 @@ class AgentConfig(NamedTuple):
     save_limit: float = 0  # seconds for which a save holds our signals back
     gpus: int = 0  # that the job has on each node
     input_to_all: bool = False  # the launcher brings input to every agent, for all of its ranks
+    defaults: tuple[str, ...] = ()  # variables that ezpz may set, and that the user has not
 
     def encode(self) -> list[str]:
         """As arguments that no launcher splits or interprets."""

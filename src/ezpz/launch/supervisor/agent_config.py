@@ -1,15 +1,25 @@
 """What the agents of one attempt are told. `Attempt` adds where it listens."""
 
+import json
 import os
+import zlib
 
+from ezpz.cluster import unfinished
 from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.launch import ports
+from ezpz.launch.devices import MASKS
 from ezpz.launch.plan import Plan
 from ezpz.launch.protocol.config import AgentConfig
 from ezpz.launch.run_folder import HOSTS
 from ezpz.launch.supervisor.heartbeats import heartbeat_interval
 from ezpz.launch.supervisor.session import Session
 from ezpz.launch.supervisor.stdin import goes_to_all, has_input
+
+# ezpz sets these for the ranks, unless the user has.
+DEFAULTS = (
+    *("MASTER_PORT", "OMP_NUM_THREADS", "COLUMNS", "LINES", "SLURM_GRES"),
+    *("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE", "I_MPI_HYDRA_BOOTSTRAP"),
+)
 
 
 def make_agent_config(session: Session, plan: Plan) -> AgentConfig:
@@ -43,7 +53,25 @@ def make_agent_config(session: Session, plan: Plan) -> AgentConfig:
         gpus=int(plan.env.get("NGPU_PER_HOST") or 0),
         warm_server=session.warm_server_for(plan),
         folder_in_image=session.directory if plan.container else "",
+        defaults=_defaults(session, plan),
     )
+
+
+def _defaults(session: Session, plan: Plan) -> tuple[str, ...]:
+    # Slurm gives each job a mask of its own, which may equal this launch's by chance.
+    masks = () if plan.env.get("EZPZ_JOB_SCHEDULER") == "slurm" else MASKS
+    users = os.environ | session.options.env
+    return tuple(name for name in (*DEFAULTS, *masks) if name not in users)
+
+
+def _run_id(session: Session, plan: Plan) -> str:
+    """A name that this launch has again after a requeue, or in the next job of --until-done."""
+    job = os.path.basename(plan.env.get(unfinished.VARIABLE, "")) or plan.env.get("EZPZ_JOB_ID")
+    if not job:
+        return os.path.basename(session.folder.path)
+    options, sweep = session.options, session.about.get("sweep")
+    work = sweep["trial"] if isinstance(sweep, dict) else [options.command, options.env]
+    return f"{job}-{zlib.crc32(json.dumps(work).encode()):08x}"
 
 
 def _rank_variables(session: Session, plan: Plan) -> dict[str, str]:
@@ -54,7 +82,11 @@ def _rank_variables(session: Session, plan: Plan) -> dict[str, str]:
         "TORCHELASTIC_RESTART_COUNT": str(attempt),
         "EZPZ_ATTEMPT": str(attempt),
         "EZPZ_STDIN_RANK": str(options.stdin_rank) if has_input() else "none",
+        "EZPZ_RUN_ID": _run_id(session, plan),
     }
+    # For agent/startup/ezpz_lightning.py. A trial's requeue would cut the other trials short.
+    may_requeue = LAUNCHERS[plan.launcher].is_slurm_step and not session.is_trial
+    env["EZPZ_REQUEUE"] = "1" if may_requeue and not options.no_torchelastic else ""
     if not options.no_torchelastic:
         env["TORCHELASTIC_RUN_ID"] = os.path.basename(folder.path)
     if plan.end:
