@@ -27,7 +27,12 @@ def launch(tmp_path_factory):
     folder = tmp_path_factory.mktemp("a launch")
     (folder / "nodes").write_text(f"{os.uname().nodename}\n")
     (long := folder / ("long" * 20)).mkdir()
-    users = {"PYTHONPATH": "/mine", "TMPDIR": str(long), "I_MPI_HYDRA_BOOTSTRAP": "ssh", "SEED": "3"}
+    users = {
+        "PYTHONPATH": "/mine",
+        "TMPDIR": str(long),
+        "I_MPI_HYDRA_BOOTSTRAP": "ssh",
+        "SEED": "3",
+    }
     job = {"PBS_JOBID": "1.pbs", "PBS_NODEFILE": folder / "nodes", "EZPZ_UNTIL_DONE": folder / "x"}
     rank = ["sh", "-c", '[ $RANK = 0 ] || "$0" -I -c "$1"', sys.executable, SHOW]
     done = ezpz("launch", "--launcher", "local", "-n", 2, *rank, cwd=folder, env=users | job)

@@ -87,22 +87,3 @@ def test_a_job_that_slurm_kills_while_it_saves_is_recorded_as_stopped(tmp_path):
     assert "ezpz: stopping on SIGTERM" in (tmp_path / "log").read_text()
     assert "\nezpz: stopped " in done.stdout
     assert "state     running" not in done.stdout
-
-
-def test_lightning_is_warned_of_and_one_flag_lets_it_requeue(tmp_path):
-    (tmp_path / "fit.py").write_text(
-        "import lightning.pytorch as pl, time\n"
-        "trainer = pl.Trainer(accelerator='cpu', devices=1, num_nodes=2, strategy='ddp', logger=False)\n"
-        "environment = trainer.strategy.cluster_environment\n"
-        "print(type(environment).__name__, getattr(environment, 'auto_requeue', False), trainer.world_size)\n"
-        "time.sleep(1)"
-    )
-    (tmp_path / "job.sh").write_text(
-        "#!/bin/sh\nezpz launch python fit.py >plain 2>&1 &\n"
-        "ezpz launch --no-torchelastic python fit.py >flagged 2>&1\nwait"
-    )
-    lab("lab-batch -N2 --ntasks-per-node=1 job.sh", tmp_path, timeout=400)
-    plain, flagged = ((tmp_path / name).read_text() for name in ("plain", "flagged"))
-    assert "ezpz: warning: Lightning will not save and requeue" in plain
-    assert flagged.count("SLURMEnvironment True 2\n") == 2
-    assert "Lightning will not" not in flagged

@@ -135,7 +135,7 @@ FLAGS = (
     Flag(
         "no_torchelastic",
         "--no-torchelastic",
-        "leave TORCHELASTIC_RUN_ID unset, so that Lightning saves and requeues on Slurm's signal",
+        "leave TORCHELASTIC_RUN_ID unset, so that no framework takes the launch for torchrun's",
     ),
     Flag("filter", "--filter", "accepted and ignored", "TEXT"),
     Flag("quiet", "--quiet", "do not print the launch line"),

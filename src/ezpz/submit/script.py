@@ -118,8 +118,10 @@ def _is_warned(request: Request) -> bool:
 
 def _slurm_options(request: Request) -> list[str]:
     ranks = request.ranks_per_node
+    # Lightning takes a job of this name for an interactive one, and neither saves nor resumes.
+    name = "bash-script" if request.name == "bash" else request.name
     wanted = {
-        f"--job-name={request.name}": True,
+        f"--job-name={name}": True,
         f"--nodes={request.nodes}": True,
         f"--time={_clock(request.seconds)}": True,
         f"--partition={request.queue}": request.queue and not request.queue_is_qos,

@@ -66,6 +66,8 @@ if __name__ == "sitecustomize":
     # A subinterpreter runs this again, after the main one has cleaned the variable.
     is_first = os.path.dirname(__file__) in os.environ.get("PYTHONPATH", "")
     probe = __import__("ezpz_probe") if is_first and sys.version_info >= OLDEST_PYTHON else None
+    if probe and os.environ.get("EZPZ_REQUEUE"):
+        __import__("ezpz_lightning").install()
     try:
         step_aside()
     finally:

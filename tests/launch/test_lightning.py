@@ -1,0 +1,86 @@
+"""Lightning on Slurm's warning signal, in the lab."""
+
+import re
+
+import pytest
+
+from support import ROOT, lab
+
+pytestmark = pytest.mark.lab
+
+# Slurm's own environment in Lightning would refuse these sizes, and torchrun's takes them.
+FIT = """
+import importlib.metadata, os, pathlib, pickle, time
+import hydra, lightning, torch
+from hydra.core.hydra_config import HydraConfig
+
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(2, 1)
+
+    def on_train_start(self):
+        assert torch.distributed.is_torchelastic_launched()
+        assert "ezpz-lightning" not in [each.name for each in importlib.metadata.distributions()]
+        pickle.dumps(self.trainer.callbacks)
+        print(f"starts at step {self.global_step}")
+
+    def training_step(self, batch):
+        # Rank 0 gets the signal here, while rank 1 waits for it in the gradients' collective.
+        if self.global_step == 3 and self.global_rank == 0:
+            pathlib.Path("up").touch()
+            while not os.path.exists("go"):
+                time.sleep(0.1)
+        self.trainer.should_stop = "SLURM_RESTART_COUNT" in os.environ
+        return self.layer(batch).sum()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.1)
+
+@hydra.main(config_path=".", config_name="config", version_base=None)
+def main(config):
+    folder = HydraConfig.get().runtime.output_dir
+    trainer = lightning.Trainer(
+        accelerator="cpu", devices=2, num_nodes=1, max_epochs=-1, default_root_dir=folder,
+        logger=False, enable_progress_bar=False,
+    )
+    trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(2000, 2)))
+
+main()
+"""
+
+
+def test_with_hydras_folder_and_no_flag_every_rank_resumes_after_the_requeue(tmp_path):
+    recipe = (ROOT / "docs/recipes/hydra.md").read_text()
+    (tmp_path / "config.yaml").write_text(re.search(r"```yaml\n(.*?)```", recipe, re.DOTALL)[1])
+    (tmp_path / "fit.py").write_text(FIT)
+    script = """
+    id=$(ezpz submit -N 2 -t 20m --grace 1 -- bash -c 'python fit.py; exit')
+    until [[ -e up ]]; do [[ $(squeue -h) ]]; sleep 0.2; done
+    scancel --batch --signal=USR1 "$id"; sleep 1; touch go
+    while [[ $(squeue -h -o %T) =~ RUNNING|COMPLETING ]]; do sleep 0.2; done
+    scontrol update "jobid=$id" StartTime=now
+    while [[ $(squeue -h) ]]; do sleep 0.2; done
+    cat bash-*.log
+    """
+    log = lab(script, tmp_path, env={"OMP_NUM_THREADS": 1}, timeout=400).stdout
+    steps = [int(step) for step in re.findall(r"starts at step (\d+)", log)]
+    assert len(steps) == 4 and steps[:2] == [0, 0] and steps[2] == steps[3] > 3, log
+    assert log.endswith("ended with status 0\n")
+
+
+def test_a_trial_may_not_requeue_its_sweep_and_each_keeps_a_run_id_of_its_own(tmp_path):
+    (tmp_path / "show.py").write_text(
+        "import importlib.metadata as m, os\n"
+        "def _load_external_callbacks():\n"
+        "    return m.entry_points(group='pytorch_lightning.callbacks_factory').names\n"
+        "print('ezpz' in _load_external_callbacks(), os.environ['EZPZ_RUN_ID'], file=open('seen', 'a'))"
+    )
+    (tmp_path / "trials").write_text("python show.py\npython show.py\n")
+    (tmp_path / "job.sh").write_text(
+        "#!/bin/sh\nezpz launch -n 1 --preload=json python show.py\nezpz sweep trials"
+    )
+    lab("lab-batch -N1 job.sh", tmp_path)
+    offered, names = zip(*map(str.split, (tmp_path / "seen").read_text().splitlines()), strict=True)
+    assert offered == ("True", "False", "False")
+    assert len(set(names)) == 3
