@@ -120,6 +120,15 @@ def test_stacks_alone_blame_only_a_rank_that_cannot_be_waiting(device, stacks, c
     assert (blamed, said[: len(cause)]) == (culprit, cause)
 
 
+@pytest.mark.parametrize(("ranks", "certain"), [(2, False), (3, True)])
+def test_only_a_majority_proves_that_a_rank_left_early_and_none_called_too_often(ranks, certain):
+    waiting = [lost(rank) for rank in range(ranks - 1)]
+    evidence = evidence_of(Ended(ranks - 1, 0, False), *waiting, nodes=1, per_node=ranks)
+    verdict = decide(evidence, Ending())
+    assert (verdict.rank, verdict.certain) == (ranks - 1, certain)
+    assert ("rank 0 made a call too many" in dict(verdict.details).get("note", "")) != certain
+
+
 def test_an_unclear_verdict_accuses_nobody_in_its_first_line():
     verdict = decide(evidence_of(*(at(rank, IN_ITEM, "gpu") for rank in range(4))), IDLE)
     assert verdict.lines()[0] == "ezpz: all 4 ranks are stuck at train.py:10 in step"

@@ -19,6 +19,7 @@ class Finding(NamedTuple):
     text: str  # what they did; or else what was seen
     signature: str = ""  # equal if the same happens on another rank
     details: tuple[tuple[str, str], ...] = ()
+    certain: bool = True
 
 
 class Hang:
@@ -150,6 +151,13 @@ class Hang:
             details.append(("data", f"it waits for a loader worker at {evidence.show(place)}"))
         if (snapshot := evidence.snapshots.get(rank)) and snapshot.thread_error:
             details.append(("hint", f"one of its threads had died of {snapshot.thread_error}"))
+        # With no majority, leaving too soon looks the same as the others' doing too much.
+        is_tie = group.activity is Activity.LEFT and len(group.ranks) >= len(self.waiting)
+        if is_tie and not self.at_rendezvous():
+            note = (
+                f"or {name_ranks(self.waiting, 4)} made a call too many, as under `if rank == 0:`"
+            )
+            return Finding(group.ranks, text, where, (*details, ("note", note)), certain=False)
         return Finding(group.ranks, text, where, tuple(details))
 
     def _missed_by(self, rank: int) -> Stuck | None:

@@ -49,7 +49,7 @@ def held_up(
         cause=finding.text,
         rank=finding.ranks[0],
         host=evidence.host_of(finding.ranks[0]),
-        certain=len(evidence.hosts_of(finding.ranks)) == 1,
+        certain=finding.certain and len(evidence.hosts_of(finding.ranks)) == 1,
         signature=finding.signature,
         details=(*finding.details, why, *hang.where_lines()),
     )

@@ -46,9 +46,8 @@ KNOWN_ERRORS = (
     ),
     KnownError(
         r"invalid device ordinal",
-        "the rank asked for a GPU that it cannot see: choose it by LOCAL_RANK, not RANK, "
-        "and check CUDA_VISIBLE_DEVICES. A launch sees fewer GPUs beside the job's other launches; "
-        "if your programs choose their own, set EZPZ_NO_CLAIMS=1",
+        "the rank cannot see that GPU: choose it by LOCAL_RANK, not RANK, and check "
+        "CUDA_VISIBLE_DEVICES. If the job's other launches hold it, set EZPZ_NO_CLAIMS=1",
         "cudaGetErrorString",
     ),
     KnownError(
