@@ -57,6 +57,7 @@ def installed(folder, name, version, *requires):
         shutil.rmtree(old)
     for file, text in _files(name, version, requires).items():
         (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        (folder / file).unlink(missing_ok=True)  # it may be a hard link into uv's cache
         (folder / file).write_text(text)
 
 

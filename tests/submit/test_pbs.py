@@ -93,7 +93,7 @@ def test_a_job_that_dies_in_its_set_up_is_no_success(fake, tmp_path):
 
 
 def test_a_refusal_is_passed_on(fake, tmp_path):
-    done = ezpz("submit", "-q", "nope", sys.executable, cwd=tmp_path, check=False)
+    done = ezpz("submit", "-q", "nope", sys.executable, "-V", cwd=tmp_path, check=False)
     assert done.returncode == 1 and "refused the job: qsub: Unknown queue" in done.stderr
 
 
