@@ -8,18 +8,25 @@ import pytest
 from launch.local_ranks import local, read_until, start, verdict_of
 
 PRELUDE = """
-import logging, os, signal, subprocess, sys, threading, time
+import logging, mmap, os, signal, sqlite3, subprocess, sys, threading, time
 def save(name="model.pt", pieces=8, piece=bytes(1000), mode="wb"):
     with open(name, mode, buffering=0) as file:
         open("up", "w").close()
         for _ in range(pieces):
             file.write(piece); time.sleep(0.5)
     open("saved", "w").close()
+def mapped():
+    with open("tokens.bin", "w+b") as file:
+        file.truncate(8 << 12); rows = mmap.mmap(file.fileno(), 0)
+    open("up", "w").close()
+    for row in range(8):
+        rows[row << 12] = 1; time.sleep(0.5)
+    open("saved", "w").close()
 def shards():
     open("up", "w").close()
-    for number in range(4):
+    for number in range(2):
         with open(f"shard-{number}", "wb") as file: file.write(bytes(1 << 18))
-        time.sleep(1)
+        time.sleep(1 if number else 8)
     open("saved", "w").close()
 def in_torch(file, function, body):
     exec(compile(f"def {function}(): {body}", f"/v/site-packages/torch/{file}", "exec"), globals())
@@ -44,6 +51,8 @@ def job(folder, *programs):
     "code",
     [
         "save()",
+        "save('arrays.npz', mode='w+b')",
+        "mapped()",
         "save('rows.jsonl', piece=b'a row\\n' * 20_000, mode='ab')",
         "save('scores', piece=b'a row\\n')",
         "shards()",
@@ -51,7 +60,10 @@ def job(folder, *programs):
         "subprocess.Popen(['sh', '-c', 'touch up; for i in 1 2 3 4; do head -c 99999 /dev/zero >s$i; sleep 1; done; touch saved'])",
         "open('up', 'w').close(); in_torch('serialization.py', 'save', 'time.sleep(4); open(\"saved\", \"w\")')",
     ],
-    ids=["one file", "much text", "slow text", "shards", "on SIGTERM", "a child", "in torch"],
+    ids=[
+        *("one file", "read-write", "mapped", "much text", "slow text", "shards"),
+        *("on SIGTERM", "a child", "in torch"),
+    ],
 )
 def test_a_save_outlasts_another_ranks_failure(tmp_path, code):
     words = job(tmp_path, code, FAILS)
@@ -72,7 +84,8 @@ def test_a_rank_that_only_prints_and_logs_holds_nothing_up(tmp_path):
     code = """
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     logging.basicConfig(filename="train.log", level="INFO")
-    table, notes, database = open("metrics.csv", "w"), open("progress.txt", "w", 1), open("db", "w+b")
+    table, notes, lock = open("metrics.csv", "w"), open("progress.txt", "w+", 1), open("held", "w+b")
+    database = sqlite3.connect("study"); database.execute("create table steps (loss)")
     while True:
         print("step" * 99); logging.info("step" * 999); print("1,2", file=table); print("step", file=notes)
         with open("history.jsonl", "a") as file: print("{}", file=file)

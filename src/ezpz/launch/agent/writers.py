@@ -21,14 +21,15 @@ from ezpz.launch.agent.rank import Rank
 LOOK_EVERY = 0.5
 # More than this many bytes from one look to the next are no log.
 BULK = 32 << 10
-# A save may rest for so long between two files, and for so long within one.
-BETWEEN_FILES, WITHIN_A_FILE = 5.0, 60.0
+# A save may rest for so long: while its rank waits for others, between two files, and within one.
+IN_A_WAIT, BETWEEN_FILES, WITHIN_A_FILE = 5.0, 15.0, 60.0
 # Slow lines of text that are not plainly a log may still be one, and so never end.
 BENEFIT_OF_THE_DOUBT = 120.0
 _NO_FILES = r"/(?:dev/(?!shm/)|proc/|sys/|memfd:)|.* \(deleted\)$|[^/]"
 _LOG_NAME = re.compile(r"(?i)\.(?:log|out|err|wandb|lock|pid)(?:\.\d+)?$|tfevents|^log(?:\.txt)?$")
 _TABLE_NAME = re.compile(r"(?i)\.(?:txt|csv|tsv|jsonl)$|(?<![a-z])log(?![a-z])")
 _SAVE_NAME = re.compile(r"(?i)ckpt|checkpoint|model|weight|save|state|result|predict")
+_SHARED_NAME = re.compile(r"^/dev/shm/|\.mdb$|-(?:wal|shm|journal|lock)$")
 _BINARY = re.compile(rb"[\x00-\x07\x0e-\x1a]")
 
 
@@ -61,7 +62,7 @@ class Writers:
         self.watched_since = NEVER
         self._earlier: list[dict[int, _Written]] = [{}, {}]  # the ranks' counts, before the watch
         self._written: dict[int, _Written] = {}
-        self._found: dict[int, tuple[float, Writer]] = {}  # by process: until when it counts
+        self._found: dict[int, tuple[float, Rank, str]] = {}  # by process: when it wrote what
         self._sizes: dict[str, int] = {}
         self._logs: set[str] = set()
         self._at_first_look: set[str] | None = None  # the open files
@@ -73,12 +74,14 @@ class Writers:
     def is_unknown(self) -> bool:
         """True until the first look is over, and for a while if the file system holds one up."""
         now, since = time.monotonic(), self._looked_at or self.watched_since
-        is_late = not self._looked_at or now > since + BETWEEN_FILES
+        is_late = not self._looked_at or now > since + IN_A_WAIT
         return is_late and since <= now < since + WITHIN_A_FILE
 
     def current(self) -> Writer | None:
-        now = time.monotonic()
-        return next((writer for until, writer in self._found.values() if now < until), None)
+        for seen, rank, path in self._found.values():
+            if time.monotonic() < seen + (IN_A_WAIT if rank.reporter.is_waiting else BETWEEN_FILES):
+                return Writer(rank.number, f"writes {path}")
+        return None
 
     def note_counts(self) -> None:
         """Call it now and then, so that the first look can tell what the ranks wrote of late."""
@@ -121,8 +124,7 @@ class Writers:
             saved = [f.path for f in others if self._is_saved(f, growth[f.path], process, rank)]
             written = self._written[process.pid].to_files_since(before.get(process.pid, _Written()))
             if saved or written >= BULK + 2 * logged:
-                writer = Writer(rank.number, f"writes {saved[0] if saved else 'files'}")
-                found[process.pid] = (time.monotonic() + BETWEEN_FILES, writer)
+                found[process.pid] = (time.monotonic(), rank, saved[0] if saved else "files")
         self._found = found
         has_written = any(
             count != before.get(pid, _Written()) for pid, count in self._written.items()
@@ -153,7 +155,7 @@ class Writers:
                 return False
             if growth >= BULK:
                 return True
-            if not file.flags & os.O_WRONLY or self._is_slow_log(file, about.st_size):
+            if _is_shared(file, about.st_size) or self._is_slow_log(file, about.st_size):
                 return False
             rests = time.time() - about.st_mtime < WITHIN_A_FILE and not rank.reporter.is_waiting
             return bool(growth) or rests or _waits_for_a_disk(process.pid)
@@ -185,6 +187,14 @@ def _read_written(pid: int) -> _Written:
     return _Written(
         *map(int, re.findall(r"(?m)^(?:wchar|write_bytes): (\d+)", read_proc(pid, "io")))
     )
+
+
+def _is_shared(file: _OpenFile, size: int) -> bool:
+    """A lock, shared memory or a database. HDF5, zip and mapped files are open for reading too."""
+    if file.flags & os.O_WRONLY:
+        return False
+    with open(file.link, "rb", buffering=0) as opened:
+        return not size or bool(_SHARED_NAME.search(file.path)) or opened.read(6) == b"SQLite"
 
 
 def _ends_in_lines(file: _OpenFile, size: int) -> bool:
