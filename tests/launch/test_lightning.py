@@ -10,7 +10,7 @@ pytestmark = pytest.mark.lab
 
 # Slurm's own environment in Lightning would refuse these sizes, and torchrun's takes them.
 FIT = """
-import importlib.metadata, os, pathlib, pickle, time
+import glob, importlib.metadata, os, pathlib, pickle, signal, time
 import hydra, lightning, torch
 from hydra.core.hydra_config import HydraConfig
 
@@ -25,9 +25,20 @@ class Model(lightning.LightningModule):
         pickle.dumps(self.trainer.callbacks)
         print(f"starts at step {self.global_step}")
 
+    def on_train_epoch_end(self):
+        if PLACE == "hook" and "SLURM_RESTART_COUNT" not in os.environ:
+            if not (worker := os.fork()):  # Slurm may signal a loader's workers too
+                signal.raise_signal(signal.SIGUSR1)
+                os._exit(0)
+            os.waitpid(worker, 0)
+            pathlib.Path(f"hook-{self.global_rank}").touch()
+            if len(glob.glob("hook-*")) == 2:
+                pathlib.Path("up").touch()
+            time.sleep(600)
+
     def training_step(self, batch):
         # Rank 0 gets the signal here, while rank 1 waits for it in the gradients' collective.
-        if self.global_step == 3 and self.global_rank == 0:
+        if PLACE == "batch" and self.global_step == 3 and self.global_rank == 0:
             pathlib.Path("up").touch()
             while not os.path.exists("go"):
                 time.sleep(0.1)
@@ -44,16 +55,17 @@ def main(config):
         accelerator="cpu", devices=2, num_nodes=1, max_epochs=-1, default_root_dir=folder,
         logger=False, enable_progress_bar=False,
     )
-    trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(2000, 2)))
+    trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(2000 if PLACE == "batch" else 10, 2)))
 
 main()
 """
 
 
-def test_with_hydras_folder_and_no_flag_every_rank_resumes_after_the_requeue(tmp_path):
+@pytest.mark.parametrize("place", ["batch", "hook"])
+def test_with_hydras_folder_and_no_flag_every_rank_resumes_after_the_requeue(tmp_path, place):
     recipe = (ROOT / "docs/recipes/hydra.md").read_text()
     (tmp_path / "config.yaml").write_text(re.search(r"```yaml\n(.*?)```", recipe, re.DOTALL)[1])
-    (tmp_path / "fit.py").write_text(FIT)
+    (tmp_path / "fit.py").write_text(f"PLACE = {place!r}{FIT}")
     script = """
     id=$(ezpz submit -N 2 -t 20m --grace 1 -- bash -c 'python fit.py; exit')
     until [[ -e up ]]; do [[ $(squeue -h) ]]; sleep 0.2; done

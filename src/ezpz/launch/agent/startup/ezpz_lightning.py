@@ -9,11 +9,13 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+SIGNAL_TAKES = 3.0  # seconds, at most, to reach every rank
 ENTRY_POINTS = f"""
 [lightning.pytorch.callbacks_factory]
 ezpz = {__name__}:for_lightning
@@ -77,14 +79,7 @@ def _callbacks(package: str) -> list[Any]:
         print(f"ezpz: warning: {advice} ({error})", file=sys.stderr)
         return []
 
-    class SaveAndRequeue(base):  # type: ignore[misc,valid-type]
-        """Calls Lightning's own handler, whose save is a collective, between two batches.
-
-        Called by the signal itself, it hangs if the ranks are at different points of a batch.
-        """
-
-        _vote: _Vote | None = None
-
+    class SaveAndRequeue(_Saver, base):  # type: ignore[misc,valid-type]
         def on_train_start(self, trainer: Any, *_: object) -> None:
             """Lightning puts the earlier handler back when the fit ends."""
             if (
@@ -93,22 +88,10 @@ def _callbacks(package: str) -> list[Any]:
                 or threading.current_thread() is not threading.main_thread()
             ):
                 return
-            self._save = handler.__get__(trainer._signal_connector)
+            self._save = lambda *_: handler(trainer._signal_connector, signal.SIGUSR1, None)
             has_peers = trainer.world_size > 1 and sys.modules["torch.distributed"].is_initialized()
             self._vote = _Vote() if has_peers else None
-            signal.signal(signal.SIGUSR1, self._vote.on_signal if self._vote else self._save)
-
-        def on_train_batch_end(self, trainer: Any, *args: Any, **_: object) -> None:
-            if self._vote and self._vote.was_warned:
-                index = args[3:]  # the batch's, and in a validation its loader's
-                place = f"{trainer.current_epoch} {trainer.global_step} {trainer.training} {index}"
-                if self._vote.agrees_on(place):
-                    self._save(signal.SIGUSR1, None)
-
-        on_validation_batch_end = on_train_batch_end
-
-        def on_train_end(self, *_: object) -> None:
-            self._vote = None
+            signal.signal(signal.SIGUSR1, self._on_signal if self._vote else self._save)
 
         def __reduce__(self) -> tuple[object, ...]:
             return base, ()  # another process could not import this class
@@ -116,20 +99,73 @@ def _callbacks(package: str) -> list[Any]:
     return [SaveAndRequeue()]
 
 
+class _Saver:
+    """Calls Lightning's own handler, whose save is a collective, between two batches.
+
+    Called by the signal itself, it hangs if the ranks are at different points of a batch.
+    """
+
+    _save: Any
+    _vote: _Vote | None = None
+    _is_in_batch = False
+
+    def _on_signal(self, *_: object) -> None:
+        # A loader's worker inherits this handler, and the connection to the store.
+        if self._vote and not self._vote.was_warned and self._vote.pid == os.getpid():
+            self._vote.was_warned = True
+            # A long hook may keep the next batch off until the job's time is up.
+            if not self._is_in_batch and self._vote.all_are_here():
+                self._save()
+
+    def on_train_batch_start(self, *_: object, **__: object) -> None:
+        self._is_in_batch = True
+
+    def on_train_batch_end(self, trainer: Any, *args: Any, **_: object) -> None:
+        if self._vote and self._vote.was_warned:
+            index = args[3:]  # the batch's, and in a validation its loader's
+            place = f"{trainer.current_epoch} {trainer.global_step} {trainer.training} {index}"
+            if self._vote.agrees_on(place):
+                self._save()
+        if self._vote:
+            self._vote.batches += 1
+        self._is_in_batch = False
+
+    on_validation_batch_start = on_train_batch_start
+    on_validation_batch_end = on_train_batch_end
+
+    def on_train_end(self, *_: object) -> None:
+        self._vote = None
+
+
 class _Vote:
-    """Finds a place at which all ranks save. No rank waits, and nothing is sent unwarned."""
+    """Finds a place at which all ranks save. Nothing is sent unwarned."""
 
     _rounds = 0
 
     def __init__(self) -> None:
+        self.pid, self.batches = os.getpid(), 0
         self._start_round()
 
     def _start_round(self) -> None:
         _Vote._rounds += 1
         self._key, self.was_warned = f"ezpz/requeue/{_Vote._rounds}", False
 
-    def on_signal(self, *_: object) -> None:
-        self.was_warned = True
+    def all_are_here(self) -> bool:
+        """Whether the signal found all ranks after the same batch and the same collective."""
+        dist = sys.modules["torch.distributed"]
+        store, key = dist.distributed_c10d._get_default_store(), f"{self._key}/at once"
+        try:  # on a GPU, a rank goes on from a collective that the others have not begun
+            place = f"{self.batches} {dist.group.WORLD._get_sequence_number_for_group()}"
+        except (AttributeError, RuntimeError):  # a backend that does not count them
+            return False
+        is_last = store.add(f"{key} at {place}", 1) == dist.get_world_size()
+        deadline = time.monotonic() + SIGNAL_TAKES
+        while not is_last and not store.check([key]) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        if store.compare_set(key, "", "yes" if is_last else "no") != b"yes":
+            return False
+        self._start_round()
+        return True
 
     def agrees_on(self, place: str) -> bool:
         """The first rank to reach a place decides for all. It says yes once all ranks ask."""
