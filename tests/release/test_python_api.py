@@ -34,7 +34,7 @@ setup(framework="pytorch", backend="DDP", port=None, seed=None, precision=None, 
 get_rank(); get_local_rank(); get_world_size(*, total=False, in_use=False); get_node_index();
 get_torch_device_type(device_type=None); get_torch_backend(); synchronize(device=None); cleanup();
 get_torch_device(*, device_type=None, as_torch_device=None); seed_everything(seed);
-wrap_model(model, use_fsdp=True, dtype="bfloat16", device_mesh=None, reshard_after_forward=True,
+wrap_model(model, use_fsdp=None, dtype=None, device_mesh=None, reshard_after_forward=True,
     device_id=None);
 wrap_model_for_ddp(model); init_device_mesh_safe(device_type, mesh_shape, *, mesh_dim_names=None);
 barrier(group=None, implementation=None); broadcast(obj, root=0);

@@ -1,4 +1,4 @@
-"""Lets a model with fp32 buffers compute in bf16 or fp16 under FSDP2.
+"""Lets a model compute in bf16 or fp16.
 
 FSDP2 casts parameters and inputs but not buffers, and many operators refuse a mix of dtypes. The
 buffers stay in fp32 here too, because running statistics and rotary frequencies need the precision.
@@ -23,11 +23,24 @@ def allow_fp32_buffers(model: nn.Module, dtype: torch.dtype, device_type: str) -
             _use_fp32_weights(module)
         elif next(module.parameters(), None) is not None:
             # A module without weights gets no autocast, which would round its rotary angles.
-            module.forward = torch.autocast(device_type, dtype)(module.forward)
+            autocast_forward(module, device_type, dtype)
     if not all(isinstance(module, _NormBase) for module in owners):
         cast = functools.partial(_cast_inputs, dtype)
         for layer in filter(_is_torch_layer, model.modules()):
             layer.register_forward_pre_hook(cast, with_kwargs=True)
+
+
+def autocast_forward(module: nn.Module, device_type: str, dtype: torch.dtype) -> None:
+    # Not a closure, with which a copy of the module would go on running the original.
+    forward = functools.partial(_under_autocast, device_type, dtype, module.forward)
+    module.forward = functools.update_wrapper(forward, module.forward)
+
+
+def _under_autocast(
+    device_type: str, dtype: torch.dtype, forward: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    with torch.autocast(device_type, dtype):
+        return forward(*args, **kwargs)
 
 
 def _has_fp32_buffer(module: nn.Module) -> bool:

@@ -4,16 +4,16 @@ import contextlib
 import importlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
-from ezpz.distributed import devices
+from ezpz.distributed import devices, parallel
 from ezpz.distributed.collectives import group_size
-from ezpz.distributed.parallel import get_data_parallel_group
-from ezpz.distributed.precision import allow_fp32_buffers
+from ezpz.distributed.precision import allow_fp32_buffers, autocast_forward
 from ezpz.distributed.tensors import broadcast_tensors
 
 DTYPES = {
@@ -26,25 +26,26 @@ LISTS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
 
 def wrap_model(
     model: nn.Module,
-    use_fsdp: bool = True,
-    dtype: str | torch.dtype = "bfloat16",
+    use_fsdp: bool | None = None,
+    dtype: str | torch.dtype | None = None,
     device_mesh: DeviceMesh | None = None,
     reshard_after_forward: bool = True,
     device_id: devices.Device = None,
 ) -> nn.Module:
-    """Shard the model with FSDP2, or wrap it in DDP if not `use_fsdp`. One rank gets it unchanged.
+    """Wrap the model in DDP, or shard it with FSDP2 if `use_fsdp` or a `device_mesh` asks for that.
 
-    On cpu and mps, only an explicit `device_mesh` selects FSDP2. Either way, all ranks start from
-    the first rank's weights. `dtype` is what FSDP2 computes in; gradients are reduced in fp32.
+    All ranks that hold one model start from the same weights. It computes in `dtype`, if that is
+    given. One rank gets the model itself.
     """
     param_dtype = DTYPES.get(str(dtype).lower().removeprefix("torch."))
-    if param_dtype is None:
+    if param_dtype is None and dtype is not None:
         raise ValueError(f"dtype={dtype!r} is unknown\n  fix: choose from {', '.join(DTYPES)}")
-    if group_size(None) == 1:
-        return model
-    kind = devices.get_torch_device_type()
-    if not use_fsdp or (device_mesh is None and kind not in devices.INDEXED):
-        return _replicate(model, device_mesh, device_id)
+    kind, is_alone = devices.get_torch_device_type(), group_size(None) == 1
+    if is_alone or not (device_mesh is not None if use_fsdp is None else use_fsdp):
+        wrapped = model if is_alone else _replicate(model, device_mesh, device_id)
+        if param_dtype not in (None, torch.float32):
+            autocast_forward(model, kind, param_dtype)
+        return wrapped
     if kind != "cuda" and torch.__version__ < "2.6":
         raise RuntimeError(
             f"FSDP2 on {kind} needs torch 2.6, and this is {torch.__version__}\n"
@@ -52,14 +53,15 @@ def wrap_model(
         )
     if device_id is not None:
         devices.select_device(device_id)  # FSDP2 puts its shards on the current device
-    mesh = device_mesh or DeviceMesh.from_group(get_data_parallel_group(), kind)
-    _broadcast_state(model, mesh)
-    allow_fp32_buffers(model, param_dtype, mesh.device_type)
+    mesh = device_mesh or DeviceMesh.from_group(parallel.get_data_parallel_group(), kind)
+    _align_replicas(model, mesh.get_all_groups())  # DDP does this itself, and FSDP2 does not
+    if param_dtype:
+        allow_fp32_buffers(model, param_dtype, mesh.device_type)
     # FSDP2 became public in torch 2.6.
     fsdp = importlib.import_module("torch.distributed.fsdp")
     if not hasattr(fsdp, "fully_shard"):
         fsdp = importlib.import_module("torch.distributed._composable.fsdp")
-    policy = fsdp.MixedPrecisionPolicy(param_dtype=param_dtype, reduce_dtype=torch.float32)
+    policy = fsdp.MixedPrecisionPolicy(param_dtype, reduce_dtype=param_dtype and torch.float32)
     for block in list(_blocks(model)):
         fsdp.fully_shard(
             block, mesh=mesh, mp_policy=policy, reshard_after_forward=reshard_after_forward
@@ -92,7 +94,7 @@ def _replicate(model: nn.Module, mesh: DeviceMesh | None, device_id: devices.Dev
             "DDP cannot replicate a model that is already split over ranks\n"
             "  fix: wrap_model(model, device_mesh=ezpz.tp.get_device_mesh()['dp'])"
         )
-    group = get_data_parallel_group() if mesh is None else mesh.get_group()
+    group = parallel.get_data_parallel_group() if mesh is None else mesh.get_group()
     device_ids = None
     places = {parameter.device for parameter in model.parameters()}
     # A model that its program spread over several devices stays where it is.
@@ -101,17 +103,28 @@ def _replicate(model: nn.Module, mesh: DeviceMesh | None, device_id: devices.Dev
         if device.type == "cpu" or device_id is not None:
             device = devices.resolve(device_id)
         model, device_ids = model.to(device), [device]
+    _align_replicas(model, [])
     return nn.parallel.DistributedDataParallel(model, device_ids, process_group=group)
 
 
 @torch.no_grad()
-def _broadcast_state(model: nn.Module, mesh: DeviceMesh) -> None:
-    """Copy the first rank's weights and buffers to the others. DDP does this; FSDP2 does not."""
-    state = [*model.parameters(), *model.buffers()]
-    local = [each.to_local() if _is_sharded(each) else each for each in state]  # type: ignore[attr-defined]
-    for group in mesh.get_all_groups():
-        first = dist.get_global_rank(group, 0)
-        broadcast_tensors((each for each in local if not each.is_meta), first, group)
+def _align_replicas(model: nn.Module, data_groups: Sequence[dist.ProcessGroup]) -> None:
+    """Give each weight and buffer one value on all ranks that hold a copy of it.
+
+    Among the ranks that split a DTensor, the plain tensors are copies. Without a DTensor they may
+    be parts that the program has split by hand, so a tensor group is then left alone.
+    """
+    state: list[Any] = [
+        each for each in (*model.parameters(), *model.buffers()) if not each.is_meta
+    ]
+    plain = [each for each in state if not _is_sharded(each)]
+    local = plain + [each.to_local() for each in state if _is_sharded(each)]
+    meshes = dict.fromkeys(each.device_mesh for each in state if _is_sharded(each))
+    copies = [(plain, group) for mesh in meshes for group in mesh.get_all_groups()]
+    if parallel.get_context_parallel_world_size() > 1:
+        copies.append((local, parallel.get_context_parallel_group()))
+    for tensors, group in [*copies, *((local, group) for group in data_groups)]:
+        broadcast_tensors(tensors, dist.get_global_rank(group, 0), group)
 
 
 def _is_sharded(tensor: torch.Tensor) -> bool:

@@ -74,8 +74,7 @@ def main() -> None:
     torch.manual_seed(0)
     mlp = nn.Sequential(nn.Linear(16, 64), nn.ReLU(), nn.Linear(64, 16)).to(device)
     # Not DDP: it regroups its buckets after a run's first step, so a resumed run rounds otherwise.
-    mesh = ezpz.tp.get_device_mesh()["dp"]
-    model = ezpz.wrap_model(mlp, dtype="fp32", device_mesh=mesh)
+    model = ezpz.wrap_model(mlp, use_fsdp=True)
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
     history = ezpz.History()
 

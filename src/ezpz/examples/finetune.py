@@ -43,7 +43,7 @@ def main() -> None:
         ezpz.barrier()
     logger.info("%d blocks of text on %d ranks", len(blocks), ezpz.get_world_size())
 
-    model = ezpz.wrap_model(pretrained.to(device).train(), use_fsdp=False)
+    model = ezpz.wrap_model(pretrained.to(device).train())
     optimizer = torch.optim.AdamW(model.parameters(), lr=args.lr)
     history = ezpz.History()
 

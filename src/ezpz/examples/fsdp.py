@@ -69,8 +69,7 @@ def main() -> None:
     train, test = load_images(download=not args.no_download)
 
     cnn = nn.Sequential(block(1, 16), block(16, 32), nn.Flatten(), nn.Linear(32 * 7 * 7, 10))
-    mesh = ezpz.tp.get_device_mesh()["dp"]  # on a CPU, only a mesh selects FSDP2
-    model = ezpz.wrap_model(cnn.to(device), dtype=args.dtype, device_mesh=mesh)
+    model = ezpz.wrap_model(cnn.to(device), use_fsdp=True, dtype=args.dtype)
     optimizer = torch.optim.AdamW(model.parameters(), lr=args.lr)
     history = ezpz.History()
 

@@ -20,7 +20,7 @@ def main() -> None:
     logger = ezpz.get_logger(__name__)  # speaks on rank 0 only
 
     layers = torch.nn.Sequential(torch.nn.Linear(16, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1))
-    model = ezpz.wrap_model(layers.to(device), use_fsdp=False)
+    model = ezpz.wrap_model(layers.to(device))
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
     history = ezpz.History()
 

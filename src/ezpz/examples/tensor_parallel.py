@@ -35,7 +35,7 @@ def main() -> None:
 
     # Split the first layer by output and the second by input: one all-reduce joins them again.
     parallelize_module(mlp, mesh["tp"], {"0": ColwiseParallel(), "2": RowwiseParallel()})
-    model = ezpz.wrap_model(mlp, dtype="fp32", device_mesh=mesh["dp"])
+    model = ezpz.wrap_model(mlp, device_mesh=mesh["dp"])
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
     history = ezpz.History()
 

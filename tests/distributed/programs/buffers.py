@@ -12,8 +12,6 @@ import ezpz
 ezpz.setup_torch()
 device = ezpz.get_device()
 ezpz.seed_everything(1)  # every rank has the same batch, so the mean gradient is one process's
-# On a GPU, FSDP2 is the default.
-mesh = ezpz.tp.get_device_mesh()["dp"] if device.type == "cpu" else None
 
 
 def assert_near(found, expected):
@@ -22,7 +20,7 @@ def assert_near(found, expected):
 
 def assert_trains_alike(model, *shape):
     model.to(device)
-    plain, wrapped = copy.deepcopy(model), ezpz.wrap_model(model, device_mesh=mesh)
+    plain, wrapped = copy.deepcopy(model), ezpz.wrap_model(model, True, "bf16")
     assert hasattr(wrapped, "unshard")
     for _ in range(2):
         x = torch.randn(*shape, device=device)
@@ -116,7 +114,7 @@ def check_rotary_angles_keep_their_precision():
 def check_the_root_keeps_its_weights_for_the_backward_pass():
     model = nn.Sequential(nn.Linear(8, 8))
     model.scale = nn.Parameter(torch.ones(8))
-    ezpz.wrap_model(model.to(device), device_mesh=mesh)(torch.ones(8, 8, device=device))
+    ezpz.wrap_model(model.to(device), use_fsdp=True)(torch.ones(8, 8, device=device))
     assert hasattr(model[0].weight, "device_mesh") and not hasattr(model.scale, "device_mesh")
 
 

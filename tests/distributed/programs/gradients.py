@@ -1,6 +1,7 @@
 """On 4 ranks, each way to wrap a model gives the gradients of one process."""
 
 import copy
+import pickle
 from unittest import mock
 
 import torch
@@ -61,9 +62,8 @@ def is_sharded(module):
 
 
 def check_ddp():
-    plain = {} if KIND == "cpu" else {"use_fsdp": False}
     for options in (
-        plain,
+        {},
         {"use_fsdp": False, "device_mesh": ezpz.init_device_mesh_safe(KIND, [4])},
     ):
         wrapped = ezpz.wrap_model(Model(seed=rank), **options)
@@ -73,7 +73,7 @@ def check_ddp():
 
 def check_fsdp_by_block():
     mesh = ezpz.init_device_mesh_safe(KIND, (4,))
-    wrapped = ezpz.wrap_model(Model(seed=rank), dtype="fp32", device_mesh=mesh)
+    wrapped = ezpz.wrap_model(Model(seed=rank), device_mesh=mesh)
     sharded = [name for name, module in wrapped.named_modules() if is_sharded(module)]
     assert sharded == ["", "body.blocks.0", "body.blocks.1"]
     assert wrapped.body["blocks"][0].up.weight.to_local().shape == (3, 6)
@@ -110,9 +110,27 @@ def check_which_modules_are_blocks():
 
 def check_fsdp_computes_in_bfloat16_and_keeps_fp32():
     mesh = ezpz.init_device_mesh_safe(KIND, (4,))
-    wrapped = ezpz.wrap_model(Model(seed=rank), device_mesh=mesh, reshard_after_forward=False)
+    wrapped = ezpz.wrap_model(
+        Model(seed=rank), dtype="bf16", device_mesh=mesh, reshard_after_forward=False
+    )
     assert_like_one_process(wrapped, atol=0.03, rtol=0.05)
     assert wrapped(TOKENS).dtype == torch.bfloat16
+
+
+def check_a_dtype_alone_casts_and_keeps_whole_weights():
+    wrapped = ezpz.wrap_model(Model(seed=rank), dtype="bf16")
+    assert wrapped(TOKENS).dtype == torch.bfloat16
+    torch.testing.assert_close(wrapped.module.state_dict(), Model(0).state_dict())
+    for clone in (copy.deepcopy(wrapped.module), pickle.loads(pickle.dumps(wrapped.module))):
+        nn.init.zeros_(clone.ends[1].weight), nn.init.zeros_(clone.ends[1].bias)
+        assert not clone(TOKENS).any()
+
+
+def check_sharding_alone_rounds_nothing():
+    model = nn.Linear(1, 4, bias=False).double()
+    nn.init.ones_(model.weight)
+    wrapped, x = ezpz.wrap_model(model, use_fsdp=True), torch.tensor([1001.0]).double()
+    assert is_sharded(wrapped) and wrapped(x).tolist() == [1001] * 4
 
 
 def check_hybrid_sharding():
@@ -151,15 +169,23 @@ def check_grid_order():
 
 def check_tensor_with_data_parallelism():
     ezpz.setup_torch(tensor_parallel_size=2)
-    mesh, model = tp.get_device_mesh(), Model(seed=tp.get_data_parallel_rank())
-    assert_like_one_process(ezpz.wrap_model(copy.deepcopy(model), dtype="fp32"))
+    by_hand = Model(seed=rank)  # its weights may be this rank's parts
+    ezpz.wrap_model(by_hand)
+    torch.testing.assert_close(by_hand.state_dict(), Model(seed=rank % 2).state_dict())
+    mesh, model = tp.get_device_mesh(), Model(seed=rank)
     for block in model.body["blocks"]:
         parallelize_module(block, mesh["tp"], {"up": ColwiseParallel(), "down": RowwiseParallel()})
     with raises(ValueError, "device_mesh="):
         ezpz.wrap_model(model, use_fsdp=False)
-    wrapped = ezpz.wrap_model(model, dtype="fp32", device_mesh=mesh["dp"])
+    wrapped = ezpz.wrap_model(model, device_mesh=mesh["dp"])
     assert wrapped.body["blocks"][0].up.weight.to_local().shape == (3, 6)
     assert_like_one_process(wrapped)
+
+
+def check_a_context_group_holds_one_model():
+    ezpz.setup_torch(context_parallel_size=2)
+    for use_fsdp in (False, True):
+        assert_like_one_process(ezpz.wrap_model(Model(seed=rank), use_fsdp))
 
 
 def check_a_ranks_part_of_a_dtensor_is_not_taken_for_the_whole():

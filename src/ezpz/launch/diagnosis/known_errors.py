@@ -35,7 +35,8 @@ KNOWN_ERRORS = (
     ),
     KnownError(
         r"(?:CUDA|HIP|XPU) (?:error: )?out of memory|Cuda failure (?:2 )?'out of memory'",
-        "the GPU's memory is full: use a smaller batch, activation checkpointing or FSDP",
+        "the GPU's memory is full: use a smaller batch, activation checkpointing or FSDP. "
+        "With ezpz.wrap_model, pass use_fsdp=True or dtype='bf16'",
         "torch's caching allocators, and NCCL's CUDACHECK",
     ),
     KnownError(
