@@ -1,3 +1,4 @@
+import itertools
 import resource
 import socket
 import subprocess
@@ -140,3 +141,8 @@ def test_the_limit_on_open_files_leaves_room_for_every_rank(hard, raised, enviro
     monkeypatch.setattr(resource, "setrlimit", setrlimit := mock.Mock())
     workers.prepare_for_workers()
     setrlimit.assert_called_once_with(resource.RLIMIT_NOFILE, (raised, hard))
+
+
+def test_no_two_of_many_ranks_share_a_stream_in_runs_with_nearby_seeds():
+    starts = sorted(rank * lifecycle.SEED_STRIDE % 2**32 for rank in range(130_000))
+    assert min(later - earlier for earlier, later in itertools.pairwise([*starts, 2**32])) > 10_000

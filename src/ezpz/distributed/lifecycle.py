@@ -27,6 +27,9 @@ from ezpz.errors import EzpzError
 FRAMEWORKS = ("ddp", "deepspeed")
 EXIT_WAIT_SECONDS = 10  # for GPU work that is still queued when the program ends
 LAZY_GLOO_RANKS = 256
+# 2**32 over the golden ratio. Torch and NumPy keep 32 bits of a seed, and this spreads the ranks
+# over those evenly, so that runs with nearby seeds share no stream either.
+SEED_STRIDE = 2_654_435_769
 
 # Each node's group, keyed by the default group: a program may replace that without telling us.
 _local_groups: dict[dist.ProcessGroup | None, dist.ProcessGroup] = {}
@@ -75,7 +78,7 @@ def setup_torch(
         )
     me = place()
     if seed is not None:
-        devices.seed_everything(int(seed) * (me.rank + 1) * (me.local_rank + 1))
+        devices.seed_everything(int(seed) + me.rank * SEED_STRIDE)
     if verbose:
         from ezpz.distributed.machine import print_dist_setup
 

@@ -33,7 +33,7 @@ for start in (ezpz.setup_torch, du.init_distributed, lambda: ezpz.setup(backend=
             dist.barrier()
 
 ezpz.setup_torch(seed=7, tensor_parallel_size=2)
-seed = [7, 7 * 2 * 2][rank]
+seed = [7, 2_654_435_776][rank]
 assert torch.initial_seed() == seed and random.random() == random.Random(seed).random()
 assert numpy.random.rand() == numpy.random.RandomState(seed).rand()
 with socket.socket() as probe:
