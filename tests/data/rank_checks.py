@@ -57,6 +57,39 @@ def check_shards_cover_the_data_once_and_match_in_a_tensor_group():
     assert len(DataParallelIterableDataset(table)) == (12, 12, 11, 11)[rank]
 
 
+class Files(torch.utils.data.Dataset):
+    def __init__(self, names):
+        self.names, self.rank, self.cache = list(names), rank, [rank] * len(names)
+
+    def __len__(self):
+        return len(self.names)
+
+
+def check_data_in_another_order_is_refused_and_nothing_else_is():
+    table = datasets.Dataset.from_dict({"n": range(50)})
+    kinds = [
+        lambda order: torch.utils.data.Subset(range(50), order[:40].tolist()),
+        lambda order: Files([f"/scratch/{rank}/{n}.png" for n in order]),
+        lambda order: torch.utils.data.TensorDataset(torch.eye(50)[order].cumsum(1)),
+        lambda order: [{"text": f"line {n}"} for n in order],
+        lambda order: table.select(order),
+        lambda order: order.numpy(),
+    ]
+    refusals = []
+    for make in kinds:
+        for seed in (0, rank):
+            order = torch.randperm(50, generator=torch.Generator().manual_seed(seed))
+            if rank == 0:
+                DataParallelIterableDataset(make(order.flip(0)))  # this rank's alone
+            try:
+                DataParallelIterableDataset(make(order))
+                refusals.append(False)
+            except ezpz.errors.EzpzError:
+                refusals.append(True)
+    # One of the two ranks of each data-parallel group comes second.
+    assert ezpz.all_reduce(refusals) == [0, 2] * len(kinds)
+
+
 def check_a_pickled_shard_needs_no_process_group():
     sent = pickle.dumps(DataParallelIterableDataset(range(5)))
     with mock.patch("ezpz.tp.get_data_parallel_rank", side_effect=AssertionError):

@@ -14,6 +14,7 @@ from torch.utils.data._utils import worker as torch_worker
 
 from ezpz.data import sources
 from ezpz.data.arguments import HfDataTrainingArguments
+from ezpz.data.order import check_order
 from ezpz.distributed import parallel
 from ezpz.distributed.workers import prepare_for_workers
 from ezpz.extras import require
@@ -34,6 +35,7 @@ class DataParallelIterableDataset(torch.utils.data.IterableDataset[Any]):
         if isinstance(dataset, Mapping):
             raise TypeError(f"pass one split, not the mapping of all: {list(dataset)!r:.200}")
         prepare_for_workers()
+        check_order(dataset)
         self.dataset = dataset
         self._shard: tuple[int, int] | None = None
 
