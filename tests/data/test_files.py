@@ -62,11 +62,6 @@ def test_a_cell_may_hold_a_book(tmp_path):
     assert read(tmp_path, "a.csv", table(["word " * 100_000])) == ["word " * 100_000]
 
 
-def test_the_first_column_stands_in_for_text_with_a_warning(tmp_path, caplog):
-    assert read(tmp_path, "a.csv", "content,kind\nhello,text\nbye,code\n") == ["hello", "bye"]
-    assert "its first is used: 'content'" in caplog.text
-
-
 @pytest.mark.parametrize(
     ("name", "content", "column", "message"),
     [
@@ -79,6 +74,9 @@ def test_the_first_column_stands_in_for_text_with_a_warning(tmp_path, caplog):
         ("a.csv", 'id,text\n1,"never closed\n2,b\n', None, "unexpected end"),
         ("a.csv", "text,text\na,b\n", None, "2 columns are called 'text'"),
         ("a.csv", ",body\n0,a\n", None, "no column 'text'"),
+        ("a.csv", "content,kind\nhello,text\n", None, "no column 'text'.*text_column"),
+        ("a.jsonl", '{"id": "x1", "content": "one"}', None, "no column 'text'"),
+        ("a.tsv", 'id\ttext\n1\t"Go\n2\ton"\n', None, "line 3: a quote .* takes in the next row"),
         ("a.jsonl", '{"text": "a"}\n{"text": "cut', None, "line 2 is not JSON"),
         ("a.jsonl", '{"text": "a"}\n{"body": "b"}', None, "record 2: no column 'text'"),
         ("a.jsonl", '{"text": ["a"]}', None, "not text"),

@@ -115,7 +115,7 @@ def test_blocks_lose_no_token_between_batches(tmp_path, numerals, streaming):
         assert tokens(splits["train"]) == list(range(2499))
     assert list(splits["validation"]) == [
         {"input_ids": ids, "labels": ids, "attention_mask": [1] * 7}
-        for ids in (list(range(7)), list(range(7, 14)))
+        for ids in ([0, EOS, 1, EOS, 2, EOS, 3], [EOS, 4, EOS, 5, EOS, 6, EOS])
     ]
 
 
@@ -123,8 +123,10 @@ def test_blocks_lose_no_token_between_batches(tmp_path, numerals, streaming):
 def test_validation_is_held_out_of_a_folder_with_only_a_training_split(
     tmp_path, numerals, streaming
 ):
-    write(tmp_path / "set" / "train.jsonl", (json.dumps({"body": str(n)}) for n in range(1000)))
-    args = SimpleNamespace(dataset_name="set", block_size=1, streaming=streaming)
+    write(tmp_path / "set" / "train.jsonl", (json.dumps({"body": f"{n}\n"}) for n in range(1000)))
+    args = SimpleNamespace(
+        dataset_name="set", text_column="body", block_size=1, streaming=streaming
+    )
     splits = get_hf_datasets(args, None, numerals)
     held = tokens(splits["validation"])
     assert 30 <= len(held) <= 70

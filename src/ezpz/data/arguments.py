@@ -21,3 +21,4 @@ class HfDataTrainingArguments:
     streaming: bool = False
     overwrite_cache: bool = False
     keep_linebreaks: bool = True
+    text_column: str | None = None

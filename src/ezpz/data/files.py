@@ -9,14 +9,11 @@ import csv
 import gzip
 import itertools
 import json
-import logging
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
-
-logger = logging.getLogger(__name__)
 
 TABLES = (".csv", ".tsv")
 RECORDS = (".json", ".jsonl", ".ndjson")
@@ -32,7 +29,7 @@ NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
 def read_texts(path: Path, column: str | None, keep_linebreaks: bool = False) -> Iterator[str]:
-    """One text for each row. With no `column`, the one called "text", else the first."""
+    """One text for each row. With no `column`, the one called "text"."""
     suffix = format_suffix(path)
     try:
         if suffix in TABLES:
@@ -53,10 +50,10 @@ def format_suffix(path: Path) -> str:
 def choose_column(names: Sequence[str], column: str | None) -> str:
     if name := _find_column(names, column):
         return name
-    if column is not None or not names or not all(name.strip() for name in names):
-        raise ValueError(f"no column {column or 'text'!r}; the columns are {list(names)!r:.300}")
-    logger.warning("the data has no column 'text', so its first is used: %.80r", names[0])
-    return names[0]
+    raise ValueError(
+        f"no column {column or 'text'!r}; the columns are {list(names)!r:.300}; "
+        "name the one that holds the text with text_column"
+    )
 
 
 def _find_column(names: Sequence[str], column: str | None) -> str | None:
@@ -102,6 +99,8 @@ def _table_texts(lines: Iterator[str], column: str | None, usual: str) -> Iterat
                 continue
             if len(row) < len(header) or "".join(row[len(header) :]).strip():
                 raise csv.Error(f"{len(row)} cells, but the header has {len(header)}")
+            if delimiter == "\t" and any("\n" in cell and "\t" in cell for cell in row):
+                raise csv.Error("a quote that opens a cell takes in the next row")
             yield row[index]
     except csv.Error as error:
         raise ValueError(

@@ -170,12 +170,13 @@ def _load_splits(args: HfDataTrainingArguments, access: dict[str, Any]) -> dict[
     if name and not sources.is_file(name):
         config = args.dataset_config_name
         splits = sources.load_repository(name, config, streaming=args.streaming, **access)
-        return {str(split): sources.text_only(rows, None) for split, rows in splits.items()}
+        column = args.text_column
+        return {str(split): sources.text_only(rows, column) for split, rows in splits.items()}
     paths = {
         args.train_split_name: name or args.train_file,
         args.validation_split_name: args.validation_file,
     }
-    options = (None, args.keep_linebreaks, args.streaming, access["cache_dir"])
+    options = (args.text_column, args.keep_linebreaks, args.streaming, access["cache_dir"])
     return {split: sources.load_file(path, *options) for split, path in paths.items() if path}
 
 
@@ -202,11 +203,19 @@ class _Packer:
         self.tokenizer = tokenizer
         self.size = size
         self.rest: list[int] = []
+        marks = (tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.sep_token_id)
+        self.special = frozenset(marks) - {None}
+        eos = tokenizer.eos_token_id
+        self.separator = tokenizer.encode("\n", add_special_tokens=False) if eos is None else [eos]
 
     def __call__(self, texts: list[str | None], indices: list[int]) -> dict[str, Any]:
         tokens = self.rest if indices[0] else []
-        for ids in self.tokenizer([text or "" for text in texts], verbose=False)["input_ids"]:
+        rows = [text or "" for text in texts]
+        for text, ids in zip(rows, self.tokenizer(rows, verbose=False)["input_ids"], strict=True):
             tokens += ids
+            # A line break parts two texts, and so does a token that the tokenizer has added.
+            if ids and not text.endswith("\n") and self.special.isdisjoint((ids[0], ids[-1])):
+                tokens += self.separator
         end = len(tokens) - len(tokens) % self.size
         blocks = [tokens[start : start + self.size] for start in range(0, end, self.size)]
         self.rest = tokens[end:]
