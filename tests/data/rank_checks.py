@@ -124,6 +124,13 @@ def check_padding_gives_equal_steps_and_true_means():
     assert [step.samples for step in equal_steps(loader, drop=True)] == [2, 2]
 
 
+def check_a_list_of_sequences_counts_its_members():
+    sequences = [torch.zeros(5 + 3 * rank), torch.zeros(5)]  # equally long on rank 0
+    for batch in (sequences, {"x": sequences}, (sequences, torch.zeros(2))):
+        assert [step[1:] for step in equal_steps([batch])] == [(2, 1)]
+    assert [step[1:] for step in equal_steps([[torch.zeros(5), torch.zeros(5)]])] == [(5, 1)]
+
+
 def check_a_rank_without_data_borrows_its_padding():
     batch = {"epoch": 1, "names": ["a", "b", "c"], "x": torch.ones(3, 5)}
     (step,) = equal_steps([batch] if rank == 2 else [])

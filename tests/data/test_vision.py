@@ -71,6 +71,15 @@ def test_num_replicas_and_rank_are_honoured(tmp_path):
     assert next(iter(data["test"]["loader"]))[1].tolist() == [1, 3]
 
 
+@pytest.mark.parametrize(("ranks", "batch_size"), [(2, 1), (3, 1), (3, 2)])
+def test_each_test_image_counts_once_in_as_many_batches_on_every_rank(tmp_path, ranks, batch_size):
+    splits = [get_mnist(1, batch_size, ranks, rank, tmp_path, 0)["test"] for rank in range(ranks)]
+    seen = [[labels.tolist() for _, labels in split["loader"]] for split in splits]
+    assert len(set(map(len, seen))) == 1
+    labels = [label for batches in seen for batch in batches for label in batch]
+    assert sorted(labels) == splits[0]["data"].targets.tolist()
+
+
 def test_a_wrong_download_is_not_kept(tmp_path):
     (tmp_path / "mirror" / next(iter(mnist.MD5))).write_text("<html>Please log in</html>")
     with pytest.raises(EzpzError, match="wrong checksum"):

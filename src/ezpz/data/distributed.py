@@ -33,15 +33,18 @@ def equal_steps(loader: Iterable[Any], drop: bool = False, group: Group = None) 
     """
     prepare_for_workers()
     ranks = group_size(group)
-    batches, last = iter(loader), _END
+    batches, last, holds_lists = iter(loader), _END, False
     while True:
         batch = next(batches, _END)
-        samples = 0 if batch is _END else _count_samples(batch)
-        counts = torch.tensor([samples, batch is _END, batch is _END and last is _END])
+        mine = _Count(0, 0, False) if batch is _END else _count_samples(batch)
+        counts = torch.tensor([*mine, batch is _END, batch is _END and last is _END])
         if ranks > 1:
             counts = counts.to(wire_device(group, _CPU))
             dist.all_reduce(counts, group=group)
-        total, finished, without_any = counts.tolist()
+        *totals, is_ragged, finished, without_any = counts.tolist()
+        # One rank's sequences may be equally long by chance.
+        holds_lists = holds_lists or bool(is_ragged)
+        samples, total = mine[holds_lists], totals[holds_lists]
         if finished >= ranks or (drop and finished):
             return
         if without_any:
@@ -50,14 +53,27 @@ def equal_steps(loader: Iterable[Any], drop: bool = False, group: Group = None) 
         yield Step(last, samples, samples * ranks / max(total, 1))
 
 
-def _count_samples(batch: Any) -> int:
-    """The length of the batch's first tensor, or of its first list of plain values."""
-    if isinstance(batch, Mapping):
-        batch = tuple(batch.values())
-    if isinstance(batch, tuple | list) and batch:
-        parts = (part for part in batch if _is_batched(part))
-        return next(map(_count_samples, parts), len(batch))
-    return len(batch) if _is_batched(batch) else 1
+class _Count(NamedTuple):
+    """A list may hold a batch's fields, such as inputs and labels, or else its samples."""
+
+    as_fields: int
+    as_samples: int
+    is_ragged: bool  # its members are of one kind but differ in length, as fields do not
+
+
+def _count_samples(batch: Any) -> _Count:
+    """The length of the batch's first tensor, or of its first list of samples."""
+    members = batch.values() if isinstance(batch, Mapping) else batch
+    parts = list(filter(_is_batched, members)) if isinstance(batch, Mapping | tuple | list) else []
+    if not parts:
+        length = len(batch) if _is_batched(batch) else 1
+        return _Count(length, length, False)
+    first = _count_samples(parts[0])
+    kinds = {(type(each), getattr(each, "dtype", 0), getattr(each, "ndim", 0)) for each in parts}
+    if isinstance(batch, Mapping) or len(parts) < len(batch) or len(kinds) > 1 or first.is_ragged:
+        return first
+    lengths = {_count_samples(part).as_fields for part in parts}
+    return _Count(first.as_fields, len(batch), len(lengths) > 1)
 
 
 def _is_batched(value: Any) -> bool:

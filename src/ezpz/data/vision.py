@@ -1,12 +1,13 @@
 """Images: noise for benchmarks, and MNIST without torchvision."""
 
 import os
+from collections.abc import Iterator, Sized
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
-from torch.utils.data import DataLoader, Dataset, DistributedSampler
+from torch.utils.data import BatchSampler, DataLoader, Dataset, DistributedSampler
 
 from ezpz.data import mnist
 from ezpz.distributed import parallel
@@ -52,6 +53,19 @@ class _Digits(Dataset[tuple[torch.Tensor, int]]):
         return (self.data[index][None] / 255 - MNIST_MEAN) / MNIST_STD, int(self.targets[index])
 
 
+class _ExactSampler(DistributedSampler[int]):
+    """Repeats no sample to make the shards equal, so that a score counts each once."""
+
+    def _indices(self) -> range:
+        return range(self.rank, len(cast(Sized, self.dataset)), self.num_replicas)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._indices())
+
+    def __len__(self) -> int:
+        return len(self._indices())
+
+
 def get_mnist(
     train_batch_size: int = 128,
     test_batch_size: int = 128,
@@ -77,12 +91,18 @@ def get_mnist(
         sampler: DistributedSampler[Any] | None = None
         # The ranks of a tensor-parallel group need the same order, which the sampler gives.
         if num_replicas > 1 or parallel.tensor_parallel_is_initialized():
-            sampler = DistributedSampler(data, num_replicas, rank, shuffle)
+            kind = DistributedSampler if shuffle else _ExactSampler
+            sampler = kind(data, num_replicas, rank, shuffle)
+        order: dict[str, Any] = {"batch_size": batch_size, "sampler": sampler}
+        least, spare = divmod(len(data), num_replicas)
+        if isinstance(sampler, _ExactSampler) and rank < spare and least and not least % batch_size:
+            # A batch more than the other ranks have would hang a model that communicates.
+            *batches, last = BatchSampler(sampler, batch_size, drop_last=False)
+            order = {"batch_sampler": [*batches[:-1], batches[-1] + last]}
         loader = DataLoader(
             data,
-            batch_size,
+            **order,
             shuffle=shuffle and sampler is None,
-            sampler=sampler,
             num_workers=num_workers,
             pin_memory=pin_memory and get_torch_device_type() in ("cuda", "xpu"),
         )
