@@ -91,12 +91,21 @@ def all_reduce(obj: Any, op: Any = None, implementation: str | None = None) -> A
     given = obj.detach().cpu() if isinstance(obj, torch.Tensor) else obj
     # One type on the wire, because one rank may hold the int 0 where another holds a float.
     total = torch.as_tensor(given, dtype=torch.float64).clone(memory_format=torch.contiguous_format)
+    is_mean = name in ("AVG", "MEAN")
+    is_whole = not is_mean and _is_whole(given)
+    # A last element tells all ranks if float64 may round the integers of one.
+    may_round = is_whole and (name.startswith("PROD") or bool((total.abs() * size >= 2**53).any()))
+    neutral, raised = {"MIN": (1, 0), "PRODUCT": (1, 0)}.get(OPERATIONS[name], (0, 1))
+    wire = torch.cat([total.flatten(), total.new_tensor([raised if may_round else neutral])])
     if size > 1:
-        total = total.to(wire_device(None, total.device))
-        dist.all_reduce(total, getattr(dist.ReduceOp, OPERATIONS[name]))
-    total = total.cpu() / size if name in ("AVG", "MEAN") else total.cpu()
-    exact = bool(((total == total.round()) & (total.abs() <= 2**53)).all())
-    if exact and name not in ("AVG", "MEAN") and not torch.as_tensor(given).is_floating_point():
+        wire = wire.to(wire_device(None, wire.device))
+        dist.all_reduce(wire, getattr(dist.ReduceOp, OPERATIONS[name]))
+    total = wire[:-1].cpu().view(total.shape) / (size if is_mean else 1)
+    if wire[-1] != neutral and (exact := _reduce_exactly(given, OPERATIONS[name])) is not None:
+        if not (total.ndim and hasattr(obj, "shape")):
+            return exact
+        total = torch.tensor(exact, dtype=torch.int64, device="cpu")
+    elif is_whole and bool(((total == total.round()) & (total.abs() <= 2**53)).all()):
         total = total.long()
     if total.ndim and isinstance(obj, torch.Tensor):
         if obj.is_floating_point():
@@ -189,6 +198,24 @@ def _unpack(parcels: list[Any], own_error: Exception | None) -> list[Any]:
         if isinstance(parcel, Failure):
             raise own_error or parcel.error()
     return [pickle.loads(parcel) for parcel in parcels]
+
+
+def _is_whole(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_whole, value))
+    return isinstance(value, int) or not torch.as_tensor(value).is_floating_point()
+
+
+def _reduce_exactly(value: Any, operation: str) -> Any:
+    """In Python's integers, as a number or a list. None unless all ranks give integers."""
+    import numpy
+
+    plain = value.tolist() if hasattr(value, "tolist") else value
+    parts = all_gather_object(plain)
+    if not _is_whole(parts):
+        return None
+    method = {"PRODUCT": "prod"}.get(operation, operation.lower())
+    return getattr(numpy.array(parts, dtype=object), method)(0, keepdims=True).tolist()[0]
 
 
 def _operation_name(op: Any) -> str:

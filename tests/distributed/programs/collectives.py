@@ -134,7 +134,12 @@ def numbers():
     assert ezpz.all_reduce(0.1 if rank else 0) == sum([0.1] * (world - 1))
     assert ezpz.all_reduce(torch.tensor(1.5, requires_grad=True)) == 1.5 * world
     assert ezpz.all_reduce(2**40 + 1) == world * (2**40 + 1)
-    assert ezpz.all_reduce(2**70) == world * 2.0**70
+    assert ezpz.all_reduce(2**70 + 1) == world * (2**70 + 1)
+    assert ezpz.all_reduce(torch.tensor([1 if rank else 2**60])).tolist() == [2**60 + world - 1]
+    assert ezpz.all_reduce(2**60 + rank, "max") == 2**60 + world - 1
+    assert ezpz.all_reduce(2**60 + 1 + rank, "min") == 2**60 + 1
+    assert ezpz.all_reduce(3**30, "prod") == 3 ** (30 * world)
+    assert ezpz.all_reduce(0.5 if rank else 2**60) == 2.0**60
     assert ezpz.all_reduce(rank, dist.ReduceOp.MAX, "torch") == world - 1
     assert ezpz.all_reduce(rank + 1, "min") == 1
     assert ezpz.all_reduce(rank, dist.ReduceOp.AVG) == total / world
