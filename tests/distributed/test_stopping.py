@@ -1,10 +1,12 @@
 import json
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import ezpz
+from ezpz.distributed import stopping
 from support import launch
 
 
@@ -33,3 +35,21 @@ def test_time_left(variables, left, monkeypatch):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     assert ezpz.time_left() == left
+
+
+@pytest.mark.parametrize(
+    ("steps", "stops_after"),
+    [([400, 1, 1], None), ([1, 1, 400, 1], None), ([240] * 4, 480), ([200, 1] * 4, 602)],
+)
+def test_one_long_pause_is_not_taken_for_a_step(steps, stops_after, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(
+        stopping, "time", SimpleNamespace(time=lambda: now[0], monotonic=lambda: now[0])
+    )
+    monkeypatch.setenv("EZPZ_JOB_END", "1000")
+    vote = stopping._Vote()
+    answers = {}
+    for step in [0, *steps]:
+        now[0] += step
+        answers[now[0]] = vote.cast(margin=60)
+    assert next((time for time, stop in answers.items() if stop), None) == stops_after

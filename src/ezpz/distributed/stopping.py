@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+from collections import deque
 from datetime import timedelta
 from types import FrameType
 from typing import Any
@@ -13,6 +14,7 @@ from ezpz.cluster import unfinished
 from ezpz.cluster.agent_link import agent_pipe, tell_agent
 
 STOP_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
+RECENT_STEPS = 8
 LAST_VOTE_TIMEOUT = timedelta(seconds=5)
 
 _warned = False
@@ -71,6 +73,7 @@ class _Vote:
         self.stop = False
         self.margin = 0.0
         self.last_call = time.monotonic()
+        self.steps = deque([0.0], maxlen=RECENT_STEPS)
         before_cleanup(_end_vote)
 
     def is_current(self) -> bool:
@@ -78,7 +81,9 @@ class _Vote:
 
     def cast(self, margin: float) -> bool:
         now, left = time.monotonic(), time_left()
-        step, self.last_call = now - self.last_call, now
+        self.steps.append(now - self.last_call)
+        # Not the longest, which may be the start-up or a suspension.
+        step, self.last_call = sorted(self.steps)[-2], now
         # Allow for two steps: the next call can vote to stop, and the one after it reads that vote.
         wants_to_stop = _warned or (left is not None and left < margin + 2 * step)
         if self.alone or self.stop:
