@@ -84,6 +84,19 @@ def test_steps_are_matched_rightly_or_warned_about(name):
     assert warned or not any(row.statistics["loss"][3] for row in merger.take(everything=True))
 
 
+def test_between_collectives_a_skipped_step_shifts_no_other():
+    merger = Merger()
+    merger.world_size = 2
+    for rank, steps in enumerate([(0, 1, 1, 2, 3, 5), (0, 2, 3, 4, 5)]):
+        clock = StepCounter()
+        for step in steps:
+            merger.add(rank, clock.place(Update(0, "train", None, {"loss": step}, 3 * step + 1)))
+    rows = [row.statistics["loss"] for row in merger.take(everything=True)]
+    assert [(mean, ranks) for mean, _, _, _, ranks, _ in rows] == [
+        *((0, 2), (1, 1), (1, 1), (2, 2), (3, 2), (5, 2), (4, 1))
+    ]
+
+
 def test_records_keep_their_order_in_a_message():
     clock = StepCounter()
     given = [{"loss": 0}, {"loss": 1, "extra": 1}, {"loss": 2}]
@@ -101,21 +114,21 @@ def block(names, row, layout=0):
 BAD = {
     "pickle": b"\x80\x04K\x01.",
     "deep": b"[" * 100_000,
-    "long": block(["a" * messages.MAX_BYTES], [0, 0, 0, 1]),
+    "long": block(["a" * messages.MAX_BYTES], [0, 0, 0, 0, 1]),
     "object": b"{}",
     "state": b'[0, "other", "host", [], [], []]',
-    "name": block([["a"]], [0, 0, 0, 1]),
-    "count": block(["a"], [0, 0, 0, 1, 2]),
-    "value": block(["a"], [0, 0, 0, None]),
-    "layout": block(["a"], [0, 0, 0, 1], layout=1),
-    "huge": block(["a"], [0, 0, 0, 10**400]),
-    "step": block(["a"], [0, 10**400, 0, 1]),
+    "name": block([["a"]], [0, 0, 0, 0, 1]),
+    "count": block(["a"], [0, 0, 0, 0, 1, 2]),
+    "value": block(["a"], [0, 0, 0, 0, None]),
+    "layout": block(["a"], [0, 0, 0, 0, 1], layout=1),
+    "huge": block(["a"], [0, 0, 0, 0, 10**400]),
+    "step": block(["a"], [0, 10**400, 0, 0, 1]),
 }
 
 
 @pytest.mark.parametrize("kind", BAD)
 def test_a_message_that_is_not_ours_is_refused(kind):
-    assert messages.decode(block(["a"], [0, 0, 0, 1])).records
+    assert messages.decode(block(["a"], [0, 0, 0, 0, 1])).records
     with pytest.raises(ValueError):
         messages.decode(BAD[kind])
 

@@ -124,7 +124,8 @@ class History:
         recorder.finalized = False
         if is_rank_0 or recorder.shared:
             site = _call_site() if step is None else ANYWHERE
-            recorder.queue.append(Update(time.time(), site, step, values))
+            collectives = self._channel.count_collectives()
+            recorder.queue.append(Update(time.time(), site, step, values, collectives))
         if is_rank_0 and self._wandb and live_wandb_run():
             with self._metrics_folder.guard("to W&B"):
                 self._wandb.log(metrics, values, step, commit, wanted=use_wandb is not False)

@@ -107,8 +107,8 @@ class Merger:
         apart = {track for track, passes in self._passes.items() if len({*passes.values()}) > 1}
         names = {
             name
-            for (track, (_, _, repeat)), row in self._open.items()
-            if row.ranks < len(self._passes[track]) and (repeat or track in apart)
+            for (track, (_, _, *counts)), row in self._open.items()
+            if row.ranks < len(self._passes[track]) and (any(counts) or track in apart)
             for name in row.moments
         }
         return sorted(measurements(names))

@@ -72,10 +72,10 @@ def _layout(*words: str) -> tuple[str, str, Names]:
 def _records(layouts: list[Any], rows: list[Any]) -> list[tuple[str, Record]]:
     layouts = [_layout(history, site, *names) for history, site, names in layouts]
     records = []
-    for layout, pass_number, step, repeat, *values in rows:
+    for layout, pass_number, step, repeat, collectives, *values in rows:
         history, site, names = layouts[layout]
         if len(values) != len(names) or not abs(step) <= MAX_STEP:
             raise ValueError("a record is malformed")
-        position = int(pass_number), int(step), int(repeat)
+        position = int(pass_number), int(step), int(repeat), int(collectives)
         records.append((history, Record(site, names, position, list(map(float, values)))))
     return records

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from ezpz.history.values import is_counter, is_epoch, is_step, numbers_in
 
 Names = tuple[str, ...]
-# An update's place on its track: (pass, step, repeat). A new pass begins when the step goes back,
-# or, if there are no steps, when the epoch changes. `repeat` counts updates with the same step.
-Position = tuple[int, int, int]
+# An update's place on its track: (pass, step, repeat, collectives). A new pass begins when the step
+# goes back, or, if there are no steps, when the epoch changes. Where there are no steps, the count
+# of the rank's collectives stands in for them. `repeat` counts updates that are alike in all that.
+Position = tuple[int, int, int, int]
 NO_STEP = -1
 MAX_STEP = 2**53
 # A site is the source line that calls `update`, with the line that called that one.
@@ -27,6 +28,7 @@ class Update(NamedTuple):
     site: str
     step: int | None
     metrics: dict[str, Any]
+    collectives: int = 0  # how many the rank had begun
 
 
 class Record(NamedTuple):
@@ -80,14 +82,20 @@ class StepCounter:
             self._layouts[site, names] = layout
         track, step_name, epoch_name = layout
         step = numbers.get(step_name) if update.step is None and step_name else update.step
-        pass_number, before, repeat = self._last.get(track, (0, NO_STEP, -1))
+        pass_number, before, repeat, earlier = self._last.get(track, (0, NO_STEP, -1, 0))
+        collectives = update.collectives if step is None else 0
         epoch = numbers[epoch_name] if step is None and epoch_name else None
         if isinstance(epoch, int) and (passed := epoch - self._epochs.get(track, 0)):
             self._epochs[track] = epoch
-            position = (pass_number + max(passed, 1), before, 0)
+            position = (pass_number + max(passed, 1), before, 0, collectives)
         elif step is None or step == before or step % 1 != 0 or abs(step) > MAX_STEP:
-            position = (pass_number, before, repeat + 1)
+            position = (
+                pass_number,
+                before,
+                repeat + 1 if collectives == earlier else 0,
+                collectives,
+            )
         else:
-            position = (pass_number + 1 if step < before else pass_number, int(step), 0)
+            position = (pass_number + 1 if step < before else pass_number, int(step), 0, 0)
         self._last[track] = position
         return Record(site, names, position, list(numbers.values()))

@@ -47,6 +47,15 @@ class StoreChannel:
                 self.rank, self.world_size, self._group_store = found
                 self._has_group = True
 
+    def count_collectives(self) -> int:
+        """How many this rank has begun in the default group; 0 if that is not known."""
+        try:
+            return int(
+                sys.modules["torch.distributed"].group.WORLD._get_sequence_number_for_group()
+            )
+        except (AttributeError, KeyError, RuntimeError):
+            return 0
+
     def connect(self, without_group: bool) -> None:
         """Open a connection of our own, so that we and the program never queue for each other."""
         self.look_for_group()
