@@ -33,10 +33,10 @@ def check_order(dataset: Any) -> None:
     _made[stack] += 1
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT")  # torchrun's store outlives a restart
     key = f"ezpz/order/{attempt}/{ranks[0]}/{stack}/{_made[stack]}"
-    mine = f"{_checksum(_outline(dataset, DEPTH))} {dist.get_rank()}"
     try:
+        mine = f"{_checksum(_outline(dataset, DEPTH))} {dist.get_rank()}"
         first = dist.distributed_c10d._get_default_store().compare_set(key, "", mine).decode()
-    except RuntimeError:  # rank 0 has ended, and its store with it
+    except (TypeError, RuntimeError):  # data that has no length or values; or the store has ended
         return
     if first.split()[0] != mine.split()[0]:
         raise EzpzError(
