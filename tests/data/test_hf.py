@@ -178,7 +178,7 @@ def test_split_names_limits_workers_and_the_cache_switch_are_honoured(tmp_path, 
         validation_file=path,
         train_split_name="fit",
         validation_split_name="dev",
-        block_size=4,
+        block_size=5,
         max_train_samples=3,
         preprocessing_num_workers=2,
         overwrite_cache=True,
@@ -186,8 +186,8 @@ def test_split_names_limits_workers_and_the_cache_switch_are_honoured(tmp_path, 
     )
     splits = get_hf_datasets(args, numerals, None, do_train=True)
     assert {name: tokens(split) for name, split in splits.items()} == {
-        "fit": [1, 2, 3, 4] * 3,
-        "dev": [1, 2, 3, 4] * 10,
+        "fit": [1, 2, 3, 4, EOS] * 3,
+        "dev": [1, 2, 3, 4, EOS] * 10,
     }
 
 
@@ -197,4 +197,4 @@ def test_the_config_name_chooses_among_a_data_sets_configs(tmp_path, numerals):
     for name in "12":
         write(tmp_path / "set" / f"{name}.txt", [name])
     args = SimpleNamespace(dataset_name="set", dataset_config_name="2", block_size=1)
-    assert tokens(get_hf_datasets(args, numerals, None)["train"]) == [2]
+    assert tokens(get_hf_datasets(args, numerals, None)["train"]) == [2, EOS]
