@@ -44,8 +44,8 @@ def test_the_copy_works_without_the_original(env, site, active, stage, scratch, 
         (site / f"{name}.pth").write_text(f"{folder}\n")
     (env / "near").symlink_to("../project")
     done = stage(env=active)
-    assert done.stdout == f"/tmp/{env.name}\n"
     copy = copy_of(done)
+    assert Path("/tmp", env.name).readlink() == copy
     assert copy.parent.parent == scratch and scratch.stat().st_mode & 0o777 == 0o700
     shutil.rmtree(env)
     python = "python -c 'import inner, outer; print(inner.__file__, outer.__file__)'"
@@ -78,6 +78,39 @@ def test_pack_and_copy_are_reused_until_the_environment_changes(env, site, stage
     assert not list(scratch.glob("incoming-*"))
 
 
+def test_each_path_goes_on_showing_its_own_source(env, stage, tmp_path):
+    printed = {}
+    for part in ("train", "val"):
+        (tmp_path / part / env.name).mkdir(parents=True)
+        (tmp_path / part / env.name / "a").write_text(part)
+        printed[part] = stage(f"{part}/{env.name}").stdout.strip()
+    assert [Path(path, "a").read_text() for path in printed.values()] == ["train", "val"]
+
+
+def test_no_copy_that_differs_is_reused_and_nothing_written_there_is_lost(stage, scratch, tmp_path):
+    (tmp_path / "data").mkdir()
+    for label in "01":
+        (tmp_path / "data/a").write_text(label)
+        os.utime(tmp_path / "data/a", (1, 1))
+        copy = copy_of(stage("data", "--dst", "scratch/data"))
+        assert (copy / "a").read_text() == label
+    for name in ("a", "results"):
+        (copy / name).write_text("x")
+        kept = stage("data", "--dst", "scratch/data").stderr.partition("is now in ")[2].split()[0]
+        assert Path(kept, "data", name).read_text() == "x"
+        assert {file.name: file.read_text() for file in copy.iterdir()} == {"a": "1"}
+
+
+def test_tar_env_replaces_only_its_own_tarball(env, stage, tmp_path):
+    tarball = Path(stage(env, name="tar-env").stdout.strip())
+    stage(env, name="tar-env")
+    with tarfile.open(tarball, "w:gz") as archive:
+        archive.add(env / "pyvenv.cfg")
+    mine = tarball.read_bytes()
+    assert "did not make it" in stage(env, name="tar-env", check=False).stderr
+    assert tarball.read_bytes() == mine
+
+
 def test_a_damaged_pack_is_never_put_in_place_and_is_made_again(env, stage, scratch):
     copy = copy_of(stage(env))
     shutil.rmtree(copy.parent)
@@ -95,7 +128,6 @@ def test_a_tarball_ends_up_as_a_working_venv(env, stage, wrapped):
         archive.add(env, env.name if wrapped else ".")
     shutil.rmtree(env)
     done = stage(f"{env.name}.tar.gz", name="yeet")
-    assert done.stdout == f"/tmp/{env.name}\n"
     assert activated(f"/tmp/{env.name}", "tool")[0].startswith(str(copy_of(done)))
 
 

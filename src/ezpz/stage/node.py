@@ -19,7 +19,8 @@ from ezpz.stage import transfer
 from ezpz.stage.folders import discard, make_private, remove_leftovers
 from ezpz.stage.relocate import relocate, walk_files
 
-SIZES = ".sizes"
+STATE = ".state"
+CODE = (".py", ".pth", ".so")
 BEAT = 1.0
 DAMAGED = "the pack that arrived does not have its checksum"
 ELSEWHERE = "free some space there, or name another node-local folder in EZPZ_SCRATCH or --dst"
@@ -69,9 +70,8 @@ def main(task_as_json: str) -> None:
     try:
         os.makedirs(os.path.dirname(task.root), exist_ok=True)
         make_private(task.root)
-        if task.route:
-            _install_copy(task, beat)
-        emit(answer=_inspect(task))
+        kept = _install_copy(task, beat) if task.route else ""
+        emit(answer={**_inspect(task), "kept": kept})
     except transfer.NoBroadcast as reason:
         emit(answer={"cause": str(reason), "fix": ""})
     except EzpzError as error:
@@ -110,23 +110,47 @@ def _is_our_link(link: str) -> bool:
 
 
 def _is_whole(task: Task) -> bool:
-    """Does the copy still have all of its files, each at its size? A cleaner may have been by."""
+    """Is the copy as it was made? A cleaner may have been by, or a program may have written."""
+    made, now = _states(task)
+    return made is not None and made == now
+
+
+def _states(task: Task) -> tuple[dict[str, str] | None, dict[str, str]]:
+    """The copy's files as they were made, if that is known, and as they are."""
     try:
-        with open(f"{task.holder}/{SIZES}") as file:
-            sizes: dict[str, int] = json.load(file)
-        return all(os.lstat(task.copy + name).st_size == size for name, size in sizes.items())
+        with open(f"{task.holder}/{STATE}") as file:
+            made, now = json.load(file), _state(task.copy)
     except (OSError, ValueError):
-        return False
+        return None, {}
+    if "/bin/python" in made:  # packages keep caches beside their code
+        now = {name: each for name, each in now.items() if name in made or name.endswith(CODE)}
+    return made, now
 
 
-def _sizes(tree: str) -> dict[str, int]:
+def _state(tree: str) -> dict[str, str]:
     """Less ezpz's own records in a venv, which a set-up in the copy may write again."""
-    names = (path.removeprefix(tree) for path in walk_files(tree))
-    records = ("/.ezpz-venv", "/.ezpz-sync/")
-    return {name: os.lstat(tree + name).st_size for name in names if not name.startswith(records)}
+    records = (f"{tree}/.ezpz-venv", f"{tree}/.ezpz-sync/")
+    found = ((path, os.lstat(path)) for path in walk_files(tree) if not path.startswith(records))
+    return {path.removeprefix(tree): f"{it.st_size} {it.st_ctime_ns}" for path, it in found}
 
 
-def _install_copy(task: Task, beat: Callable[[], None]) -> None:
+def _clear_the_place(task: Task) -> str:
+    """Remove a copy that is not whole. If it has been written to, move it, and say where."""
+    made, now = _states(task)
+    if not os.path.exists(task.holder) or made == now:
+        return ""
+    if made is not None and now.items() <= made.items():
+        discard(task.holder)
+        return ""
+    kept = f"{task.holder}-changed-{task.token}"
+    with contextlib.suppress(FileNotFoundError):  # another launch has moved it
+        os.rename(task.holder, kept)
+        return kept
+    return ""
+
+
+def _install_copy(task: Task, beat: Callable[[], None]) -> str:
+    """Returns where an earlier copy is kept, if one is."""
     work = os.path.dirname(task.arrival)
     os.mkdir(work)
     try:
@@ -137,15 +161,15 @@ def _install_copy(task: Task, beat: Callable[[], None]) -> None:
         os.mkdir(holder)
         os.rename(_unpack(task.arrival, f"{work}/unpacked", beat), tree)
         relocate(tree, task.copy, task.origins)
-        with open(f"{holder}/{SIZES}", "w") as file:
-            json.dump(_sizes(tree), file)
-        if os.path.exists(task.holder) and not _is_whole(task):
-            discard(task.holder)
+        with open(f"{holder}/{STATE}", "w") as file:
+            json.dump(_state(tree), file)
+        kept = _clear_the_place(task)
         try:
             os.rename(holder, task.holder)
         except OSError:
             if not _is_whole(task):  # another launch may have made the copy by now
                 raise
+        return kept
     finally:
         discard(work)
 

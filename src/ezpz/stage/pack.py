@@ -5,6 +5,7 @@ import glob
 import gzip
 import hashlib
 import os
+import re
 import stat
 import tarfile
 import tempfile
@@ -48,6 +49,10 @@ def write_tarball(source: Source) -> str:
     path, progress = os.path.abspath(f"{source.name}.tar.gz"), Progress()
     if source.is_tarball:
         raise EzpzError(f"{source.path} is a tarball already", "name a folder")
+    if os.path.lexists(path) and not _is_ours(path):
+        raise EzpzError(
+            f"{path} exists, and ezpz did not make it", "move it, or go to another folder"
+        )
     progress.say(f"packing {source.name}, {show_size(source.size)}")
     entries = [e for e in source.entries if e.path != path and not e.name.startswith(INTERPRETER)]
     try:
@@ -56,6 +61,13 @@ def write_tarball(source: Source) -> str:
     except OSError as error:
         raise EzpzError(f"cannot write {path}: {error}", "go to a folder with room") from None
     return path
+
+
+def _is_ours(tarball: str) -> bool:
+    """Gzip's header keeps the name of the draft, which `replacing` gave it."""
+    with contextlib.suppress(OSError), open(tarball, "rb") as file:
+        return bool(re.match(rb"[^\0]*\.tar\.gz\.[0-9a-f]{8}\.new\0", file.read(300)[10:]))
+    return False
 
 
 def _folder(source: Source) -> str:

@@ -14,7 +14,7 @@ from ezpz.errors import EzpzError
 from ezpz.stage.relocate import BYTECODE, INTERPRETER, python_home
 
 # Part of every digest: a release that packs or relocates differently raises it.
-FORMAT = 2
+FORMAT = 3
 PACKS = ".ezpz-packs-"
 _TARBALL = re.compile(r"(.+?)\.(?:tar(?:\.(?:gz|bz2|xz|zst))?|tgz)")
 
@@ -109,7 +109,9 @@ def _digest(path: str, entries: list[Entry]) -> str:
     for name, _, facts in entries:
         if BYTECODE in name:  # a mere import changes it
             continue
-        changing = "" if stat.S_ISDIR(facts.st_mode) else f"{facts.st_size} {facts.st_mtime_ns}"
+        # `cp -p` keeps the time of modification, but nothing can keep that of the last change.
+        times = f"{facts.st_mtime_ns} {facts.st_ctime_ns}"
+        changing = "" if stat.S_ISDIR(facts.st_mode) else f"{facts.st_size} {times}"
         lines.append(f"{name}\0{facts.st_mode} {changing}")
     return hashlib.sha256(os.fsencode("\0".join(lines))).hexdigest()[:16]
 

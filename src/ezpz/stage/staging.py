@@ -64,13 +64,13 @@ class Staging:
             lacking = [host for host in self.hosts if not answers[host]["present"]]
             if lacking:
                 answers |= self._copy_to({host: answers[host] for host in lacking}, compress)
-        path = self.task.link or self.task.copy
+        # The usual link may come to lead to another source of the same name.
+        path = self.task.link if self.task.must_link else self.task.copy
         if taken := [host for host in self.hosts if answers[host]["taken"]]:
             messages.warn(
-                f"{path} is not a link of yours to a staged copy on {listing(taken)}, "
+                f"{self.task.link} is not a link of yours to a staged copy on {listing(taken)}, "
                 "and was left alone: do not run from it"
             )
-            path = self.task.copy
         took = f"after {time.monotonic() - self.progress.began:.1f} s" if lacking else "already"
         self.progress.say(
             f"{self.source.name} is at {path} on {count(len(self.hosts), 'node')} {took}"
@@ -97,6 +97,11 @@ class Staging:
             if failure.reason == DAMAGED and not self.source.is_tarball:
                 os.remove(pack.path)
             raise
+        if kept := [host for host, answer in answers.items() if answer["kept"]]:
+            messages.warn(
+                f"something wrote into the earlier copy on {listing(kept)}, "
+                f"which is now in {answers[kept[0]]['kept']}"
+            )
         if sharers := [host for host in lacking if host not in chosen]:
             messages.warn(
                 f"{self.task.root} is shared between nodes, so staging gains nothing; "
