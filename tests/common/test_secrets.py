@@ -1,6 +1,10 @@
+import argparse
+import json
+import shlex
+
 import pytest
 
-from ezpz.common.secrets import is_secret_name, redact, show_command
+from ezpz.common.secrets import is_secret_name, public, redact, show_command
 from support import LIBRARY, run
 
 SECRET = "hunter22"
@@ -21,6 +25,12 @@ SECRET = "hunter22"
         [f"http://bob:p@{SECRET}@proxy.test:1"],
         [f"https://h.test/x?a=1&X-Amz-Signature={SECRET}"],
         [f"hf_{SECRET * 3}"],
+        [f"sk-proj-a_{SECRET}-{SECRET}_{SECRET}"],
+        [f"db.password=two {SECRET}"],
+        ["sh", "-c", f"a --token {SECRET} --api-key=\"x {SECRET}\" --password 'x {SECRET}'"],
+        ["sh", "-c", shlex.join(["sh", "-c", f"a --token '{SECRET}'"])],
+        ["python", "-c", f"run(['a', '--token', '{SECRET}']); login(token = '{SECRET}')"],
+        [json.dumps(json.dumps({"token": SECRET}))],
     ],
 )
 def test_a_secret_is_hidden_however_it_is_passed(words):
@@ -29,7 +39,19 @@ def test_a_secret_is_hidden_however_it_is_passed(words):
 
 def test_ordinary_flags_are_shown():
     command = "t.py --tokenizer gpt2 --max-tokens=9 --eos_token END --pad-token=P --sort_key loss"
+    command += (
+        " --use-token --config hf_llama_small_baseline_v1.yaml --out sk-learn-baseline-run-one"
+    )
     assert show_command(command.split()) == command
+
+
+def test_a_configuration_keeps_all_but_its_secrets_however_they_are_nested():
+    inner = argparse.Namespace(token=SECRET, lr=0.5, argv=["--token", SECRET, "--lr", 1])
+    config = {"hub": [inner], "secrets": {"a": SECRET}, "db": f"password='{SECRET}'", "n": (1, 2)}
+    assert public(config) == {
+        "hub": [{"token": "***", "lr": 0.5, "argv": ["--token", "***", "--lr", 1]}],
+        **{"secrets": "***", "db": "password=***", "n": [1, 2]},
+    }
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ezpz.common.env import is_switched_on
+from ezpz.common.secrets import public
 from ezpz.distributed.logs import get_logger
 from ezpz.distributed.ranks import get_rank
 from ezpz.extras import require
@@ -29,7 +30,13 @@ def setup_wandb(
     if outdir is not None:
         os.makedirs(outdir, exist_ok=True)
     project = project_name or os.environ.get("WB_PROJECT") or os.environ.get("WANDB_PROJECT")
-    options = {"project": project, "entity": entity, "config": config, "dir": outdir, **kwargs}
+    options = {
+        "project": project,
+        "entity": entity,
+        "config": public(config),
+        "dir": outdir,
+        **kwargs,
+    }
     return require("wandb", "wandb").init(**options)
 
 

@@ -1,17 +1,15 @@
 """The description of a run, without its secrets."""
 
 import contextlib
-import dataclasses
 import os
 import platform
 import socket
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 from ezpz import __version__
 from ezpz.cluster.job import current_job
-from ezpz.common.secrets import HIDDEN, is_secret_name, redact, show_command
+from ezpz.common.secrets import public, show_command
 from ezpz.errors import EzpzError
 
 
@@ -26,7 +24,7 @@ def describe_program(config: Any) -> dict[str, Any]:
         "ezpz": __version__,
         "launch": os.environ.get("EZPZ_RUN_DIR"),
         "attempt": os.environ.get("EZPZ_ATTEMPT"),
-        "config": None if config is None else _public("", config),
+        "config": None if config is None else public(config),
     }
     return {name: fact for name, fact in facts.items() if fact is not None}
 
@@ -43,24 +41,3 @@ def describe_job() -> dict[str, Any]:
         }
         return {name: fact for name, fact in facts.items() if fact}
     return {}
-
-
-def _public(name: str, value: Any, depth: int = 0) -> Any:
-    """A dict, a dataclass or a namespace as JSON's types."""
-    if dataclasses.is_dataclass(value):
-        value = {
-            field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)
-        }
-    elif not depth and not isinstance(value, Mapping):
-        value = getattr(value, "__dict__", value)
-    if value is None or isinstance(value, bool):
-        return value
-    if depth < 10 and isinstance(value, Mapping):
-        return {str(key): _public(str(key), item, depth + 1) for key, item in value.items()}
-    if is_secret_name(name):
-        return HIDDEN
-    if depth < 10 and isinstance(value, list | tuple):
-        return [_public(name, item, depth + 1) for item in value]
-    if isinstance(value, int | float) and abs(value) < float("inf"):
-        return value
-    return redact(str(value))
