@@ -50,7 +50,9 @@ def test_a_configuration_keeps_all_but_its_secrets_however_they_are_nested():
     config = {"hub": [inner], "secrets": {"a": SECRET}, "db": f"password='{SECRET}'", "n": (1, 2)}
     assert public(config) == {
         "hub": [{"token": "***", "lr": 0.5, "argv": ["--token", "***", "--lr", 1]}],
-        **{"secrets": "***", "db": "password=***", "n": [1, 2]},
+        "secrets": "***",
+        "db": "password=***",
+        "n": [1, 2],
     }
 
 

@@ -46,17 +46,27 @@ def test_spaces_after_a_backslash_that_stands_alone_still_join_the_lines(tmp_pat
     assert [trial.command for trial in trials] == [["a", "--lr", "1"], ["b", "c "], ["d"]]
 
 
-def test_each_kind_of_shell_syntax_has_its_own_warning(tmp_path, capsys):
-    read(tmp_path, "a $X $Y\nb && c\nd $Z")
-    first, second = capsys.readouterr().err.splitlines()
-    assert ":1: " in first and "gets $ as it stands (also on line 3);" in first
-    assert ":2: " in second and "gets & as it stands;" in second
+@pytest.mark.parametrize(
+    "words", ["a >log", "$(echo a)", "a; echo b", "~/data", '"$HOME"', "*.txt"]
+)
+def test_shell_syntax_is_refused_with_a_line_that_works(tmp_path, monkeypatch, words):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(EzpzError, match=r"trials\.txt:2: a shell would act on") as refusal:
+        read(tmp_path, f"a\necho \\\n {words}")
+    (trial,) = read(tmp_path, refusal.value.fix.partition("write: ")[2])
+    assert trial.command == ["sh", "-c", f"echo  {words}"]
 
 
-@pytest.mark.parametrize("word", [">log", "$(id)", "a;b", "&", "~/data", '"$HOME"'])
-def test_what_a_shell_would_act_on_is_passed_as_it_stands_with_a_warning(tmp_path, capsys, word):
-    assert read(tmp_path, f"a\nb {word}")[1].command == ["b", word.strip('"')]
-    assert "trials.txt:2: no shell runs these lines" in capsys.readouterr().err
+def test_what_a_shell_leaves_alone_is_passed_on(tmp_path):
+    words = ["~trainer.limit", "layers=[64,64]", "--glob=*.nothing"]
+    assert read(tmp_path, " ".join(["a", *words, "'$X'"]))[0].command == ["a", *words, "$X"]
+
+
+def test_a_huge_file_is_refused_without_being_read(tmp_path):
+    with open(tmp_path / "model.bin", "w") as file:
+        file.truncate(1 << 40)
+    with pytest.raises(EzpzError, match=r"model\.bin is not UTF-8 text"):
+        read_trials(str(tmp_path / "model.bin"))
 
 
 @pytest.mark.parametrize(

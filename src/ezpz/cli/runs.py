@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from ezpz.common.text import without_escapes
 from ezpz.errors import EzpzError
 
 RunArgument = Annotated[
@@ -48,7 +49,7 @@ def report(run: RunArgument = "") -> None:
     lines = [*also_running([other for other in others if other.is_running()]), *heading]
     if launch:
         lines += ["", *describe(launch)] if heading else describe(launch)
-    print(*lines, sep="\n")
+    _print(*lines)
 
 
 def stacks(run: RunArgument = "") -> None:
@@ -59,10 +60,8 @@ def stacks(run: RunArgument = "") -> None:
 
     found = find_launches(run)
     chosen, *others = [each for each in found if each.is_running()] or found[:1]
-    print(
-        *also_running(others), f"{chosen.folder}: {chosen.about['command']}", sep="\n", flush=True
-    )
-    print(request_stacks(chosen))
+    _print(*also_running(others), f"{chosen.folder}: {chosen.about['command']}")
+    _print(request_stacks(chosen))
 
 
 def kill(
@@ -93,7 +92,11 @@ def kill(
     if all_nodes or hostfile:
         kill.kill_everywhere(selection, number, dry_run, hostfile)
     else:
-        print(*kill.kill_here(selection, number, dry_run), sep="\n")
+        _print(*kill.kill_here(selection, number, dry_run))
+
+
+def _print(*lines: str) -> None:
+    print(without_escapes("\n".join(lines)), flush=True)
 
 
 def _print_any_character() -> None:

@@ -41,6 +41,15 @@ def write_atomically(path: str | os.PathLike[str], content: str | bytes, mode: i
         file.write(data)
 
 
+def hide_from_git(folder: str | os.PathLike[str]) -> None:
+    """For a folder of ezpz's own, whose files may hold a secret."""
+    with (
+        contextlib.suppress(FileExistsError),
+        open(os.path.join(folder, ".gitignore"), "x") as file,
+    ):
+        file.write("*\n")
+
+
 def refuse_if_denied(path: str | os.PathLike[str]) -> None:
     """Fail if the user may not read `path`. Searches and `isfile` take that for its absence."""
     try:

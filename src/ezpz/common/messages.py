@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 
 from ezpz.common.secrets import redact
+from ezpz.common.text import without_escapes
 
 INFO = 20
 LEVEL_VARIABLES = ("EZPZ_LOG_LEVEL", "LOG_LEVEL")  # the first that is set counts
@@ -40,7 +41,7 @@ class Printer:
 
     def say(self, text: str) -> None:
         """Print a message at every log level."""
-        self._write(f"ezpz: {redact(text)}")
+        self._write(f"ezpz: {without_escapes(redact(text))}")
 
     def info(self, text: str) -> None:
         """Print progress or a summary, unless the log level is above INFO."""

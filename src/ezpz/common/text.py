@@ -3,6 +3,9 @@
 import itertools
 from collections.abc import Collection, Iterable, Sequence
 
+_CONTROLS = (*range(9), *range(11, 32), *range(127, 160), *range(0x202A, 0x202F))
+_STEERING = {code: ascii(chr(code))[1:-1] for code in _CONTROLS}
+
 
 def plural(number: int, noun: str) -> str:
     """`node` for one, and otherwise `nodes`."""
@@ -45,6 +48,11 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def without_escapes(text: str) -> str:
+    """Lines of text, with the characters that steer a terminal spelt out."""
+    return text.translate(_STEERING)
 
 
 def shortened(text: str, length: int) -> str:

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from ezpz.common.files import cache_folder, replacing
+from ezpz.common.files import cache_folder, hide_from_git, replacing
 from ezpz.errors import EzpzError
 from ezpz.stage.folders import make_private, remove_leftovers
 from ezpz.stage.progress import Progress, show_size
@@ -78,7 +78,7 @@ def _folder(source: Source) -> str:
     except OSError:
         os.makedirs(cache_folder(), exist_ok=True)
         folder = make_private(os.path.join(cache_folder(), name))
-    Path(folder, ".gitignore").write_text("*\n")
+    hide_from_git(folder)
     remove_leftovers(folder)
     return folder
 

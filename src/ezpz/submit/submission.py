@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from ezpz.common import messages
-from ezpz.common.files import write_atomically
+from ezpz.common.files import hide_from_git, write_atomically
 from ezpz.common.secrets import show_command
 from ezpz.common.text import count, listing
 from ezpz.errors import EzpzError
@@ -100,8 +100,7 @@ def _write(stem: str, files: dict[str, str], copy: CodeCopy | None) -> None:
     """Write the files that are not empty, each under its suffix, and the snapshot."""
     try:
         os.makedirs(JOBS, exist_ok=True)
-        if files[".env"] or copy:
-            Path(JOBS, ".gitignore").write_text("*\n")
+        hide_from_git(JOBS)
         for suffix in filter(files.get, files):
             write_atomically(stem + suffix, files[suffix])
         if copy:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from ezpz.common import messages
-from ezpz.common.text import columns, count
+from ezpz.common.text import columns, count, without_escapes
 from ezpz.errors import EzpzError
 from ezpz.launch.options import FLAGS, Options, parse_options
 from ezpz.launch.signals import ENDING
@@ -55,7 +55,7 @@ def run(args: list[str]) -> int:
     if waiting:
         packer.run(waiting)
     results = {t.line: Result("not run") for t in trials} | results | packer.results
-    print(*_table(trials, results), sep="\n", flush=True)
+    print(*map(without_escapes, _table(trials, results)), sep="\n", flush=True)
     return _conclude(results, packer.signal)
 
 

@@ -1,17 +1,18 @@
 """Reading a sweep file: a command on each line, in a shell's words, with nothing expanded."""
 
+import glob
 import os
 import re
+import shlex
 import unicodedata
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from ezpz.common import messages
 from ezpz.common.secrets import show_command
-from ezpz.common.text import listing, plural
 from ezpz.errors import EzpzError
 from ezpz.launch.devices import MASKS
 
+LONGEST_FILE = 64 << 20
 # shlex would cut `a#b` at the #, and cannot tell what was quoted.
 # A backslash that stands alone joins two lines even if spaces, which nobody sees, follow it.
 _PIECE = re.compile(
@@ -22,7 +23,7 @@ _PIECE = re.compile(
 )
 _ESCAPE_IN_QUOTES = re.compile(r'\\(?:\n|([$`"\\]))')
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=", re.ASCII)
-_SHELL_SYNTAX = re.compile(r"[|&;<>`$]|^~")
+_SHELL_SYNTAX = re.compile(r"[|&;<>`$]|^(?:[A-Za-z_]\w*=)?~(?=/|$)")
 _EXPANSION = re.compile(r"(?<!\\)[`$]")
 # What a word processor puts in place of quotes and of `--`.
 _TYPESET = "\u2018\u2019\u201c\u201d\u2013\u2014\u2212"
@@ -52,7 +53,7 @@ class _Word(NamedTuple):
 def read_trials(path: str) -> list[Trial]:
     try:
         with open(path, encoding="utf-8-sig") as file:
-            text = file.read()
+            text = file.read(LONGEST_FILE + 1)
     except OSError as error:
         raise EzpzError(
             f"cannot read {path}: {error.strerror}", "name a file with a command on each line"
@@ -61,11 +62,15 @@ def read_trials(path: str) -> list[Trial]:
         raise EzpzError(f"{path} is not UTF-8 text", "save it as UTF-8") from None
     if "\0" in text:
         raise EzpzError(f"{path} is not UTF-8 text", "save it as UTF-8")
+    if len(text) > LONGEST_FILE:
+        raise EzpzError(f"{path} is over {LONGEST_FILE >> 20} MiB", "name a file of commands")
     lines = list(_split(text + "\n\n", path))
     trials = [_as_trial(words, path) for words in lines]
     if not trials:
         raise EzpzError(f"{path} has no commands", "write one on each line: python train.py --lr 1")
-    _warn_of_shell_syntax([word for words in lines for word in words if word.shell_syntax], path)
+    file_lines = text.split("\n")
+    for words in lines:
+        _refuse_shell_syntax(words, file_lines, path)
     return trials
 
 
@@ -74,17 +79,14 @@ def chosen_gpus(env: Mapping[str, str]) -> str:
     return next((name for name in MASKS if env.get(name, "") not in ("", "-1")), "")
 
 
-def _warn_of_shell_syntax(words: list[_Word], path: str) -> None:
-    first_lines: dict[str, int] = {}
-    for word in words:
-        first_lines.setdefault(word.shell_syntax, word.line)
-    for syntax, line in first_lines.items():
-        lines = dict.fromkeys(word.line for word in words if word.shell_syntax == syntax)
-        others = [str(other) for other in lines if other != line]
-        also = f" (also on {plural(len(others), 'line')} {listing(others)})" if others else ""
-        messages.warn(
-            f"{path}:{line}: no shell runs these lines, so the program gets "
-            f"{syntax} as it stands{also}; for a shell, write sh -c '...'"
+def _refuse_shell_syntax(words: list[_Word], file_lines: list[str], path: str) -> None:
+    if syntax := next((word.shell_syntax for word in words if word.shell_syntax), ""):
+        lines = file_lines[words[0].line - 1 : words[-1].line]
+        typed = "".join(line.rstrip().removesuffix("\\") for line in lines).strip()
+        raise EzpzError(
+            f"{path}:{words[0].line}: a shell would act on {syntax}, and no shell runs these lines",
+            f"if the program is to get it, put it in single quotes; else write: "
+            f"sh -c {shlex.quote(typed)}",
         )
 
 
@@ -122,7 +124,10 @@ def _extend(word: _Word, piece: re.Match[str], where: str) -> _Word:
                     f"{where} has an unquoted {name}",
                     "type a plain space, quote or dash in its place; if it is meant, quote it",
                 )
-    found = word.shell_syntax or (syntax[0] if syntax else "")
+        # Like a shell, leave a pattern alone that matches no file, such as layers=[64,64].
+        if not syntax and re.search(r"[*?[]", text) and set(glob.glob(text)) - {text}:
+            syntax = re.search(r"[*?[]", text)
+    found = word.shell_syntax or (syntax[0][-1] if syntax else "")
     return word._replace(text=word.text + text, shell_syntax=found)
 
 

@@ -7,6 +7,7 @@ import time
 from ezpz.cluster import unfinished
 from ezpz.common import messages
 from ezpz.common.secrets import redact, show_command
+from ezpz.common.text import without_escapes
 from ezpz.errors import EzpzError
 from ezpz.launch import containers, wrappers
 from ezpz.launch.claims import sharing_the_job
@@ -87,7 +88,7 @@ def _why_unfinished(session: Session, verdict: Verdict) -> str:
 
 
 def _show(session: Session, verdict: Verdict) -> None:
-    session.output.say(redact("\n".join(verdict.lines())))
+    session.output.say(without_escapes(redact("\n".join(verdict.lines()))))
 
 
 def _run_attempts(session: Session, plan: Plan) -> Verdict:

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from ezpz.common.files import write_atomically
+from ezpz.common.files import hide_from_git, write_atomically
 from ezpz.common.secrets import redact
 from ezpz.launch import run_folder
 from ezpz.launch.code import describe_code
@@ -110,6 +110,7 @@ class Recorder:
                     with contextlib.suppress(FileExistsError):
                         os.mkdir(path, 0o700)
                         write_atomically(os.path.join(path, REQUESTS), "\n")
+                        hide_from_git(path)
                         return path
             except OSError as error:
                 self.warning = (
