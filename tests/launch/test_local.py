@@ -41,6 +41,7 @@ def test_the_status_is_the_failing_ranks_and_the_run_folder_keeps_it(tmp_path):
 def test_a_healthy_launch_writes_no_file_for_each_rank(tmp_path):
     assert local("-n", "9", "true", cwd=tmp_path).returncode == 0
     assert sorted(os.listdir(the_run(tmp_path))) == [
+        ".gitignore",
         "code.json",
         "hosts",
         "requests",
@@ -56,6 +57,14 @@ def test_a_run_folder_that_cannot_be_written_stops_nothing(tmp_path):
     done = local("sh", "-c", "[ $RANK = 0 ] || exit 3; sleep 600", cwd=tmp_path, env=env)
     assert done.returncode == 3
     assert "cannot write a run folder" in done.stderr
+
+
+def test_git_takes_no_run_folder_and_no_view_of_it_steers_the_terminal(tmp_path):
+    code = "import os; os.write(1, b'\\x1b[2J\\n'); raise ValueError('\\x1b]0;title\\x07')"
+    said = local(*python(code), "\x1b[31m", cwd=tmp_path).stderr.partition("first failure")[2]
+    for text in (said, *(ezpz(view, cwd=tmp_path).stdout for view in ("status", "report"))):
+        assert "\\x1b]0;title" in text and "\x1b" not in text
+    assert not run(["sh", "-c", "git init -q; git add -A; git ls-files"], tmp_path).stdout
 
 
 def test_secrets_reach_the_ranks_and_no_message_file_or_launcher_line(tmp_path):

@@ -76,6 +76,13 @@ def test_the_default_is_saved_where_it_is_loaded_from(tmp_path):
     assert utils.load_ds_config("a/b.json") == utils.load_ds_config("c/deepspeed_config.json")
 
 
+def test_a_file_that_the_call_did_not_name_is_kept(tmp_path):
+    (tmp_path / "deepspeed_config.json").write_text("mine")
+    for _ in range(2):
+        utils.get_deepspeed_config_json(output_dir=tmp_path)
+    assert [file.read_text() for file in tmp_path.glob("*.*.json")] == ["mine"]
+
+
 def test_the_generic_builder_writes_nothing_and_omits_none(tmp_path):
     config = utils.write_generic_deepspeed_config(fp16=utils.get_fp16_config_json())
     assert config == dict(list(DEFAULT.items())[:6]) | {"fp16": {"enabled": True}}

@@ -31,7 +31,7 @@ def draw(status: Status, width: int, height: int, color: bool) -> str:
     foot = [Line(""), *foot] if foot else []
     table = _table(status, width, rows=max(height - len(head) - len(foot) - 3, FEWEST_ROWS))
     lines = [*head, Line(""), *table, *foot][:height]
-    cut = (Line(_shorten(text.rstrip(), width), style) for text, style in lines)
+    cut = (Line(_shorten(printable(text.rstrip()), width), style) for text, style in lines)
     return "\n".join(
         f"\x1b[{style}m{text}\x1b[0m" if color and style else text for text, style in cut
     )
@@ -58,7 +58,7 @@ def _heading(status: Status, width: int) -> list[Line]:
     output = f"rank {status.line_rank}, {duration(status.line_age or 0)} ago: {status.line}"
     facts = {
         "run": Line(", ".join(filter(None, (status.run, status.job)))),
-        "command": Line(printable(status.command)),
+        "command": Line(status.command),
         "state": Line(state, STATE_COLORS.get(status.state, "")),
         "time": Line(f"{used}; {ranks}"),
         "pace" if status.step is None else "step": Line("; ".join(progress)),

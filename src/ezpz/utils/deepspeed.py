@@ -9,9 +9,11 @@ import inspect
 import json
 import os
 import re
+import zlib
 from pathlib import Path
 from typing import Any
 
+from ezpz.common import messages
 from ezpz.common.files import write_atomically
 from ezpz.errors import EzpzError
 
@@ -164,15 +166,14 @@ def get_deepspeed_config_json(
     chosen: Section = {n: defaults.get(n) if given[n] is None else given[n] for n in names}
     config = write_generic_deepspeed_config(**chosen)
     if save_config:
-        _save(
-            config, Path(output_file or Path(output_dir or "ds_configs", "deepspeed_config.json"))
-        )
+        path = Path(output_file or Path(output_dir or "ds_configs", "deepspeed_config.json"))
+        _save(config, path, is_named=bool(output_file))
     return config
 
 
 def write_deepspeed_zero12_auto_config(zero_stage: int = 1, output_dir: Place = None) -> Section:
     """Write deepspeed_zero<stage>_auto_config.json, for the Hugging Face Trainer, and return it."""
-    return get_deepspeed_config_json(
+    config = get_deepspeed_config_json(
         steps_per_print=1,
         wall_clock_breakdown=True,
         stage=zero_stage,
@@ -185,10 +186,11 @@ def write_deepspeed_zero12_auto_config(zero_stage: int = 1, output_dir: Place = 
             "reduce_bucket_size": "auto",
             "contiguous_gradients": True,
         },
-        output_file=Path(
-            output_dir or "ds_configs", f"deepspeed_zero{zero_stage}_auto_config.json"
-        ),
+        save_config=False,
     )
+    name = f"deepspeed_zero{zero_stage}_auto_config.json"
+    _save(config, Path(output_dir or "ds_configs", name), is_named=False)
+    return config
 
 
 def write_deepspeed_zero3_auto_config(zero_stage: int = 3, output_dir: Place = None) -> Section:
@@ -230,9 +232,13 @@ def _without_none(section: Section) -> Section:
     }
 
 
-def _save(config: Section, path: Path) -> None:
+def _save(config: Section, path: Path, is_named: bool) -> None:
     """Write the file in one step, since one rank may write it while another reads it."""
     text = json.dumps(config, indent=4) + "\n"
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
+    if not is_named and path.exists() and (earlier := path.read_bytes()) != text.encode():
+        kept = path.with_suffix(f".{zlib.crc32(earlier):08x}.json")  # the same on every rank
+        write_atomically(kept, earlier, mode=path.stat().st_mode & 0o777)
+        messages.say(f"the earlier {path.name} is kept as {kept}")
     write_atomically(path, text, mode=0o666)
