@@ -186,3 +186,26 @@ def test_a_trial_that_leaves_on_the_warning_signal_has_not_succeeded(tmp_path):
     assert sweep.returncode == 75
     assert "not started: 1 more trial of trials.txt" in ezpz("report", cwd=tmp_path).stdout
     assert "2 trials to run" in ezpz(*LOCAL, "trials.txt", cwd=tmp_path).stderr
+
+
+def test_a_trial_whose_python_crashed_behind_a_wrapper_is_not_done(tmp_path):
+    write(tmp_path, "sh -c 'python -c 1/0 | cat'", "sh -c 'python -c 1/0 || python -c pass'")
+    for _ in range(2):
+        assert states(ezpz(*LOCAL, "trials.txt", cwd=tmp_path, check=False)) == ["failed", "done"]
+
+
+@pytest.mark.parametrize(
+    ("broken", "ends", "failures"),
+    [("GPU-a", ["done"] * 3, 1), ("GPU-a GPU-b", ["failed", "failed", "not run"], 2)],
+)
+def test_a_broken_gpu_gets_no_more_trials_and_its_trial_runs_again(
+    tmp_path, broken, ends, failures
+):
+    write(tmp_path, *(f"python gpu.py {number}" for number in range(3)))
+    (tmp_path / "gpu.py").write_text(
+        f"import os, time\nif os.environ['CUDA_VISIBLE_DEVICES'] in {broken!r}:\n"
+        "    open('failures', 'a').write('x')\n"
+        "    raise RuntimeError('CUDA error: uncorrectable ECC error encountered')"
+    )
+    done = ezpz(*LOCAL, "trials.txt", cwd=tmp_path, env=TWO_GPUS, check=False)
+    assert (states(done), (tmp_path / "failures").read_text()) == (ends, "x" * failures)

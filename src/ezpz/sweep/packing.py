@@ -6,6 +6,7 @@ import selectors
 import sys
 from collections import deque
 
+from ezpz.cluster.hosts import same_host
 from ezpz.cluster.library import Answer, ask
 from ezpz.cluster.slurm import expand_counts
 from ezpz.common import messages
@@ -94,7 +95,9 @@ class Packer:
         self.results: dict[int, Result] = {}  # by line
         self.signal = 0  # after one, no trial starts
         self._layout, self._path, self._at_once = layout, os.path.abspath(path), at_once
-        self._running: dict[TrialProcess, tuple[Trial, Claim]] = {}
+        self._running: dict[TrialProcess, tuple[Trial, str, Claim]] = {}
+        self._waiting: deque[tuple[Trial, str]] = deque()
+        self._has_lost_gpus = False
         self._warm: WarmLaunch | None = None
         self._answers: dict[object, Answer] = {}
         self._total = 0
@@ -113,7 +116,8 @@ class Packer:
                 stack.callback(self._warm.close)
             for end in self._lifeline:
                 stack.callback(os.close, end)
-            self._loop(deque(trials))
+            self._waiting.extend(trials)
+            self._loop(self._waiting)
 
     def _loop(self, waiting: deque[tuple[Trial, str]]) -> None:
         self._total = len(waiting)
@@ -122,6 +126,8 @@ class Packer:
             while self._running or (waiting and not self.signal):
                 self._pass_signals()
                 claim = self._free_slots() if waiting and not self.signal else None
+                if not (claim or self._running):
+                    return
                 if claim:
                     process = self._start(*waiting.popleft(), claim)
                     selector.register(process.pipe, selectors.EVENT_READ, process)
@@ -145,8 +151,11 @@ class Packer:
         claim = layout.claims.take(layout.counts, layout.hosts)
         if claim or self._running:
             return claim
-        messages.warn_once("too few slots of this job are free, so trials share, one at a time")
         claim = layout.claims.take(layout.counts, layout.hosts, alone=True)
+        if not claim and self._has_lost_gpus:
+            messages.say("starting no more trials, as too few GPUs work")
+            return None
+        messages.warn_once("too few slots of this job are free, so trials share, one at a time")
         # Nodes of unequal size may have no room for the trial even then.
         places = zip(layout.hosts, layout.counts, strict=False)
         return claim or {
@@ -179,7 +188,7 @@ class Packer:
             refusal=refusal,
         )
         process = TrialProcess(launch, self._lifeline[0], self._leave_the_sweep)
-        self._running[process] = trial, claim
+        self._running[process] = trial, trial_id, claim
         return process
 
     def _ask_once(self, *words: str, environ: dict[str, str]) -> Answer:
@@ -194,8 +203,17 @@ class Packer:
         self._signals.close()
         os.close(self._lifeline[1])
 
-    def _finish(self, trial: Trial, claim: Claim, result: Result) -> None:
+    def _finish(self, trial: Trial, trial_id: str, claim: Claim, result: Result) -> None:
         self.results[trial.line] = result
+        broken = {host: own for host, own in claim.items() if same_host(host, result.broken_host)}
+        if broken and self._layout.claims.are_gpus:  # they stay held, so that nothing takes them
+            claim = {host: own for host, own in claim.items() if host not in broken}
+            self._has_lost_gpus = True
+            self._waiting.appendleft((trial, trial_id))
+            where = claims.describe(list(broken), Placement(tuple(broken.values())))
+            messages.warn(
+                f"no more trials go to {where}, and line {trial.line} runs again elsewhere"
+            )
         self._layout.claims.give_back(claim)
         if not self._layout.options.quiet:
             progress = f"[{len(self.results)}/{self._total}] line {trial.line} {result.state}"

@@ -33,6 +33,7 @@ class Result(NamedTuple):
     folder: str = ""
     cause: str = ""
     seconds: float | None = None
+    broken_host: str = ""  # whose hardware failed it
 
 
 class Launch(NamedTuple):
@@ -108,7 +109,8 @@ def _supervise(launch: Launch) -> Result:
     if verdict.kind == "success":
         return Result("done", folder)
     is_stopped = verdict.kind == "stopped" or not verdict.status
-    return Result("stopped" if is_stopped else "failed", folder, verdict.cause)
+    broken_host = verdict.host if verdict.is_hardware else ""
+    return Result("stopped" if is_stopped else "failed", folder, verdict.cause, None, broken_host)
 
 
 def _refuse(session: Session, plan: Plan, error: EzpzError) -> NoReturn:

@@ -96,7 +96,8 @@ def _hardware(
     verdict = blame(proven[0], own, evidence, ending)
     is_one_host = len(evidence.hosts_of(failure.rank for failure in proven)) == 1
     is_everywhere = _is_ambiguous(proven[0]) and len(proven) == evidence.world_size > 1
-    return verdict._replace(certain=is_one_host and not is_everywhere)
+    certain = is_one_host and not is_everywhere
+    return verdict._replace(certain=certain, is_hardware=certain and not _is_ambiguous(proven[0]))
 
 
 def _is_ambiguous(failure: Failed) -> bool:
@@ -154,7 +155,7 @@ def _without_failure(evidence: Evidence, ending: Ending) -> Verdict:
     if hidden:
         cause = f"the commands ended with status 0, but Python failed inside: {hidden[0].cause}"
         where = evidence.name(failure.rank for failure in hidden)
-        return Verdict("success", 0, cause, details=(("where", where),))
+        return Verdict("success", 0, cause, details=(("where", where),), hides_a_crash=True)
     if evidence.stopping:
         return Verdict("stopped", 0, "stopped for time: should_stop() was true")
     return Verdict("success", 0, f"all {evidence.world_size:,} ranks ended well")

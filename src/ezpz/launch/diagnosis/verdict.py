@@ -19,6 +19,8 @@ class Verdict(NamedTuple):
     signature: str = ""  # equal for the same error on another rank or host
     details: Details = ()
     lost_hosts: tuple[str, ...] = ()  # a switch or a chassis takes several with it
+    is_hardware: bool = False  # the error proves a fault of that host's hardware
+    hides_a_crash: bool = False  # a success, though Python failed behind its wrapper
 
     def lines(self) -> list[str]:
         first = "" if self.rank is None else f"first failure: rank {self.rank} on {self.host}: "

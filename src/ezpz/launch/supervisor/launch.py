@@ -59,6 +59,8 @@ def run_session(session: Session, plan: Plan) -> Verdict:
         if verdict.kind == "success" and session.program_was_warned and session.is_trial:
             # It may have saved and left, and a sweep never repeats a success.
             verdict = Verdict("stopped", 0, "stopped for time: it ended after a warning signal")
+        elif verdict.hides_a_crash and session.is_trial:
+            verdict = verdict._replace(kind="error", status=1, certain=False)
         session.record(verdict, final=True)
         if why := _why_unfinished(session, verdict):
             unfinished.mark(why)
