@@ -56,8 +56,9 @@ helper.step()
 def test_a_rank_runs_as_the_interpreter_would(folder):
     (folder / "about.py").write_text("import once" + ABOUT_ME.replace("exit(3)", "exit(0)"))
     command = [sys.executable, "-O", "about.py", "an argument"]
-    forked = local("-n", "1", *FLAGS, "--", *command, cwd=folder, input="typed", check=True)
-    assert forked.stdout == run(command, folder, input="typed").stdout
+    given = {"input": "typed", "env": {"PYTHONUNBUFFERED": 1}}  # as a rank prints at once
+    forked = local("-n", "1", *FLAGS, "--", *command, cwd=folder, check=True, **given)
+    assert forked.stdout == run(command, folder, **given).stdout
 
 
 @pytest.mark.parametrize(
