@@ -31,6 +31,9 @@ SECRET = "hunter22"
         ["sh", "-c", shlex.join(["sh", "-c", f"a --token '{SECRET}'"])],
         ["python", "-c", f"run(['a', '--token', '{SECRET}']); login(token = '{SECRET}')"],
         [json.dumps(json.dumps({"token": SECRET}))],
+        [json.dumps({"token": f'a"{SECRET}'})],
+        [f'{{"token": "{SECRET}'],
+        [f"host=h password=a\\{SECRET}"],
     ],
 )
 def test_a_secret_is_hidden_however_it_is_passed(words):
@@ -48,7 +51,8 @@ def test_ordinary_flags_are_shown():
 def test_a_configuration_keeps_all_but_its_secrets_however_they_are_nested():
     inner = argparse.Namespace(token=SECRET, lr=0.5, argv=["--token", SECRET, "--lr", 1])
     config = {"hub": [inner], "secrets": {"a": SECRET}, "db": f"password='{SECRET}'", "n": (1, 2)}
-    assert public(config) == {
+    dotted = type("Dotted", (dict,), {"__getattr__": dict.__getitem__})
+    assert public(dotted(config)) == {
         "hub": [{"token": "***", "lr": 0.5, "argv": ["--token", "***", "--lr", 1]}],
         "secrets": "***",
         "db": "password=***",

@@ -28,13 +28,14 @@ _WORD = (
 _FLAG = rf"(?<![\w.-])--?[\w.-]{{0,60}}?{_WORD}"
 # A quote may be escaped, or be spelt as it is within a shell's single quotes.
 _QUOTE = r"""(?:'"'"'|'\\''|\\*["'])"""
-_QUOTED = rf"(?P<quote>{_QUOTE}).*?(?P=quote)"
+_QUOTED = rf"(?P<quote>{_QUOTE})(?:\\.|.)*?(?:(?P=quote)|(?m:$))"  # the text may have been cut
+_PLAIN = r"""(?:[^\s&'"\\]|\\+(?![\\'"]))+"""
 # Each pattern's first group stays, and the rest of its match is hidden.
 _PATTERNS = (
     r"(://)[^/\s]+(?=@)",  # https://user:password@host
     r"(://[^\s?]+\?)[^\s`'\")]+",  # a URL's query, which may hold a signature under any name
     rf"(?i)({_FLAG}[ \t]+|{_WORD}(?:=| = |{_QUOTE}\s*:\s*|: )|{_FLAG}{_QUOTE},\s*){_QUOTED}",
-    rf"(?i)({_FLAG}[ \t]+(?!-)|{_WORD}=(?!=))[^\s&'\"\\]+",  # --token ..., token=...
+    rf"(?i)({_FLAG}[ \t]+(?!-)|{_WORD}=(?!=)){_PLAIN}",  # --token ..., token=...
     r"(\bBearer |(?i:\bAuthorization: (?:Basic|token) ))[\w.~+/=-]{8,}",
     # Tokens with a well-known prefix. A file's name may have one too, and is made of short words.
     r"()\b(?:hf_|ghp_|sk-)(?=[\w-]{0,200}?[^\W_]{20})[\w-]+",
@@ -79,13 +80,12 @@ def public(value: Any, name: str = "", depth: int = 0) -> Any:
         return value
     if is_secret_name(name):
         return HIDDEN
-    if getattr(value, "shape", None) == ():
+    kind = type(value)  # a dict with attributes may raise KeyError for one that it lacks
+    if hasattr(kind, "shape") and value.shape == ():
         value = value.item()
-    if fields := getattr(type(value), "__dataclass_fields__", None) or getattr(
-        value, "_fields", ()
-    ):
+    if fields := getattr(kind, "__dataclass_fields__", None) or getattr(kind, "_fields", ()):
         value = {field: getattr(value, field, None) for field in fields}
-    elif not isinstance(value, Mapping) and (not depth or "Namespace" in type(value).__name__):
+    elif not isinstance(value, Mapping) and (not depth or "Namespace" in kind.__name__):
         value = getattr(value, "__dict__", value)
     if isinstance(value, int | float):
         return value if abs(value) < float("inf") else str(value)
