@@ -64,10 +64,12 @@ class Family:
         self.groups: set[int] = set()  # of the ranks
 
     def members(self) -> list[Process]:
-        if not self.forker and _children(os.getpid(), unknown={0}) <= self.outsiders:
+        parents = {os.getpid(), self.forker} - {0}
+        children = {pid for parent in parents for pid in _children(parent, unknown={0})}
+        if children <= self.outsiders | parents:  # as is usual, so that /proc need not be read
             return []
         everyone = [each for each in all_processes() if each.pid not in self.outsiders]
-        found = descendants({os.getpid(), self.forker} - {0}, everyone)
+        found = descendants(parents, everyone)
         return [each for each in found if each.pid != self.forker and each.state != "Z"]
 
     def has(self, pid: int) -> bool:
