@@ -90,7 +90,7 @@ def all_reduce(obj: Any, op: Any = None, implementation: str | None = None) -> A
     size = group_size(None)
     given = obj.detach().cpu() if isinstance(obj, torch.Tensor) else obj
     # One type on the wire, because one rank may hold the int 0 where another holds a float.
-    total = torch.as_tensor(given, dtype=torch.float64).clone(memory_format=torch.contiguous_format)
+    total = torch.as_tensor(given, dtype=torch.float64)
     is_mean = name in ("AVG", "MEAN")
     is_whole = not is_mean and _is_whole(given)
     # A last element tells all ranks if float64 may round the integers of one.

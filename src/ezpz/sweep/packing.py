@@ -117,9 +117,10 @@ class Packer:
             for end in self._lifeline:
                 stack.callback(os.close, end)
             self._waiting.extend(trials)
-            self._loop(self._waiting)
+            self._loop()
 
-    def _loop(self, waiting: deque[tuple[Trial, str]]) -> None:
+    def _loop(self) -> None:
+        waiting = self._waiting  # a trial whose GPU is broken comes back to it
         self._total = len(waiting)
         with selectors.PollSelector() as selector:
             selector.register(self._signals, selectors.EVENT_READ)

@@ -24,6 +24,7 @@ _PIECE = re.compile(
 _ESCAPE_IN_QUOTES = re.compile(r'\\(?:\n|([$`"\\]))')
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=", re.ASCII)
 _SHELL_SYNTAX = re.compile(r"[|&;<>`$]|^(?:[A-Za-z_]\w*=)?~(?=/|$)")
+_WILDCARD = re.compile(r"[*?[]")
 _EXPANSION = re.compile(r"(?<!\\)[`$]")
 # What a word processor puts in place of quotes and of `--`.
 _TYPESET = "\u2018\u2019\u201c\u201d\u2013\u2014\u2212"
@@ -125,8 +126,9 @@ def _extend(word: _Word, piece: re.Match[str], where: str) -> _Word:
                     "type a plain space, quote or dash in its place; if it is meant, quote it",
                 )
         # Like a shell, leave a pattern alone that matches no file, such as layers=[64,64].
-        if not syntax and re.search(r"[*?[]", text) and set(glob.glob(text)) - {text}:
-            syntax = re.search(r"[*?[]", text)
+        wildcard = _WILDCARD.search(text)
+        if not syntax and wildcard and set(glob.glob(text)) - {text}:
+            syntax = wildcard
     found = word.shell_syntax or (syntax[0][-1] if syntax else "")
     return word._replace(text=word.text + text, shell_syntax=found)
 
