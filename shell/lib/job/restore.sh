@@ -54,3 +54,29 @@ _ezpz_sweep() {
     _ezpz_run_passing_signals python3 -m ezpz sweep "$@"
   fi
 }
+
+# Usage: _ezpz_restore_code PYTHON STEM    Has the job run the code that was submitted.
+# It fails only where an edit would run: see ezpz/submit/project.py.
+_ezpz_restore_code() {
+  local _ezpz_start='' _ezpz_status=0
+  unset EZPZ_SNAPSHOT EZPZ_SNAPSHOT_START
+  [[ ! -d $2.code ]] || export EZPZ_SNAPSHOT="$2.code"
+  # In another folder, where no module of the project can hide one of Python's.
+  _ezpz_start=$(cd "${2%/*}" && "$1" -m ezpz.submit.project "$2") || _ezpz_status=$?
+  ((_ezpz_status != 65)) || return 1
+  ((_ezpz_status == 0)) || _ezpz_warn "could not look for edits; only the job's Pythons will undo them"
+  export EZPZ_SNAPSHOT_START="$_ezpz_start"
+}
+
+# Usage: _ezpz_run_as_submitted PYTHON COMMAND...    For a command that is no launch.
+_ezpz_run_as_submitted() {
+  local _ezpz_python="$1"
+  shift
+  if [[ -n ${EZPZ_SNAPSHOT-} ]]; then
+    export PYTHONPATH="$EZPZ_SNAPSHOT/.ezpz${PYTHONPATH:+:$PYTHONPATH}"
+    if [[ -e $EZPZ_SNAPSHOT/.ezpz/changed-$EZPZ_SNAPSHOT_START ]]; then
+      set -- "$_ezpz_python" -m ezpz.submit.project -- "$@"
+    fi
+  fi
+  command -- "$@"
+}

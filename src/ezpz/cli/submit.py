@@ -144,8 +144,11 @@ def submit(
         int | None,
         typer.Option(min=1, metavar="N", help="the most jobs for --until-done (default: 10)"),
     ] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="run the files as they will be, not as they are now")
+    ] = False,
     snapshot: Annotated[
-        bool, typer.Option("--snapshot", help="run the code as it is now, whatever is edited later")
+        bool, typer.Option("--snapshot", help="keep the job's copy of the code for good")
     ] = False,
     sweep: Annotated[
         str, typer.Option(metavar="FILE", help="run this file's commands, as ezpz sweep does")
@@ -153,6 +156,9 @@ def submit(
     at_once: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="the most trials of --sweep at once")
     ] = None,
+    if_changed: Annotated[
+        str, typer.Option(metavar="rerun|keep", help="for trials that are done, of older code")
+    ] = "",
     follow: Annotated[
         bool, typer.Option("--follow", help="show the output, and exit with the job's status")
     ] = False,
@@ -179,22 +185,29 @@ def submit(
         until_done=until_done,
         max_jobs=max_jobs,
         sweep=sweep,
-        trials=_read_sweep(sweep, context.meta["launch_flags"]) if sweep else (),
+        trials=_read_sweep(sweep, context.meta["launch_flags"], if_changed) if sweep else (),
+        if_changed=if_changed,
         at_once=at_once,
     )
-    request = make_request(args, find_site(scheduler))
+    if live and snapshot:
+        raise EzpzError("with --live there is no copy of the code to keep", "leave one flag out")
+    request = make_request(args, find_site(scheduler))._replace(is_live=live)
     raise typer.Exit(submission.submit(request, dry_run, follow, snapshot))
 
 
-def _read_sweep(path: str, launch_flags: list[list[str]]) -> tuple[list[str], ...]:
+def _read_sweep(path: str, launch_flags: list[list[str]], if_changed: str) -> tuple[list[str], ...]:
     """The file's commands. What the sweep would refuse is refused before it waits in the queue."""
     from ezpz.sweep.command import parse_sweep_options
+    from ezpz.sweep.ledger import Ledger
     from ezpz.sweep.trials import read_trials
 
     if os.path.exists(path) and not os.path.isfile(path):
         raise EzpzError(f"{path} is not a file that the job can read", "save the commands in one")
-    parse_sweep_options([*(word for flag in launch_flags for word in flag), "--", path])
-    return tuple(trial.command for trial in read_trials(path))
+    flags = [*launch_flags, [f"--if-changed={if_changed}"] if if_changed else []]
+    options, *_ = parse_sweep_options([*(word for flag in flags for word in flag), "--", path])
+    trials = read_trials(path)
+    Ledger(path, trials, options).left_to_run(if_changed)
+    return tuple(trial.command for trial in trials)
 
 
 def register(app: typer.Typer) -> None:

@@ -27,13 +27,15 @@ def describe_code(directory: str) -> Iterator[dict[str, Any]]:
         yield {"commit": commit, "dirty": is_dirty(directory), "packages": packages}
 
 
-def read_commit(directory: str) -> str | None:
-    return (git(directory, "rev-parse", "--verify", "HEAD") or "").strip() or None
+def read_commit(directory: str, timeout: float = GIT_TIMEOUT) -> str | None:
+    return (git(directory, "rev-parse", "--verify", "HEAD", timeout=timeout) or "").strip() or None
 
 
-def is_dirty(directory: str) -> bool | None:
+def is_dirty(directory: str, timeout: float = GIT_TIMEOUT) -> bool | None:
     """Logs and results are untracked too, so of the untracked files only Python's count."""
-    status = git(directory, "status", "--porcelain", "-z", "--untracked-files=normal")
+    status = git(
+        directory, "status", "--porcelain", "-z", "--untracked-files=normal", timeout=timeout
+    )
     if status is None:
         return None
     entries = list(filter(None, status.split("\0")))

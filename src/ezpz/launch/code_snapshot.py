@@ -1,20 +1,27 @@
-"""Running a command from the copy of the code that `ezpz submit --snapshot` made."""
+"""A submitted job's snapshot: its record, and the part of a command that no Python reads.
 
+submit/snapshot.py writes it, and as_submitted/ serves it to the job's Pythons.
+"""
+
+import contextlib
 import json
 import os
+import re
+import shutil
+import zlib
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from ezpz.common.files import write_atomically
 from ezpz.errors import EzpzError
-from ezpz.launch.python_command import PythonCommand, read_python_command
+from ezpz.launch.as_submitted import ezpz_snapshot
+from ezpz.launch.as_submitted.ezpz_snapshot import INDEX, OWN, SHELL, Submitted
+from ezpz.launch.protocol.config import SNAPSHOT
 
-# A job names its copy here. The copy holds the file ORIGIN, which is a Snapshot as JSON.
-VARIABLE, ORIGIN, FORMAT = "EZPZ_SNAPSHOT", ".ezpz-origin.json", 1
-# Each of these runs the command that follows its own arguments.
-WRAPPERS = (
-    *("env", "nice", "time", "timeout", "stdbuf", "numactl", "taskset", "nsys", "srun"),
-    *("mpiexec", "mpirun", "uv", "poetry", "pixi", "conda", "mamba", "micromamba"),
-)
-_CHANGES_FOLDER = ("-C", "-D", "--chdir", "--cwd", "--directory", "-wd", "--wd")
+# The snapshot holds the file ORIGIN, which is a Snapshot as JSON.
+ORIGIN, FORMAT = ".ezpz-origin.json", 2
+STAND_IN = "stand-in-"  # in OWN: a link to each file that `redirect` has put in the project
+SHELLS = ("bash", "sh", "zsh")
 
 
 class Snapshot(NamedTuple):
@@ -22,70 +29,106 @@ class Snapshot(NamedTuple):
     root: str  # of the project
     commit: str | None
     dirty: bool | None
-    code: list[str]  # the files, from the root, for which a command gets the copy
-    main: str  # the script that does `python -m` and `-c` (submit/snapshot_main.py)
+    uncopied: tuple[str, ...] = ()  # files and folders of code, past the limits
+    is_kept: bool = True  # for good, and not only while a job needs it
 
     def as_text(self) -> str:
         return json.dumps({"format": FORMAT, **self._asdict()})
 
+    def write_index(self, files: Iterable[tuple[str, str, str]], is_shell: bool) -> None:
+        """Each file comes as its path, its name in the snapshot, and its stamp."""
+        own = os.path.join(self.folder, OWN)
+        os.makedirs(own, exist_ok=True)
+        for name in ("ezpz_snapshot.py", "sitecustomize.py"):
+            with open(os.path.join(os.path.dirname(ezpz_snapshot.__file__), name), "rb") as file:
+                write_atomically(os.path.join(own, name), file.read())
+        fields = [SHELL if is_shell else "", *(field for file in files for field in file), ""]
+        write_atomically(os.path.join(own, INDEX), os.fsencode("\0".join(fields)))
+
     def redirect(self, command: list[str]) -> list[str]:
-        """The same command, on the copy's files. The current folder stays."""
-        wrapper, python = find_python(command)
-        here = os.path.relpath(os.getcwd(), self.root)
-        if python and python.mode != "script" and here.split(os.sep)[0] != os.pardir:
-            main = [
-                os.path.join(self.folder, self.main),
-                os.path.normpath(os.path.join(self.folder, here)),
-                python.mode,
-            ]
-            start = [*wrapper[:1], *map(self.word, wrapper[1:]), *python.interpreter]
-            return [*start, *main, python.target, *map(self.word, python.args)]
-        program = self.word(command[0]) if os.sep in command[0] else command[0]
-        return [program, *map(self.word, command[1:])]
+        """The same command, with a stand-in for each edited file that a Python would not read."""
+        code = Submitted(self.folder)
+        program = shutil.which(command[0]) or command[0]
+        is_shell = os.path.basename(program) in SHELLS
+        is_script = _first_line(program).startswith(b"#!")
+        has_python = is_script or any(re.search(r"python|\.py$", word) for word in command)
+        words = []
+        for before, word in zip(["", *command], command, strict=False):
+            flag, equals, value = word.rpartition("=")
+            path = code.find(value) if before or os.sep in word else ""
+            if flag == "PYTHONPATH":  # as `env` takes it
+                word = f"{flag}={self.folder}/{OWN}{os.pathsep}{value}"
+            elif is_shell and re.fullmatch(r"-\w*c", before) and code.changed_before:
+                word = _keep_serving(word)
+            elif path and is_shell_script(code.copy_of(path), path):
+                word = flag + equals + self._stand_in(code, value, is_script=True)
+            elif path and not (has_python or is_shell):
+                word = flag + equals + self._stand_in(code, value, is_script=False)
+            words.append(word)
+        return words
 
-    def import_path(self, given: str) -> str:
-        """A PYTHONPATH that replaces the job's, with each of the project's folders as its copy."""
-        folders = []
-        for name in given.split(os.pathsep) if given else ():
-            inside = os.path.relpath(os.path.realpath(name), self.root)
-            is_ours = inside.split(os.sep)[0] != os.pardir
-            folders += [os.path.normpath(os.path.join(self.folder, inside))] if is_ours else []
-            folders.append(name)
-        # These stand for the project's editable install.
-        of_job = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-        return os.pathsep.join([*folders, *(n for n in of_job if n.startswith(self.folder))])
+    def _stand_in(self, code: Submitted, given: str, is_script: bool) -> str:
+        """It lies beside the file, since a script finds its project by its own path."""
+        path = code.find(given)
+        source = code.source_of(given)
+        with open(source or code.copy_of(path), errors="surrogateescape", newline="") as file:
+            then = file.read()
+        text = _keep_serving(then) if is_script and code.changed_before else then
+        if text == then and not source:
+            return given
+        folder, name = os.path.split(path)
+        beside = os.path.join(folder, f".ezpz-{self.folder.rpartition('-')[2][:6]}-{name}")
+        try:
+            mode = os.stat(code.copy_of(path)).st_mode & 0o700
+            write_atomically(beside, text.encode(errors="surrogateescape"), mode)
+            with contextlib.suppress(FileExistsError):
+                os.symlink(beside, f"{self.folder}/{OWN}/{STAND_IN}{zlib.crc32(os.fsencode(path))}")
+        except OSError as error:
+            raise EzpzError(
+                f"{given} has changed since this job was submitted, and the job cannot write the "
+                f"old one beside it: {error.strerror}",
+                "submit again",
+            ) from None
+        return beside
 
-    def word(self, word: str) -> str:
-        """The word, or its part after `=`, as the copy's path if it names a file of code."""
-        name, equals, value = word.rpartition("=")
-        if name == "PYTHONPATH":  # as `env` takes it
-            return f"{name}={self.import_path(value)}"
-        for before, path in (("", word), (name + equals, value)):
-            if (file := os.path.relpath(os.path.realpath(path), self.root)) in self.code:
-                return before + os.path.join(self.folder, file)
-        return word
+
+def _keep_serving(shell_text: str) -> str:
+    """A script that sets PYTHONPATH afresh would cut its Pythons off from the snapshot."""
+    return re.sub(r"\bPYTHONPATH=", f'PYTHONPATH="${SNAPSHOT}"/{OWN}:', shell_text)
 
 
-def find_python(command: list[str]) -> tuple[list[str], PythonCommand | None]:
-    """The words of a wrapper such as `uv run`, if any, and the Python command after them."""
-    is_wrapped = os.path.basename(command[0]) in WRAPPERS
-    for index, word in enumerate(command if is_wrapped else command[:1]):
-        if word.startswith(_CHANGES_FOLDER):
-            break
-        if os.path.basename(word).startswith("python") and "=" not in word:
-            return command[:index], read_python_command(command[index:])
-    return [], None
+def _first_line(path: str) -> bytes:
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            return file.readline(256)
+    return b""
+
+
+def is_shell_script(path: str, name: str = "") -> bool:
+    is_named = (name or path).endswith((".sh", ".bash"))
+    return is_named or bool(re.match(rb"#!.*sh\b", _first_line(path)))
+
+
+def read_snapshot(folder: str) -> Snapshot:
+    with open(os.path.join(folder, ORIGIN)) as file:
+        content = json.load(file)
+    if content["format"] > FORMAT:
+        raise ValueError
+    fields = {name: content[name] for name in Snapshot._fields if name in content}
+    snapshot = Snapshot(**fields)._replace(folder=folder)
+    if content["format"] == 1 and not os.path.exists(os.path.join(folder, OWN, INDEX)):
+        files = ((os.path.join(snapshot.root, name), name, "") for name in content["code"])
+        snapshot.write_index(files, is_shell=False)
+    return snapshot
 
 
 def current_snapshot() -> Snapshot | None:
-    if not (folder := os.environ.get(VARIABLE)):
+    if not (folder := os.environ.get(SNAPSHOT)):
         return None
     try:
-        with open(os.path.join(folder, ORIGIN)) as file:
-            content = json.load(file)
-        return Snapshot(folder, *(content[name] for name in Snapshot._fields[1:]))
-    except (OSError, ValueError, KeyError):
+        return read_snapshot(folder)
+    except (OSError, ValueError, KeyError, TypeError):
         raise EzpzError(
-            f"the copy of the code in {folder} is gone or damaged",
-            f"submit again; or unset {VARIABLE}, to run the code as it is now",
+            f"the copy of the code in {folder} is gone, damaged or of a later ezpz",
+            f"submit again; or unset {SNAPSHOT}, to run the code as it is now",
         ) from None

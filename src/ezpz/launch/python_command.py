@@ -5,8 +5,6 @@ from typing import NamedTuple
 # The interpreter flags that mean the same to a forked rank as to a fresh one.
 PLAIN_FLAGS = ("-u", "-O", "-OO", "-B", "-s", "-b", "-bb", "-q")
 VALUE_FLAGS = ("-W", "-X")
-# The script that stands in for -m and -c in a snapshot: SCRIPT FOLDER -m|-c TARGET ARGS.
-SNAPSHOT_MAIN = ".ezpz-main.py"
 
 
 class PythonCommand(NamedTuple):

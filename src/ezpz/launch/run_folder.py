@@ -8,6 +8,7 @@ FORMAT = 1
 RUN, VERDICT, HOSTS, REQUESTS, STACKS = "run.json", "verdict.json", "hosts", "requests", "stacks"
 RUNS = os.path.join(OUTPUTS, "runs")
 CODE = "code.json"
+SOURCES = "sources.json"  # of a trial
 USAGE = "usage.json"
 # The supervisor touches REQUESTS this often, so that another host can tell that it is alive.
 TOUCH_INTERVAL = 10.0

@@ -7,13 +7,17 @@ import shutil
 
 from ezpz.common.secrets import show_command
 from ezpz.errors import EzpzError
-from ezpz.launch.code_snapshot import WRAPPERS
 from ezpz.launch.containers import RUNTIMES
 from ezpz.launch.options import Options
 from ezpz.launch.protocol.config import PROGRAM
 
 # It travels in one variable, as Base64, and Linux takes 128 KiB there.
 LONGEST = 90_000
+# Each of these runs the command that follows its own arguments.
+WRAPPERS = (
+    *("env", "nice", "time", "timeout", "stdbuf", "numactl", "taskset", "nsys", "srun"),
+    *("mpiexec", "mpirun", "uv", "poetry", "pixi", "conda", "mamba", "micromamba"),
+)
 _INPUT = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 _SHELL = r"(ba|da|k|z|t?c)?sh"
 _INTERPRETER = rf"(python|pypy)[\d.]*t?|{_SHELL}|perl|ruby|node|julia"

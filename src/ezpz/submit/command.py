@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from ezpz.errors import EzpzError
 from ezpz.launch import nested
+from ezpz.launch.code_snapshot import SHELLS
 from ezpz.launch.python_command import read_python_command
 
-SHELLS = ("bash", "sh", "zsh")
 _LAUNCHES = r"ezpz(-env)?[ _-](launch|sweep|test|doctor)\b"
 _JOB_SCRIPT = re.compile(rf"^#(SBATCH|PBS) |^[^#\n]*\b{_LAUNCHES}", re.MULTILINE)
 

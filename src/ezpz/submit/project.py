@@ -1,78 +1,148 @@
-"""The files that make up the project's code, and a job's check that they have not changed."""
+"""A job's first step: finding what has been edited since it was submitted.
+
+    python -m ezpz.submit.project STEM       prints the time that is the job's start from now on
+    python -m ezpz.submit.project -- WORD... runs a command that is no launch, as it was submitted
+
+Saved job scripts call this module, those of 0.1.0 with STEM.digests.
+"""
 
 import contextlib
 import hashlib
 import json
 import os
+import re
+import shlex
+import signal
 import sys
+import time
 from pathlib import Path
 
 from ezpz.common import messages
-from ezpz.common.files import OUTPUTS
+from ezpz.common.files import write_atomically
 from ezpz.common.text import listing
-from ezpz.launch.code import GIT_TIMEOUT, git
+from ezpz.errors import EzpzError
+from ezpz.launch import code_files
+from ezpz.launch.as_submitted import ezpz_snapshot
+from ezpz.launch.code_snapshot import Snapshot, current_snapshot, is_shell_script
+from ezpz.submit import leftovers, record
 
-CODE_SUFFIXES = (".py", ".sh", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin")
-LARGEST_FILE = 1 << 20
-MOST_CHECKED, CHECK_TIMEOUT = 2000, 3.0  # every submission pays for this
-
-
-def find_root() -> Path | None:
-    """The top of the git repository that holds the current folder."""
-    root = git(".", "rev-parse", "--show-toplevel")
-    return Path(root.removesuffix("\n")) if root else None
-
-
-def list_files(root: Path, timeout: float = GIT_TIMEOUT) -> dict[Path, bool] | None:
-    """The files that git does not ignore, less venvs and outputs; and whether each is tracked.
-
-    None if git fails, or is too slow.
-    """
-
-    def ask(*flags: str) -> list[Path] | None:
-        names = git(str(root), "ls-files", "-z", *flags, timeout=timeout)
-        return None if names is None else [root / name for name in names.split("\0") if name]
-
-    untracked = ask("--others", "--exclude-standard", f"--exclude={OUTPUTS}/")
-    tracked = ask("--cached", "--recurse-submodules")
-    if untracked is None or tracked is None:
-        return None
-    venvs = {file.parent for file in untracked if file.name == "pyvenv.cfg"}
-    venvs |= {file.parent.parent for file in untracked if file.parent.name == "conda-meta"}
-    files = {file: False for file in untracked if venvs.isdisjoint(file.parents)}
-    return files | dict.fromkeys(tracked, True)
+CANNOT_SERVE = 65  # shell/lib/job/restore.sh ends the job on this status, and on no other
+SEARCH_SECONDS, MOST_SEARCHED = 120.0, 1_000_000
+# A Python that is started in one of these ways does not read PYTHONPATH.
+_HIDES_SNAPSHOT = re.compile(
+    r"python[\d.]*( +-\w+)*? +-[a-zA-Z]*[EIS]\b|\benv +-i\b|\bunset +PYTHONPATH|-u +PYTHONPATH"
+    r"|--cleanenv|--containall|\b(docker|podman(-hpc)?) +run\b"
+)
 
 
-def is_small_file(file: Path) -> bool:
-    return os.path.isfile(file) and file.stat().st_size <= LARGEST_FILE
+def begin(stem: str) -> None:
+    submission, start = record.read_submission(stem), time.time_ns()
+    os.chdir(submission.directory)
+    snapshot, command = current_snapshot(), shlex.split(submission.command)
+    print(start, flush=True)
+    if snapshot:
+        leftovers.note_reader(stem)
+    code = _serve(snapshot, start) if snapshot else None
+    changed, files = (code.changed_before, list(code.files)) if code else (set(), [])
+    if command[:2] == ["ezpz", "sweep"]:
+        command += code_files.read_text(command[2]).split()
+    uncopied = _search(snapshot.uncopied) if snapshot else code_files.list_code([command]).files
+    lost = {file for file in uncopied if _is_newer(file, submission.submitted)}
+    if not (changed or lost):
+        return
+    reached = code_files.Mentions([*files, *uncopied]).reached_by(command)
+    why = "the project was too large to copy" if snapshot else "it has no copy of the code"
+    _refuse(lost & reached, why)
+    scripts = [file for file in reached if is_shell_script(file)]
+    text = "\n".join([" ".join(command), *map(code_files.read_text, scripts)])
+    if found := _HIDES_SNAPSHOT.search(text):
+        _refuse(changed & reached, f"`{found[0]}` hides its copy of the code")
+    named = {os.path.realpath(word.rpartition("=")[2]) for word in command}
+    inner = {file for file in changed.intersection(scripts) if os.path.realpath(file) not in named}
+    _refuse({file for file in inner if os.path.basename(file) in text}, "a shell reads it directly")
+    if changed:
+        messages.say(
+            f"changed since this job was submitted: {_names(changed)}. "
+            "The job runs the code as it was then; ezpz submit --live runs it as it is"
+        )
 
 
-def fingerprints(command: list[str], is_sweep: bool) -> dict[str, str]:
-    """A digest of each file of code: the command's own, and the repository's or this folder's."""
-    root = find_root()
-    named = [Path(word).absolute() for word in command if os.path.isfile(word)]
-    nearby = (root and list_files(root, CHECK_TIMEOUT)) or Path.cwd().glob("*.py")
-    files = [file for file in dict.fromkeys([*named, *nearby]) if file.suffix in CODE_SUFFIXES]
-    files = named + files if is_sweep else files
-    return {str(file): _digest(file) for file in files[:MOST_CHECKED] if is_small_file(file)}
+def _serve(snapshot: Snapshot, start: int) -> ezpz_snapshot.Submitted:
+    """List the edited files for the job's Pythons. This one, too, then reads them as they were."""
+    code = ezpz_snapshot.Submitted(snapshot.folder)
+    if changed := list(filter(code.is_edited, code.files)):
+        name = f"{snapshot.folder}/{ezpz_snapshot.OWN}/{ezpz_snapshot.CHANGED}{start}"
+        write_atomically(name, os.fsencode("\0".join([*changed, ""])))
+    os.environ[ezpz_snapshot.START] = str(start)
+    ezpz_snapshot.install(snapshot.folder)
+    return ezpz_snapshot.Submitted(snapshot.folder)
 
 
-def _digest(file: Path) -> str:
-    with contextlib.suppress(OSError):
-        return hashlib.sha256(file.read_bytes()).hexdigest()[:16]
-    return ""
+def _search(uncopied: tuple[str, ...]) -> list[str]:
+    folders = list(filter(os.path.isdir, uncopied))
+    found = code_files.search(folders, SEARCH_SECONDS, MOST_SEARCHED).files
+    # Other jobs may be writing their settings there.
+    code = (f for f in found if f.endswith(code_files.PROGRAMS) or "/conf" in os.path.dirname(f))
+    return [*set(uncopied).difference(folders), *code]
+
+
+def _is_newer(file: str, submitted: float) -> bool:
+    try:
+        return os.stat(file).st_ctime > submitted
+    except OSError:
+        return True
+
+
+def _names(files: set[str]) -> str:
+    return listing(sorted({os.path.relpath(os.path.realpath(file)) for file in files}))
+
+
+def _refuse(files: set[str], why: str) -> None:
+    if files:
+        raise EzpzError(
+            f"{_names(files)} changed after this job was submitted, and the job cannot run "
+            f"what was submitted: {why}",
+            "submit again; with --live, a job runs the files as they are when it starts",
+        )
+
+
+def run_as_submitted(command: list[str]) -> int:
+    snapshot = current_snapshot()
+    command = snapshot.redirect(command) if snapshot else command
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        messages.error(f"cannot run {command[0]}: {error.strerror}")
+        return 127 if isinstance(error, FileNotFoundError) else 126
 
 
 def warn_of_changes(path: str) -> None:
+    def digest(name: str) -> str:
+        with contextlib.suppress(OSError):
+            return hashlib.sha256(Path(name).read_bytes()).hexdigest()[:16]
+        return ""
+
     with contextlib.suppress(OSError, ValueError):
         digests = json.loads(Path(path).read_bytes())
-        if changed := [name for name, was in digests.items() if _digest(Path(name)) != was]:
-            names = listing([os.path.relpath(name) for name in changed])
+        if changed := {name for name, was in digests.items() if digest(name) != was}:
             messages.warn(
-                f"the code has changed since this job was submitted: {names}. "
-                "It runs as it is now; ezpz submit --snapshot runs it as it was"
+                f"the code has changed since this job was submitted: {_names(changed)}. "
+                "It runs as it is now"
             )
 
 
+def main(first: str, *rest: str) -> int:
+    try:
+        if first == "--":
+            return run_as_submitted(list(rest))
+        (warn_of_changes if first.endswith(".digests") else begin)(first)
+    except EzpzError as error:
+        messages.error(error.cause, error.fix)
+        return CANNOT_SERVE
+    return 0
+
+
 if __name__ == "__main__":
-    warn_of_changes(sys.argv[1])
+    sys.exit(main(*sys.argv[1:]))

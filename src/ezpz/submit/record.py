@@ -12,6 +12,7 @@ from ezpz.common.files import OUTPUTS, write_atomically
 
 JOBS = os.path.join(OUTPUTS, "jobs")
 FORMAT = 1
+UNFINISHED = 75  # sysexits.h's "try again later", which `ezpz sweep` also returns
 
 
 class Submission(NamedTuple):

@@ -48,6 +48,7 @@ class SubmitArgs(NamedTuple):
     sweep: str = ""
     trials: tuple[list[str], ...] = ()  # the commands in that file
     at_once: int | None = None
+    if_changed: str = ""
 
 
 class Request(NamedTuple):
@@ -74,9 +75,7 @@ class Request(NamedTuple):
     sweep: bool = False  # then the command is the sweep's file
     trials: tuple[list[str], ...] = ()  # the commands in that file
     python: str = ""  # that runs ezpz's own steps in the job
-    checks_code: bool = False
-    snapshot: str = ""
-    import_path: tuple[str, ...] = ()  # the snapshot's folders, which come first
+    is_live: bool = False  # the job runs the files as they are when it starts
     queue_is_qos: bool = False
     omitted: tuple[str, ...] = ()
 
@@ -94,6 +93,7 @@ def make_request(args: SubmitArgs, site: Site) -> Request:
         raise EzpzError("the scheduler chooses a job's hosts", "leave --hostfile out")
     if args.sweep:
         flags += [[f"--at-once={args.at_once}"]] if args.at_once else []
+        flags += [[f"--if-changed={args.if_changed}"]] if args.if_changed else []
     elif args.launch:
         refuse_second_launch(launch.command)
     if not args.sweep and reads_program(launch.command):
@@ -140,8 +140,9 @@ def make_request(args: SubmitArgs, site: Site) -> Request:
 def _as_sweep(args: SubmitArgs) -> SubmitArgs:
     """A sweep's command is its file. The launch's sizes are then a trial's, not the job's."""
     if not args.sweep:
-        if args.at_once:
-            raise EzpzError("--at-once limits the trials of a sweep", "add --sweep FILE")
+        if args.at_once or args.if_changed:
+            flag = "--at-once" if args.at_once else "--if-changed"
+            raise EzpzError(f"{flag} is for the trials of a sweep", "add --sweep FILE")
         return args
     if args.command not in ([], ["--"]):
         raise EzpzError("a sweep's commands are in its file", "leave the command or --sweep out")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ezpz.cluster import inherited, unfinished
 from ezpz.common.secrets import is_secret_name
 from ezpz.errors import EzpzError
-from ezpz.launch import code_snapshot
+from ezpz.launch.protocol.config import SNAPSHOT
 
 TIME_LIMIT = 120
 # The script already holds these flags, with any SBATCH_ variable that ezpz honours applied.
@@ -155,7 +155,7 @@ def send(
         wait = f"afterany:{after}"
         command += ["--dependency", wait] if scheduler == "slurm" else ["-W", f"depend={wait}"]
     # A job that is submitted from another is no part of that one's run.
-    unset = {*_overrides(given), unfinished.VARIABLE, code_snapshot.VARIABLE}
+    unset = {*_overrides(given), unfinished.VARIABLE, SNAPSHOT}
     status, text = _run(*command, script, unset=unset, env=env or users_environment())
     pattern = re.compile(r"^(\d+(?:\[\])?(?:\.\S+)?)(?:;(\S+))?$\n?", re.MULTILINE)
     found = pattern.search(text)
@@ -198,9 +198,9 @@ def job_variables(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def own_jobs(scheduler: str) -> str | None:
-    """A line for each of this user's jobs that may yet run: its id, and under Slurm its script."""
+    """A line for each job of this user that may yet run: its id, and Slurm's state and script."""
     if scheduler == "slurm":
-        command = ["squeue", "-h", "--all", "-t", "all", "-u", str(os.getuid()), "-o", "%F %o"]
+        command = ["squeue", "-h", "--all", "-t", "all", "-u", str(os.getuid()), "-o", "%F %T %o"]
     else:
         command = ["qselect", "-u", pwd.getpwuid(os.getuid()).pw_name]
     return _list_jobs(command)

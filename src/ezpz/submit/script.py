@@ -5,7 +5,6 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from ezpz.launch import code_snapshot
 from ezpz.submit.environment import SEARCH_PATHS, Environment
 from ezpz.submit.request import Request
 
@@ -49,12 +48,8 @@ def job_script(request: Request, stem: str) -> str:
     lines += _set_up(request.environment, inherits=slurm)
     if private_variables(request):
         lines.append(f"source {quote(stem + '.env')} || exit")
-    if request.checks_code:
-        lines.append(_join([request.python, "-m", "ezpz.submit.project", f"{stem}.digests"]))
-    if request.snapshot:
-        lines.append(f"export {code_snapshot.VARIABLE}={quote(request.snapshot)}")
-    if request.import_path:
-        lines.append(f"export {_prepend('PYTHONPATH', os.pathsep.join(request.import_path))}")
+    if not request.is_live:
+        lines.append(f"_ezpz_restore_code {_join([request.python, stem])} || exit")
     lines.append("")
     if _is_warned(request):
         lines.append("trap - USR1")
@@ -200,7 +195,10 @@ def _command(request: Request) -> list[str]:
     }
     if request.launch_flags is None:
         exports = [f"export {_join([*rank_only.values()])}"] if rank_only else []
-        return [*exports, f"command -- {_join(request.command)}"]
+        start = (
+            "command --" if request.is_live else f"_ezpz_run_as_submitted {quote(request.python)}"
+        )
+        return [*exports, f"{start} {_join(request.command)}"]
     passed = [word for name in request.variables for word in ("-x", rank_only.get(name, name))]
     start = "_ezpz_sweep" if request.sweep else "ezpz_launch"
     return [f"{start} {_join([*request.launch_flags, *passed, '--', *request.command])}"]

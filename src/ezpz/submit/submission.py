@@ -1,7 +1,6 @@
 """Writing a request's files, and handing them to the scheduler."""
 
 import contextlib
-import json
 import os
 import re
 import shutil
@@ -12,17 +11,14 @@ from pathlib import Path
 from ezpz.common import messages
 from ezpz.common.files import hide_from_git, write_atomically
 from ezpz.common.secrets import show_command
-from ezpz.common.text import count, listing
 from ezpz.errors import EzpzError
-from ezpz.launch import code_snapshot
-from ezpz.submit import project, record, variables_file
-from ezpz.submit.command import is_shell
+from ezpz.submit import leftovers, record
 from ezpz.submit.follow import follow, follow_run
 from ezpz.submit.record import JOBS
 from ezpz.submit.request import Request
 from ezpz.submit.scheduler import QueuedJob, job_variables, send, users_environment
 from ezpz.submit.script import job_script, log_name, private_variables
-from ezpz.submit.snapshot import SUFFIX, CodeCopy
+from ezpz.submit.snapshot import SUFFIX, write_snapshot
 
 # With these the output would not be in the one file that --follow reads.
 _REDIRECTS_OUTPUT = {
@@ -37,18 +33,13 @@ def file_stem() -> str:
     return os.path.join(JOBS, f"{time.strftime('%Y-%m-%d-%H%M%S')}-{os.urandom(3).hex()}")
 
 
-def submit(request: Request, dry_run: bool, wait: bool, snapshot: bool = False) -> int:
+def submit(request: Request, dry_run: bool, wait: bool, keeps_snapshot: bool = False) -> int:
     if wait:
         _check_followable(request)
     for warning in request.warnings:
         messages.warn(warning)
     stem = file_stem()
     submission = _describe(request)
-    copy = CodeCopy(stem, request) if snapshot else None
-    if copy:
-        _warn_of_live_code(copy, request.trials or (request.command,))
-    digests = {} if copy else project.fingerprints(request.command, request.sweep)
-    request = copy.redirect(request) if copy else request._replace(checks_code=bool(digests))
     script, variables = job_script(request, os.path.abspath(stem)), private_variables(request)
     if dry_run:
         sys.stdout.write(script)
@@ -56,8 +47,9 @@ def submit(request: Request, dry_run: bool, wait: bool, snapshot: bool = False) 
             messages.info(f"the values of -x would be in {stem}.env, which only you can read")
         return 0
     files = {".sh": script, ".json": record.as_text(submission), ".env": variables}
-    files[".digests"] = json.dumps(digests) if digests else ""
-    _write(stem, files, copy)
+    _write(stem, files)
+    if not request.is_live:
+        _copy_code(os.path.abspath(stem + SUFFIX), request, keeps_snapshot)
     # Job numbers come round again, and an earlier job's last line must not pass for this one's.
     earlier = _sizes(log_name(request, "*")) if wait else {}
     job = _queue(request, stem)
@@ -69,25 +61,12 @@ def submit(request: Request, dry_run: bool, wait: bool, snapshot: bool = False) 
         return log, earlier.get(log, 0)
 
     messages.say(f"submitted job {job.id}; script {stem}.sh, output {log_of(job)[0]}")
-    variables_file.remove_unneeded(JOBS, request.scheduler)
+    leftovers.remove_unneeded(JOBS, request.scheduler, but=stem)
     if wait:
         return follow_run(job, stem, log_of) if request.max_jobs else follow(job, *log_of(job))
     if not (sys.stdout.isatty() and sys.stderr.isatty()):  # a terminal has just shown it
         print(job.id)
     return 0
-
-
-def _warn_of_live_code(copy: CodeCopy, commands: tuple[list[str], ...]) -> None:
-    if any(map(is_shell, commands)):
-        messages.warn(
-            "a shell finds the files that it names in this folder, not in the snapshot; "
-            f"unless it starts them with ezpz launch, write ${code_snapshot.VARIABLE}/train.py"
-        )
-    if names := copy.left_out(commands):
-        messages.warn(
-            f"the snapshot lacks {listing(names)}, so later edits will reach the job; it has only "
-            f"the files of {copy.root} that git does not ignore, of at most 1 MiB each"
-        )
 
 
 def _check_followable(request: Request) -> None:
@@ -96,22 +75,29 @@ def _check_followable(request: Request) -> None:
             raise EzpzError(f"--follow cannot follow a job with {option}", "leave one of them out")
 
 
-def _write(stem: str, files: dict[str, str], copy: CodeCopy | None) -> None:
-    """Write the files that are not empty, each under its suffix, and the snapshot."""
+def _write(stem: str, files: dict[str, str]) -> None:
+    """Write the files that are not empty, each under its suffix."""
     try:
         os.makedirs(JOBS, exist_ok=True)
         hide_from_git(JOBS)
         for suffix in filter(files.get, files):
             write_atomically(stem + suffix, files[suffix])
-        if copy:
-            copy.write()
-            messages.info(f"copied {count(len(copy.files), 'file')} to {stem}{SUFFIX}")
     except OSError as error:
-        shutil.rmtree(stem + SUFFIX, ignore_errors=True)
         raise EzpzError(
             f"cannot write the job's files in {JOBS}: {error.strerror}",
             "submit from a folder that you can write, since the job's log goes there too",
         ) from None
+
+
+def _copy_code(folder: str, request: Request, is_kept: bool) -> None:
+    try:
+        write_snapshot(folder, request, is_kept)
+    except OSError as error:  # as over a quota, which the project's size alone may bring about
+        shutil.rmtree(folder, ignore_errors=True)
+        messages.warn(
+            f"cannot copy the code: {error.strerror}; "
+            "the job will not start if you edit its code while it waits"
+        )
 
 
 def _describe(request: Request) -> record.Submission:
@@ -145,7 +131,6 @@ def _sizes(pattern: str) -> dict[str, int]:
 
 
 def _queue(request: Request, stem: str) -> QueuedJob:
-    values = Path(f"{stem}.env")
     try:
         job, remarks = send(request.scheduler, f"{stem}.sh", _own_flags(request))
         if remarks:
@@ -153,11 +138,10 @@ def _queue(request: Request, stem: str) -> QueuedJob:
         if request.scheduler == "slurm":
             _cancel_if_it_cannot_start(job, f"{stem}.sh")
     except EzpzError:
-        values.unlink(missing_ok=True)
+        Path(f"{stem}.env").unlink(missing_ok=True)
         shutil.rmtree(stem + SUFFIX, ignore_errors=True)
         raise
-    if values.exists():
-        variables_file.assign(values, job)
+    leftovers.assign(stem, job)
     return job
 
 

@@ -21,11 +21,10 @@ from ezpz.errors import EzpzError
 from ezpz.launch.signals import WARNINGS, SignalPipe
 from ezpz.submit import record
 from ezpz.submit.job_end import End, end_of, reason_for_term
-from ezpz.submit.record import Progress
+from ezpz.submit.record import UNFINISHED, Progress
 from ezpz.submit.scheduler import QueuedJob, job_variables, send
 from ezpz.submit.script import INSIDE, last_line
 
-UNFINISHED = 75  # sysexits.h's "try again later", which `ezpz sweep` also returns
 CANCELLED = 128 + signal.SIGTERM
 SIGNAL_DELAY = 2.0
 PASSED_ON = (signal.SIGTERM, *WARNINGS)

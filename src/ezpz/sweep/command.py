@@ -1,19 +1,22 @@
 """`ezpz sweep`: its flags, the table at its end, and its exit status."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 
 from ezpz.common import messages
 from ezpz.common.text import columns, count, without_escapes
 from ezpz.errors import EzpzError
+from ezpz.launch.as_submitted import ezpz_snapshot
+from ezpz.launch.code_snapshot import current_snapshot
 from ezpz.launch.options import FLAGS, Options, parse_options
 from ezpz.launch.signals import ENDING
-from ezpz.sweep import record
+from ezpz.sweep.ledger import CHOICES, Ledger
 from ezpz.sweep.packing import Layout, Packer
 from ezpz.sweep.trial_process import LOG, Result
 from ezpz.sweep.trials import Trial, chosen_gpus, read_trials
 
-USAGE = "ezpz sweep [--at-once N] [LAUNCH FLAGS] FILE"
+USAGE = "ezpz sweep [--at-once N] [--if-changed rerun|keep] [LAUNCH FLAGS] FILE"
 HELP = f"""Usage: {USAGE}
 
 Runs FILE's commands, one on each line, as many at once as there are free GPUs, or else CPUs.
@@ -21,7 +24,8 @@ Each is a launch of one rank, unless the flags size it. Run again, it skips what
 
   ezpz sweep --preload trials.txt
 
-  --at-once N               run at most N trials at once"""
+  --at-once N               run at most N trials at once
+  --if-changed rerun|keep   what to do with trials that are done, if their code has changed"""
 # Trials have no input, and the nodes that one does not use are the others', not spares.
 UNSUITED = ("auto_retry", "spare_nodes", "max_failover_retries", "stdin_rank")
 UNFINISHED = 75  # sysexits.h's "try again later"
@@ -29,47 +33,41 @@ UNFINISHED = 75  # sysexits.h's "try again later"
 
 def run(args: list[str]) -> int:
     """Do what `ezpz sweep ARGS...` does, and return its exit status."""
-    options, at_once = parse_sweep_options(args)
+    options, at_once, if_changed = parse_sweep_options(args)
     if options.help:
         print(HELP)
         for flag in (flag for flag in FLAGS if flag.field not in UNSUITED):
             print(f"  {f'{flag.spellings.split()[0]} {flag.value}':26}{flag.help}")
         return 0
     (path,) = options.command
+    if snapshot := current_snapshot():  # for the file, and for the code that the trials record
+        ezpz_snapshot.install(snapshot.folder)
     trials = read_trials(path)
-    pairs = list(zip(trials, record.trial_ids(path, trials, options), strict=True))
-    earlier = record.succeeded()
-    results = {t.line: Result("done", earlier[key]) for t, key in pairs if key in earlier}
-    waiting = [(trial, key) for trial, key in pairs if key not in earlier]
+    ledger = Ledger(path, trials, options)
+    waiting = ledger.left_to_run(if_changed)
     layout = Layout(options)
     for warning in layout.plan.warnings:
         messages.warn(warning)
     summary = f"{count(len(waiting), 'trial')} to run, {layout.summary()}"
-    summary += f"; {len(results):,} done before" if results else ""
+    summary += f"; {len(ledger.results):,} done before" if ledger.results else ""
     if options.dry_run:
         print(f"# {summary}", *(trial.shown() for trial, _ in waiting), sep="\n")
         return 0
     if not options.quiet:
         messages.info(summary)
-    packer = Packer(layout, path, at_once)
+    packer = Packer(layout, path, at_once, ledger)
     if waiting:
         packer.run(waiting)
-    results = {t.line: Result("not run") for t in trials} | results | packer.results
+    results = {trial.line: Result("not run") for trial in trials} | ledger.conclude(if_changed)
     print(*map(without_escapes, _table(trials, results)), sep="\n", flush=True)
     return _conclude(results, packer.signal)
 
 
-def parse_sweep_options(args: list[str]) -> tuple[Options, int | None]:
-    """The launch's options, whose command is the file; and --at-once."""
-    args, at_once = list(args), None
-    for index, word in enumerate(args):
-        if word.partition("=")[0] == "--at-once":
-            value = word.partition("=")[2] if "=" in word else "".join(args[index + 1 : index + 2])
-            if not (value.isdecimal() and len(value) < 10 and int(value)):
-                raise EzpzError(f"cannot use --at-once {value!r}", "give it a number above 0")
-            del args[index : index + (1 if "=" in word else 2)]
-            at_once = int(value)
-            break
+def parse_sweep_options(args: list[str]) -> tuple[Options, int | None, str]:
+    """The launch's options, whose command is the file; --at-once; and --if-changed."""
+    args = list(args)
+    at_once = _take(args, "--at-once", r"0*[1-9]\d{0,8}", "a number above 0")
+    if_changed = _take(args, "--if-changed", "rerun|keep", "rerun or keep")
     try:
         options = parse_options(args)
     except EzpzError as error:
@@ -83,7 +81,19 @@ def parse_sweep_options(args: list[str]) -> tuple[Options, int | None]:
     if options.stdin_rank:
         raise EzpzError("a trial gets no input", "leave out --stdin-rank")
     _check_shared_variables(options.env)
-    return options, at_once
+    return options, int(at_once) if at_once else None, if_changed
+
+
+def _take(args: list[str], flag: str, form: str, wanted: str) -> str:
+    """Remove a flag of the sweep's own, and return its value."""
+    for index, word in enumerate(args):
+        if word.partition("=")[0] == flag:
+            value = word.partition("=")[2] if "=" in word else "".join(args[index + 1 : index + 2])
+            if not re.fullmatch(form, value):
+                raise EzpzError(f"cannot use {flag} {value!r}", f"give it {wanted}")
+            del args[index : index + (1 if "=" in word else 2)]
+            return value
+    return ""
 
 
 def _check_shared_variables(env: Mapping[str, str]) -> None:
@@ -117,7 +127,10 @@ def _conclude(results: dict[int, Result], signal: int) -> int:
     if states["done"] == len(results):
         messages.info(counted)
         return 0
-    messages.say(f"{counted}; each run folder has its {LOG}. The same command runs these again")
+    if states["outdated"]:
+        messages.error(f"{counted}; each run folder has its {LOG}", CHOICES)
+    else:
+        messages.say(f"{counted}; each run folder has its {LOG}. The same command runs these again")
     if signal in ENDING:
         return 128 + signal
     return UNFINISHED if states["stopped"] or states["not run"] else 1

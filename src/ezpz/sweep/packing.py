@@ -16,7 +16,6 @@ from ezpz.common.text import count
 from ezpz.errors import EzpzError
 from ezpz.launch import claims
 from ezpz.launch.claims import Claim, Claims, Placement
-from ezpz.launch.code_snapshot import current_snapshot
 from ezpz.launch.options import Options
 from ezpz.launch.plan import make_plan
 from ezpz.launch.protocol.config import RUN_COMMAND
@@ -25,6 +24,7 @@ from ezpz.launch.signals import ENDING, job_signals
 from ezpz.launch.slot_choice import Choice
 from ezpz.launch.supervisor.warm_launch import OVERLAP, WarmLaunch
 from ezpz.stage.redirect import staged_plan
+from ezpz.sweep.ledger import Ledger
 from ezpz.sweep.trial_process import Launch, Result, TrialProcess
 from ezpz.sweep.trials import Trial
 
@@ -83,16 +83,9 @@ class Layout:
         return WarmLaunch(plan, path) if first and plan.preload else None
 
 
-def _own_variables(trial: Trial) -> dict[str, str]:
-    """Under `ezpz submit --snapshot`, a line's PYTHONPATH must lead to the copy."""
-    if "PYTHONPATH" in trial.env and (snapshot := current_snapshot()):
-        return trial.env | {"PYTHONPATH": snapshot.import_path(trial.env["PYTHONPATH"])}
-    return trial.env
-
-
 class Packer:
-    def __init__(self, layout: Layout, path: str, at_once: int | None) -> None:
-        self.results: dict[int, Result] = {}  # by line
+    def __init__(self, layout: Layout, path: str, at_once: int | None, ledger: Ledger) -> None:
+        self._ledger, self._finished = ledger, set[int]()
         self.signal = 0  # after one, no trial starts
         self._layout, self._path, self._at_once = layout, os.path.abspath(path), at_once
         self._running: dict[TrialProcess, tuple[Trial, str, Claim]] = {}
@@ -168,7 +161,7 @@ class Packer:
         layout, refusal = self._layout, None
         options = layout.options._replace(command=trial.command)
         try:
-            options = options._replace(env=options.env | _own_variables(trial))
+            options = options._replace(env=options.env | trial.env)
             ranks = dict(zip(claim, layout.counts, strict=False))
             plan = claims.plan_on(options, layout.plan, ranks, self._ask_once)
         except (EzpzError, OSError) as error:
@@ -186,6 +179,7 @@ class Packer:
             # A module may read a line's own variables as it is imported.
             warm_server=self._warm.name() if self._warm and not trial.env else "",
             about={"sweep": about},
+            sources=self._ledger.sources.of(trial),
             refusal=refusal,
         )
         process = TrialProcess(launch, self._lifeline[0], self._leave_the_sweep)
@@ -205,7 +199,8 @@ class Packer:
         os.close(self._lifeline[1])
 
     def _finish(self, trial: Trial, trial_id: str, claim: Claim, result: Result) -> None:
-        self.results[trial.line] = result
+        result = self._ledger.add(trial.line, result)
+        self._finished.add(trial.line)
         broken = {host: own for host, own in claim.items() if same_host(host, result.broken_host)}
         if broken and self._layout.claims.are_gpus:  # they stay held, so that nothing takes them
             claim = {host: own for host, own in claim.items() if host not in broken}
@@ -217,5 +212,5 @@ class Packer:
             )
         self._layout.claims.give_back(claim)
         if not self._layout.options.quiet:
-            progress = f"[{len(self.results)}/{self._total}] line {trial.line} {result.state}"
+            progress = f"[{len(self._finished)}/{self._total}] line {trial.line} {result.state}"
             messages.info(f"{progress}: {result.cause or trial.shown()}")

@@ -7,8 +7,10 @@ import os
 from collections import Counter
 from pathlib import Path
 
+from ezpz.common.files import write_atomically
 from ezpz.launch import run_folder
 from ezpz.launch.options import Options
+from ezpz.launch.supervisor.recorder import as_json
 from ezpz.sweep.trials import Trial
 
 
@@ -26,10 +28,10 @@ def trial_ids(path: str, trials: list[Trial], options: Options) -> list[str]:
 
 
 def succeeded() -> dict[str, str]:
-    """The run folder of each trial that was launched from this folder, and ended well."""
+    """The latest run folder of each trial that was launched from this folder, and ended well."""
     found, (own, *fallbacks) = {}, run_folder.run_roots()
     for root in (own, *fallbacks):
-        for path in Path(root).glob(f"*/{run_folder.RUN}"):
+        for path in sorted(Path(root).glob(f"*/{run_folder.RUN}"), key=_in_order):
             with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
                 about = json.loads(path.read_bytes())
                 # A relative root moves with its project; any other is shared with other projects.
@@ -39,3 +41,16 @@ def succeeded() -> dict[str, str]:
                 if is_ours and verdict["final"] and verdict["kind"] == "success":
                     found[trial] = str(path.parent)
     return found
+
+
+def _in_order(path: Path) -> tuple[str, int, str]:
+    """A folder's name is a time, and then a number if several were made in that second."""
+    return path.parent.name[: len("2026-12-25-101500")], len(path.parent.name), path.parent.name
+
+
+def revoke(folder: str, cause: str) -> None:
+    """Turn a recorded success into a failure."""
+    file = Path(folder, run_folder.VERDICT)
+    with contextlib.suppress(OSError, ValueError):
+        failure = {"kind": "launcher", "status": 1, "cause": cause, "lines": [f"ezpz: {cause}"]}
+        write_atomically(file, as_json(json.loads(file.read_bytes()) | failure))

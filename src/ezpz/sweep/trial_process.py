@@ -18,10 +18,12 @@ from ezpz.launch.claims import Placement
 from ezpz.launch.diagnosis.verdict import Verdict
 from ezpz.launch.options import Options
 from ezpz.launch.plan import Plan
+from ezpz.launch.run_folder import SOURCES
 from ezpz.launch.signals import ENDING, WARNINGS
 from ezpz.launch.supervisor.announce import announce
 from ezpz.launch.supervisor.launch import run_session
 from ezpz.launch.supervisor.launcher_process import leave_terminal
+from ezpz.launch.supervisor.recorder import as_json
 from ezpz.launch.supervisor.session import Session
 
 LOG = "output.log"
@@ -29,7 +31,7 @@ LONGEST_CAUSE = 300  # so that a result always fits in a pipe
 
 
 class Result(NamedTuple):
-    state: str  # done, failed, stopped or "not run"
+    state: str  # done, failed, stopped, outdated or "not run"
     folder: str = ""
     cause: str = ""
     seconds: float | None = None
@@ -42,6 +44,7 @@ class Launch(NamedTuple):
     placement: Placement
     warm_server: str
     about: dict[str, object]  # for run.json
+    sources: dict[str, str]
     refusal: EzpzError | None = None  # why it cannot start; it still gets its run folder
 
 
@@ -94,8 +97,12 @@ def _supervise(launch: Launch) -> Result:
     session.placement, session.warm_server = launch.placement, launch.warm_server
     session.about, session.is_trial = launch.about, True
     folder = session.folder.shown
-    with contextlib.suppress(OSError):
+    try:
         _redirect(session.folder.file(LOG), (1, 2))
+    except OSError as error:
+        cause = f"cannot write its output: {error.strerror}"
+        launch = launch._replace(refusal=launch.refusal or EzpzError(cause))
+    session.folder.write(SOURCES, as_json({"files": launch.sources}))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, (*ENDING, *WARNINGS))
     try:
         if launch.refusal:

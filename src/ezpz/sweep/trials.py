@@ -40,8 +40,11 @@ class Trial(NamedTuple):
     command: list[str]
     env: dict[str, str]  # from NAME=VALUE before the command
 
+    def words(self) -> list[str]:
+        return [*map("=".join, self.env.items()), *self.command]
+
     def shown(self) -> str:
-        return show_command([*map("=".join, self.env.items()), *self.command])
+        return show_command(self.words())
 
 
 class _Word(NamedTuple):

@@ -6,7 +6,7 @@ import re
 
 from ezpz.common.env import is_switched_on
 from ezpz.common.processes import raise_open_files_limit
-from ezpz.launch.protocol.config import SET_PREFIX, AgentConfig
+from ezpz.launch.protocol.config import SET_PREFIX, SNAPSHOT, AgentConfig
 
 # A socket's path holds 103 bytes on macOS and 107 on Linux, and multiprocessing adds 32 to TMPDIR.
 LONGEST_TMPDIR = 70
@@ -25,6 +25,10 @@ def adopt_environment(config: AgentConfig) -> None:
     if config.folder_in_image:
         search = [os.environ.get("PYTHONPATH"), os.path.join(os.path.dirname(__file__), "in_image")]
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search))
+    if snapshot := os.environ.get(SNAPSHOT):  # for as_submitted/sitecustomize.py
+        own, given = f"{snapshot}/.ezpz", os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        others = [folder for folder in given if folder != own and any(given)]
+        os.environ["PYTHONPATH"] = os.pathsep.join([own, *others])
     # torch leaves its flight recorder off before 2.11. Ours would outrank a program's own setting.
     version = re.match(r"(\d+)\.(\d+)", config.torch_version)
     release = (int(version[1]), int(version[2])) if version else (2, 8)

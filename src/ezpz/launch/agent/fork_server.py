@@ -19,7 +19,8 @@ from typing import NoReturn
 from ezpz.launch.agent import forked_program, placement, script_settings, spawn
 from ezpz.launch.agent.import_watch import ImportWatch
 from ezpz.launch.agent.placement import RankSpec
-from ezpz.launch.protocol.config import AgentConfig
+from ezpz.launch.as_submitted import ezpz_snapshot
+from ezpz.launch.protocol.config import SNAPSHOT, AgentConfig
 from ezpz.launch.python_command import PythonCommand, read_python_command
 
 # Their owners restart these after a fork.
@@ -44,6 +45,8 @@ class Preloaded:
 
     def __init__(self, config: AgentConfig, specs: list[RankSpec]) -> None:
         command = _python_command(config)
+        if snapshot := os.environ.get(SNAPSHOT):  # a warm server starts without it
+            ezpz_snapshot.install(snapshot)
         forked_program.set_arguments(command, config.command)
         if not getattr(sys.flags, "safe_path", False):
             sys.path.insert(0, forked_program.first_on_path(command))

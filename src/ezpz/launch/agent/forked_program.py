@@ -13,7 +13,7 @@ import types
 
 from ezpz.launch.agent.environment import wants_probe
 from ezpz.launch.agent.import_watch import RANK_KEEPERS, ImportWatch
-from ezpz.launch.agent.startup import ezpz_lightning, ezpz_probe, sitecustomize
+from ezpz.launch.agent.startup import ezpz_lightning, ezpz_probe, ezpz_trial, sitecustomize
 from ezpz.launch.python_command import PythonCommand
 
 
@@ -66,6 +66,7 @@ def make_fresh(watch: ImportWatch, threads_at_import: str) -> None:
     sitecustomize.unbuffer_output()
     if wants_probe():
         ezpz_lightning.install()
+        ezpz_trial.install()
         ezpz_probe.install()
 
 

@@ -18,7 +18,7 @@ from typing import Any
 
 from ezpz.launch.agent.import_watch import ImportWatch, is_installed
 from ezpz.launch.agent.imported import Imported
-from ezpz.launch.python_command import SNAPSHOT_MAIN, PythonCommand
+from ezpz.launch.python_command import PythonCommand
 
 UNKNOWN: Any = object()
 _ENVIRON = ("environ", "environb")
@@ -44,8 +44,6 @@ def find_obstacle(watch: ImportWatch, command: PythonCommand, script: bytes | No
     reading = Reading(watch)
     if file := reading.hidden_by(sys.path[0], is_first=True):
         return f"{file} takes the place of a module that is loaded already"
-    if os.path.basename(command.target) == SNAPSHOT_MAIN and command.args[2:]:
-        command, script = PythonCommand([], command.args[1], command.args[2], []), None
     try:
         if script is not None:
             reading.read(script, os.path.abspath(command.target), "__main__", "", is_own=True)

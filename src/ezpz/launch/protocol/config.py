@@ -14,6 +14,8 @@ RUN_COMMAND, RUN_DIR = "EZPZ_RUN_COMMAND", "EZPZ_RUN_DIR"
 SECRET = "EZPZ_AGENT_SECRET"
 # A program from standard input, in Base64. The agent removes this too.
 PROGRAM = "EZPZ_AGENT_PROGRAM"
+# The folder of a submitted job's copy of the code.
+SNAPSHOT = "EZPZ_SNAPSHOT"
 
 
 class AgentConfig(NamedTuple):

@@ -89,6 +89,13 @@ def _rank_variables(session: Session, plan: Plan) -> dict[str, str]:
     env["EZPZ_REQUEUE"] = "1" if may_requeue and not options.no_torchelastic else ""
     if not options.no_torchelastic:
         env["TORCHELASTIC_RUN_ID"] = os.path.basename(folder.path)
+    # For agent/startup/ezpz_trial.py.
+    sweep = session.about.get("sweep")
+    env["EZPZ_RUN_TRIAL"] = (
+        f"{zlib.crc32(os.fsencode(sweep['file']))} {sweep['trial']}"
+        if isinstance(sweep, dict)
+        else ""
+    )
     if plan.end:
         env["EZPZ_JOB_END"] = plan.end
     if os.isatty(2):

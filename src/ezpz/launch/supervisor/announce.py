@@ -8,9 +8,9 @@ import ezpz
 from ezpz.cluster import unfinished
 from ezpz.cluster.library import ask
 from ezpz.common.secrets import show_command
-from ezpz.launch import code_snapshot
 from ezpz.launch.claims import describe
 from ezpz.launch.plan import Plan
+from ezpz.launch.protocol.config import SNAPSHOT
 from ezpz.launch.run_folder import HOSTS, RUN
 from ezpz.launch.supervisor.recorder import as_json
 from ezpz.launch.supervisor.session import Session
@@ -36,7 +36,7 @@ def announce(session: Session, plan: Plan, has_spares: bool) -> None:
     if plan.container:  # the image has its own
         versions = {"ezpz": ezpz.__version__}
     runtime = plan.container.prefix if plan.container else []
-    is_copy = code_snapshot.VARIABLE in plan.env  # then the plan has paths that no user typed
+    is_copy = SNAPSHOT in plan.env  # then the plan may have paths that no user typed
     about = {
         "command": show_command(session.options.command if is_copy else plan.command),
         "directory": session.directory,

@@ -61,6 +61,10 @@ def run_session(session: Session, plan: Plan) -> Verdict:
             verdict = Verdict("stopped", 0, "stopped for time: it ended after a warning signal")
         elif verdict.hides_a_crash and session.is_trial:
             verdict = verdict._replace(kind="error", status=1, certain=False)
+        elif verdict.kind == "success" and session.is_trial:
+            session.wait_for_output()
+            if lost := session.output.writer.lost:
+                verdict = Verdict("launcher", 1, f"its output was lost: {lost}")
         session.record(verdict, final=True)
         if why := _why_unfinished(session, verdict):
             unfinished.mark(why)

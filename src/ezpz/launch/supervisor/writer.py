@@ -23,7 +23,7 @@ class Writer:
         self._label, self._log_folder, self._is_ending = label, log_folder, is_ending
         self._is_a_file = {stream: stat.S_ISREG(os.fstat(stream).st_mode) for stream in (1, 2)}
         self._given_up: set[int] = set()
-        self._warned = False
+        self.lost = ""  # why output could not be written
         self._open_line: dict[int, tuple[int, int]] = {}  # for each file: the rank and its stream
 
     def write(self, rank: int, stream: int, text: bytes) -> None:
@@ -44,9 +44,9 @@ class Writer:
             self.reader_is_gone = True
             self._given_up.add(stream)
         except OSError as error:  # a full disk under the log must not end the run
-            if not self._warned:
-                self._warned = True
-                self._warn(f"output is being lost: {error.strerror}")
+            if not self.lost:
+                self.lost = error.strerror or str(error)
+                self._warn(f"output is being lost: {self.lost}")
 
     def _write_all(self, stream: int, text: memoryview) -> None:
         # A pipe with any room takes PIPE_BUF bytes without blocking; a larger write might block.

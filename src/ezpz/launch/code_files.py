@@ -1,0 +1,213 @@
+"""Which files are a project's code and configuration, and which of them a command can reach.
+
+Git is not asked: it does not follow links or clones, and ignores files that programs do read.
+"""
+
+import contextlib
+import functools
+import heapq
+import itertools
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote, urlparse
+
+from ezpz.common.files import OUTPUTS
+
+PROGRAMS = (".py", ".sh", ".bash")
+SETTINGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin", ".env", ".json", ".jsonc")
+LARGEST_FILE, MOST_FILES, MOST_SECONDS = 8 << 20, 20_000, 10.0
+# A folder is data if its first entries hold no code, or it has no code and many folders. The search
+# goes so many levels down through folders without code, and through so many in all.
+FIRST_ENTRIES, MOST_SUBFOLDERS, DEEPEST_BARE, MOST_BARE = 1000, 100, 4, 1000
+_OF_TOOLS = (
+    OUTPUTS,
+    "multirun",
+    "wandb",
+    "mlruns",
+    "lightning_logs",
+    "node_modules",
+    "__pycache__",
+)
+_NO_PROJECT = re.compile(r"pyvenv\.cfg|conda-meta|CACHEDIR\.TAG|.*\.dist-info")
+_WEIGHTS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".distcp", ".npz", ".h5")
+_SAYS_SETTINGS = re.compile(r"conf|cfg|param|setting|flagfile|args")
+_SAYS_RESULT = re.compile(
+    r"result|metric|score|stat[es]|history|summary|progress|pred|cache|logs?\b"
+)
+_PACKAGES_FOLDER = str(Path(__file__).resolve().parents[2])
+
+
+class Listing(NamedTuple):
+    files: list[str]  # absolute, and the nearest first; links in them are not resolved
+    unsearched: list[str]  # folders, past the limits
+
+
+def find_root() -> str:
+    """The top of the repository that holds the current folder; else of its package; else itself."""
+    here, home = Path.cwd(), Path(os.path.expanduser("~")).resolve()
+    folders = list(itertools.takewhile(lambda each: each != home, (here, *here.parents)))
+    for signs in ((".git",), ("pyproject.toml", "setup.py")):
+        for folder in folders:
+            if any(os.path.exists(folder / sign) for sign in signs):
+                return str(folder)
+    return str(here)
+
+
+def list_code(commands: Iterable[list[str]]) -> Listing:
+    """A variable of a command goes among its words, as NAME=VALUE."""
+    pairs = dict.fromkeys(pair for words in commands for pair in itertools.pairwise(["", *words]))
+    named = list(dict.fromkeys(file for pair in pairs for file in _named_files(*pair)))
+    folders = [os.getcwd(), find_root(), *_import_folders(word for _, word in pairs)]
+    for script in (file for file in named if file.endswith(PROGRAMS)):
+        folders += [os.path.dirname(os.path.realpath(script)), *_added_to_path(script)]
+    found = search(list(dict.fromkeys(folders)))
+    return found._replace(files=list(dict.fromkeys([*named, *found.files])))
+
+
+def _named_files(before: str, word: str) -> Iterator[str]:
+    """Any other file that a command names may be its data, or its output."""
+    flag, _, value = word.rpartition("=")
+    for name in {word, value, word.removeprefix("@")}:
+        if not os.path.isfile(name):
+            continue
+        file, flag = os.path.basename(name), flag or (before if before.startswith("-") else "")
+        is_text = file.endswith(".txt") or "." not in file
+        is_said = word.startswith("@") or (is_text and _SAYS_SETTINGS.search(flag))
+        is_script = "." not in file and read_text(name, 2) == "#!"
+        if is_said or is_script or file.endswith(PROGRAMS) or _is_settings(file, flag, True):
+            yield os.path.abspath(name)
+
+
+def _is_settings(name: str, place: str, is_beside_code: bool) -> bool:
+    """JSON is as often data or results, so it needs a sign."""
+    if not name.endswith(".json"):
+        return name.endswith(SETTINGS)
+    is_said = _SAYS_SETTINGS.search(f"{place}/{name}")
+    return bool(is_said or (is_beside_code and not _SAYS_RESULT.search(f"{place}/{name}")))
+
+
+def _import_folders(words: Iterable[str]) -> Iterator[str]:
+    """The user's own folders among those of PYTHONPATH and of editable installs."""
+    given = [word.partition("=")[2] for word in words if word.startswith("PYTHONPATH=")]
+    folders = [*os.pathsep.join(given).split(os.pathsep), *sys.path[1:]]
+    for packages in (folder for folder in sys.path if folder.endswith("-packages")):
+        for record in Path(packages).glob("*.dist-info/direct_url.json"):
+            with contextlib.suppress(OSError, ValueError, KeyError):
+                origin = json.loads(record.read_bytes())
+                if origin["dir_info"]["editable"]:
+                    folders.append(unquote(urlparse(origin["url"]).path))
+    library = os.path.realpath(os.path.dirname(os.__file__))
+    for folder in map(os.path.realpath, filter(None, folders)):
+        is_ezpz = _PACKAGES_FOLDER in (folder, os.path.join(folder, "src"))
+        is_installed = folder.endswith("-packages") or folder.startswith(library)
+        if os.access(folder, os.W_OK) and not (is_ezpz or is_installed):
+            yield folder
+
+
+def _added_to_path(script: str) -> Iterator[str]:
+    """The folders that the script's own lines may put on the import path."""
+    here = os.path.dirname(os.path.realpath(script))
+    for line in re.findall(r"(?:sys\.path|addsitedir|PYTHONPATH=).*", read_text(script)):
+        ups = max(len(re.findall(r"\.parent\b|dirname|pardir", line)) - 1, 0)
+        ups += sum(map(int, re.findall(r"parents\[(\d)\]", line)))
+        parts = [text for _, text in re.findall(r"""(["'])(.*?)\1""", line)]
+        for start in (os.getcwd(), os.path.join(here, *[os.pardir] * ups)):
+            folder = os.path.realpath(os.path.join(start, *parts))
+            if os.path.isdir(folder) and folder != os.sep:
+                yield folder
+
+
+def search(roots: list[str], seconds: float = MOST_SECONDS, most: int = 0) -> Listing:
+    """Folders of code come first, and then those that may only lead to some."""
+    files, seen, bare = list[str](), set[str](), 0
+    deadline, order = time.monotonic() + seconds, itertools.count()
+    queue = [(0, next(order), root) for root in roots]
+    while queue and len(files) < (most or MOST_FILES) and time.monotonic() < deadline:
+        depth, _, folder = heapq.heappop(queue)
+        if (real := os.path.realpath(folder)) in seen:
+            continue
+        seen.add(real)
+        own, inner = _look_into(folder, is_root=folder in roots)
+        files += own
+        bare += not own
+        if own or folder in roots or (len(inner) <= MOST_SUBFOLDERS and depth < DEEPEST_BARE):
+            below = 0 if own else depth + 1
+            for each in inner if own or bare < MOST_BARE else ():
+                heapq.heappush(queue, (below, next(order), each))
+    return Listing(files, [folder for _, _, folder in queue])
+
+
+def _look_into(folder: str, is_root: bool) -> tuple[list[str], list[str]]:
+    """Its files of code, and its folders."""
+    name, is_package = os.path.basename(folder), os.path.exists(f"{folder}/__init__.py")
+    try:
+        with os.scandir(folder) as scan:
+            entries = list(itertools.islice(scan, FIRST_ENTRIES))
+            if is_root or is_package or any(each.name.endswith(".py") for each in entries):
+                entries += itertools.islice(scan, 100 * FIRST_ENTRIES)
+        inner = sorted(each.path for each in entries if each.name[0] != "." and each.is_dir())
+        names = sorted(each.name for each in entries if each.name.endswith((*PROGRAMS, *SETTINGS)))
+    except OSError:
+        return [], []
+    is_foreign = name in _OF_TOOLS or any(_NO_PROJECT.fullmatch(each.name) for each in entries)
+    if is_foreign and not (is_root or is_package):
+        return [], []
+    has_code = is_root or any(each.endswith(".py") for each in names)
+    # What lies beside a checkpoint was written with it.
+    is_saved = not has_code and any(each.name.endswith(_WEIGHTS) for each in entries)
+    place = "" if is_root else "/".join(folder.split(os.sep)[-2:])
+    return [
+        os.path.join(folder, each)
+        for each in names
+        if each.endswith(PROGRAMS) or (not is_saved and _is_settings(each, place, has_code))
+    ], inner
+
+
+def read_text(path: str, most: int = LARGEST_FILE) -> str:
+    with contextlib.suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, errors="replace") as file:
+                return file.read(most)
+    return ""
+
+
+class Mentions:
+    """A command reaches the files that it names, and those that they name in turn.
+
+    That errs towards too many: any word of an import or a string counts, and so does all of a
+    package, which may look for its own modules.
+    """
+
+    _IN_PYTHON = re.compile(r"""import\s*\([^)]*\)|^.*\bimport\b.*|'[^'\n]*'|"[^"\n]*\"""", re.M)
+
+    def __init__(self, files: Iterable[str]) -> None:
+        self._by_name: dict[str, set[str]] = {}
+        is_package = functools.cache(lambda folder: os.path.exists(f"{folder}/__init__.py"))
+        for file in files:
+            folder, name = os.path.split(file)
+            self._by_name.setdefault(os.path.splitext(name)[0], set()).add(file)
+            if name == "__main__.py" or (name.endswith(".py") and is_package(folder)):
+                self._by_name.setdefault(os.path.basename(folder), set()).add(file)
+        self._named_in: dict[str, set[str]] = {}
+
+    def reached_by(self, command: list[str]) -> set[str]:
+        reached, pending = set[str](), self._named(" ".join(command))
+        while pending:
+            reached.add(file := pending.pop())
+            if file not in self._named_in:
+                text = read_text(file)
+                text = " ".join(self._IN_PYTHON.findall(text)) if file.endswith(".py") else text
+                self._named_in[file] = self._named(text)
+            pending |= self._named_in[file] - reached
+        return reached
+
+    def _named(self, text: str) -> set[str]:
+        long = set(re.findall(r"[\w.+-]+", text))
+        words = {*long, *(os.path.splitext(word)[0] for word in long), *re.findall(r"\w+", text)}
+        return {file for word in words & self._by_name.keys() for file in self._by_name[word]}
