@@ -48,6 +48,20 @@ _ezpz_answer_plan() {
   _ezpz_say end "$REPLY"
 }
 
+# The end of the job's time as the scheduler has it now, which a suspension moves.
+_ezpz_answer_end() {
+  local REPLY='' _EZPZ_DONE=: end='' used=''
+  SLURM_JOB_END_TIME='' _ezpz_job_end || :
+  end=$REPLY
+  # PBS keeps the start, and counts the time used. That count may be two minutes old.
+  if [[ -n $end ]] && _ezpz_in_job_of pbs && _ezpz_job_seconds resources_used.walltime && used=$REPLY &&
+    _ezpz_job_seconds Resource_List.walltime; then
+    REPLY=$(($(exec date +%s) + REPLY - used - 150))
+    ((REPLY < end)) || end=$REPLY
+  fi
+  _ezpz_say end "$end"
+}
+
 # Usage: _ezpz_answer_sizes RANKS PER_HOST NODES    Checks them, and says how many nodes they imply.
 _ezpz_answer_sizes() {
   local REPLY=''

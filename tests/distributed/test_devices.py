@@ -1,5 +1,6 @@
 """Accelerators are mocked here: these tests show the choices, not that a GPU accepts them."""
 
+import re
 from unittest import mock
 
 import pytest
@@ -9,6 +10,7 @@ import torch.distributed as dist
 import ezpz
 from ezpz.distributed import devices, lifecycle
 from ezpz.errors import EzpzError
+from support import lab
 
 FOURTH_TASK = {"SLURM_STEP_ID": "0", "SLURM_NTASKS": "4", "SLURM_PROCID": "3", "SLURM_LOCALID": "3"}
 
@@ -186,3 +188,53 @@ def test_the_wait_for_queued_work_ends(answers, seconds, fit, monkeypatch):
     monkeypatch.setattr(torch.cuda, "current_stream", lambda: stream)
     devices.wait_for_queued_work(seconds)
     assert stream.query.call_count == len(answers)
+
+
+@pytest.mark.parametrize(
+    ("build", "vendor", "job", "variables", "cause"),
+    [
+        (None, "NVIDIA", "", {}, "a CPU build, which cannot use NVIDIA GPUs"),
+        ("13.0", "AMD", "7", {}, "a CUDA build, which cannot use AMD GPUs"),
+        ("13.0", "NVIDIA", "7", {}, "driver on your system is too old \\(found version 12040\\)$"),
+        (None, "NVIDIA", "7", {"TORCH_DEVICE": "cpu"}, ""),
+        (None, "NVIDIA", "7", {"CUDA_VISIBLE_DEVICES": ""}, ""),
+        (None, "AMD", "", {}, ""),
+    ],
+)
+def test_gpus_that_torch_cannot_use_are_an_error_unless_the_cpu_is_meant(
+    build, vendor, job, variables, cause, fit, environ, monkeypatch
+):
+    fit()
+    environ.update(variables)
+    too_old = "The NVIDIA driver on your system is too old (found version 12040). Please update"
+    monkeypatch.setattr(torch.version, "cuda", build)
+    monkeypatch.setattr(torch.cuda, "init", mock.Mock(side_effect=RuntimeError(too_old)))
+    held = mock.Mock(gpus_per_host=4, gpu_type=vendor, id=job)
+    monkeypatch.setattr(devices, "current_job", lambda: held)
+    try:
+        devices.refuse_unusable_gpus()
+    except EzpzError as error:
+        assert cause and re.search(cause, error.cause) and "TORCH_DEVICE=cpu" in error.fix
+    else:
+        assert not cause
+
+
+@pytest.mark.lab
+def test_in_a_job_with_gpus_set_up_fails_and_any_other_program_runs_with_a_warning(tmp_path):
+    script = """
+        ours='import ezpz; ezpz.setup_torch(); print("trained")'
+        old='import warnings; warnings.warn("CUDA initialization: The driver is too old. See")'
+        ezpz launch python -c "$ours" >ours 2>&1 || echo failed >>ours
+        ezpz launch -x TORCH_DEVICE=cpu python -c "$ours" >asked 2>&1
+        ezpz launch python -c 'import torch' >theirs 2>&1
+        ezpz launch python -c "$old" >driver 2>&1
+        ezpz launch python -c pass >other 2>&1
+    """
+    (tmp_path / "job.sh").write_text(script)
+    lab("salloc -Q -N1 --gpus-per-node=1 bash -e job.sh", tmp_path, gpus=1)
+    said = {file.name: file.read_text() for file in tmp_path.iterdir() if file.is_file()}
+    assert re.search(r"first failure: .*1 GPU .*CPU build", said["ours"]), said["ours"]
+    assert said["ours"].endswith("failed\n") and "\ntrained" in said["asked"]
+    assert "warning: the launch has GPUs, and torch is a CPU build" in said["theirs"]
+    assert "torch cannot start them: The driver is too old;" in said["driver"]
+    assert "warning" not in said["asked"] + said["other"]

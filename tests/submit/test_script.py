@@ -81,7 +81,7 @@ def test_the_script_is_as_recorded(submit, case):
         ("", "--max-jobs 3 x", "add --until-done"),
         ("", "--until-done --array 1-3 x", "cannot repeat a job with --array"),
         ("", "--until-done --requeue x", "cannot repeat a job with --requeue"),
-        ("", "--snapshot x", "git init"),
+        ("", "--snapshot --live x", "no copy of the code to keep"),
         ("", "--sweep absent.txt", "cannot read absent.txt"),
         ("", "--sweep /dev/null", "not a file that the job can read"),
         ("", "--at-once 2 x", "add --sweep"),

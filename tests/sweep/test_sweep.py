@@ -39,7 +39,7 @@ def seen_by(folder, names, rank=0):
 
 
 def states(done):
-    return re.findall(r"(?m)^\d+ +(done|failed|stopped|not run) ", done.stdout)
+    return re.findall(r"(?m)^\d+ +(done|failed|stopped|outdated|not run) ", done.stdout)
 
 
 def wait_for(condition):

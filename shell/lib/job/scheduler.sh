@@ -122,15 +122,21 @@ _ezpz_job_end() {
     ((${#REPLY} >= 10)) || REPLY=''
     return
   fi
-  _ezpz_job_record_field ' Resource_List.walltime = '
-  limit=$REPLY
+  if _ezpz_job_seconds Resource_List.walltime; then limit=$REPLY; fi
   _ezpz_job_record_field ' stime = '
   [[ -n $REPLY ]] || _ezpz_job_record_field ' start_time = '
   start=$REPLY REPLY=''
-  [[ -n $start && $limit == [0-9]*:[0-9]*:[0-9]* && $limit != *[!0-9:]* ]] || return 0
+  [[ -n $start && -n $limit ]] || return 0
   [[ $start != *[!0-9]* ]] || start=$(exec date -d "$start" +%s 2>/dev/null) || return 0
-  REPLY=${limit#*:}
-  REPLY=$((start + 10#${limit%%:*} * 3600 + 10#${REPLY%%:*} * 60 + 10#${limit##*:}))
+  REPLY=$((start + limit))
+}
+
+# Usage: _ezpz_job_seconds NAME    Sets REPLY to the seconds in a field of PBS's record, such as 01:30:00.
+_ezpz_job_seconds() {
+  _ezpz_job_record_field " $1 = "
+  [[ $REPLY == [0-9]*:[0-9]*:[0-9]* && $REPLY != *[!0-9:]* ]] || return
+  local rest="${REPLY#*:}"
+  REPLY=$((10#${REPLY%%:*} * 3600 + 10#${rest%%:*} * 60 + 10#${rest##*:}))
 }
 
 # Does the job live on when a node fails? Returns 0 for yes, 1 for no, and 2 if it cannot be known.

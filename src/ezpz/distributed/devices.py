@@ -9,6 +9,9 @@ from collections.abc import Iterator
 import torch
 import torch.distributed as dist
 
+from ezpz.cluster import gpu_builds
+from ezpz.cluster.job import current_job
+from ezpz.common.text import count
 from ezpz.distributed.ranks import get_local_rank, get_world_size
 from ezpz.errors import EzpzError
 
@@ -51,14 +54,14 @@ def get_device() -> torch.device:
     index = _requested_index()
     if index is None and not _has_selected:
         index = _index_chosen_by_program(kind)
-    count = torch.get_device_module(kind).device_count()
-    if (index or 0) >= count:
+    seen = torch.get_device_module(kind).device_count()
+    if (index or 0) >= seen:
         raise EzpzError(
-            f"this rank is to use {kind}:{index or 0}, and sees {count} {kind} devices",
+            f"this rank is to use {kind}:{index or 0}, and sees {seen} {kind} devices",
             "check TORCH_DEVICE and device_id, and ask the scheduler for GPUs",
         )
     # Where the launcher masks each rank's GPUs, they are renumbered from 0.
-    return torch.device(kind, get_local_rank() % count if index is None else index)
+    return torch.device(kind, get_local_rank() % seen if index is None else index)
 
 
 def select_device(device_id: Device = None) -> None:
@@ -101,6 +104,31 @@ def wait_for_queued_work(seconds: float) -> None:
     with contextlib.suppress(RuntimeError):
         while not module.current_stream().query() and time.monotonic() < deadline:
             time.sleep(0.01)
+
+
+def refuse_unusable_gpus() -> None:
+    """A job that holds GPUs must not train on its CPUs unasked."""
+    if _forced_device() or get_torch_device_type() != "cpu":
+        return
+    try:
+        job = current_job()
+    except EzpzError:
+        return
+    if not gpu_builds.expects_gpus(job.gpus_per_host, job.gpu_type, bool(job.id)):
+        return
+    field = next((name for name in ("hip", "cuda", "xpu") if getattr(torch.version, name, "")), "")
+    fix = "install a torch for these GPUs, or load the site's module for one"
+    if not (cause := gpu_builds.wrong_build(field, job.gpu_type)):
+        fix = "see `ezpz doctor`; for too old a driver, install a torch for an older runtime"
+        try:
+            torch.get_device_module("xpu" if field == "xpu" else "cuda").init()
+            cause = "torch sees no GPU"
+        except (RuntimeError, AssertionError) as error:
+            cause = f"torch cannot start the GPUs: {str(error).partition('. ')[0]}"
+    raise EzpzError(
+        f"this node has {count(job.gpus_per_host, 'GPU')} for the job, and {cause}",
+        f"{fix}; to train on the CPU, set {gpu_builds.CHOOSE_CPU}",
+    )
 
 
 def get_torch_backend() -> str:

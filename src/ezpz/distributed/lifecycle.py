@@ -145,6 +145,7 @@ def _start(
         if device_id is not None:
             devices.select_device(device_id)
     else:
+        devices.refuse_unusable_gpus()
         prepare_for_workers()
         tell_agent("arrived")
         me, port_before = place(), os.environ.get("MASTER_PORT")

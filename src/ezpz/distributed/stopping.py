@@ -12,22 +12,24 @@ from typing import Any
 
 from ezpz.cluster import unfinished
 from ezpz.cluster.agent_link import agent_pipe, tell_agent
+from ezpz.cluster.job_end import JobEnd
+from ezpz.distributed.ranks import place
 
 STOP_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
 RECENT_STEPS = 8
+# A vote is this, or else the seconds by which the job's end has moved.
+STOP = 1 << 30
+MOST_ASKING = 64  # of ranks that are in no group; thousands must not ask the scheduler at once
 LAST_VOTE_TIMEOUT = timedelta(seconds=5)
 
+_end = JobEnd()
 _warned = False
 _vote: "_Vote | None" = None
 
 
 def time_left() -> float | None:
     """Seconds until the job's time limit; None if it has none, or the end is not known."""
-    for name in ("EZPZ_JOB_END", "SLURM_JOB_END_TIME"):
-        end = os.environ.get(name, "")
-        if end.replace(".", "", 1).isdecimal() and float(end):
-            return max(float(end) - time.time(), 0.0)
-    return None
+    return _end.seconds_left(may_ask=place().rank == 0)
 
 
 def should_stop(margin: float = 60.0) -> bool:
@@ -71,6 +73,8 @@ class _Vote:
             self.flag = torch.zeros(1, dtype=torch.int32, device=device)
         self.pending: Any = None
         self.stop = False
+        self.may_ask = place().rank < MOST_ASKING if self.alone else dist.get_rank() == 0
+        self.agreed = 0
         self.margin = 0.0
         self.last_call = time.monotonic()
         self.steps = deque([0.0], maxlen=RECENT_STEPS)
@@ -80,24 +84,32 @@ class _Vote:
         return self.world is self.dist.group.WORLD
 
     def cast(self, margin: float) -> bool:
-        now, left = time.monotonic(), time_left()
+        now = time.monotonic()
         self.steps.append(now - self.last_call)
         # Not the longest, which may be the start-up or a suspension.
         step, self.last_call = sorted(self.steps)[-2], now
-        # Allow for two steps: the next call can vote to stop, and the one after it reads that vote.
-        wants_to_stop = _warned or (left is not None and left < margin + 2 * step)
+        wants_to_stop = self.stop or _warned or self._is_out_of_time(margin + 2 * step)
         if self.alone or self.stop:
-            self.stop = self.stop or wants_to_stop
+            self.stop = wants_to_stop
             return self.stop
         with self.module.stream(self.stream):
             if self.pending is not None:
                 self.pending.wait()
-                self.stop = bool(self.flag.item())
+                self.agreed = int(self.flag.item())
+                self.stop = self.agreed == STOP
             if not self.stop:
-                if wants_to_stop:
-                    self.flag.fill_(1)
+                _end.moved = _end.moved if self.may_ask else self.agreed
+                if (vote := STOP if wants_to_stop else _end.moved) > self.agreed:
+                    self.flag.fill_(vote)
                 self.pending = self.dist.all_reduce(self.flag, self.dist.ReduceOp.MAX, None, True)
         return self.stop
+
+    def _is_out_of_time(self, needed: float) -> bool:
+        """It needs two steps: the next call can vote to stop, and the one after it reads that."""
+        if not (self.alone or self.may_ask) and _end.may_move:  # rank 0 knows better
+            return False
+        left = _end.seconds_left(self.may_ask, needed)
+        return left is not None and left < needed
 
 
 class _Listener:

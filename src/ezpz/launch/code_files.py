@@ -5,6 +5,7 @@ Git is not asked: it does not follow links or clones, and ignores files that pro
 
 import contextlib
 import functools
+import glob
 import heapq
 import itertools
 import json
@@ -25,6 +26,7 @@ LARGEST_FILE, MOST_FILES, MOST_SECONDS = 8 << 20, 20_000, 10.0
 # A folder is data if its first entries hold no code, or it has no code and many folders. The search
 # goes so many levels down through folders without code, and through so many in all.
 FIRST_ENTRIES, MOST_SUBFOLDERS, DEEPEST_BARE, MOST_BARE = 1000, 100, 4, 1000
+MOST_SCRIPTS = 30  # of the current folder, that are read for what they put on the import path
 _OF_TOOLS = (
     OUTPUTS,
     "multirun",
@@ -64,8 +66,13 @@ def list_code(commands: Iterable[list[str]]) -> Listing:
     pairs = dict.fromkeys(pair for words in commands for pair in itertools.pairwise(["", *words]))
     named = list(dict.fromkeys(file for pair in pairs for file in _named_files(*pair)))
     folders = [os.getcwd(), find_root(), *_import_folders(word for _, word in pairs)]
-    for script in (file for file in named if file.endswith(PROGRAMS)):
-        folders += [os.path.dirname(os.path.realpath(script)), *_added_to_path(script)]
+    scripts = [file for file in named if file.endswith(PROGRAMS)]
+    folders += (os.path.dirname(os.path.realpath(script)) for script in scripts)
+    scripts += itertools.islice(
+        glob.iglob("*.py"), MOST_SCRIPTS
+    )  # a module or a shell may run these
+    for path in dict.fromkeys(path for script in scripts for path in _added_to_path(script)):
+        (folders if os.path.isdir(path) else named).append(path)
     found = search(list(dict.fromkeys(folders)))
     return found._replace(files=list(dict.fromkeys([*named, *found.files])))
 
@@ -111,40 +118,51 @@ def _import_folders(words: Iterable[str]) -> Iterator[str]:
 
 
 def _added_to_path(script: str) -> Iterator[str]:
-    """The folders that the script's own lines may put on the import path."""
-    here = os.path.dirname(os.path.realpath(script))
-    for line in re.findall(r"(?:sys\.path|addsitedir|PYTHONPATH=).*", read_text(script)):
+    """The folders that the script's own lines may put on the import path.
+
+    One that is above this folder may hold many projects, so of that only what the script imports.
+    """
+    here, source = os.path.dirname(os.path.realpath(script)), read_text(script)
+    for line in re.findall(r"(?:sys\.path|addsitedir|PYTHONPATH=).*", source):
         ups = max(len(re.findall(r"\.parent\b|dirname|pardir", line)) - 1, 0)
         ups += sum(map(int, re.findall(r"parents\[(\d)\]", line)))
         parts = [text for _, text in re.findall(r"""(["'])(.*?)\1""", line)]
         for start in (os.getcwd(), os.path.join(here, *[os.pardir] * ups)):
             folder = os.path.realpath(os.path.join(start, *parts))
-            if os.path.isdir(folder) and folder != os.sep:
+            if os.getcwd().startswith(os.path.join(folder, "")):
+                names = re.findall(r"(?m)^\s*(?:from|import) +(\w+)", source)
+                paths = (os.path.join(folder, name + end) for name in names for end in ("", ".py"))
+                yield from filter(os.path.exists, paths)
+            elif os.path.isdir(folder):
                 yield folder
 
 
-def search(roots: list[str], seconds: float = MOST_SECONDS, most: int = 0) -> Listing:
+def search(
+    roots: list[str], more: Iterable[str] = (), seconds: float = MOST_SECONDS, most: int = 0
+) -> Listing:
     """Folders of code come first, and then those that may only lead to some."""
     files, seen, bare = list[str](), set[str](), 0
     deadline, order = time.monotonic() + seconds, itertools.count()
-    queue = [(0, next(order), root) for root in roots]
+    queue = [(0, next(order), root, "") for root in roots]
+    queue += [(0, next(order), each, os.path.basename(each)) for each in more]
     while queue and len(files) < (most or MOST_FILES) and time.monotonic() < deadline:
-        depth, _, folder = heapq.heappop(queue)
+        depth, _, folder, place = heapq.heappop(queue)
         if (real := os.path.realpath(folder)) in seen:
             continue
         seen.add(real)
-        own, inner = _look_into(folder, is_root=folder in roots)
+        own, inner = _look_into(folder, place)
         files += own
         bare += not own
-        if own or folder in roots or (len(inner) <= MOST_SUBFOLDERS and depth < DEEPEST_BARE):
+        if own or not place or (len(inner) <= MOST_SUBFOLDERS and depth < DEEPEST_BARE):
             below = 0 if own else depth + 1
             for each in inner if own or bare < MOST_BARE else ():
-                heapq.heappush(queue, (below, next(order), each))
-    return Listing(files, [folder for _, _, folder in queue])
+                heapq.heappush(queue, (below, next(order), each, place + each[len(folder) :]))
+    return Listing(files, [folder for _, _, folder, _ in queue if folder not in seen])
 
 
-def _look_into(folder: str, is_root: bool) -> tuple[list[str], list[str]]:
-    """Its files of code, and its folders."""
+def _look_into(folder: str, place: str) -> tuple[list[str], list[str]]:
+    """Its files of code, and its folders. `place` is its path from the root of the search."""
+    is_root = not place
     name, is_package = os.path.basename(folder), os.path.exists(f"{folder}/__init__.py")
     try:
         with os.scandir(folder) as scan:
@@ -161,7 +179,6 @@ def _look_into(folder: str, is_root: bool) -> tuple[list[str], list[str]]:
     has_code = is_root or any(each.endswith(".py") for each in names)
     # What lies beside a checkpoint was written with it.
     is_saved = not has_code and any(each.name.endswith(_WEIGHTS) for each in entries)
-    place = "" if is_root else "/".join(folder.split(os.sep)[-2:])
     return [
         os.path.join(folder, each)
         for each in names

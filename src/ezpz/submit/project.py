@@ -53,13 +53,12 @@ def begin(stem: str) -> None:
     reached = code_files.Mentions([*files, *uncopied]).reached_by(command)
     why = "the project was too large to copy" if snapshot else "it has no copy of the code"
     _refuse(lost & reached, why)
-    scripts = [file for file in reached if is_shell_script(file)]
-    text = "\n".join([" ".join(command), *map(code_files.read_text, scripts)])
+    scripts, text = _shell_scripts(command, reached)
     if found := _HIDES_SNAPSHOT.search(text):
         _refuse(changed & reached, f"`{found[0]}` hides its copy of the code")
     named = {os.path.realpath(word.rpartition("=")[2]) for word in command}
-    inner = {file for file in changed.intersection(scripts) if os.path.realpath(file) not in named}
-    _refuse({file for file in inner if os.path.basename(file) in text}, "a shell reads it directly")
+    inner = {file for file in changed & scripts if os.path.realpath(file) not in named}
+    _refuse(inner, "a shell reads it directly")
     if changed:
         messages.say(
             f"changed since this job was submitted: {_names(changed)}. "
@@ -78,9 +77,23 @@ def _serve(snapshot: Snapshot, start: int) -> ezpz_snapshot.Submitted:
     return ezpz_snapshot.Submitted(snapshot.folder)
 
 
+def _shell_scripts(command: list[str], files: set[str]) -> tuple[set[str], str]:
+    """Those that the command names, and that they name; and all that text, less its comments."""
+    scripts, text = set[str](), " ".join(command)
+    candidates = set(filter(is_shell_script, files))
+    while found := {
+        file
+        for file in candidates - scripts
+        if re.search(rf"(?<![\w.-]){re.escape(os.path.basename(file))}(?![\w.-])", text)
+    }:
+        scripts |= found
+        text += re.sub(r"(?m)^\s*#.*", "", "\n".join(["", *map(code_files.read_text, found)]))
+    return scripts, text
+
+
 def _search(uncopied: tuple[str, ...]) -> list[str]:
     folders = list(filter(os.path.isdir, uncopied))
-    found = code_files.search(folders, SEARCH_SECONDS, MOST_SEARCHED).files
+    found = code_files.search([], folders, SEARCH_SECONDS, MOST_SEARCHED).files
     # Other jobs may be writing their settings there.
     code = (f for f in found if f.endswith(code_files.PROGRAMS) or "/conf" in os.path.dirname(f))
     return [*set(uncopied).difference(folders), *code]

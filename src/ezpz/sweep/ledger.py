@@ -1,4 +1,4 @@
-"""Which trials of a file are done: those that ended well, on today's code, with their files whole."""
+"""Which trials of a file are done: they ended well, on today's code, and their files are whole."""
 
 import contextlib
 import os

@@ -1,10 +1,13 @@
 """Turns what one rank shows, through its probe, its stderr and its status, into events."""
 
+import os
+import re
 import signal
 import time
 from collections.abc import Callable
 from typing import Protocol
 
+from ezpz.cluster.gpu_builds import CHOOSE_CPU, expects_gpus, wrong_build
 from ezpz.launch.agent import host
 from ezpz.launch.agent.last_words import JUST_BEFORE, LastWords
 from ezpz.launch.agent.link import NEVER
@@ -82,6 +85,10 @@ class Reporter:
         if b"Traceback (most" in data:
             self._saw_traceback = self.probe.is_alive()  # after an exec it is not
         # A plain search first, as this runs on all that a rank prints.
+        if b"CUDA initialization: " in data:  # torch's own warning, as it falls back to the CPU
+            said = data.partition(b"CUDA initialization: ")[2][:300].decode(errors="replace")
+            sentence = re.split(r"[.] |\n", said)[0]
+            self._on_unusable_gpus(f"torch cannot start them: {sentence}")
         if b"atchdog" in data and find(Meaning.WATCHDOG, data.decode(errors="replace")):
             self._send(messages.TimedOut(self.rank, failure.timed_out_collective(self._text())))
 
@@ -151,6 +158,8 @@ class Reporter:
                 self._words.on_python_started()
             case "arrived" | "joined":
                 self._send(messages.Rendezvous(self.rank, joined=note["note"] == "joined"))
+            case "torch":
+                self._on_unusable_gpus(wrong_build(note["build"], os.environ.get("GPU_TYPE", "")))
             case "margin":
                 self.margin = note["seconds"]
             case "stopping":
@@ -166,6 +175,12 @@ class Reporter:
                 self._on_answer(note)
             case "samples" | "worker" if self.meter:
                 self.meter.on_note(note)
+
+    def _on_unusable_gpus(self, why: str) -> None:
+        vendor, in_job = os.environ.get("GPU_TYPE", ""), bool(os.environ.get("EZPZ_JOB_ID"))
+        if why and expects_gpus(self._config.gpus, vendor, in_job):
+            text = f"the launch has GPUs, and {why}; if the CPU is meant, set {CHOOSE_CPU}"
+            self._send(Notice(self.rank, text))
 
     def _on_error_note(self, note: Note, rank: RankState) -> None:
         match note["note"]:

@@ -4,7 +4,7 @@ import json
 import os
 import zlib
 
-from ezpz.cluster import unfinished
+from ezpz.cluster import job_end, unfinished
 from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.launch import ports
 from ezpz.launch.devices import MASKS
@@ -97,7 +97,7 @@ def _rank_variables(session: Session, plan: Plan) -> dict[str, str]:
         else ""
     )
     if plan.end:
-        env["EZPZ_JOB_END"] = plan.end
+        env[job_end.END] = env[job_end.SCHEDULERS_END] = plan.end
     if os.isatty(2):
         # The ranks write to pipes, and progress bars still need a width.
         columns, lines = os.get_terminal_size(2)

@@ -5,6 +5,7 @@ import shlex
 import time
 
 from ezpz.cluster import unfinished
+from ezpz.cluster.job_end import ask_for_end
 from ezpz.common import messages
 from ezpz.common.secrets import redact, show_command
 from ezpz.common.text import without_escapes
@@ -108,6 +109,8 @@ def _run_attempts(session: Session, plan: Plan) -> Verdict:
         session.limits = session.limits._replace(settle=retries.settle())
         verdict = _staged_attempt(session, plan) if options.stage else _attempt(session, plan)
         at_limit = time.time() > float(plan.end or "inf") - CLOCK_SLACK
+        if at_limit and verdict.status:  # a suspension moves the end
+            at_limit = time.time() > ask_for_end() - CLOCK_SLACK
         if at_limit and verdict.kind == "stopped" and verdict.status:
             verdict = verdict._replace(cause="stopped at the job's time limit")
         out_of_time = session.warned_of_the_end or at_limit

@@ -46,6 +46,7 @@ class Watch:
     def __init__(self, run_folder: str) -> None:
         self._file, self._here = os.path.join(run_folder, WRITTEN), os.getcwd()
         self._seen: set[str] = set()
+        self._read: set[str] = set()
         kinds = ("CACHE", "TMP", "TEMP", "_HOME")
         named = [text for name, text in os.environ.items() if any(kind in name for kind in kinds)]
         folders = [f"{text.rstrip('/')}/" for text in (*named, "/tmp", "/dev") if text[:1] == "/"]
@@ -63,9 +64,10 @@ class Watch:
             self.note(other)
         elif flags & os.O_TRUNC:
             self.note(path)
-        elif not flags & os.O_APPEND and str(path).endswith(_TABLES) and os.path.exists(path):
-            if len(self._seen) < MOST_WRITTEN // 2:
-                self._seen.add(os.path.abspath(os.fsdecode(path)))
+        elif (
+            str(path).endswith(_TABLES) and len(self._read) < MOST_WRITTEN and os.path.exists(path)
+        ):
+            self._read.add(os.path.abspath(path))
         self.wrap_what_is_loaded()  # each import opens a file, and so does Hydra before it runs
 
     def wrap_what_is_loaded(self) -> None:
@@ -87,7 +89,8 @@ class Watch:
 
     def note(self, given: Any) -> None:
         path = os.path.abspath(os.fsdecode(given))
-        if path in self._seen or len(self._seen) >= MOST_WRITTEN or self._is_shared(path):
+        is_known = path in self._seen or path in self._read
+        if is_known or len(self._seen) >= MOST_WRITTEN or self._is_shared(path):
             return
         self._seen.add(path)
         descriptor = os.open(self._file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)

@@ -44,6 +44,15 @@ def device() -> str:
     return "gpu" if any(runtime and runtime.is_initialized() for runtime in runtimes) else "cpu"
 
 
+def build() -> str | None:
+    """The field of torch.version that names its runtime; None until torch has been imported."""
+    if "torch.optim" not in sys.modules or "torch.version" not in sys.modules:
+        return None
+    version = vars(sys.modules["torch.version"])
+    has_xpu = getattr(sys.modules.get("torch._C"), "_has_xpu", False)  # torch 2.5 has no field
+    return next((name for name in ("hip", "cuda") if version.get(name)), "xpu" if has_xpu else "")
+
+
 def has_group() -> bool:
     global _had_group
     is_there = _C10D in sys.modules and bool(sys.modules[_C10D].is_initialized())

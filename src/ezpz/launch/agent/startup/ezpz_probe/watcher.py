@@ -52,11 +52,13 @@ class Watcher:
         self._error_at: float | None = None  # of either, until the agent is told that it lingers
         self._stuck_since: float | None = None
         self._judged: object = None
+        self._has_told_build = False
         self._answering = _thread.allocate_lock()
 
     def look(self) -> None:
         sight = frames.read(_Sight, self.main_thread, bool(self._failure))
         waiting = self._track(sight)
+        guarded(self._tell_build)
         still = monotonic() - self._moved_at
         # Behind a collective that hangs on a GPU, a save gets nowhere.
         is_saving = bool(sight.savers - {self.main_thread} if waiting else sight.savers)
@@ -94,7 +96,13 @@ class Watcher:
     def report_exit(self) -> None:
         if error := errors.uncaught():
             self.report_exception(error)
+        guarded(self._tell_build)
         self.channel.send("exiting", entered=guarded(torch_state.entered))
+
+    def _tell_build(self) -> None:
+        if not self._has_told_build and (build := torch_state.build()) is not None:
+            self._has_told_build = True
+            self.channel.send("torch", build=build)
 
     def _track(self, sight: _Sight) -> bool:
         """Notes when the rank last moved. Returns whether it waits for other ranks."""

@@ -1,0 +1,23 @@
+"""Whether a build of torch suits the GPUs that a rank has been given."""
+
+import os
+
+# For each value of GPU_TYPE: the field of torch.version, and what people call such a build.
+BUILDS = {"NVIDIA": ("cuda", "CUDA"), "AMD": ("hip", "ROCm"), "INTEL": ("xpu", "XPU")}
+CHOOSE_CPU = "TORCH_DEVICE=cpu"
+
+
+def wrong_build(field: str, vendor: str) -> str:
+    """Why not, for the field of torch.version that is set; empty if it does, or may."""
+    name = next((name for known, name in BUILDS.values() if known == field), "CPU")
+    if field and BUILDS.get(vendor, (field,))[0] == field:
+        return ""
+    return f"torch is a {name} build, which cannot use {f'{vendor} ' if vendor else ''}GPUs"
+
+
+def expects_gpus(gpus: int, vendor: str, in_job: bool) -> bool:
+    """Outside a job, AMD's device may be a laptop's graphics. An empty mask asks for the CPU."""
+    masks = (os.environ.get(f"{name}_VISIBLE_DEVICES") for name in ("CUDA", "HIP", "ROCR"))
+    is_hidden = any(mask is not None and mask.strip() in ("", "-1") for mask in masks)
+    is_chosen = os.environ.get("TORCH_DEVICE", "").strip().lower().startswith("cpu")
+    return gpus > 0 and (in_job or vendor != "AMD") and not (is_hidden or is_chosen)
