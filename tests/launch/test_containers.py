@@ -5,15 +5,15 @@ The image is a newer Debian's root. It has its own Python, and not the one that 
 
 import os
 import re
-import sys
+import shlex
 
 import pytest
 
-from ezpz.launch.containers import PACKAGE
+from ezpz.launch.containers import PACKAGE, find_container
 from support import ROOT, TOOLS, ezpz, lab, run
 
-PROGRAM = f"""import os, sys, time, ezpz.errors
-seen = [os.environ["RANK"], os.uname().nodename, sys.executable, os.path.exists({sys.executable!r})]
+PROGRAM = """import os, sys, time, ezpz.errors
+seen = [os.environ["RANK"], os.uname().nodename, sys.executable, os.path.exists("/var/cache")]
 print("seen", *seen, flush=True)
 if sys.argv[1:] == ["raise"] and os.environ["RANK"] == "1":
     raise ValueError("loss is nan")
@@ -38,7 +38,7 @@ def scenario(script, folder, runtime, env=None):
     (folder / "images").mkdir()
     for name in ("image.sif", "image.sqsh", "bare.toml", "images/torch:26"):
         (folder / name).write_text(image)
-    (folder / "full.toml").write_text(f"{image}mounts=({folder} {PACKAGE}) workdir={folder}")
+    (folder / "full.toml").write_text(f"{image}mounts+=({folder} {PACKAGE}) workdir={folder}")
     (folder / "homeless.toml").write_text(f"{image}mounts=({PACKAGE})")
     old = TOOLS / "python3.6"
     (folder / "old.sif").write_text(f"{image}mounts+=({old}) path={old}/bin")
@@ -101,6 +101,60 @@ def test_what_an_image_lacks_is_named_with_its_fix(tmp_path):
     assert "cannot run only-on-the-host" in said["absent"] and "status 127" in said["absent"]
     assert said["own-mounts"].endswith(2 * "/data/train.py\n")
     assert f"for stacks, the container must see {PACKAGE}" in said["hidden"]
+
+
+SAVE = """import os, sys
+for folder in map(os.path.expanduser, sys.argv[1:]):
+    os.makedirs(folder, exist_ok=True)
+    open(f"{folder}/rank{os.environ['RANK']}", "w").close()
+"""
+
+
+@pytest.mark.lab
+@pytest.mark.debian
+@pytest.mark.parametrize(
+    ("runtime", "image", "writable"),
+    [
+        ("podman", "torch:26", "EZPZ_CONTAINER_RUNTIME='podman --read-only=false'"),
+        ("srun pyxis", "torch:26", "EZPZ_CONTAINER_RUNTIME='pyxis --container-writable'"),
+        ("srun pyxis", "full.toml", "PYXIS_CONTAINER_WRITABLE=1"),
+    ],
+)
+def test_a_write_in_a_container_reaches_the_host_or_fails(tmp_path, runtime, image, writable):
+    project, home, scratch = (tmp_path / name for name in ("project", "home", "scratch"))
+    for folder in (project, home, scratch):
+        folder.mkdir()
+    (project / "save.py").write_text(SAVE)
+    places = [project / "results", home / ".cache"]
+    places += [] if image.endswith(".toml") else [scratch / "run", tmp_path / "temporary"]
+    script = f"""
+        export HOME={home} SCRATCH={scratch}
+        launch kept --container {image} python3 save.py results '~/.cache' {shlex.join(map(str, places[2:]))}
+        launch refused --container {image} python3 save.py /checkpoints
+        {writable} launch wanted --container {image} python3 save.py /checkpoints
+    """
+    said = scenario(script, project, runtime)
+    for place in places:
+        assert sorted(path.name for path in place.glob("*")) == ["rank0", "rank1"], said["kept"]
+    assert "Read-only file system: '/checkpoints'" in said["refused"]
+    assert "mount that folder" in said["refused"] and said["refused"].endswith("status 1\n")
+    assert "status" not in said["wanted"]
+
+
+def test_the_users_own_mounts_are_kept_and_none_is_given_twice(tmp_path):
+    env = link_runtimes(tmp_path, "podman") | {"HOME": "/usr", "HF_HOME": "/usr/lib"}
+    env |= {"SCRATCH": "/etc/", "TORCH_HOME": "/gone", "PYXIS_CONTAINER_MOUNTS": "/a:/tmp/b"}
+
+    def words(runtime):
+        found = find_container("x", ["srun"], True, env | {"EZPZ_CONTAINER_RUNTIME": runtime})
+        return " ".join([*found.line, *found.prefix])
+
+    own = {os.getcwd(), PACKAGE}
+    mounted = re.findall(r"--volume=([^:]+)", words("podman -v /etc:/etc:ro"))
+    assert sorted(mounted) == sorted({*own, "/tmp", "/usr", "/var/tmp"})
+    assert "=/etc:/etc,/tmp:/tmp,/usr:/usr,/var/tmp:/var/tmp,/a:/tmp/b," in words("pyxis")
+    homeless = words("pyxis --no-container-mount-home")
+    assert " --container-mount-home" not in homeless and ",/usr/lib:/usr/lib," in homeless
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,7 @@ class Runtime(NamedTuple):
     workdir: str = ""  # empty if it keeps the current folder
     image: str = "{}"
     variable: str = ""  # empty if it passes the environment on by itself
+    read_only: str = ""  # empty if it refuses writes to the image by itself
 
 
 APPTAINER = Runtime("exec", {"NVIDIA": "--nv", "AMD": "--rocm"}, mount="--bind={}")
@@ -50,11 +51,14 @@ PODMAN = Runtime(
     flags="--rm --interactive --network=host --ipc=host --pid=host --uts=host",
     workdir="--workdir={}",
     variable="--env={}",  # --env-host would replace the image's PATH
+    read_only="--read-only",
 )
+# The variables that name a folder for results or caches.
+_FOLDER_VARIABLES = r"HOME|SCRATCH|(HF|TORCH)_HOME|\w+_CACHE(_HOME|_DIR)?"
 # What only the node knows, and what only the image should say.
 _NODES_VARIABLES = """SLURM* OMPI_* PMI* PALS_* MPI_LOCAL* CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES
     ZE_AFFINITY_MASK"""
-_IMAGES_VARIABLES = r"PATH|HOME|(CUDA|ROCM)_(HOME|PATH)|(LD_|PYTHON|CONDA_|VIRTUAL_ENV|BASH_).*"
+_IMAGES_VARIABLES = r"PATH|(CUDA|ROCM)_(HOME|PATH)|(LD_|PYTHON|CONDA_|VIRTUAL_ENV|BASH_).*"
 RUNTIMES = {
     "shifter": Runtime("", {}, image="--image={}"),
     "podman-hpc": PODMAN._replace(gpu_flags={"NVIDIA": "--gpu"}),
@@ -66,6 +70,8 @@ RUNTIMES = {
 PYXIS, PYXIS_MOUNTS = "pyxis", "--container-mounts"
 _PYXIS_FLAGS = {"--container-image", "--container-name"}
 _SRUN_FLAGS = {*_PYXIS_FLAGS, "--environment", "--container"}
+# With one of these the user has decided what becomes of writes to the image.
+_PYXIS_WRITE_FLAGS = tuple(f"--container-{x}" for x in ("writable", "readonly", "save", "name"))
 
 
 class Container(NamedTuple):
@@ -82,10 +88,11 @@ def find_container(
     image: str, line: list[str], is_srun: bool, env: Mapping[str, str]
 ) -> Container | None:
     """How the agent gets into the image. None if it stays outside."""
+    folders: list[str] = []
     if image:
         name, *words = _choose_runtime(image, line[0] if is_srun else "", env)
         if runtime := RUNTIMES.get(os.path.basename(name)):
-            flags = _runtime_flags(runtime, words, env.get("GPU_TYPE", ""))
+            flags = _runtime_flags(runtime, words, env)
             prefix = [name, *flags, runtime.image.format(image)]
             return Container(line, prefix, _forward_flags(runtime, env))
         if not is_srun:
@@ -93,9 +100,11 @@ def find_container(
         # pyxis takes a bare file name for the name of an image in a registry.
         path = os.path.abspath(image) if os.path.exists(image) else image
         line = [*line, *words, f"{'--container-image' if name == PYXIS else name}={path}"]
+        if name == PYXIS or (name == "--environment" and _has_pyxis(line[0], env)):
+            line, folders = _with_pyxis_read_only(line, env)
     given = _names(line) if is_srun else set()
     if given & _PYXIS_FLAGS or (is_srun and env.get("PYXIS_CONTAINER_IMAGE")):
-        return Container(_with_pyxis_mounts(line), [])
+        return Container(_with_pyxis_mounts(line, folders, env), [])
     return Container(line, []) if given & _SRUN_FLAGS else None
 
 
@@ -165,13 +174,31 @@ def _mounted_folders() -> list[str]:
     return folders
 
 
-def _runtime_flags(runtime: Runtime, words: list[str], gpu_type: str) -> list[str]:
+def _writable_folders(env: Mapping[str, str]) -> list[str]:
+    """Where programs write temporary files, caches and results, beside the current folder.
+
+    One that lies in another is left out, since it need not exist on every node.
+    """
+    named = [value for name, value in env.items() if re.fullmatch(_FOLDER_VARIABLES, name)]
+    paths = {os.path.normpath(path) for path in ("/tmp", "/var/tmp", *named)}
+    folders = {path for path in paths if re.fullmatch("/[^,:]+", path) and os.path.isdir(path)}
+    inside = tuple(f"{folder}/" for folder in folders)
+    return sorted(folder for folder in folders if not folder.startswith(inside))
+
+
+def _runtime_flags(runtime: Runtime, words: list[str], env: Mapping[str, str]) -> list[str]:
     """The user's `words` replace the verb and the GPU flags if they have a verb of their own."""
     if not {"exec", "run"} & set(words):
-        words = [*runtime.verb.split(), *runtime.gpu_flags.get(gpu_type, "").split(), *words]
+        gpu_flags = runtime.gpu_flags.get(env.get("GPU_TYPE", ""), "")
+        words = [*runtime.verb.split(), *gpu_flags.split(), *words]
     flags = [*words, *runtime.flags.split()]
-    if runtime.mount:
-        flags += map(runtime.mount.format, _mounted_folders())
+    folders = _mounted_folders() if runtime.mount else []
+    if runtime.read_only:  # what is written to the image would vanish with the container
+        flags += [] if runtime.read_only in _names(words) else [runtime.read_only]
+        flags.append(runtime.variable.format("PYTHONNOUSERSITE=1"))  # ~/.local is not the image's
+        taken = {part.rstrip("/") for word in words for part in re.split("[=:,]", word)}
+        folders = sorted({*folders, *set(_writable_folders(env)) - taken})
+    flags += map(runtime.mount.format, folders)
     if runtime.workdir:
         flags.append(runtime.workdir.format(os.getcwd()))
     return flags
@@ -185,9 +212,25 @@ def _forward_flags(runtime: Runtime, env: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(map(runtime.variable.format, [*_NODES_VARIABLES.split(), *names]))
 
 
-def _with_pyxis_mounts(line: list[str]) -> list[str]:
-    """Add ezpz's folder and the current one. A folder that the user mounts or starts in wins."""
-    line, given = list(line), ""
+def _is_given(flag: str, line: list[str], env: Mapping[str, str]) -> bool:
+    """pyxis also takes each of its flags from a variable."""
+    return flag in _names(line) or bool(env.get(f"PYXIS{flag[1:]}".replace("-", "_").upper()))
+
+
+def _with_pyxis_read_only(line: list[str], env: Mapping[str, str]) -> tuple[list[str], list[str]]:
+    """The line with a read-only image, which could keep no write; and the folders to mount."""
+    if any(_is_given(flag, line, env) for flag in _PYXIS_WRITE_FLAGS):
+        return line, []
+    line = [*line, "--container-readonly"]
+    if "--no-container-mount-home" in line or env.get("PYXIS_CONTAINER_MOUNT_HOME"):
+        return line, _writable_folders({**env, "HOME": ""})
+    # The flag mounts the home at /root if pyxis makes the user root. Its own path is needed too.
+    return [*line, "--container-mount-home"], _writable_folders(env)
+
+
+def _with_pyxis_mounts(line: list[str], folders: list[str], env: Mapping[str, str]) -> list[str]:
+    """Add `folders`, ezpz's and the current one. One that the user mounts or starts in wins."""
+    line, given = list(line), env.get("PYXIS_CONTAINER_MOUNTS", "")
     for index, word in enumerate(line):
         if word.partition("=")[0] == PYXIS_MOUNTS:
             given = word.partition("=")[2] or "".join(line[index + 1 : index + 2])
@@ -195,8 +238,10 @@ def _with_pyxis_mounts(line: list[str]) -> list[str]:
             break
     mounts = given.split(",") if given else []
     taken = {part for mount in mounts for part in mount.split(":")[1:2] or [mount]}
+    # A mount hides the earlier ones below it, so the wide folders come first.
+    mounts[:0] = [f"{folder}:{folder}" for folder in folders if folder not in taken]
     mounts += [f"{folder}:{folder}" for folder in _mounted_folders() if folder not in taken]
-    if "--container-workdir" not in _names(line):
+    if not _is_given("--container-workdir", line, env):
         line.append(f"--container-workdir={os.getcwd()}")
     return [*line, f"{PYXIS_MOUNTS}={','.join(mounts)}"]
 

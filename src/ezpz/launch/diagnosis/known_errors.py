@@ -104,6 +104,11 @@ KNOWN_ERRORS = (
         "strerror",
     ),
     KnownError(
+        r"Read-only file system",
+        "write elsewhere; in a container, mount that folder, as the image itself keeps nothing",
+        "strerror",
+    ),
+    KnownError(
         r"PytorchStreamWriter failed writing|unexpected pos \d+ vs",
         "torch.save could not write its file, as when a disk or your quota is full",
         "torch's inline_container.cc",
