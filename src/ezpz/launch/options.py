@@ -44,8 +44,10 @@ class Options(NamedTuple):
 
 
 def _whole(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 10):
+    if not (text.isascii() and text.isdigit()):
         raise ValueError("a whole number")
+    if len(text) > 9:
+        raise ValueError("a number of at most 9 digits")
     return int(text)
 
 
@@ -58,8 +60,10 @@ def _count(text: str) -> int | None:
 
 
 def read_seconds(text: str) -> float:
-    if not text.replace(".", "", 1).isdecimal() or len(text) > 12:
+    if not text.replace(".", "", 1).isdecimal():
         raise ValueError("a number of seconds")
+    if len(text) > 12:
+        raise ValueError("a number of at most 12 digits")
     return float(text)
 
 
