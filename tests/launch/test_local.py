@@ -85,6 +85,8 @@ def test_secrets_reach_the_ranks_and_no_message_file_or_launcher_line(tmp_path):
         (["python", "trian.py"], 1, "there is no trian.py"),
         ([], 1, "no command"),
         (["-n", "x", "true"], 1, "a whole number"),
+        (["-n", "1000000000", "true"], 1, "give it a number of at most 9 digits"),
+        (["--timeout", "1" * 13, "true"], 1, "give it a number of at most 12 digits"),
         (["-n", "4", "-ppn", "3", "true"], 1, "4 ranks are not 3 on each"),
         (["--nhosts", "2", "true"], 1, "needs 2 nodes, and has 1"),
         (["--retires", "2", "true"], 1, "did you mean --retries"),
@@ -314,6 +316,28 @@ def test_kill_outside_a_job_needs_a_pattern_and_spares_what_ezpz_did_not_launch(
         ezpz("kill", word, cwd=tmp_path)
         assert launched.wait(60) == 143
         assert bystander.poll() is None
+
+
+def test_kill_spares_a_longer_name_and_another_project(tmp_path):
+    launches = {}
+    for name in ("mine/pretrain.py", "mine/pre-train.py", "mine/sub/train.py", "mine2/train.py"):
+        script = tmp_path / name
+        script.parent.mkdir(parents=True, exist_ok=True)
+        script.write_text("import os, time; os.chdir('/'); print('ready'); time.sleep(600)")
+        command = ("--quiet", "-n", "1", sys.executable, f"./{script.name}")
+        launches[name] = start(*command, cwd=script.parent)
+    try:
+        for launch in launches.values():
+            read_until(launch, "ready")
+        said = ezpz("kill", "train.py", cwd=tmp_path / "mine").stdout
+        assert launches.pop("mine/sub/train.py").wait(60) == 143
+        assert said.count("sent SIGTERM") == 1
+        assert f"left alone, as it was launched in {tmp_path}/mine2: " in said
+        assert [launch.poll() for launch in launches.values()] == [None] * 3
+    finally:
+        for launch in launches.values():
+            launch.terminate()
+            launch.wait(60)
 
 
 def test_a_job_script_passes_sigterm_on_waits_and_then_ends(tmp_path):

@@ -1,6 +1,7 @@
 """`ezpz runs`, `ezpz report`, `ezpz stacks` and `ezpz kill`."""
 
 import io
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -65,7 +66,7 @@ def stacks(run: RunArgument = "") -> None:
 
 
 def kill(
-    pattern: Annotated[str, typer.Argument(help="only commands that contain this text")] = "",
+    pattern: Annotated[str, typer.Argument(help="only commands that have these words")] = "",
     run: Annotated[
         Path | None, typer.Option(metavar="DIR", help="only the launch of this run folder")
     ] = None,
@@ -76,18 +77,19 @@ def kill(
     signal: Annotated[str, typer.Option(metavar="NAME", help="the signal to send")] = "TERM",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="only list them")] = False,
 ) -> None:
-    """End your processes that ezpz launched. Inside a job, only that job's are ended."""
+    """End your processes that ezpz launched. In a job only its own, else those launched here."""
     from ezpz.cluster.job import current_job
     from ezpz.runs import kill
     from ezpz.runs.reading import open_run
 
     number = kill.read_signal(signal)
     folder = str(open_run(run).folder.resolve()) if run else ""
-    selection = kill.Selection("" if run else current_job().id, folder, pattern)
-    if not any(selection):
+    job = "" if run else current_job().id
+    selection = kill.Selection(job, folder, pattern, "" if job or run else os.getcwd())
+    if not (job or run or pattern):
         raise EzpzError(
             "outside a job, ezpz kill needs to be told which launch",
-            "give a part of its command (ezpz kill train.py), or --run FOLDER",
+            "give a word of its command (ezpz kill train.py), or --run FOLDER",
         )
     if all_nodes or hostfile:
         kill.kill_everywhere(selection, number, dry_run, hostfile)

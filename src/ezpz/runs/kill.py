@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,6 +28,7 @@ class Selection(NamedTuple):
     job: str
     run: str
     pattern: str
+    folder: str  # in or below which it was launched
 
 
 def read_signal(name: str) -> int:
@@ -52,8 +54,21 @@ def select_processes(selection: Selection) -> Iterator[tuple[int, dict[str, str]
             continue
         if selection.run and os.path.realpath(environ.get(RUN_DIR, "/")) != selection.run:
             continue
-        if selection.pattern in environ[RUN_COMMAND] or selection.pattern in _command(pid):
+        if _has_words(f"{environ[RUN_COMMAND]}\n{_command(pid)}", selection.pattern):
             yield pid, environ
+
+
+def _has_words(command: str, words: str) -> bool:
+    """Only whole words and whole parts of a path count: train.py is not in pretrain.py."""
+    return not words or bool(re.search(rf"(?<![\w.-]){re.escape(words)}(?![\w.-])", command))
+
+
+def _launched_in(run: str, pid: int) -> Path:
+    """The run's record comes first, since a rank may have changed its folder."""
+    try:
+        return Path(open_run(Path(run)).about["directory"])
+    except EzpzError:
+        return Path(os.path.realpath(f"/proc/{pid}/cwd"))
 
 
 def _command(pid: int) -> str:
@@ -77,7 +92,11 @@ def kill_here(selection: Selection, number: int, dry_run: bool) -> list[str]:
     for pid, environ in select_processes(selection):
         launches.setdefault((environ.get(RUN_DIR, ""), environ[RUN_COMMAND]), []).append(pid)
     found: dict[str, list[int]] = {}
+    spared = []
     for (run, command), pids in launches.items():
+        if not (folder := _launched_in(run, pids[0])).is_relative_to(selection.folder or "/"):
+            spared.append(f"left alone, as it was launched in {folder}: {command}")
+            continue
         # A supervisor ends its ranks gracefully, where srun would kill them; and it must not retry.
         if supervisors := [parent for pid in pids if (parent := _supervisor_of(pid, run))]:
             pids = supervisors + pids if number == signal.SIGKILL else supervisors
@@ -90,7 +109,7 @@ def kill_here(selection: Selection, number: int, dry_run: bool) -> list[str]:
         f"{host}: {verb} {name} to {' '.join(map(str, pids))} of: {command}"
         for command, pids in found.items()
     ]
-    return lines or [f"{host}: nothing to end"]
+    return (lines or [f"{host}: nothing to end"]) + [f"{host}: {text}" for text in spared]
 
 
 def kill_everywhere(selection: Selection, number: int, dry_run: bool, hostfile: str) -> None:
