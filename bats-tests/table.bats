@@ -91,7 +91,11 @@ CASES
 @test "a table past the limit, or one that is no file, is refused" {
   yes '# padding padding padding' | head -c 1100000 | table
   shell ezpz_setup_job
-  failed 'past the limit of 1000000 bytes'
+  failed 'past the limit of 1 MB'
+  table </dev/null
+  truncate -s 1T model.bin
+  shell EZPZ_MACHINES=model.bin ezpz_setup_job
+  failed "'model.bin' (from EZPZ_MACHINES) is past the limit"
   { echo 'machines: {m: {env: {' && seq -f 'A%g: b,' 2000 && echo '}}}'; } | table
   shell EZPZ_MACHINE=m ezpz_setup_job
   failed 'the entry m is past the limit'

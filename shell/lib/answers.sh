@@ -99,7 +99,7 @@ _ezpz_answer_machine_of_host() {
 _ezpz_answer_machines() {
   local REPLY="${2-}"
   if [[ -n $REPLY ]]; then
-    _ezpz_check_file "$2" "the machine table '$2'" "name a YAML file" || return
+    _ezpz_check_file "$2" "the machine table '$2'" "name a YAML file" 1 || return
   else
     _ezpz_table_files || return
   fi

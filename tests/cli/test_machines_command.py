@@ -43,7 +43,7 @@ def test_check_names_the_mistake_or_an_entry_that_cannot_match(machines, tmp_pat
     assert "bad.yaml, line 3" in refused.stderr and "did you mean gpus_per_node?" in refused.stderr
     with open(tmp_path / "model.bin", "w") as file:
         file.truncate(1 << 40)
-    assert "model.bin is over 16 MiB" in machines("check", "model.bin", check=False).stderr
+    assert "'model.bin' is past the limit" in machines("check", "model.bin", check=False).stderr
     (tmp_path / "typo.yaml").write_text("machines: {auroa: {modules: [x]}}")
     assert "auroa has no `match`" in machines("check", "typo.yaml").stdout
 

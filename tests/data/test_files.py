@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ezpz.data import files
 from ezpz.data.files import read_texts
 
 TEXTS = ["café", "NA", "007", "2024-01-02", 'she said "no", twice; then left']
@@ -86,3 +87,22 @@ def test_a_cell_may_hold_a_book(tmp_path):
 def test_a_file_that_would_be_misread_is_refused_by_name(tmp_path, name, content, column, message):
     with pytest.raises(ValueError, match=f"{name}: .*{message}"):
         read(tmp_path, name, content, column)
+
+
+@pytest.mark.parametrize("name", ["a.bin", "a.csv", "a.json"])
+def test_a_huge_binary_file_is_refused_without_being_read(tmp_path, name):
+    with open(tmp_path / name, "w") as file:
+        file.truncate(1 << 40)
+    with pytest.raises(ValueError, match=f"{name}: line 1 has a NUL"):
+        next(read_texts(tmp_path / name, None))
+
+
+def test_a_line_or_an_array_is_whole_up_to_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "PIECE", 4)
+    monkeypatch.setattr(files, "LONGEST", 20)
+    lines = ["x" * length for length in range(20)]
+    assert read(tmp_path, "a.txt", "\r\n".join(lines)) == lines
+    with pytest.raises(ValueError, match=r"a\.txt: line 2 is past 20 characters"):
+        read(tmp_path, "a.txt", "ok\n" + "x" * 21)
+    with pytest.raises(ValueError, match=r"a\.json: the array is past 20 characters"):
+        read(tmp_path, "a.json", json.dumps(TEXTS[:4], indent=1))

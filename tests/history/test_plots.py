@@ -224,6 +224,7 @@ def test_ezpz_plot_lays_runs_over_each_other(capsys):
         (["gone"], "gone does not exist"),
         (["folder"], "there is no metrics.jsonl in or under folder"),
         (["other.jsonl"], "other.jsonl is not a History log"),
+        (["model.bin"], "model.bin is not a History log: a line is past 67,108,864 characters"),
         (["empty.jsonl"], "there are no numbers to draw"),
         (["newer.jsonl"], "has format version 2, and this ezpz reads up to 1"),
         (["good.jsonl", "-m", "los"], "no metric matches 'los'\n  fix: choose from loss"),
@@ -234,6 +235,8 @@ def test_ezpz_plot_says_what_is_wrong(args, cause, capsys):
     Path("folder").mkdir()
     Path("other.jsonl").write_text('{"text": "a data set"}\n')
     Path("empty.jsonl").touch()
+    with open("model.bin", "w") as file:
+        file.truncate(1 << 40)
     Path("newer.jsonl").write_text('{"version": 2}\n')
     shutil.copy(SAMPLE, "good.jsonl")
     with pytest.raises(EzpzError, match=cause) as caught:

@@ -33,3 +33,15 @@ def test_a_folder_that_is_closed_to_the_user_is_not_called_missing(tmp_path, clo
         assert done.returncode == 1, words
         assert f"{closed} belongs to" in done.stderr and "ezpz: permission denied" in done.stderr
     (tmp_path / closed).chmod(0o700)
+
+
+@pytest.mark.parametrize("name", ["run.json", "verdict.json", "usage.json"])
+@pytest.mark.parametrize("size", [100_000, 1 << 40])
+def test_a_binary_or_huge_record_is_refused_by_name_in_few_words(project, command, name, size):
+    shutil.copytree(ROOT / "tests/release/0.1.0/run-folder", project / "run")
+    with open(project / "run" / name, "wb") as file:
+        file.write(b"\x80" * 100_000)
+        file.truncate(size)
+    said = command("status", "run", status=1).err
+    assert f"run/{name} is {'damaged' if size == 100_000 else 'past the limit'}" in said
+    assert len(said) < 400

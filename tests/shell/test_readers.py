@@ -270,3 +270,11 @@ def test_a_schedulers_account_is_read(awk, tmp_path, command, variable, account,
     job = dict(export.split("=", 1) for export in ask("job", environ=environ)["export"])
     names = ("NHOSTS", "EZPZ_JOB_SLOTS", "EZPZ_JOB_CPUS", "NGPU_PER_HOST")
     assert [job[name] for name in names] == expected
+
+
+@pytest.mark.parametrize(("size", "cause"), [(100, "is not text"), (1 << 40, "is past the limit")])
+def test_a_rank_refuses_a_binary_or_huge_host_file(tmp_path, size, cause):
+    with open(tmp_path / "model.bin", "w") as file:
+        file.truncate(size)
+    with pytest.raises(EzpzError, match=f"model.bin {cause}"):
+        read_hostfile(tmp_path / "model.bin")

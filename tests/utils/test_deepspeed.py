@@ -151,3 +151,8 @@ def test_a_broken_file_is_named(name, text, tmp_path):
     (tmp_path / name).write_text(text)
     with pytest.raises(EzpzError, match=name):
         utils.load_ds_config(name)
+
+
+def test_a_file_without_end_is_refused():
+    with pytest.raises(EzpzError, match="/dev/zero is past the limit of 16 MB"):
+        utils.load_ds_config("/dev/zero")

@@ -93,10 +93,7 @@ _ezpz_choose_hostfile() {
     if [[ $hostfile == "${_EZPZ_GIVEN_HOSTFILE-}" ]] && ! _ezpz_exports_are_current; then return 0; fi
   fi
   _ezpz_check_file "$hostfile" "the host file '$hostfile' (from $origin)" \
-    'name a file with one host a line, or leave it out (unset HOSTFILE)' || return
-  (($(command wc -c <"$hostfile") <= 64000000)) ||
-    _ezpz_error "the host file '$hostfile' (from $origin) is past the limit of 64 MB" \
-      'check that it is a list of hosts; write NAME slots=N in place of repeated lines' || return
+    'name a file with one host a line, or leave it out (unset HOSTFILE)' 64 || return
   if [[ $hostfile == /* ]]; then REPLY=$hostfile; else REPLY=$PWD/$hostfile; fi
 }
 

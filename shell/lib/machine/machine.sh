@@ -9,12 +9,12 @@ _ezpz_table_files() {
   local file files=''
   for file in "${_EZPZ_ROOT-}/etc/ezpz/machines.yaml" "${XDG_CONFIG_HOME:-${HOME-}/.config}/ezpz/machines.yaml"; do
     [[ -e $file ]] || continue
-    _ezpz_check_file "$file" "the machine table '$file'" "make it readable, or remove it" || return
+    _ezpz_check_file "$file" "the machine table '$file'" "make it readable, or remove it" 1 || return
     files+=$file$'\n'
   done
   if [[ -n ${EZPZ_MACHINES-} ]]; then
     _ezpz_check_file "$EZPZ_MACHINES" "the machine table '$EZPZ_MACHINES' (from EZPZ_MACHINES)" \
-      "name a YAML file, or unset EZPZ_MACHINES" || return
+      "name a YAML file, or unset EZPZ_MACHINES" 1 || return
     files+=$EZPZ_MACHINES
   fi
   REPLY=$files

@@ -4,7 +4,6 @@
 # has size[name, key] values, each in value[name, key, i], from origin[name, key, i].
 
 function declare_keys() {
-  MAX_TABLE_BYTES = 1000000
   MAX_TABLE_LINE = 10000
   MAX_ENTRY_BYTES = 50000
   declare("map", "match match.env env mpi_env cpu_bind rank_flags submit optional")
@@ -35,12 +34,12 @@ function read_table_text(name, text) {
   read_yaml()
 }
 
-function read_table_file(file,    bytes) {
+function read_table_file(file) {
   table_name = file
   open_text(file)
   for (row = 1; read_line(); row++) {
-    if ((bytes += length(line) + 1) > MAX_TABLE_BYTES || length(line) > MAX_TABLE_LINE)
-      refuse("past the limit of " MAX_TABLE_BYTES " bytes, or " MAX_TABLE_LINE " on a line",
+    if (length(line) > MAX_TABLE_LINE)
+      refuse("past the limit of " MAX_TABLE_LINE " bytes on a line",
              "check that this file is a machine table, and shorten it")
     if (line ~ /[\001-\010\013-\037\177]/) refuse("this is not text", "save the table as UTF-8")
     yaml[row] = line

@@ -9,11 +9,9 @@ import typer
 
 from ezpz.cluster.library import Answer, ask
 from ezpz.common.secrets import HIDDEN, is_secret_name, redact
-from ezpz.errors import EzpzError
 
 USER_TABLE = "~/.config/ezpz/machines.yaml"
 BUILT_IN = "the built-in table"
-LARGEST_TABLE = 16 << 20
 
 commands = typer.Typer(help="List, show, check and draft entries of the machine table.")
 
@@ -78,8 +76,6 @@ def check(
     ] = None,
 ) -> None:
     """Read a table as the shell will, and name its first mistake."""
-    if file and file.is_file() and file.stat().st_size > LARGEST_TABLE:
-        raise EzpzError(f"{file} is over {LARGEST_TABLE >> 20} MiB", "name a machine table")
     answer = ask("machines", "*", str(file or ""))
     files = answer.text("files").splitlines()
     print(f"no mistakes in {', '.join(files) or BUILT_IN}")

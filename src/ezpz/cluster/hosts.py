@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator
 
 from ezpz.cluster.slurm import MAX_HOSTS
+from ezpz.common.files import read_whole
 from ezpz.errors import EzpzError
 
 _FIRST_WORD = re.compile(r"^[^\S\n]*([^\s#]+)", re.MULTILINE)
@@ -45,12 +46,13 @@ def first_host(nodelist: str) -> str:
 def read_hostfile(path: str | os.PathLike[str]) -> list[str]:
     """The distinct hosts, in order; none if the file cannot be read."""
     try:
-        with open(path, "rb") as file:
-            data = file.read()
+        data = read_whole(path)
     except OSError:
         return []
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if is_wide else "utf-8", "replace")
+    if "\0" in text:
+        raise EzpzError(f"the host file {path} is not text", "write one host a line, as UTF-8")
     words = dict.fromkeys(_FIRST_WORD.findall(text.replace("\r", "\n").replace("\ufeff", " ")))
     names = (name for word in words for name in _expand(_without_count(word)))
     return list(dict.fromkeys(itertools.islice(names, MAX_HOSTS)))

@@ -1,4 +1,4 @@
-"""Where ezpz keeps files, and how it writes one that others may be reading."""
+"""Where ezpz keeps files, how it reads one whole, and how it writes one that others may read."""
 
 import contextlib
 import os
@@ -10,11 +10,24 @@ from ezpz.errors import EzpzError
 OUTPUTS = "outputs"
 # In a metrics folder. History writes them, and `ezpz runs` reads them too.
 METRICS_LOG, METRICS_INFO = "metrics.jsonl", "run_info.json"
+MB = 1_000_000
 
 
 def cache_folder() -> str:
     """ezpz's folder in the user's cache. It may not exist yet."""
     return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ezpz")
+
+
+def read_whole(path: str | os.PathLike[str], most_mb: int = 64) -> bytes:
+    """A file's content. A larger file was named by mistake, and is refused without being read."""
+    with open(path, "rb") as file:
+        size, limit = os.fstat(file.fileno()).st_size, most_mb * MB
+        # A pipe or a device tells no size.
+        if size <= limit and len(content := file.read(-1 if size else limit + 1)) <= limit:
+            return content
+    raise EzpzError(
+        f"{path} is past the limit of {most_mb:,} MB", "check that it is the right file"
+    )
 
 
 @contextlib.contextmanager

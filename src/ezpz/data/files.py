@@ -7,18 +7,21 @@ becomes a timestamp; they also keep byte-order marks and take every CSV to have 
 import codecs
 import csv
 import gzip
+import io
 import itertools
 import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 TABLES = (".csv", ".tsv")
 RECORDS = (".json", ".jsonl", ".ndjson")
 DELIMITERS = (",", "\t", ";", "|")
 HEADER_SEARCH_LINES = 20
+# In characters: the most that is held as one line, cell or JSON document; and read at once.
+LONGEST, PIECE = 1_000_000_000, 1 << 20
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 ENCODINGS = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
@@ -72,17 +75,31 @@ def _lines(path: Path) -> Iterator[str]:
         start = file.read(4)
     encoding = next((name for name, marks in ENCODINGS.items() if start.startswith(marks)), "utf-8")
     with opener(path, "rt", encoding=encoding, errors="surrogateescape") as file:
-        for number, line in enumerate(file, 1):
-            if NOT_TEXT.search(line):
-                raise ValueError(
-                    f"line {number} has a NUL, or bytes that are not UTF-8; save the file as "
-                    "UTF-8 text, or convert it: iconv -f ITS_ENCODING -t UTF-8"
-                )
+        for number in itertools.count(1):
+            if not (line := _next_line(file, number)):
+                return
             yield line.removeprefix("\ufeff")  # on any line, since `cat` joins such files
 
 
+def _next_line(file: TextIO, number: int) -> str:
+    """Read it in pieces, so that a binary file is refused at its first."""
+    pieces = []
+    while piece := file.readline(PIECE):
+        if NOT_TEXT.search(piece):
+            raise ValueError(
+                f"line {number} has a NUL, or bytes that are not UTF-8; save the file as "
+                "UTF-8 text, or convert it: iconv -f ITS_ENCODING -t UTF-8"
+            )
+        if len(pieces) * PIECE + len(piece) > LONGEST:
+            raise ValueError(f"line {number} is past {LONGEST:,} characters; write one text a line")
+        pieces.append(piece)
+        if piece[-1] == "\n":
+            break
+    return "".join(pieces)
+
+
 def _table_texts(lines: Iterator[str], column: str | None, usual: str) -> Iterator[str]:
-    csv.field_size_limit(2**31 - 1)  # a cell may hold a book
+    csv.field_size_limit(LONGEST)  # a cell may hold a book
     head = list(itertools.islice(lines, HEADER_SEARCH_LINES))
     skipped, delimiter = _find_header(head, column, usual)
     # "a, b" is typed by hand, and its quotes only count once the space is skipped.
@@ -159,8 +176,13 @@ def _records(lines: Iterator[str]) -> Iterator[Any]:
 
 
 def _document(lines: Iterable[str]) -> Any:
+    text = io.StringIO()
+    for line in lines:
+        text.write(line)
+        if text.tell() > LONGEST:
+            raise ValueError(f"the array is past {LONGEST:,} characters; write one object a line")
     try:
-        return json.loads("".join(lines), strict=False)
+        return json.loads(text.getvalue(), strict=False)
     except json.JSONDecodeError as error:
         raise ValueError(
             f"line {error.lineno} is not JSON: {error.msg}; write one object a line, or one array"

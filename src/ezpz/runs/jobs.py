@@ -59,7 +59,7 @@ def open_submitted(stem: Path, logs: dict[tuple[str, str], dict[str, Path]]) -> 
         submission = submission._replace(submitted=float(submission.submitted))
         own_logs = logs.get((submission.name, array_of(submission.job)), {})
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise EzpzError(f"{stem}.json is damaged: {error!r}", "ask the scheduler") from None
+        raise EzpzError(f"{stem}.json is damaged: {error!r:.200}", "ask the scheduler") from None
     return Submitted(stem, submission, progress, own_logs)
 
 

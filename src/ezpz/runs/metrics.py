@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ezpz.common.files import METRICS_INFO, METRICS_LOG
+from ezpz.common.files import METRICS_INFO, METRICS_LOG, read_whole
 from ezpz.errors import EzpzError
 
 VERSION = 1
@@ -60,7 +60,7 @@ class SavedMetrics(NamedTuple):
 def open_metrics(folder: Path) -> SavedMetrics:
     path = folder / METRICS_INFO
     try:
-        info = json.loads(path.read_text(encoding="utf-8-sig"))
+        info = json.loads(read_whole(path))
         if info["version"] > VERSION:
             raise EzpzError(f"{path} is from a newer ezpz", "upgrade ezpz to read it")
         if odd := [
@@ -70,7 +70,7 @@ def open_metrics(folder: Path) -> SavedMetrics:
         started = time.mktime(time.strptime(info["started"], "%Y-%m-%d-%H%M%S"))
         return SavedMetrics(folder, info, started, attempt=int(info.get("attempt", 0)))
     except (OSError, *_MALFORMED) as error:
-        raise EzpzError(f"{path} is damaged: {error!r}", "see the job's own output") from None
+        raise EzpzError(f"{path} is damaged: {error!r:.200}", "see the job's own output") from None
 
 
 def _latest_rows(log: Path) -> list[dict[str, Any]]:

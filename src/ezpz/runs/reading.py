@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ezpz.common import messages
-from ezpz.common.files import refuse_if_denied
+from ezpz.common.files import read_whole, refuse_if_denied
 from ezpz.errors import EzpzError
 from ezpz.launch import run_folder
 from ezpz.runs.jobs import is_named, job_id
@@ -19,6 +19,7 @@ from ezpz.runs.state import State, launch_state, may_be_alive
 STACKS_TIMEOUT = 30.0
 STARTED = "%Y-%m-%dT%H:%M:%S%z"
 MOST_RUNS = 200  # how far back to look for others that still run
+LARGEST_RECORD_MB = 1000  # of the files that grow with the number of ranks
 
 
 class Run(NamedTuple):
@@ -100,15 +101,17 @@ def _check(content: dict[str, Any], **kinds: type) -> None:
             raise TypeError(name)
 
 
-def _read(path: Path, check: Callable[[dict[str, Any]], object]) -> dict[str, Any]:
+def _read(
+    path: Path, check: Callable[[dict[str, Any]], object], most_mb: int = 64
+) -> dict[str, Any]:
     refuse_if_denied(path)
     try:
-        content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8-sig"))
+        content: dict[str, Any] = json.loads(read_whole(path, most_mb))
         if content["format"] > run_folder.FORMAT:
             raise EzpzError(f"{path} is from a newer ezpz", "upgrade ezpz to read it")
         check(content)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise EzpzError(f"{path} is damaged: {error!r}", "see the job's own output") from None
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise EzpzError(f"{path} is damaged: {error!r:.200}", "see the job's own output") from None
     return content
 
 
@@ -161,7 +164,9 @@ def find_runs(name: str) -> list[Run]:
 def read_evidence(run: Run, attempt: int) -> dict[str, Any]:
     """Empty if that attempt left none."""
     path = run.folder / run_folder.evidence_name(attempt)
-    return _read(path, lambda content: content["events"]) if path.exists() else {}
+    return (
+        _read(path, lambda content: content["events"], LARGEST_RECORD_MB) if path.exists() else {}
+    )
 
 
 def request_stacks(run: Run) -> str:

@@ -3,6 +3,7 @@
 import json
 import math
 
+from ezpz.common.files import read_whole
 from ezpz.common.text import count, size
 from ezpz.errors import EzpzError
 from ezpz.launch import run_folder
@@ -11,7 +12,7 @@ from ezpz.launch.usage import findings, record
 from ezpz.launch.usage.findings import Finding
 from ezpz.launch.usage.record import Record
 from ezpz.launch.usage.waiting import STARVED
-from ezpz.runs.reading import Run
+from ezpz.runs.reading import LARGEST_RECORD_MB, Run
 
 # What to ask for is what was used, with this much to spare.
 MARGIN = 1.25
@@ -28,14 +29,14 @@ def read_usage(run: Run) -> Record | None:
     """None if the run has none: its probe was off, it has just begun, or an older ezpz made it."""
     path = run.folder / run_folder.USAGE
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(read_whole(path, LARGEST_RECORD_MB))
         if content["format"] > record.FORMAT:
             raise EzpzError(f"{path} is from a newer ezpz", "upgrade ezpz to read it")
         return record.from_json(content)
     except FileNotFoundError:
         return None
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise EzpzError(f"{path} is damaged: {error!r}", "see the job's own output") from None
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise EzpzError(f"{path} is damaged: {error!r:.200}", "see the job's own output") from None
 
 
 def report_lines(run: Run) -> list[str]:

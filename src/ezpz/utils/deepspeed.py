@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ezpz.common import messages
-from ezpz.common.files import write_atomically
+from ezpz.common.files import read_whole, write_atomically
 from ezpz.errors import EzpzError
 
 Section = dict[str, Any]
@@ -204,7 +204,7 @@ def load_ds_config(fpath: Place = None) -> Section:
 
     path = Path(fpath or "ds_configs/deepspeed_config.json")
     try:
-        content = path.read_bytes()  # both parsers then know a byte order mark
+        content = read_whole(path, 16)  # both parsers then know a byte order mark
         is_json = path.suffix.lower() == ".json"
         config = json.loads(content) if is_json else yaml.load(content, _yaml_loader())
     except (ValueError, yaml.YAMLError) as error:

@@ -17,6 +17,7 @@ from ezpz.history.warn import warn
 VERSION = 1
 NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 MAX_LINE = 64 * 2**20
+FIX = "name a metrics folder or its metrics.jsonl"
 
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -65,14 +66,16 @@ def load(path: Path) -> list[Table]:
                 run, row = _decode(path, number, json.loads(text))
                 tables[run].write([row])
             except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
+                if len(text) == MAX_LINE and not tables:
+                    raise EzpzError(
+                        f"{path} is not a History log: a line is past {MAX_LINE:,} characters", FIX
+                    ) from None
                 if text.strip() and text.endswith("\n"):
                     damaged.append(number + 1)
             if len(damaged) > 100 and not tables:
                 break
     if damaged and not tables:
-        raise EzpzError(
-            f"{path} is not a History log", "name a metrics folder or its metrics.jsonl"
-        )
+        raise EzpzError(f"{path} is not a History log", FIX)
     if damaged:
         warn(f"{path}: skipped {len(damaged)} damaged line(s), the first being line {damaged[0]}")
     return list(tables.values())
