@@ -218,6 +218,19 @@ def test_ezpz_plot_lays_runs_over_each_other(capsys):
     assert [path.name for path in Path("both/plots/mplot").iterdir()] == ["train_loss.png"]
 
 
+@pytest.mark.parametrize("name", ["mplot/loss.png", "tplot/loss.txt"])
+def test_ezpz_plot_replaces_only_what_it_saved(name, capsys):
+    file = Path("out/plots", name)
+    plot(capsys, SAMPLE, "--out", "out")
+    earlier = file.read_bytes()
+    plot(capsys, SAMPLE, "--out", "out", "--warmup", 1)
+    assert file.read_bytes() != earlier
+    file.write_text("mine")
+    with pytest.raises(EzpzError, match=f"{name} exists"):
+        plot(capsys, SAMPLE, "--out", "out")
+    assert file.read_text() == "mine"
+
+
 @pytest.mark.parametrize(
     "args, cause",
     [

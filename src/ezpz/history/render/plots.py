@@ -58,15 +58,23 @@ def emit(text: str) -> None:
     print(text.encode(encoding, "replace").decode(encoding), flush=True)
 
 
+def text_paths(plots: Plots, folder: Path) -> dict[str, Path]:
+    return {name: folder / TEXT / f"{stem}.txt" for name, stem in stems(plots).items()}
+
+
+def picture_paths(plots: Plots, folder: Path) -> dict[str, Path]:
+    return {name: folder / PICTURES / f"{stem}.png" for name, stem in stems(plots).items()}
+
+
 def save_text(plots: Plots, folder: Path) -> None:
     (folder / TEXT).mkdir(parents=True, exist_ok=True)
-    for name, stem in stems(plots).items():
-        (folder / TEXT / f"{stem}.txt").write_text(text_plot.draw(name, plots[name]), "utf-8")
+    for name, path in text_paths(plots, folder).items():
+        path.write_text(text_plot.draw(name, plots[name]), "utf-8")
 
 
 def save_pictures(plots: Plots, folder: Path, subtitle: str = "") -> dict[str, Path]:
     (folder / PICTURES).mkdir(parents=True, exist_ok=True)
-    paths = {name: folder / PICTURES / f"{stem}.png" for name, stem in stems(plots).items()}
+    paths = picture_paths(plots, folder)
     for name, path in paths.items():
         png_plot.draw(name, plots[name], path, subtitle)
     return paths

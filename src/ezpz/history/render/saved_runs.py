@@ -1,15 +1,19 @@
 """`ezpz plot`: draw the runs that paths name."""
 
 import fnmatch
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from ezpz.common.files import read_whole, write_atomically
 from ezpz.common.text import printable
 from ezpz.errors import EzpzError
 from ezpz.history.render import plots, report
 from ezpz.history.render.loading import load_runs
 from ezpz.history.storage.table import Series
 from ezpz.history.values import is_counter
+
+MARKER = ".ezpz-plots"  # holds a digest of each file that was saved
 
 
 def plot(paths: Sequence[Path], metrics: Sequence[str], warmup: float, out: Path | None) -> None:
@@ -30,15 +34,37 @@ def plot(paths: Sequence[Path], metrics: Sequence[str], warmup: float, out: Path
     }
     drawn = plots.overlay(runs)
     if out:  # first, since the terminal may be a pipe that closes
-        plots.save_text(drawn, out)
-        plots.save_pictures(drawn, out, next(iter(runs)) if len(runs) == 1 else "")
+        _save(drawn, out, next(iter(runs)) if len(runs) == 1 else "")
     plots.show(drawn)
     for label, run in runs.items():
         tables = [cells for cells in (report.summary(run), report.slowest(run, {})) if cells[1:]]
         heading = printable(saved[label].heading(label))
         plots.emit(f"{heading}\n" + "\n".join(map(report.as_text, tables)))
     if out:
-        print(f"Saved in {out / plots.PICTURES.parent}")
+        plots.emit(printable(f"Saved in {out / plots.PICTURES.parent}"))
+
+
+def _save(drawn: plots.Plots, out: Path, subtitle: str) -> None:
+    """Replace only the files that this command wrote, and that nobody has changed since."""
+    paths = [*plots.text_paths(drawn, out).values(), *plots.picture_paths(drawn, out).values()]
+    marker = out / plots.PICTURES.parent / MARKER
+    ours = read_whole(marker).split() if marker.exists() else []
+    for path in filter(Path.exists, paths):
+        if _digest(path) not in ours:
+            raise EzpzError(
+                f"{path} exists, and is not as ezpz plot left it",
+                "move it, or give --out another folder",
+            )
+    try:
+        plots.save_text(drawn, out)
+        plots.save_pictures(drawn, out, subtitle)
+    finally:
+        if written := list(map(_digest, filter(Path.exists, paths))):
+            write_atomically(marker, b"\n".join(sorted({*ours, *written})), mode=0o666)
+
+
+def _digest(path: Path) -> bytes:
+    return hashlib.sha256(read_whole(path)).hexdigest()[:16].encode()
 
 
 def _matches(name: str, pattern: str) -> bool:
