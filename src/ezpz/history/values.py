@@ -51,9 +51,9 @@ def plain_metrics(metrics: Mapping[Any, Any], prefix: str = "") -> dict[str, Any
             plain[name] = value
         elif type(value) is not int and isinstance(value, Mapping):
             plain.update(plain_metrics(value, f"{name}."))
+        elif type(value) is not int and is_split(value):
+            warn(f"{name!r} is left out: it is a rank's part of a DTensor; pass its .full_tensor()")
         else:
-            if type(value) is not int and is_split(value):
-                warn(f"{name!r} is only this rank's part of a DTensor: pass its .full_tensor()")
             try:
                 plain[name] = _plain(value)
             except OverflowError:

@@ -196,9 +196,9 @@ def check_a_ranks_part_of_a_dtensor_is_not_taken_for_the_whole():
     with raises(ValueError, "full_tensor"):
         ezpz.grab_tensor(part)
     with mock.patch.object(values, "warn") as warn:
-        assert values.plain_metrics({"part": part, "whole": whole}) == {"part": rank, "whole": 6}
+        assert values.plain_metrics({"part": part, "whole": whole}) == {"whole": 6}
     warn.assert_called_once_with(
-        "'part' is only this rank's part of a DTensor: pass its .full_tensor()"
+        "'part' is left out: it is a rank's part of a DTensor; pass its .full_tensor()"
     )
 
 
