@@ -198,3 +198,17 @@ def test_the_config_name_chooses_among_a_data_sets_configs(tmp_path, numerals):
         write(tmp_path / "set" / f"{name}.txt", [name])
     args = SimpleNamespace(dataset_name="set", dataset_config_name="2", block_size=1)
     assert tokens(get_hf_datasets(args, numerals, None)["train"]) == [2, EOS]
+
+
+def test_a_block_size_past_the_tokenizers_limit_is_kept(tmp_path, numerals):
+    book = write(tmp_path / "book.txt", map(str, range(200)))
+    for asked, size in (100, 100), (None, 64):
+        args = SimpleNamespace(train_file=book, block_size=asked)
+        assert len(get_hf_datasets(args, numerals, None)["train"][0]["input_ids"]) == size
+
+
+@pytest.mark.parametrize("field", ["train_file", "validation_file"])
+def test_a_file_that_a_data_set_would_leave_unread_is_refused(numerals, field):
+    args = SimpleNamespace(dataset_name="wikitext", **{field: "mine.txt"})
+    with pytest.raises(ValueError, match=r"would leave mine\.txt unread"):
+        get_hf_datasets(args, numerals, None)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import logging
 import os
 import sys
 import zlib
@@ -19,7 +18,6 @@ from ezpz.distributed import parallel
 from ezpz.distributed.workers import prepare_for_workers
 from ezpz.extras import require
 
-logger = logging.getLogger(__name__)
 
 LONGEST_DEFAULT_BLOCK = 1024
 
@@ -136,9 +134,7 @@ def get_hf_datasets(
         trust_remote_code=trust_remote_code,
         **access,
     )
-    size = min(args.block_size or LONGEST_DEFAULT_BLOCK, tokenizer.model_max_length)
-    if size < (args.block_size or 0):
-        logger.warning("block_size=%d is cut to the tokenizer's limit, %d", args.block_size, size)
+    size = args.block_size or min(LONGEST_DEFAULT_BLOCK, tokenizer.model_max_length)
     limits = {train: args.max_train_samples, validation: args.max_eval_samples}
     blocks = {
         name: _cut(texts, _Packer(tokenizer, size), limits.get(name), args)
@@ -167,7 +163,11 @@ def _complete(data_args: Any) -> HfDataTrainingArguments:
 
 def _load_splits(args: HfDataTrainingArguments, access: dict[str, Any]) -> dict[str, Any]:
     name = args.dataset_name
-    if name and not sources.is_file(name):
+    is_repository = name and not sources.is_file(name)
+    if (name and args.train_file) or (is_repository and args.validation_file):
+        file = args.train_file or args.validation_file
+        raise ValueError(f"dataset_name={name!r} would leave {file} unread; give only one of them")
+    if name and is_repository:
         config = args.dataset_config_name
         splits = sources.load_repository(name, config, streaming=args.streaming, **access)
         column = args.text_column
