@@ -111,20 +111,21 @@ _ezpz_master_address() {
 # Exports DIST_LAUNCH and LAUNCH, for scripts that run the launcher themselves.
 _ezpz_export_launch_line() {
   local IFS=' ' REPLY='' nodes=0 ranks=0 reply line
+  line=(ezpz_launch)
+  if _ezpz_has ezpz-env; then line=(ezpz-env launch); fi # a child script cannot run a shell function
   if ! _ezpz_plan spares=0; then
-    # This is no error: an MPI module may be loaded later, and ezpz_launch plans afresh.
-    _ezpz_warn 'DIST_LAUNCH is not set, for the reason above'
-    unset DIST_LAUNCH LAUNCH
+    # This is no error: an MPI module may be loaded later, and ezpz's launch plans afresh.
+    # An empty DIST_LAUNCH would run the user's command once, as if nothing were wrong.
+    _ezpz_warn "DIST_LAUNCH is '${line[*]}', which fails until the above is put right"
+    export DIST_LAUNCH="${line[*]}" LAUNCH="${line[*]}"
     return 0
   fi
   _ezpz_measure "$_EZPZ_PLAN_COUNTS"
   read -r nodes ranks _ <<<"$REPLY"
   if [[ $_EZPZ_PLAN_KIND != local ]]; then
     line=("${_EZPZ_PLAN_LINE[@]}")
-  elif _ezpz_has ezpz-env; then
-    line=(ezpz-env launch --launcher local -n "$ranks") # a child script cannot run a shell function
   else
-    line=(ezpz_launch --launcher local -n "$ranks")
+    line+=(--launcher local -n "$ranks")
   fi
   if [[ $_EZPZ_PLAN_KIND == openmpi ]] && ((nodes > 1)); then
     _ezpz_forward_flags openmpi
