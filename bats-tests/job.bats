@@ -174,3 +174,18 @@ CASES
   succeeded 'none yet on this slurm cluster'
   [[ $output != *mpiexec* ]]
 }
+
+@test "a terminal escape in a file's name is not passed on" {
+  shell HOSTFILE=$'gone\033[2J' ezpz_setup_job
+  failed "'gone?[2J' (from HOSTFILE) does not exist"
+  touch $'empty\033[2J'
+  shell HOSTFILE=$'empty\033[2J' ezpz_setup_job
+  failed "empty?[2J' (from HOSTFILE) is empty"
+}
+
+@test "where no launcher fits, DIST_LAUNCH fails and does not run the command alone" {
+  # shellcheck disable=SC2016
+  shell EZPZ_LAUNCHER=pals 'ezpz_setup_job; set +u; $DIST_LAUNCH touch ran || echo "status $?"'
+  last_line_is 'status 1'
+  [ ! -e ran ]
+}

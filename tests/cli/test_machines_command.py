@@ -65,3 +65,11 @@ def test_a_draft_matches_the_shell_that_it_was_made_in(machines, tmp_path):
 def test_a_draft_goes_by_the_clusters_name_where_there_is_one(machines):
     entry = yaml.safe_load(machines("draft", SLURM_CLUSTER_NAME="ours").stdout)["machines"]["ours"]
     assert entry["match"] == {"env": {"SLURM_CLUSTER_NAME": "ours"}}
+
+
+def test_a_terminal_escape_in_a_table_or_its_name_is_spelt_out(machines, tmp_path):
+    name = "a\x1b[2J.yaml"
+    (tmp_path / name).write_text("machines: {m: {note: a\x9b2J, gpus_per_node: 1}}")
+    for words in (["check", name], ["list"], ["show", "m"]):
+        shown = machines(*words, EZPZ_MACHINES=name).stdout
+        assert r"a\x1b[2J.yaml" in shown and not {"\x1b", "\x9b"} & set(shown)

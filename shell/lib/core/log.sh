@@ -1,17 +1,23 @@
 # shellcheck shell=bash
 # Messages. Everything for people goes to stderr, so that a getter prints only its value.
 
+# The characters that steer a terminal. A message may quote a file's name, or another program.
+_EZPZ_STEERING=$'\a\b\r\016\017\033'
+
+# Usage: _ezpz_tell TEXT    Prints a message, with a question mark for each of those.
+_ezpz_tell() { printf 'ezpz: %s\n' "${1//[$_EZPZ_STEERING]/?}" >&2; }
+
 # Usage: _ezpz_error CAUSE FIX    Always returns 1.
 _ezpz_error() {
-  printf 'ezpz: %s\n  fix: %s\n' "$1" "$2" >&2
+  _ezpz_tell "$1"$'\n'"  fix: $2"
   return 1
 }
 
-_ezpz_warn() { printf 'ezpz: warning: %s\n' "$1" >&2; }
+_ezpz_warn() { _ezpz_tell "warning: $1"; }
 
 # Usage: _ezpz_info TOPIC TEXT    One line of the summary; a log level above INFO hides it.
 _ezpz_info() {
-  if _ezpz_is_logged INFO; then printf 'ezpz: %-8s %s\n' "$1" "$2" >&2; fi
+  if _ezpz_is_logged INFO; then printf 'ezpz: %-8s %s\n' "$1" "${2//[$_EZPZ_STEERING]/?}" >&2; fi
 }
 
 # Usage: _ezpz_is_logged LEVEL    Is a message of this level shown?

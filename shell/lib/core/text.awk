@@ -2,6 +2,7 @@
 # All of them are POSIX awk, run in the C locale, and take their inputs from ENVIRON.
 
 function fail(cause, fix) {
+  gsub(/[\001-\010\013-\037]/, "?", cause) # a file's name may hold an escape
   printf "ezpz: %s\n  fix: %s\n", cause, fix > "/dev/stderr"
   exit 1
 }

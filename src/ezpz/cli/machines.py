@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from ezpz.cluster.library import Answer, ask
+from ezpz.common import messages
 from ezpz.common.secrets import HIDDEN, is_secret_name, redact
 
 USER_TABLE = "~/.config/ezpz/machines.yaml"
@@ -47,7 +48,7 @@ def list_machines() -> None:
         )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+        messages.show("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 @commands.command()
@@ -58,14 +59,14 @@ def show(
     answer = ask("machines", name)
     entries = read_entries(answer)
     if not entries:
-        print(f"# No entry matches {answer.text('host')}, and none is needed.")
-        print("# To have modules loaded for you, start one with: ezpz machines draft")
+        messages.show(f"# No entry matches {answer.text('host')}, and none is needed.")
+        messages.show("# To have modules loaded for you, start one with: ezpz machines draft")
     for entry in entries:
         if not name:
-            print(f"# In force because {entry.reason}")
+            messages.show(f"# In force because {entry.reason}")
         for key, origin in entry.origins.items():
             if not origin.startswith(BUILT_IN):
-                print(f"# {key}: from {origin}")
+                messages.show(f"# {key}: from {origin}")
         print(as_yaml(entry.name, entry.values), end="")
 
 
@@ -78,10 +79,12 @@ def check(
     """Read a table as the shell will, and name its first mistake."""
     answer = ask("machines", "*", str(file or ""))
     files = answer.text("files").splitlines()
-    print(f"no mistakes in {', '.join(files) or BUILT_IN}")
+    messages.show(f"no mistakes in {', '.join(files) or BUILT_IN}")
     for entry in read_entries(answer):
         if not any(key.startswith("match.") for key in entry.origins):
-            print(f"{entry.name} has no `match`, so only EZPZ_MACHINE={entry.name} selects it")
+            messages.show(
+                f"{entry.name} has no `match`, so only EZPZ_MACHINE={entry.name} selects it"
+            )
 
 
 @commands.command()
@@ -105,7 +108,7 @@ def draft(
         **loaded_modules(),
     }
     name = name or job["EZPZ_JOB_MACHINE"] or cluster or re.split(r"[\d.-]", login)[0] or "mine"
-    print(f"# Trim this, save it as {USER_TABLE}, and run: ezpz machines show")
+    messages.show(f"# Trim this, save it as {USER_TABLE}, and run: ezpz machines show")
     print(as_yaml(name, {key: value for key, value in values.items() if value}), end="")
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ezpz.common.text import without_escapes
+from ezpz.common.messages import show
 from ezpz.errors import EzpzError
 
 RunArgument = Annotated[
@@ -50,7 +50,7 @@ def report(run: RunArgument = "") -> None:
     lines = [*also_running([other for other in others if other.is_running()]), *heading]
     if launch:
         lines += ["", *describe(launch)] if heading else describe(launch)
-    _print(*lines)
+    show(*lines)
 
 
 def stacks(run: RunArgument = "") -> None:
@@ -61,8 +61,8 @@ def stacks(run: RunArgument = "") -> None:
 
     found = find_launches(run)
     chosen, *others = [each for each in found if each.is_running()] or found[:1]
-    _print(*also_running(others), f"{chosen.folder}: {chosen.about['command']}")
-    _print(request_stacks(chosen))
+    show(*also_running(others), f"{chosen.folder}: {chosen.about['command']}")
+    show(request_stacks(chosen))
 
 
 def kill(
@@ -94,11 +94,7 @@ def kill(
     if all_nodes or hostfile:
         kill.kill_everywhere(selection, number, dry_run, hostfile)
     else:
-        _print(*kill.kill_here(selection, number, dry_run))
-
-
-def _print(*lines: str) -> None:
-    print(without_escapes("\n".join(lines)), flush=True)
+        show(*kill.kill_here(selection, number, dry_run))
 
 
 def _print_any_character() -> None:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ezpz.common.messages import show
 from ezpz.errors import EzpzError
 
 
@@ -36,9 +37,9 @@ def stage(
     plan = plan_for_each_node(hostfile=hostfile)
     staging = Staging(found, plan, f"/tmp/{found.name}", dst and os.path.abspath(dst))
     if dry_run:
-        print(f"from   {found.path} ({show_size(found.size)})")
-        print(f"to     {staging.task.copy}\nlink   {staging.task.link}")
-        print(f"on     {listing(plan.hosts)}, started by {staging.launcher}")
+        show(f"from   {found.path} ({show_size(found.size)})")
+        show(f"to     {staging.task.copy}\nlink   {staging.task.link}")
+        show(f"on     {listing(plan.hosts)}, started by {staging.launcher}")
     else:
         print(staging.run(compress))
 

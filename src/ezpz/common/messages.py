@@ -1,4 +1,4 @@
-"""ezpz's own messages on stderr, and the log level. shell/lib/core/log.sh is the shell's twin."""
+"""ezpz's own messages, and the log level. shell/lib/core/log.sh is the shell's twin."""
 
 import contextlib
 import os
@@ -30,6 +30,11 @@ def write_to_stderr(line: str) -> None:
     """Write the line and its newline at once, so that the lines of several ranks do not mix."""
     with contextlib.suppress(OSError, ValueError):  # stderr may be closed, or on a full disk
         print(f"{line}\n", end="", file=sys.stderr, flush=True)
+
+
+def show(*lines: str) -> None:
+    """Print a command's result for people. It may quote a file, a name or another program."""
+    print(without_escapes("\n".join(lines)), flush=True)
 
 
 class Printer:

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ezpz.cluster.inherited import is_from_another_job
+from ezpz.common.messages import show
 from ezpz.common.processes import command_of, lineage, own_processes, read_process, send_signal
 from ezpz.common.records import emit, last
 from ezpz.common.secrets import show_command
-from ezpz.common.text import listing, without_escapes
+from ezpz.common.text import listing
 from ezpz.errors import EzpzError
 from ezpz.launch.on_nodes import module_command, plan_for_each_node, run_on_nodes
 from ezpz.launch.protocol.config import RUN_COMMAND, RUN_DIR
@@ -119,7 +120,7 @@ def kill_everywhere(selection: Selection, number: int, dry_run: bool, hostfile: 
     pin_hosts = bool(hostfile) or len(plan.hosts) > 1
     run = run_on_nodes(command, plan.hosts, plan.launcher, SILENCE_LIMIT, pin_hosts)
     for host in filter(run.by_host.__contains__, plan.hosts):
-        print(*map(without_escapes, last(run.by_host[host], "lines")), sep="\n")
+        show(*last(run.by_host[host], "lines"))
     if silent := [host for host in plan.hosts if host not in run.by_host]:
         raise EzpzError(
             f"cannot reach {listing(silent)}: {run.explain_silence()}",
