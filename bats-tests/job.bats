@@ -131,6 +131,11 @@ CASES
   truncate -s 1T huge
   shape HOSTFILE=huge
   failed 'past the limit of 64 MB'
+  shape PBS_JOBID=1.server PBS_NODEFILE=huge
+  failed "'huge' (from PBS_NODEFILE) is past the limit"
+  head -c 1000001 /dev/zero | tr '\0' a >wide
+  shape HOSTFILE=wide
+  failed 'line 1: more than 1000000 bytes'
 }
 
 @test "two lists never share a file, and the folder is private" {

@@ -4,6 +4,7 @@
 function forget_hosts() {
   MAX_HOSTS = 100000
   MAX_LINES = 2000000
+  MAX_LINE_BYTES = 1000000
   count = repeated = counted = 0
   split("", place)
   split("", lines)
@@ -71,6 +72,7 @@ function read_hostfile(file, from) {
   open_text(file)
   for (line_number = 1; read_line(); line_number++) {
     if (line_number > MAX_LINES) bad("more than " MAX_LINES " lines", "write NAME slots=N, once a host")
+    if (length(line) > MAX_LINE_BYTES) bad("more than " MAX_LINE_BYTES " bytes", "write one host a line")
     if (line in place) add_host(line, 1)
     else read_host_line(line)
   }

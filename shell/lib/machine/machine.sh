@@ -23,7 +23,10 @@ _ezpz_table_files() {
 # Usage: _ezpz_read_tables FILES ENTRY    Sets REPLY to the records that machine.awk describes.
 _ezpz_read_tables() {
   local nodefile=''
-  [[ ! -f ${PBS_NODEFILE-} ]] || nodefile=$PBS_NODEFILE
+  if [[ -f ${PBS_NODEFILE-} && -r $PBS_NODEFILE ]]; then
+    nodefile=$PBS_NODEFILE
+    _ezpz_check_file "$nodefile" "the host file '$nodefile' (from PBS_NODEFILE)" 'unset it' 64 || return
+  fi
   _ezpz_find_host
   _ezpz_awk "$_EZPZ_AWK_YAML$_EZPZ_NEWLINE$_EZPZ_AWK_TABLE$_EZPZ_NEWLINE$_EZPZ_AWK_MACHINE" \
     ezpz_builtin="$_EZPZ_BUILTIN_TABLE" ezpz_files="$1" ezpz_entry="$2" EZPZ_MACHINE="${EZPZ_MACHINE-}" \
