@@ -83,7 +83,7 @@ def _lines(path: Path) -> Iterator[str]:
 
 def _next_line(file: TextIO, number: int) -> str:
     """Read it in pieces, so that a binary file is refused at its first."""
-    pieces = []
+    pieces: list[str] = []
     while piece := file.readline(PIECE):
         if NOT_TEXT.search(piece):
             raise ValueError(

@@ -18,7 +18,6 @@ from ezpz.distributed import parallel
 from ezpz.distributed.workers import prepare_for_workers
 from ezpz.extras import require
 
-
 LONGEST_DEFAULT_BLOCK = 1024
 
 
