@@ -131,6 +131,11 @@ CASES
   truncate -s 1T huge
   shape HOSTFILE=huge
   failed 'past the limit of 64 MB'
+  shape PBS_JOBID=1.server PBS_NODEFILE=huge
+  failed "'huge' (from PBS_NODEFILE) is past the limit"
+  head -c 1000001 /dev/zero | tr '\0' a >wide
+  shape HOSTFILE=wide
+  failed 'line 1: more than 1000000 bytes'
 }
 
 @test "two lists never share a file, and the folder is private" {
@@ -173,4 +178,19 @@ CASES
   shell EZPZ_MACHINE=m 'ezpz_setup_job'
   succeeded 'none yet on this slurm cluster'
   [[ $output != *mpiexec* ]]
+}
+
+@test "a terminal escape in a file's name is not passed on" {
+  shell HOSTFILE=$'gone\033[2J' ezpz_setup_job
+  failed "'gone?[2J' (from HOSTFILE) does not exist"
+  touch $'empty\033[2J'
+  shell HOSTFILE=$'empty\033[2J' ezpz_setup_job
+  failed "empty?[2J' (from HOSTFILE) is empty"
+}
+
+@test "where no launcher fits, DIST_LAUNCH fails and does not run the command alone" {
+  # shellcheck disable=SC2016
+  shell EZPZ_LAUNCHER=pals 'ezpz_setup_job; set +u; $DIST_LAUNCH touch ran || echo "status $?"'
+  last_line_is 'status 1'
+  [ ! -e ran ]
 }

@@ -218,12 +218,26 @@ def test_ezpz_plot_lays_runs_over_each_other(capsys):
     assert [path.name for path in Path("both/plots/mplot").iterdir()] == ["train_loss.png"]
 
 
+@pytest.mark.parametrize("name", ["mplot/loss.png", "tplot/loss.txt"])
+def test_ezpz_plot_replaces_only_what_it_saved(name, capsys):
+    file = Path("out/plots", name)
+    plot(capsys, SAMPLE, "--out", "out")
+    earlier = file.read_bytes()
+    plot(capsys, SAMPLE, "--out", "out", "--warmup", 1)
+    assert file.read_bytes() != earlier
+    file.write_text("mine")
+    with pytest.raises(EzpzError, match=f"{name} exists"):
+        plot(capsys, SAMPLE, "--out", "out")
+    assert file.read_text() == "mine"
+
+
 @pytest.mark.parametrize(
     "args, cause",
     [
         (["gone"], "gone does not exist"),
         (["folder"], "there is no metrics.jsonl in or under folder"),
         (["other.jsonl"], "other.jsonl is not a History log"),
+        (["model.bin"], "model.bin is not a History log: a line is past 67,108,864 characters"),
         (["empty.jsonl"], "there are no numbers to draw"),
         (["newer.jsonl"], "has format version 2, and this ezpz reads up to 1"),
         (["good.jsonl", "-m", "los"], "no metric matches 'los'\n  fix: choose from loss"),
@@ -234,6 +248,8 @@ def test_ezpz_plot_says_what_is_wrong(args, cause, capsys):
     Path("folder").mkdir()
     Path("other.jsonl").write_text('{"text": "a data set"}\n')
     Path("empty.jsonl").touch()
+    with open("model.bin", "w") as file:
+        file.truncate(1 << 40)
     Path("newer.jsonl").write_text('{"version": 2}\n')
     shutil.copy(SAMPLE, "good.jsonl")
     with pytest.raises(EzpzError, match=cause) as caught:

@@ -9,12 +9,12 @@ _ezpz_table_files() {
   local file files=''
   for file in "${_EZPZ_ROOT-}/etc/ezpz/machines.yaml" "${XDG_CONFIG_HOME:-${HOME-}/.config}/ezpz/machines.yaml"; do
     [[ -e $file ]] || continue
-    _ezpz_check_file "$file" "the machine table '$file'" "make it readable, or remove it" || return
+    _ezpz_check_file "$file" "the machine table '$file'" "make it readable, or remove it" 1 || return
     files+=$file$'\n'
   done
   if [[ -n ${EZPZ_MACHINES-} ]]; then
     _ezpz_check_file "$EZPZ_MACHINES" "the machine table '$EZPZ_MACHINES' (from EZPZ_MACHINES)" \
-      "name a YAML file, or unset EZPZ_MACHINES" || return
+      "name a YAML file, or unset EZPZ_MACHINES" 1 || return
     files+=$EZPZ_MACHINES
   fi
   REPLY=$files
@@ -23,7 +23,10 @@ _ezpz_table_files() {
 # Usage: _ezpz_read_tables FILES ENTRY    Sets REPLY to the records that machine.awk describes.
 _ezpz_read_tables() {
   local nodefile=''
-  [[ ! -f ${PBS_NODEFILE-} ]] || nodefile=$PBS_NODEFILE
+  if [[ -f ${PBS_NODEFILE-} && -r $PBS_NODEFILE ]]; then
+    nodefile=$PBS_NODEFILE
+    _ezpz_check_file "$nodefile" "the host file '$nodefile' (from PBS_NODEFILE)" 'unset it' 64 || return
+  fi
   _ezpz_find_host
   _ezpz_awk "$_EZPZ_AWK_YAML$_EZPZ_NEWLINE$_EZPZ_AWK_TABLE$_EZPZ_NEWLINE$_EZPZ_AWK_MACHINE" \
     ezpz_builtin="$_EZPZ_BUILTIN_TABLE" ezpz_files="$1" ezpz_entry="$2" EZPZ_MACHINE="${EZPZ_MACHINE-}" \

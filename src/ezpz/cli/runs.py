@@ -1,13 +1,14 @@
 """`ezpz runs`, `ezpz report`, `ezpz stacks` and `ezpz kill`."""
 
 import io
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ezpz.common.text import without_escapes
+from ezpz.common.messages import show
 from ezpz.errors import EzpzError
 
 RunArgument = Annotated[
@@ -49,7 +50,7 @@ def report(run: RunArgument = "") -> None:
     lines = [*also_running([other for other in others if other.is_running()]), *heading]
     if launch:
         lines += ["", *describe(launch)] if heading else describe(launch)
-    _print(*lines)
+    show(*lines)
 
 
 def stacks(run: RunArgument = "") -> None:
@@ -60,12 +61,12 @@ def stacks(run: RunArgument = "") -> None:
 
     found = find_launches(run)
     chosen, *others = [each for each in found if each.is_running()] or found[:1]
-    _print(*also_running(others), f"{chosen.folder}: {chosen.about['command']}")
-    _print(request_stacks(chosen))
+    show(*also_running(others), f"{chosen.folder}: {chosen.about['command']}")
+    show(request_stacks(chosen))
 
 
 def kill(
-    pattern: Annotated[str, typer.Argument(help="only commands that contain this text")] = "",
+    pattern: Annotated[str, typer.Argument(help="only commands that have these words")] = "",
     run: Annotated[
         Path | None, typer.Option(metavar="DIR", help="only the launch of this run folder")
     ] = None,
@@ -76,27 +77,24 @@ def kill(
     signal: Annotated[str, typer.Option(metavar="NAME", help="the signal to send")] = "TERM",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="only list them")] = False,
 ) -> None:
-    """End your processes that ezpz launched. Inside a job, only that job's are ended."""
+    """End your processes that ezpz launched. In a job only its own, else those launched here."""
     from ezpz.cluster.job import current_job
     from ezpz.runs import kill
     from ezpz.runs.reading import open_run
 
     number = kill.read_signal(signal)
     folder = str(open_run(run).folder.resolve()) if run else ""
-    selection = kill.Selection("" if run else current_job().id, folder, pattern)
-    if not any(selection):
+    job = "" if run else current_job().id
+    selection = kill.Selection(job, folder, pattern, "" if job or run else os.getcwd())
+    if not (job or run or pattern):
         raise EzpzError(
             "outside a job, ezpz kill needs to be told which launch",
-            "give a part of its command (ezpz kill train.py), or --run FOLDER",
+            "give a word of its command (ezpz kill train.py), or --run FOLDER",
         )
     if all_nodes or hostfile:
         kill.kill_everywhere(selection, number, dry_run, hostfile)
     else:
-        _print(*kill.kill_here(selection, number, dry_run))
-
-
-def _print(*lines: str) -> None:
-    print(without_escapes("\n".join(lines)), flush=True)
+        show(*kill.kill_here(selection, number, dry_run))
 
 
 def _print_any_character() -> None:

@@ -3,16 +3,18 @@
 import contextlib
 import json
 import os
+import re
 import signal
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from ezpz.cluster.inherited import is_from_another_job
+from ezpz.common.messages import show
 from ezpz.common.processes import command_of, lineage, own_processes, read_process, send_signal
 from ezpz.common.records import emit, last
 from ezpz.common.secrets import show_command
-from ezpz.common.text import listing, without_escapes
+from ezpz.common.text import listing
 from ezpz.errors import EzpzError
 from ezpz.launch.on_nodes import module_command, plan_for_each_node, run_on_nodes
 from ezpz.launch.protocol.config import RUN_COMMAND, RUN_DIR
@@ -27,6 +29,7 @@ class Selection(NamedTuple):
     job: str
     run: str
     pattern: str
+    folder: str  # in or below which it was launched
 
 
 def read_signal(name: str) -> int:
@@ -52,8 +55,21 @@ def select_processes(selection: Selection) -> Iterator[tuple[int, dict[str, str]
             continue
         if selection.run and os.path.realpath(environ.get(RUN_DIR, "/")) != selection.run:
             continue
-        if selection.pattern in environ[RUN_COMMAND] or selection.pattern in _command(pid):
+        if _has_words(f"{environ[RUN_COMMAND]}\n{_command(pid)}", selection.pattern):
             yield pid, environ
+
+
+def _has_words(command: str, words: str) -> bool:
+    """Only whole words and whole parts of a path count: train.py is not in pretrain.py."""
+    return not words or bool(re.search(rf"(?<![\w.-]){re.escape(words)}(?![\w.-])", command))
+
+
+def _launched_in(run: str, pid: int) -> Path:
+    """The run's record comes first, since a rank may have changed its folder."""
+    try:
+        return Path(open_run(Path(run)).about["directory"])
+    except EzpzError:
+        return Path(os.path.realpath(f"/proc/{pid}/cwd"))
 
 
 def _command(pid: int) -> str:
@@ -77,7 +93,11 @@ def kill_here(selection: Selection, number: int, dry_run: bool) -> list[str]:
     for pid, environ in select_processes(selection):
         launches.setdefault((environ.get(RUN_DIR, ""), environ[RUN_COMMAND]), []).append(pid)
     found: dict[str, list[int]] = {}
+    spared = []
     for (run, command), pids in launches.items():
+        if not (folder := _launched_in(run, pids[0])).is_relative_to(selection.folder or "/"):
+            spared.append(f"left alone, as it was launched in {folder}: {command}")
+            continue
         # A supervisor ends its ranks gracefully, where srun would kill them; and it must not retry.
         if supervisors := [parent for pid in pids if (parent := _supervisor_of(pid, run))]:
             pids = supervisors + pids if number == signal.SIGKILL else supervisors
@@ -90,7 +110,7 @@ def kill_here(selection: Selection, number: int, dry_run: bool) -> list[str]:
         f"{host}: {verb} {name} to {' '.join(map(str, pids))} of: {command}"
         for command, pids in found.items()
     ]
-    return lines or [f"{host}: nothing to end"]
+    return (lines or [f"{host}: nothing to end"]) + [f"{host}: {text}" for text in spared]
 
 
 def kill_everywhere(selection: Selection, number: int, dry_run: bool, hostfile: str) -> None:
@@ -100,7 +120,7 @@ def kill_everywhere(selection: Selection, number: int, dry_run: bool, hostfile: 
     pin_hosts = bool(hostfile) or len(plan.hosts) > 1
     run = run_on_nodes(command, plan.hosts, plan.launcher, SILENCE_LIMIT, pin_hosts)
     for host in filter(run.by_host.__contains__, plan.hosts):
-        print(*map(without_escapes, last(run.by_host[host], "lines")), sep="\n")
+        show(*last(run.by_host[host], "lines"))
     if silent := [host for host in plan.hosts if host not in run.by_host]:
         raise EzpzError(
             f"cannot reach {listing(silent)}: {run.explain_silence()}",
