@@ -6,6 +6,7 @@ import hostfile
 import loader
 import run_list
 import shell_setup
+import snapshot
 import warm_start
 import watching
 from report import main
@@ -22,6 +23,7 @@ if __name__ == "__main__":
         launch,
         warm_start,
         run_list,
+        snapshot,
         watching,
         stage,
         collectives,

@@ -7,7 +7,7 @@ import pytest
 
 from ezpz.launch.stdin_program import LONGEST, reads_program
 from launch.local_ranks import local, start
-from support import lab
+from support import lab, launch
 
 READ = """
 python
@@ -78,3 +78,10 @@ if os.environ["RANK"] != "1": print(sum(map(int, sys.stdin)))' >data
     lab("salloc -Q -N2 --ntasks-per-node=2 bash -e job.sh", tmp_path)
     assert sorted((tmp_path / "program").read_text().split()) == list("0123")
     assert (tmp_path / "data").read_text().split() == 3 * [str(sum(range(300_001)))]
+
+
+def test_more_input_than_another_rank_can_get_is_an_error_and_never_a_part(tmp_path):
+    program = "import sys; n = len(sys.stdin.read()); n and open('got', 'w').write(str(n))"
+    done = launch(program, 2, tmp_path, "--stdin-rank", "1", input="x" * 70_000, check=False)
+    assert done.returncode and "takes 65,536 bytes of input" in done.stderr
+    assert not (tmp_path / "got").exists()

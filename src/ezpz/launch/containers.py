@@ -68,6 +68,7 @@ RUNTIMES = {
 }
 # With these srun itself starts the task in an image: pyxis, CSCS's engine, and Slurm's OCI bundles.
 PYXIS, PYXIS_MOUNTS = "pyxis", "--container-mounts"
+MOUNT_HOME = "--container-mount-home"
 _PYXIS_FLAGS = {"--container-image", "--container-name"}
 _SRUN_FLAGS = {*_PYXIS_FLAGS, "--environment", "--container"}
 # With one of these the user has decided what becomes of writes to the image.
@@ -225,7 +226,7 @@ def _with_pyxis_read_only(line: list[str], env: Mapping[str, str]) -> tuple[list
     if "--no-container-mount-home" in line or env.get("PYXIS_CONTAINER_MOUNT_HOME"):
         return line, _writable_folders({**env, "HOME": ""})
     # The flag mounts the home at /root if pyxis makes the user root. Its own path is needed too.
-    return [*line, "--container-mount-home"], _writable_folders(env)
+    return [*line, MOUNT_HOME], _writable_folders(env)
 
 
 def _with_pyxis_mounts(line: list[str], folders: list[str], env: Mapping[str, str]) -> list[str]:

@@ -17,6 +17,7 @@ from ezpz.common.text import count
 from ezpz.errors import EzpzError
 from ezpz.launch import checks, containers, wrappers
 from ezpz.launch.code_snapshot import current_snapshot
+from ezpz.launch.containers import MOUNT_HOME
 from ezpz.launch.guard import isolated_entry
 from ezpz.launch.options import Options
 from ezpz.launch.protocol.config import RUN_COMMAND, RUN_DIR, SECRET, SET_PREFIX
@@ -99,6 +100,8 @@ def make_plan(options: Options, hostfile: str = "", counts: str = "", ask: Ask =
     is_srun = LAUNCHERS[answer.text("kind")].is_slurm_step
     container = containers.find_container(options.container, answer.get("line", []), is_srun, env)
     if container:
+        if MOUNT_HOME in container.line and MOUNT_HOME not in answer.get("line", []):
+            env.setdefault("PYTHONNOUSERSITE", "1")  # ~/.local is not the image's
         obstacle = "the command runs in a container"
     obstacle = obstacle or _site_obstacle(answer, env)
     if obstacle and answer.text("per_node"):
@@ -220,7 +223,7 @@ def _sources(python: PythonCommand) -> Iterator[str]:
     file = python.target.replace(".", os.sep) + ".py" if python.mode == "-m" else python.target
     if os.path.isfile(file):
         with contextlib.suppress(OSError), open(file, errors="replace") as source:
-            yield source.read()
+            yield source.read(1 << 23)
 
 
 def _site_obstacle(answer: Answer, env: dict[str, str]) -> str:

@@ -10,6 +10,7 @@ import re
 import socket
 from pathlib import Path
 
+from ezpz.errors import EzpzError
 from ezpz.launch.as_submitted.ezpz_snapshot import OWN
 from ezpz.submit.record import UNFINISHED, read_progress
 from ezpz.submit.scheduler import SLURM_ENDS, QueuedJob, own_jobs
@@ -65,7 +66,7 @@ def _readers(folder: str, suffix: str, scheduler: str, but: str) -> dict[str, se
     """The numbers of each submission's jobs, by its stem."""
     mark, numbers = re.compile(rf"^{re.escape(_mark(scheduler))}(\d+)\S*\n\Z", re.MULTILINE), {}
     for file in Path(folder).glob(f"*{suffix}"):
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError, ValueError, EzpzError):
             found, stem = mark.search(file.read_text(errors="replace")), str(file)[: -len(suffix)]
             if found and stem != but and file.stat().st_uid == os.getuid():
                 later = [QueuedJob(scheduler, job).number for job in read_progress(stem).all_jobs()]

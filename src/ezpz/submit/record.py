@@ -8,7 +8,7 @@ import json
 import os
 from typing import Any, NamedTuple
 
-from ezpz.common.files import OUTPUTS, write_atomically
+from ezpz.common.files import OUTPUTS, read_whole, write_atomically
 
 JOBS = os.path.join(OUTPUTS, "jobs")
 FORMAT = 1
@@ -65,6 +65,5 @@ def read_progress(stem: str) -> Progress:
 
 
 def _read(path: str, fields: tuple[str, ...]) -> dict[str, Any]:
-    with open(path, "rb") as file:
-        content = json.load(file)
+    content = json.loads(read_whole(path))
     return {name: content[name] for name in fields if name in content}

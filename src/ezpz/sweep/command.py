@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from ezpz.common import messages
-from ezpz.common.text import columns, count, without_escapes
+from ezpz.common.text import columns, count
 from ezpz.errors import EzpzError
 from ezpz.launch.as_submitted import ezpz_snapshot
 from ezpz.launch.code_snapshot import current_snapshot
@@ -51,7 +51,7 @@ def run(args: list[str]) -> int:
     summary = f"{count(len(waiting), 'trial')} to run, {layout.summary()}"
     summary += f"; {len(ledger.results):,} done before" if ledger.results else ""
     if options.dry_run:
-        print(f"# {summary}", *(trial.shown() for trial, _ in waiting), sep="\n")
+        messages.show(f"# {summary}", *(trial.shown() for trial, _ in waiting))
         return 0
     if not options.quiet:
         messages.info(summary)
@@ -59,7 +59,7 @@ def run(args: list[str]) -> int:
     if waiting:
         packer.run(waiting)
     results = {trial.line: Result("not run") for trial in trials} | ledger.conclude(if_changed)
-    print(*map(without_escapes, _table(trials, results)), sep="\n", flush=True)
+    messages.show(*_table(trials, results))
     return _conclude(results, packer.signal)
 
 

@@ -7,7 +7,8 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from ezpz.common.files import write_atomically
+from ezpz.common.files import read_whole, write_atomically
+from ezpz.errors import EzpzError
 from ezpz.launch import run_folder
 from ezpz.launch.options import Options
 from ezpz.launch.supervisor.recorder import as_json
@@ -32,12 +33,12 @@ def succeeded() -> dict[str, str]:
     found, (own, *fallbacks) = {}, run_folder.run_roots()
     for root in (own, *fallbacks):
         for path in sorted(Path(root).glob(f"*/{run_folder.RUN}"), key=_in_order):
-            with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-                about = json.loads(path.read_bytes())
+            with contextlib.suppress(OSError, ValueError, KeyError, TypeError, EzpzError):
+                about = json.loads(read_whole(path))
                 # A relative root moves with its project; any other is shared with other projects.
                 is_ours = not os.path.isabs(root) or about["directory"] == os.getcwd()
                 trial = about["sweep"]["trial"]
-                verdict = json.loads(path.with_name(run_folder.VERDICT).read_bytes())
+                verdict = json.loads(read_whole(path.with_name(run_folder.VERDICT)))
                 if is_ours and verdict["final"] and verdict["kind"] == "success":
                     found[trial] = str(path.parent)
     return found

@@ -20,7 +20,7 @@ from ezpz.launch.supervisor.launcher_process import LauncherProcess
 from ezpz.launch.supervisor.phases import Phase, Supervision
 from ezpz.launch.supervisor.server import Server
 from ezpz.launch.supervisor.session import Session
-from ezpz.launch.supervisor.stdin import MOST_REDIRECTED, Input
+from ezpz.launch.supervisor.stdin import Input
 from ezpz.launch.supervisor.usage import UsageKeeper
 
 TICK, EXIT_POLL = 0.1, 0.002
@@ -184,8 +184,6 @@ class Attempt:
             self._server.drop_strangers(supervision.now)
         while self._input.is_ready():
             self._input.pump()
-            if self._input.overflowed:
-                session.warn(f"--stdin-rank takes {MOST_REDIRECTED:,} bytes; no more is read")
 
     def _have_all_ended(self) -> bool:
         """As far as can be known: a rank whose agent cannot connect never says so."""

@@ -44,7 +44,7 @@ def supervise(options: Options) -> int:
         for warning in plan.warnings:
             messages.warn(warning)
         master = plan.preset("MASTER_ADDR") or plan.master
-        print(f"# {plan.summary()}, {plan.launcher}, MASTER_ADDR={master}\n{plan.shown()}")
+        messages.show(f"# {plan.summary()}, {plan.launcher}, MASTER_ADDR={master}", plan.shown())
         return 0
     with sharing_the_job(options, plan) as (plan, placement):
         session = Session(options)

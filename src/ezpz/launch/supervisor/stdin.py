@@ -7,6 +7,7 @@ import stat
 from collections.abc import Callable
 
 from ezpz.cluster.launchers import FEED_EVERY_RANK
+from ezpz.errors import EzpzError
 from ezpz.launch.protocol import messages
 
 # Input for a rank other than 0 goes to every agent, and is meant for a debugger.
@@ -31,7 +32,6 @@ class Input:
     def __init__(self, rank: int, broadcast: Callable[[messages.Input], None]) -> None:
         self._broadcast = broadcast if rank else None
         self.open = has_input() and (bool(rank) or os.isatty(0))
-        self.overflowed = False
         self._sent = 0
         self._pipe: int | None = None
         if self.open and not rank:
@@ -56,12 +56,16 @@ class Input:
             data = os.read(0, 4096)
         self._sent += len(data)
         if self._broadcast:
-            self.overflowed = self._sent > MOST_REDIRECTED
-            self._broadcast(messages.Input("" if self.overflowed else data.decode("latin-1")))
+            if self._sent > MOST_REDIRECTED:  # the rank would take a part for the whole
+                raise EzpzError(
+                    f"--stdin-rank takes {MOST_REDIRECTED:,} bytes of input, and there is more",
+                    "give the input to rank 0, or have the program read it from a file",
+                )
+            self._broadcast(messages.Input(data.decode("latin-1")))
         elif self._pipe is not None:
             with contextlib.suppress(OSError):
                 os.write(self._pipe, data)
-        if not data or self.overflowed:
+        if not data:
             self.close()
 
     def close(self) -> None:

@@ -1,0 +1,50 @@
+"""What copying the code adds to `ezpz submit`, with an sbatch that answers at once."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from report import Row, interleaved, main
+
+FILES, BYTES, ROUNDS = 2000, 10_000, 7
+SCHEDULER = {"sbatch": "echo 7", "squeue": "echo 7 RUNNING", "scontrol": "exit 1"}
+
+
+def seconds_to_submit(project: Path, *flags: str) -> float:
+    command = [sys.executable, "-m", "ezpz", "submit", "--scheduler=slurm", "-q", "any", *flags]
+    env = os.environ | {"PATH": f"{project.parent}:{os.environ['PATH']}"}
+    began = time.perf_counter()
+    subprocess.run(
+        [*command, "python", "0/0.py"], cwd=project, env=env, check=True, capture_output=True
+    )
+    return time.perf_counter() - began
+
+
+def measure() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        project = Path(folder, "project")
+        for number in range(FILES):
+            (project / str(number % 100)).mkdir(parents=True, exist_ok=True)
+            (project / f"{number % 100}/{number}.py").write_text(f"# {number}".ljust(BYTES))
+        for name, line in SCHEDULER.items():
+            Path(folder, name).write_text(f"#!/bin/sh\n{line}\n")
+            Path(folder, name).chmod(0o755)
+        git = "git init -q && git add -A && git -c user.name=a -c user.email=a@b commit -qm Begin"
+        subprocess.run(git, shell=True, cwd=project, check=True)
+        seconds = interleaved(
+            ROUNDS,
+            ours=lambda: seconds_to_submit(project),
+            live=lambda: seconds_to_submit(project, "--live"),
+        )
+        assert len(list(project.glob("outputs/jobs/*.code/*/[0-9]*.py"))) == FILES * ROUNDS
+        what = f"Submitting a project of {FILES:,} files"
+        yield Row(f"{what}, against `--live`", seconds["ours"], seconds["live"], "s", None)
+        yield Row("what the snapshot adds", seconds["ours"] - seconds["live"], None, "s", 1, "<")
+
+
+if __name__ == "__main__":
+    main(measure)
