@@ -74,6 +74,25 @@ def test_a_base_that_is_a_venv(user, active):
     assert user.version("torch") == "2.7.0+stack"
 
 
+@pytest.mark.parametrize(
+    ("tools", "shows"),
+    [(["uv"], True), (["uv"], False), (["virtualenv"], False), ([], False)],
+    ids=str,
+)
+def test_the_systems_packages_are_seen_only_if_the_sites_venv_sees_them(user, tools, shows):
+    user.has_only(*tools)
+    system = dummies.base_python(user.folder / "system", demo="1.0", numpy="1.0")
+    user.base = user.folder / "stack"
+    flags = ["--without-pip", *(["--system-site-packages"] if shows else [])]
+    run([system / "bin/python3", "-m", "venv", *flags, user.base], user.folder)
+    dummies.installed(dummies.site(user.base), "torch", "2.7.0+stack")
+    (dummies.site(user.base) / "pip").symlink_to(dummies.site(user.world / "base") / "pip")
+    done = user.run("ezpz_setup_python; python -c 'import demo'", check=False)
+    assert (done.returncode == 0) == shows, done.stderr
+    assert user.version("numpy") == ("1.0" if shows else "99.0")
+    assert user.version("torch") == "2.7.0+stack"
+
+
 @pytest.mark.parametrize("tools", [["uv"], []], ids=str)
 def test_a_module_that_sets_pythonpath(user, tools):
     user.has_only(*tools)

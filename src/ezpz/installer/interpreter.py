@@ -77,6 +77,14 @@ class Python:
     def visible(self) -> dict[str, metadata.Distribution]:
         return {n: dist for found in reversed(self.folders.values()) for n, dist in found.items()}
 
+    @property
+    def sees_system_packages(self) -> bool:
+        """False for a venv that hides the packages of the Python under it."""
+        if not self.is_venv:
+            return True
+        config = Path(self.prefix, "pyvenv.cfg").read_text(errors="replace")
+        return not re.search(r"(?mi)^\s*include-system-site-packages\s*=(?!\s*true\s*$)", config)
+
     def home_of(self, package: str) -> str:
         """The folder from which a package is imported; empty if there is none."""
         origin = self.origins.get(package, "").removesuffix("/__init__.py")

@@ -107,7 +107,9 @@ class Tools(contextlib.ExitStack):
                     command.append("--no-seed")
             else:
                 command = [base.executable, "-m", "venv", "--without-pip"]
-            self._run([*command, "--system-site-packages", str(self.venv)], "making the venv")
+            if base.sees_system_packages:
+                command.append("--system-site-packages")
+            self._run([*command, str(self.venv)], "making the venv")
 
         self._with_workarounds(attempt)
         pip = self.venv / "bin" / "pip"
