@@ -250,7 +250,10 @@ def test_the_venv_of_one_project_is_not_given_to_another(user):
     write_project(user, "demo")
     other = shutil.copytree(user.project, user.folder / "other")
     (other / "uv.lock").unlink()
-    assert "deactivate" in user.fails(f"ezpz_sync; cd '{other}'; ezpz_sync")
+    user.run(f"ezpz_sync; cd '{other}'; ezpz_sync")
+    assert (dummies.site(other / ".venv-ezpz") / "marmot.pth").read_text() == str(other / "src")
+    named = f"cd '{other}'; ezpz_setup_python '{user.venv}'"
+    assert "deactivate" in user.fails(f"{named}; ezpz_sync")
     assert (dummies.site(user.venv) / "marmot.pth").read_text() == str(user.project / "src")
 
 

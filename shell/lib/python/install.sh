@@ -12,7 +12,8 @@ ezpz_install() {
     _ezpz_error 'ezpz_install needs a package' 'for example: ezpz_install transformers'
     return
   fi
-  _ezpz_prepare_python '' && _ezpz_installer "$VENV_DIR" "$PYTHON_EXEC" add "$@" && ezpz_setup_python
+  _ezpz_prepare_python '' adding && _ezpz_installer "$VENV_DIR" "$PYTHON_EXEC" add "$@" &&
+    _ezpz_prepare_python '' adding && _ezpz_python_report
 }
 
 # Usage: _ezpz_request_is REQUEST RECORDED    Was REQUEST what was installed? An empty one matches all.

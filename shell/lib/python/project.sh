@@ -19,9 +19,11 @@ ezpz_sync() {
   _ezpz_venv_activate "$VENV_DIR" && ezpz_setup_python
 }
 
-# Sets REPLY to the working folder, or to a folder above it whose uv.lock covers it.
+# Usage: _ezpz_project_dir [DIR]
+# Sets REPLY to DIR (default: the working folder), or to a folder above it whose uv.lock covers it.
 _ezpz_project_dir() {
   _ezpz_working_dir
+  REPLY=${1:-$REPLY}
   local here="$REPLY" folder="$REPLY" inner=''
   while [[ ! -f $folder/uv.lock || ! -f $folder/pyproject.toml ]]; do
     if [[ -z $inner ]] && { [[ -e $folder/.git ]] || _ezpz_project_files "$folder"; }; then inner=$folder; fi
@@ -50,10 +52,47 @@ _ezpz_is_workspace_member() {
   return 1
 }
 
-# Sets REPLY to the folder of the default venv: the project's, unless the working folder has a venv.
+# Usage: _ezpz_venv_home [DIR]    Sets REPLY to the folder of the default venv for DIR (default: the
+# working folder). That is the project's folder, unless DIR has a venv.
 _ezpz_venv_home() {
   _ezpz_working_dir
-  [[ -e $REPLY/.venv || -e $REPLY/.venv-ezpz || -e $REPLY/venvs ]] || _ezpz_project_dir
+  local here="${1:-$REPLY}" home=''
+  REPLY=$here
+  [[ ! -e $here/.venv && ! -e $here/.venv-ezpz && ! -e $here/venvs ]] || return 0
+  _ezpz_project_dir "$here"
+  home=$REPLY
+  # A project without a lock counts from a subfolder once it has a venv.
+  if _ezpz_project_around "$home" && [[ -O $REPLY ]] && _ezpz_has_own_venv "$REPLY"; then
+    here=$REPLY
+    if _ezpz_project_files "$here"; then home=$here; fi
+  fi
+  REPLY=$home
+}
+
+# Usage: _ezpz_project_around DIR    Sets REPLY to the nearest folder, from DIR up to but not into the
+# home folder, that has a venv, a repository or a project's files. Fails if there is none.
+_ezpz_project_around() {
+  local folder="$1"
+  [[ ! $folder -ef ${HOME-} ]] || _ezpz_has_own_venv "$folder" || return 1
+  until _ezpz_has_own_venv "$folder" || [[ -e $folder/.git || -f $folder/.venv/pyvenv.cfg ]] || _ezpz_project_files "$folder"; do
+    folder=${folder%/*}
+    [[ $folder == /* && ! $folder -ef ${HOME-} ]] || return 1
+  done
+  REPLY=$folder
+}
+
+# Usage: _ezpz_has_own_venv DIR    Has a set-up in DIR left a venv there?
+_ezpz_has_own_venv() {
+  [[ -d $1/.venv-ezpz || -f $1/.venv/.ezpz-venv || (-n ${_EZPZ_MACHINE-} && -d $1/venvs/${_EZPZ_MACHINE-}) ]]
+}
+
+# Usage: _ezpz_lies_in DIR TOP    Is DIR at or below TOP, by whatever path TOP is named?
+_ezpz_lies_in() {
+  local folder="$1"
+  until [[ $folder -ef $2 ]]; do
+    folder=${folder%/*}
+    [[ $folder == /* ]] || return 1
+  done
 }
 
 # Usage: _ezpz_project_files DIR    Sets REPLY to the names of the files to install from; fails without any.

@@ -81,6 +81,7 @@ _ezpz_venv_report() {
 }
 
 # Usage: _ezpz_venv_activate DIR    Saved job scripts call this; see job/restore.sh.
+# _EZPZ_ACTIVATED is VENV:FOLDER, and tells a later set-up in which folder the venv was chosen.
 _ezpz_venv_activate() {
   local venv="$1" REPLY="${PATH-}"
   if [[ ! -x $venv/bin/python || ! -s $venv/bin/activate ]]; then
@@ -101,7 +102,17 @@ _ezpz_venv_activate() {
       'run deactivate, then move the venv back or make a new one'
     return
   fi
-  export VENV_DIR="$venv" PYTHON_EXEC="$venv/bin/python3"
+  _ezpz_working_dir
+  export VENV_DIR="$venv" PYTHON_EXEC="$venv/bin/python3" _EZPZ_ACTIVATED="$VIRTUAL_ENV:$REPLY"
+}
+
+# Takes the active venv off PATH. Its own `deactivate` would drop modules loaded since, and a job has none.
+_ezpz_venv_leave() {
+  local REPLY
+  _ezpz_list_without "$VIRTUAL_ENV/bin" "${PATH-}"
+  PATH=$REPLY
+  if _ezpz_venv_is_ours "$VIRTUAL_ENV"; then unset UV_NO_PROJECT; fi
+  unset VIRTUAL_ENV VENV_DIR PYTHON_EXEC
 }
 
 # Usage: _ezpz_list_without FOLDER LIST    Sets REPLY to a colon-separated LIST less FOLDER.

@@ -18,6 +18,10 @@ NOT_WRAPPED = re.compile(r"(pip|conda|mamba|ezpz|torchrun_slurm|activate|deactiv
 _SCRIPT_IN_RECORD = re.compile(r"bin/([^/,\n]+),")
 _RUNS_PYTHON = re.compile(rb"#![^\n]*python|#!/bin/sh\n'''exec' [^\n]*python")
 UV_RUN = "\n# `uv run` uses this venv as it is, and so its torch.\nexport UV_NO_PROJECT=1\n"
+ACTIVATED = (
+    "\n# ezpz_setup_env keeps this venv in the project where you activate it.\n"
+    'export _EZPZ_ACTIVATED="$VIRTUAL_ENV:$PWD"\n'
+)
 
 
 def freeze_only_own_packages(venv: Path) -> None:
@@ -31,6 +35,13 @@ def send_uv_run_here(venv: Path) -> None:
     if UV_RUN not in text:
         text = text.replace("unset VIRTUAL_ENV\n", "unset VIRTUAL_ENV UV_NO_PROJECT\n")
         write_atomically(script, os.fsencode(text + UV_RUN), mode=0o666)
+
+
+def note_where_activated(venv: Path) -> None:
+    """Have `activate` set the variable that `_ezpz_venv_activate` sets."""
+    script = venv / "bin" / "activate"
+    if ACTIVATED.encode() not in (data := script.read_bytes()):
+        write_atomically(script, data + ACTIVATED.encode(), mode=0o666)
 
 
 def wrap_commands(env: Python) -> None:

@@ -254,6 +254,7 @@ def _install_missing(
         env = inspect_venv(venv)
     if recorded.get("owner") == "ezpz":
         behaviour.freeze_only_own_packages(venv)
+        behaviour.note_where_activated(venv)
         behaviour.wrap_commands(env)
     _record(venv, env, recorded, context, notes or [])
     if ezpz:
