@@ -49,7 +49,7 @@ def user(user):
     return user
 
 
-def write_project(user, *needs, more="", build="[]", lock=True):
+def write_project(user, *needs, more="", build="[]", lock=True, uv=""):
     (user.project / "src").mkdir(exist_ok=True)
     (user.project / "src/marmot.py").write_text("__version__ = 'first'\n")
     (user.project / "backend.py").write_text(BACKEND)
@@ -57,7 +57,7 @@ def write_project(user, *needs, more="", build="[]", lock=True):
         f'[project]\nname = "marmot"\nversion = "0.1"\nrequires-python = ">=3.10"\n'
         f"dependencies = {json.dumps(needs)}\n{more}\n"
         f'[build-system]\nrequires = {build}\nbuild-backend = "backend"\nbackend-path = ["."]\n'
-        f'[tool.uv]\nno-index = true\nfind-links = ["{user.wheels}"]\n'
+        f'[tool.uv]\nno-index = true\nfind-links = ["{user.wheels}"]\n{uv}\n'
     )
     if lock:
         user.run("uv lock")
@@ -149,11 +149,130 @@ def test_the_doctor_knows_an_unsynced_project(user, monkeypatch):
         assert finding.remedy.endswith("&& ezpz_sync") == (status == "warning")
 
 
-def test_a_lock_that_is_behind_pyproject_is_installed_with_a_warning(user):
+def test_a_lock_that_lacks_what_pyproject_requires_is_refused(user):
     write_project(user, "demo")
-    write_project(user, "demo", "app", lock=False)
+    write_project(user, "demo<2", "app", "gone; os_name == 'nt'", lock=False)
+    assert "behind pyproject.toml: it has no app, demo<2\n" in user.fails("ezpz_sync")
+    assert not installed(user)
+    other_tables = '[tool.hatch.envs.old]\ndependencies = ["app"]\n'
+    other_tables += '[dependency-groups]\ndev = [{include-group = "test"}]\ntest = []'
+    write_project(user, "demo>=1", more=other_tables, lock=False)
     assert "uv.lock may be behind pyproject.toml" in user.run("ezpz_sync").stderr
-    assert "app" not in installed(user)
+    assert installed(user)["demo"] == "2.0"
+
+
+def test_the_lock_outranks_overrides_constraints_and_other_projects(user):
+    overrides = 'override-dependencies = ["demo>=1", "torch==2.9.0"]'
+    write_project(user, "demo", "app", uv=overrides)
+    dummies.wheel(user.wheels, "demo", "3.0")  # released after the lock was made
+    (user.home / "three").write_text("demo==3.0")
+    (user.home / "app").write_text("app")
+    (user.home / "pyproject.toml").write_text('[project]\nname = "other"\nversion = "1"')
+    steering = dict.fromkeys(["UV_OVERRIDE", "PIP_CONSTRAINT"], user.home / "three")
+    said = user.run("ezpz_sync", UV_EXCLUDE=user.home / "app", UV_PROJECT=user.home, **steering)
+    assert installed(user) == {"app": "1.0", "demo": "2.0", "marmot": "0.1"}
+    assert user.version("torch") == SITE and "in step with uv.lock" in said.stderr
+
+
+def test_an_override_replaces_neither_a_local_package_nor_a_pin_in_requirements(user):
+    local = user.project / "my demo"
+    local.mkdir()
+    (local / "backend.py").write_text(BACKEND.replace("marmot", "demo"))
+    (local / "pyproject.toml").write_text(
+        '[project]\nname = "demo"\nversion = "0.1"\ndependencies = []\n'
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    )
+    source = '[tool.uv.sources]\ndemo = { path = "my demo", editable = true }'
+    write_project(user, "demo", uv=f'override-dependencies = ["demo"]\n{source}')
+    user.run("ezpz_sync")
+    assert installed(user)["demo"] == "0.1"
+    assert (
+        "demo is not from the project's URL"
+        in user.run("ezpz_install demo==2.0 --no-config --no-index").stderr
+    )
+    (user.project / "uv.lock").unlink()
+    write_project(user, uv='override-dependencies = ["demo"]', lock=False)
+    (user.project / "requirements.txt").write_text("demo==1.0\n")
+    user.run("ezpz_sync")
+    assert installed(user)["demo"] == "1.0"
+
+
+@pytest.mark.parametrize(
+    "setting", ['override-dependencies = ["demo==1.0"]', '[pip]\ntarget = "elsewhere"']
+)
+def test_a_users_setting_that_defeats_the_lock_fails_the_sync(user, setting):
+    write_project(user, "demo")
+    user.run()
+    (user.home / ".config/uv").mkdir(parents=True)
+    (user.home / ".config/uv/uv.toml").write_text(setting)
+    assert "uv.toml" in user.fails("ezpz_sync").partition("fix: ")[2]
+    assert "demo" not in installed(user) and "in step" not in user.run().stderr
+
+
+def test_a_lock_for_another_platform_is_refused(user):
+    elsewhere = ["platform_machine == 's390x'", "platform_machine != 's390x' and os_name == 'nt'"]
+    write_project(user, "demo", uv=f"environments = {json.dumps(elsewhere)}")
+    assert "uv.lock is only for platform_machine == 's390x'" in user.fails("ezpz_sync")
+    assert not installed(user)
+    here = [*elsewhere, "platform_machine != 's390x' and os_name == 'posix'"]
+    required = f"required-environments = {json.dumps(elsewhere)}"
+    write_project(user, "demo", uv=f"environments = {json.dumps(here)}\n{required}")
+    user.run("ezpz_sync")
+    assert installed(user)["demo"] == "2.0"
+
+
+def test_a_locked_package_that_pythonpath_hides_fails_the_sync_until_it_is_kept(user):
+    module = user.env["PYTHONPATH"] = user.folder / "module"
+    dummies.installed(module, "demo", "1.0")
+    write_project(user, "demo")
+    said = user.fails("ezpz_sync")
+    assert f"demo is 1.0 in PYTHONPATH's {module}, not 2.0" in said and "--keep demo" in said
+    assert "in step" in user.run("ezpz_sync --keep demo").stderr
+
+
+def test_a_venv_is_not_called_in_step_once_a_locked_version_has_gone(user):
+    user.base = dummies.base_python(user.folder / "site", torch="2.9.0", numpy="99.0+site")
+    write_project(user, "app", "demo")
+    assert "in step" in user.run("ezpz_sync; ezpz_install extra").stderr
+    said = user.run("ezpz_install demo==1.0").stderr
+    assert "out of step with uv.lock: demo is 1.0, not 2.0; fix: ezpz_sync" in said
+    dummies.installed(dummies.site(user.base), "numpy", "100.0")
+    assert "numpy is 100.0, not 99.0" in user.run().stderr
+    fork = dummies.wheel(user.folder / "fork", "demo", "2.0")
+    dummies.add_to_wheel(fork, "forked.py")
+    said = user.run(f"ezpz_install {fork} 2>/dev/null; ezpz_sync 2>/dev/null; ezpz_setup_python")
+    assert "in step" in said.stderr and user.version("numpy") == "99.0"
+    assert not user.in_venv("forked.py")
+
+
+OTHER_LOCKS = {
+    "poetry.lock": '[[package]]\nname = "{}"\nversion = "{}"\nmarkers = "os_name == \\"{}\\""\n',
+    "pdm.lock": '[[package]]\nname = "{}"\nversion = "{}"\nmarker = "os_name == \\"{}\\""\n',
+    "pylock.toml": '[[packages]]\nname = "{}"\nversion = "{}"\nmarker = "os_name == \'{}\'"\n',
+}
+
+
+@pytest.mark.parametrize("name", OTHER_LOCKS)
+def test_another_tools_lock_chooses_the_versions(user, name):
+    """The base has app in its locked version, and the numpy that app needs in another."""
+    user.base = dummies.base_python(user.folder / "site", torch=SITE, numpy="1.26.4", linter="0.1")
+    dummies.installed(dummies.site(user.base), "app", "1.0", "numpy")
+    write_project(user, "app", "demo", "torchvision", lock=False)
+    versions = {"app": "1.0", "demo": "1.0", "numpy": "99.0", "linter": "1.0"}
+    versions |= {"torch": "2.9.0", "torchvision": "0.24.0", "triton": "1.0"}
+    entries = [*((*entry, "posix") for entry in versions.items()), ("demo", "2.0", "nt")]
+    (user.project / name).write_text("".join(OTHER_LOCKS[name].format(*e) for e in entries))
+    assert f"in step with pyproject.toml and {name}" in user.run("ezpz_sync").stderr
+    assert installed(user) == {"demo": "1.0", "marmot": "0.1", "torchvision": "0.20.0"}
+    assert (user.version("numpy"), user.version("torch")) == ("99.0", SITE)
+    assert f"{name} has changed" in user.run(f"echo >>{name}; ezpz_setup_python").stderr
+
+
+def test_a_locked_package_that_needs_another_torch_is_installed_only_on_request(user):
+    write_project(user, "modern")
+    assert "modern 2.0 needs torch>=2.8" in user.fails("ezpz_sync")
+    assert "in step" not in user.run().stderr
+    assert "in step" in user.run("ezpz_sync --torch=site").stderr
 
 
 def test_the_lock_finds_its_own_folder_of_wheels_and_its_hashes_count(user):
@@ -207,6 +326,20 @@ def test_with_no_uv_on_path_one_is_fetched_into_the_venv(user):
     user.has_only()
     user.run("ezpz_sync")
     assert installed(user) == {"app": "1.0", "marmot": "0.1"}
+
+
+def test_where_uv_cannot_lock_files_pip_installs_the_lock(user):
+    write_project(user, "demo", uv='override-dependencies = ["demo>=1"]\npackage = false')
+    dummies.wheel(user.wheels, "demo", "3.0")  # released after the lock was made
+    user.fake(
+        "uv",
+        f"""
+        [[ "$1 $3" == "pip --python" ]] || exec {shutil.which("uv")} "$@"
+        echo "error: Could not acquire lock: Function not implemented (os error 38)"; exit 2
+        """,
+    )
+    assert "using venv and pip" in user.run("ezpz_sync").stderr
+    assert installed(user) == {"demo": "2.0"}
 
 
 def test_a_workspace_is_synced_whole_from_a_member_and_found_from_a_subfolder(user):

@@ -104,7 +104,11 @@ _ezpz_project_files() {
   fi
   if _ezpz_has_pyproject "$1"; then REPLY=pyproject.toml; fi
   if [[ -f $1/requirements.txt ]]; then REPLY="${REPLY:+$REPLY and }requirements.txt"; fi
-  [[ -n $REPLY ]]
+  [[ -n $REPLY ]] || return 1
+  local lock=''
+  for lock in pylock.toml poetry.lock pdm.lock; do
+    if [[ -f $1/$lock ]]; then REPLY="$REPLY and $lock" && break; fi
+  done
 }
 
 # Usage: _ezpz_has_pyproject DIR    Many a pyproject.toml holds only the settings of linters.
@@ -160,6 +164,9 @@ _ezpz_project_state() {
   [[ $REPLY == "$files" ]] || changed=${changed:-$REPLY}
   [[ $folder -ef $here ]] || again="cd $(printf %q "$folder") && $again"
   reply=(synced "in step with $files" "$again")
+  if [[ -r $record/differs ]] && IFS= read -r line <"$record/differs"; then
+    reply=(changed "the venv is out of step with $files: $line" "$again")
+  fi
   [[ -z $changed ]] || reply=(changed "$changed has changed since the last ezpz_sync" "$again")
   [[ ! -e $record/unfinished ]] || reply=(changed 'the last ezpz_sync has not finished' "$again")
 }

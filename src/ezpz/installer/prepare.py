@@ -13,8 +13,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ezpz.common import messages
+from ezpz.common.text import listing
 from ezpz.errors import EzpzError
-from ezpz.installer import behaviour, conflicts, marker, origin, packages, project, stand_ins
+from ezpz.installer import behaviour, conflicts, marker, origin, packages, pins, project, stand_ins
 from ezpz.installer.interpreter import Python, inspect, inspect_venv
 from ezpz.installer.lock import locked
 from ezpz.installer.tools import ToolError, Tools
@@ -276,6 +277,9 @@ def _record(
     release = stand_ins.VERSION.match(env.torch_version)
     if release and tuple(map(int, release["release"].split("."))) < (2, 5):
         notes = [*notes, f"ezpz's Python functions need torch 2.5 or later, and this is {torch}"]
+    synced = project.read_record(venv)
+    unmet = pins.unmet(env, pins.from_text(synced.get("pins", "")))
+    project.write_difference(venv, listing(list(unmet.values()), 3))
     marker.write(
         venv,
         owner=recorded.get("owner", "user"),
@@ -290,6 +294,5 @@ def _record(
         need=[env.origins["torch"], env.origins["ezpz"]],
         watch=[env.user_site, *(p for p in env.path if env.folders.get(os.path.realpath(p)))],
         summary=f"Python {env.version}, {torch}",
-        warning=notes
-        + conflicts.warnings(env, project.read_record(venv).get("torch") == "project"),
+        warning=notes + conflicts.warnings(env, synced.get("torch") == "project"),
     )

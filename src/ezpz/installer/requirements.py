@@ -17,6 +17,10 @@ from ezpz.installer.interpreter import normalise
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _SIGNS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
+_SIGNS |= {ast.Is: "~="}
+_CLAUSE = re.compile(r"([<>=!~]=*)\s*([^\s,]+)")
+_SPELLINGS = {"alpha": "a", "beta": "b", "c": "rc", "pre": "rc", "preview": "rc"}
+_SPELLINGS |= {"r": "post", "rev": "post"}
 _PARTS = re.compile(r"[\w.-]+\s*(?:\[.*?\])?\s*\(?(?P<versions>@\s*\S+|[^;)]*)")
 
 
@@ -30,7 +34,8 @@ class Requirement(NamedTuple):
 def name_in(requirement: str) -> str:
     """The package that a requirement names; empty for a flag, a path or a URL."""
     found = re.match(r"([A-Za-z\d][\w.-]*)\s*(?:$|[\[<>=!~;@(])", requirement)
-    return normalise(found[1]) if found else ""
+    is_file = found and found[1].endswith((".whl", ".tar.gz", ".zip"))
+    return normalise(found[1]) if found and not is_file else ""
 
 
 def parse(text: str) -> Requirement:
@@ -53,13 +58,36 @@ def allows(versions: str, version: str) -> bool:
     """Is `version` among `versions`? Only the numbers count: 2.5.0a0+site is 2.5.0."""
     if versions.startswith("@"):
         return False
-    clauses = re.findall(r"([<>=!~]=*)\s*([^\s,]+)", versions)
-    return all(_compare(version, sign, bound) for sign, bound in clauses)
+    return all(_compare(version, sign, bound) for sign, bound in _CLAUSE.findall(versions))
+
+
+def rules_out(versions: str, version: str) -> bool:
+    """Is it certain that `version` is not among `versions`? A build such as 1.0+site is 1.0."""
+    for sign, bound in _CLAUSE.findall(versions):
+        suffixes = _suffix(version), _suffix(bound)
+        if sign == "==" and not bound.endswith("*"):
+            wrong_build = "+" in bound and _build(bound) != _build(version)
+            if wrong_build or suffixes[0] != suffixes[1] or not _compare(version, sign, bound):
+                return True
+        elif not any(suffixes) and not _compare(version, sign, bound):
+            return True
+    return False
+
+
+def _suffix(version: str) -> list[tuple[str, int]]:
+    """What follows the numbers, in one spelling: both 1.0-beta.2 and 1.0b2 give [("b", 2)]."""
+    public = re.sub(r"(?<=\d)-(?=\d)", "post", version.partition("+")[0].lower())
+    parts = re.findall(r"([a-z]+)[._-]?(\d*)", public.removeprefix("v"))
+    return [(_SPELLINGS.get(word, word), int(number or 0)) for word, number in parts]
+
+
+def _build(version: str) -> str:
+    return normalise(version.partition("+")[2])
 
 
 def _numbers(version: str) -> list[int]:
-    found = re.match(r"\d+(\.\d+)*", version)
-    return [int(part) for part in found[0].split(".")] if found else []
+    found = re.match(r"v?(\d+(\.\d+)*)", version)
+    return [int(part) for part in found[1].split(".")] if found else []
 
 
 def _compare(version: str, sign: str, bound: str) -> bool:
@@ -87,9 +115,10 @@ def applies(marker: str, python: str) -> bool:
         "sys_platform": sys.platform,
         "os_name": os.name,
     }
+    text = marker.strip().replace("===", "==").replace("~=", " is ")  # Python lacks these two
     try:
-        return _holds(ast.parse(marker.strip() or "True", mode="eval").body, values)
-    except SyntaxError:  # ~= and === are the only parts of a marker that Python lacks
+        return _holds(ast.parse(text or "True", mode="eval").body, values)
+    except SyntaxError:
         return True
 
 

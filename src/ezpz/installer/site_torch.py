@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from ezpz.common import messages
 from ezpz.common.text import listing
+from ezpz.errors import EzpzError
 from ezpz.installer import requirements
 from ezpz.installer.interpreter import Python
 from ezpz.installer.origin import NAME
+from ezpz.installer.pins import ORIGIN
 from ezpz.installer.requirements import Requirement
 
-ORIGIN = "direct_url.json"
 # Each release of these is compiled against one release of torch.
 COMPANIONS = frozenset({"torchvision", "torchaudio"})
 # What torch's wheels bring for GPUs. `pip freeze` lists them as if the project had asked.
@@ -66,13 +67,19 @@ class SiteTorch:
             f"  to download the project's instead:    {command} --torch=project"
         )
 
-    def warn_of_misfits(self, env: Python) -> None:
+    def check_misfits(self, env: Python, refused: set[str], command: str) -> None:
+        """Fail if a package in `refused` needs another torch, and warn of any other that does."""
         for name, dist in sorted(env.own.items()):
             needs = requirements.of_package(dist, env.version)
             misfits = self.differs(r for r in needs if r.name == "torch")
             # The project's own needs have been reported, and ezpz has a warning of its own.
             if misfits and name != NAME and '"editable"' not in (dist.read_text(ORIGIN) or ""):
-                messages.warn(
+                cause = (
                     f"{name} {dist.version} needs torch{misfits[0].versions}, and may not work on "
-                    f"the site's {env.torch_version}; fix: ask for an older {name} in the project"
+                    f"the site's {env.torch_version}"
                 )
+                fix = f"ask for an older {name} in the project"
+                if name in refused:
+                    choices = f"{command} --torch=site to use it anyway, or --torch=project"
+                    raise EzpzError(cause, f"{fix}; or run {choices} for the project's torch")
+                messages.warn(f"{cause}; fix: {fix}")

@@ -1,6 +1,7 @@
 """`ezpz_sync`: a project's packages and the project itself, on the site's torch.
 
-uv resolves, or reads the lock. This module only takes out of its answer what the site provides.
+uv resolves, or reads the lock. This module takes out of its answer what the site provides, and
+checks what was installed.
 """
 
 import argparse
@@ -11,7 +12,6 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
 
 from ezpz.common import messages
 from ezpz.errors import EzpzError
@@ -20,9 +20,12 @@ from ezpz.installer import (
     locked_project,
     marker,
     origin,
+    other_locks,
     packages,
+    pins,
     requirements,
     site_torch,
+    sync_flags,
 )
 from ezpz.installer.conflicts import NAMESAKES
 from ezpz.installer.interpreter import Python, inspect_venv, normalise
@@ -39,28 +42,22 @@ from ezpz.installer.requirements import Requirement
 from ezpz.installer.site_torch import COMPANIONS, GPU_LIBRARY, SiteTorch
 from ezpz.installer.tools import ToolError, Tools
 
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise EzpzError(f"ezpz_sync: {message}", "ezpz_sync --help lists its flags")
-
-
-def _parse(arguments: list[str]) -> argparse.Namespace:
-    parser = _Parser(allow_abbrev=False)
-    for flag in ("--extra", "--group", "--keep"):
-        parser.add_argument(flag, action="append", default=[])
-    for flag in ("--all-extras", "--no-dev", "--no-build-isolation"):
-        parser.add_argument(flag, action="store_true")
-    parser.add_argument("--torch", choices=("site", "project"))
-    return parser.parse_args(arguments)
+# These would lead uv to another project.
+ELSEWHERE = ("UV_PROJECT", "UV_WORKING_DIR", "UV_WORKING_DIRECTORY")
+# These steer a choice of versions, which a lock has already made.
+STEERING = ("UV_OVERRIDE", "UV_CONSTRAINT", "UV_EXCLUDE", "PIP_CONSTRAINT")
 
 
 def sync(venv: Path, folder: str, files: str, *arguments: str) -> None:
-    options, project = _parse(list(arguments)), Project(Path(folder), files)
+    options, project = sync_flags.parse(list(arguments)), Project(Path(folder), files)
     if "\n" in folder:
         raise EzpzError(f"the project's path, {folder!r}, has a line break", "rename the folder")
     os.chdir(folder)  # uv reads the project's settings, and relative paths, from here
     with locked(venv), Tools(venv, [marker.read(venv).get("base", str(venv))]) as tools:
+        for name in ELSEWHERE + (STEERING if project.lock_name else ()):
+            os.environ.pop(name, None)
+        if project.lock_name:
+            tools.settings.pop("constraint", None)
         recorded, last = marker.read(venv), read_record(venv)
         other = _other_project(venv, project, last)
         copies = tools.scratch(venv)
@@ -70,26 +67,37 @@ def sync(venv: Path, folder: str, files: str, *arguments: str) -> None:
         _check_python(project, before)
         tools.need_uv(before)
         # Read the lock first, so that a wrong flag or a broken lock changes nothing.
-        flags = _export_flags(project, options)
-        pins = locked_project.export(tools, before, flags) if project.is_locked else []
+        wanted = _read_lock(tools, project, before, options) if project.is_locked else []
         tools.enter_context(_marked_unfinished(venv, had))
         env, site = _choose_torch(tools, before, recorded, options)
         command = shlex.join(["ezpz_sync", *arguments])
         task = Sync(tools, project, options, command, env, site)
         with origin.listed(env.site):
-            names = task.install_locked(pins) if project.is_locked else task.install_unlocked()
+            held = task.install_locked(wanted) if project.is_locked else task.install_unlocked()
+        names = {r.name for r in held} if project.is_locked else set()
         if project.is_locked and not other:
             _remove_unwanted(tools, set(last.get("packages", "").split()) - names)
         after = inspect_venv(venv)
         if site and env.inherits_torch:
             packages.uncover_torch(tools, after, "ezpz_sync --torch=project allows it")
         packages.report_changes(had, after, most=8)
+        pinned = pins.as_text(held)
+        pins.check(after, project.files, pins.from_text(pinned))
         if site:
-            site.warn_of_misfits(after)
+            site.check_misfits(after, set() if options.torch else {r.name for r in held}, command)
         if recorded.get("owner") == "ezpz":
             behaviour.send_uv_run_here(venv)
-        fields = {"command": command, "torch": "site" if site else "project"}
+        fields = {"command": command, "torch": "site" if site else "project", "pins": pinned}
         write_record(venv, project, copies, packages=" ".join(sorted(names)), **fields)
+
+
+def _read_lock(
+    tools: Tools, project: Project, env: Python, options: argparse.Namespace
+) -> list[Requirement]:
+    locked_project.check_platform(project, env)
+    wanted = locked_project.export(tools, project, env, sync_flags.export_flags(project, options))
+    locked_project.check_current(tools, project, env, sync_flags.required(project, options))
+    return wanted
 
 
 def _other_project(venv: Path, project: Project, last: dict[str, str]) -> bool:
@@ -121,19 +129,6 @@ def _marked_unfinished(venv: Path, had: dict[str, str]) -> Iterator[None]:
             mark.unlink()
         raise
     mark.unlink()
-
-
-def _selection(options: argparse.Namespace) -> list[str]:
-    flags = [f"--extra={name}" for name in options.extra]
-    flags += [f"--group={name}" for name in options.group]
-    return [*flags, "--all-extras"] if options.all_extras else flags
-
-
-def _export_flags(project: Project, options: argparse.Namespace) -> list[str]:
-    flags = _selection(options) + (["--no-dev"] if options.no_dev else [])
-    # uv refuses --all-packages beside --prune. A top folder that is no project means all anyway.
-    members = project.members if "[project]" in project.pyproject else []
-    return flags + [f"--package={name}" for name in members]
 
 
 def _check_python(project: Project, env: Python) -> None:
@@ -182,30 +177,31 @@ class Sync:
     env: Python
     site: SiteTorch | None  # None where the project's own torch is installed
 
-    def install_locked(self, wanted: list[Requirement]) -> set[str]:
-        """Returns the names of the packages that the lock put there."""
-        locked_project.warn_if_outdated(self.tools, self.env)
+    def install_locked(self, wanted: list[Requirement]) -> list[Requirement]:
+        """Returns what the venv must now hold."""
         refit = self._report_torch(wanted) if self.site else []
         pruned = _report_namesakes(wanted) + (["torch"] if self.site else [])
         if pruned:  # with whatever only they need
-            flags = _export_flags(self.project, self.options)
+            flags = sync_flags.export_flags(self.project, self.options)
             flags += [f"--prune={name}" for name in pruned]
-            wanted = locked_project.export(self.tools, self.env, flags)
+            wanted = locked_project.export(self.tools, self.project, self.env, flags)
         if self.site:
             wanted = [r for r in wanted if not self.site.provides(r.name) and r.name not in refit]
         names = {r.name for r in wanted if r.name}
         self.tools.settings |= locked_project.places(self.project, names, self.tools.settings)
         # pip wants hashes for all or none. What has to be built comes last, as it may import torch.
         if hashed := [r for r in wanted if "--hash" in r.text]:
-            self._install(["--no-deps", *self._as_file(hashed), *self._isolation()])
+            self._install_exactly(hashed, self._isolation())
         self._refit(refit)
         if others := [r for r in wanted if "--hash" not in r.text]:
-            self._install(["--no-deps", *self._as_file(others), *self._prepare_build()])
-        return names | set(refit)
+            self._install_exactly(others, self._prepare_build())
+        self._put_back([r for r in hashed if r.versions.startswith("==")])
+        return [r for r in wanted if r.name] + [requirements.parse(name) for name in refit]
 
-    def install_unlocked(self) -> set[str]:
+    def install_unlocked(self) -> list[Requirement]:
+        """Install a project that has no uv.lock. Returns what the venv must now hold."""
         project, options = self.project, self.options
-        flags = _selection(options)
+        flags = sync_flags.selection(options)
         if flags and "[project]" not in project.pyproject:
             raise EzpzError(f"{flags[0]} needs a pyproject.toml with [project]", "leave it out")
         groups = ["dev"] if project.has_dev_group and not options.no_dev else []
@@ -219,6 +215,8 @@ class Sync:
         wanted = [r for r in wanted if requirements.applies(r.marker, self.env.version)]
         if any(r.text.startswith("--extra-index-url") for r in wanted):
             self.tools.settings.setdefault("extra-index-url", "")  # so uv looks where pip would
+        lock = other_locks.versions(project.lock, self.env.version)
+        wanted += lock
         refit = self._report_torch(wanted) if self.site else []
         _report_namesakes(wanted)
         left_out = {*NAMESAKES, *refit}
@@ -234,11 +232,49 @@ class Sync:
                 flags.append(f"torch=={self.env.torch_version}")
         excludes = self.tools.scratch() / "excludes.txt"
         excludes.write_text("\n".join(sorted(left_out)))
+        held = [
+            r
+            for r in sync_flags.required(project, options)
+            if requirements.applies(r.marker, self.env.version)
+        ]
+        held, lock = ([r for r in each if self._is_ours(r.name, left_out)] for each in (held, lock))
+        # An override replaces a requirement, and never a constraint.
+        exact = [f"{r.name}{r.versions}" for r in held + lock if r.versions.startswith("==")]
+        flags += self.tools.constraints(exact)
         self._install([*flags, f"--excludes={excludes}", *self._prepare_build()])
         if "torch" in left_out:  # then a companion that a dependency brought is for any torch
             refit = sorted({*refit, *COMPANIONS & inspect_venv(self.tools.venv).own.keys()})
         self._refit(refit)
-        return set()
+        if lock:  # uv has not looked at what the base's packages need
+            env = inspect_venv(self.tools.venv)
+            needed = pins.needed_by(env, [*env.own, *(r.name for r in held)])
+            lock = [
+                r for r in lock if r.name in needed & env.visible.keys() and r.name not in refit
+            ]
+            self._put_back(lock)
+        return [r for r in held if r.name not in refit] + lock
+
+    def _is_ours(self, name: str, left_out: set[str]) -> bool:
+        """Is it for this sync to choose the package's version?"""
+        return name not in left_out and not (self.site and self.site.provides(name))
+
+    def _install_exactly(self, wanted: list[Requirement], flags: list[str]) -> None:
+        """Install these and no others, whatever the project's overrides say.
+
+        uv would put an override such as `a>=1` in the place of `a==1.2`. Several overrides of one
+        package must all hold, so the pins are given as overrides too.
+        """
+        _, file = self._as_file(wanted)
+        for name in {r.name for r in wanted if r.versions.startswith("==")} & self.env.own.keys():
+            if self.env.own[name].read_text(pins.ORIGIN):  # a fork may have the release's version
+                flags = [*flags, f"--reinstall-package={name}"]
+        self._install(["--no-deps", "-r", file, f"--overrides={file}", *flags])
+
+    def _put_back(self, wanted: list[Requirement]) -> None:
+        """Install again those of the locked versions that another package has displaced."""
+        unmet = pins.unmet(inspect_venv(self.tools.venv), wanted) if wanted else {}
+        if again := [r for r in wanted if r.name in unmet]:
+            self._install_exactly(again, self._isolation())
 
     def _report_torch(self, wanted: list[Requirement]) -> list[str]:
         """Returns the companions that were pinned for another torch than the site's."""
@@ -284,6 +320,13 @@ class Sync:
             return (
                 "setuptools takes venvs/ or outputs/ for a package: name yours in pyproject.toml, "
                 'as [tool.setuptools.packages.find] include = ["NAME*"]'
+            )
+        if self.project.lock_name and re.search(
+            r"require\s+(\S+)==\S+\s+and\s+\1[<>=!~]", error.cause
+        ):
+            return (
+                f"bring {self.project.lock_name} up to date, or take out the override or "
+                "constraint that contradicts it; look in your own uv.toml too"
             )
         if self.site and re.search(r"No solution.*\btorch[<>=~]", error.cause, re.DOTALL):
             return (

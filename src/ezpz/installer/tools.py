@@ -22,6 +22,7 @@ NO_LOCKS = re.compile(
 )
 NO_SPACE = re.compile(r"(?:os error|errno) (?:28|122)\b|no space left|quota exceeded", re.I)
 NO_PACKAGE = re.compile(r"no matching distribution|no solution found", re.I)
+UV_ONLY = ("--overrides=", "--reinstall-package=")
 OWN_UV = ".ezpz-uv"
 PROGRESS_INTERVAL = 30
 LINES_SHOWN = 15
@@ -97,6 +98,13 @@ class Tools(contextlib.ExitStack):
     def scratch(self, parent: Path | None = None) -> Path:
         return Path(self.enter_context(tempfile.TemporaryDirectory(prefix=".ezpz-", dir=parent)))
 
+    def constraints(self, lines: list[str]) -> list[str]:
+        """Arguments that add constraints. uv's own flag would replace the user's."""
+        folder = self.scratch()
+        (folder / "constraints.txt").write_text("\n".join(lines), encoding="utf-8")
+        (folder / "requirements.txt").write_text("-c constraints.txt\n")
+        return ["-r", str(folder / "requirements.txt")] if lines else []
+
     def create(self, base: Python) -> None:
         def attempt() -> None:
             if self.uv:
@@ -154,12 +162,14 @@ class Tools(contextlib.ExitStack):
         torch = ""
         if env.inherits_torch and "--no-deps" not in arguments:
             torch = stand_ins.torch_version(env, settings.get("constraint", "").split())
-            arguments = [*arguments, *([] if "torch" in env.own else [f"torch=={torch}"])]
+            if "torch" not in env.own:  # a project's override would replace a requirement
+                arguments = [*arguments, *self.constraints([f"torch=={torch}"])]
         if self.uv:
             folder, variables = Path(env.site), pip_settings.for_uv(settings) | forced
             command = [self.uv, "pip", "install", "--python", env.executable, "--compile-bytecode"]
             command += pip_settings.uv_flags(settings)
         else:
+            arguments = [word for word in arguments if not word.startswith(UV_ONLY)]
             if "pip" not in env.origins:
                 self._run([env.executable, "-m", "ensurepip"], "adding pip (uv needs none)")
             folder, command = self.scratch(), [env.executable, "-m", "pip", "install", "--compile"]
