@@ -44,6 +44,23 @@ def test_index_and_constraints_reach_uv_and_the_password_goes_nowhere_else(user,
     assert not [file for file in files if b"hunter2" in file.read_bytes()]
 
 
+@pytest.mark.parametrize("tools", [["uv"], []], ids=str)
+def test_a_password_in_an_argument_reaches_no_command_line(user, index, tools):
+    user.has_only(*tools)
+    user.run(PIP_NO_INDEX=1, PIP_FIND_LINKS=user.world / "wheels")
+    # Every Python of the venv notes the command lines of itself and of what started it.
+    note = "import os; os.system('ps -o args= -ww -s $(ps -o sid= -p $$) >>~/commands')\n"
+    (dummies.site(user.venv) / "note.pth").write_text(note)
+    with served(index, login="me:hunter2") as host:
+        script = 'ezpz_install -i "$URL" demo; ezpz_install --no-deps "$URL"/app/app-1.0-py3-none-any.whl'
+        script += '; ezpz_install --index-url="$URL" numpy==99.0'
+        said = user.run(script, URL=f"http://me:hunter2@{host}").stderr
+        said += user.fails('ezpz_install --index "$URL" demo', URL=f"http://me:hunter2@{host}")
+    assert [user.version(name) for name in ("demo", "app", "numpy")] == ["2.0", "1.0", "99.0"]
+    commands = (user.home / "commands").read_text()
+    assert "pip install" in commands and "hunter2" not in commands + said
+
+
 def test_the_users_file_is_found_and_a_variable_outranks_it(user):
     (user.home / ".config/pip").mkdir(parents=True)
     extra = user.folder / "extra"

@@ -12,8 +12,14 @@ ezpz_install() {
     _ezpz_error 'ezpz_install needs a package' 'for example: ezpz_install transformers'
     return
   fi
-  _ezpz_prepare_python '' adding && _ezpz_installer "$VENV_DIR" "$PYTHON_EXEC" add "$@" &&
-    _ezpz_prepare_python '' adding && _ezpz_python_report
+  _ezpz_prepare_python '' adding && _ezpz_add_packages "$@" && _ezpz_prepare_python '' adding && _ezpz_python_report
+}
+
+# Usage: _ezpz_add_packages ARG...    An argument may hold a password, so they travel in the environment.
+_ezpz_add_packages() {
+  local -x _EZPZ_ARGUMENTS=''
+  printf -v _EZPZ_ARGUMENTS '%s\037' "$@"
+  _ezpz_installer "$VENV_DIR" "$PYTHON_EXEC" add
 }
 
 # Usage: _ezpz_request_is REQUEST RECORDED    Was REQUEST what was installed? An empty one matches all.
@@ -43,7 +49,7 @@ _ezpz_source_is() {
   fi
 }
 
-# Usage: _ezpz_installer VENV BASE_PYTHON (setup CONTEXT | add PACKAGE... | sync DIR FILES FLAG...)
+# Usage: _ezpz_installer VENV BASE_PYTHON (setup CONTEXT | add | sync DIR FILES FLAG...)
 # A subshell, so that its trap and exports are its own. Addresses may hold passwords, and so
 # travel in the environment.
 _ezpz_installer() (

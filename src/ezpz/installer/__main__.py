@@ -1,6 +1,6 @@
 """The installer's entry, which `_ezpz_installer` runs by path.
 
-Its arguments are VENV BASE_PYTHON, and then `setup CONTEXT`, `add PACKAGE...`, or
+Its arguments are VENV BASE_PYTHON, and then `setup CONTEXT`, `add`, or
 `sync FOLDER FILES FLAG...`.
 """
 
@@ -17,6 +17,7 @@ sys.modules["ezpz"].__path__ = [str(Path(__file__).parent.parent)]
 
 from ezpz.common import messages
 from ezpz.errors import EzpzError
+from ezpz.installer import logins
 from ezpz.installer.prepare import add_packages, set_up
 from ezpz.installer.tools import no_space
 
@@ -35,7 +36,7 @@ def main(folder: str, base_python: str, action: str, *arguments: str) -> int:
 
             sync(venv, *arguments)
         else:
-            add_packages(venv, list(arguments))
+            add_packages(venv, logins.take_arguments())
     except EzpzError as error:
         messages.error(str(error))
     except OSError as error:

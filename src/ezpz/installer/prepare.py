@@ -15,7 +15,17 @@ from pathlib import Path
 from ezpz.common import messages
 from ezpz.common.text import listing
 from ezpz.errors import EzpzError
-from ezpz.installer import behaviour, conflicts, marker, origin, packages, pins, project, stand_ins
+from ezpz.installer import (
+    behaviour,
+    conflicts,
+    logins,
+    marker,
+    origin,
+    packages,
+    pins,
+    project,
+    stand_ins,
+)
 from ezpz.installer.interpreter import Python, inspect, inspect_venv
 from ezpz.installer.lock import locked
 from ezpz.installer.tools import ToolError, Tools
@@ -53,7 +63,8 @@ def add_packages(venv: Path, arguments: list[str]) -> None:
         if before.inherits_torch:
             what += f" beside the base's torch {before.torch_version}"
         with origin.listed(before.site):
-            tools.install(before, what, packages.user_arguments(tools, before, arguments))
+            arguments = logins.hide(tools, packages.user_arguments(tools, before, arguments))
+            tools.install(before, what, arguments)
         after = inspect_venv(venv)
         packages.report_changes(had, after)
         for name in sorted(had.keys() & after.own.keys() - before.own.keys()):
