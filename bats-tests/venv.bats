@@ -50,6 +50,15 @@ snapshot() { find "$PROJECT" "$T/tmp" -mindepth 1 -printf '%p %T@\n' | sort; }
   succeeded 'to install the requirements.txt here' 'in step with requirements.txt' 'requirements.txt has changed'
 }
 
+@test "after a cd to another project, the set-up leaves the first one's venv" {
+  mkdir -p "$T/other/src"
+  echo demo >"$T/other/requirements.txt"
+  user 'ezpz_setup_python; cd "$T/other/src"; ezpz_setup_python
+    [[ $PATH != *"my project"* ]]; echo "$VENV_DIR"'
+  succeeded "leaving $PROJECT/.venv"
+  last_line_is "$T/other/.venv"
+}
+
 @test "at a site, a login shell, its job and a PBS script that forgot cd share one venv" {
   table <<<'machines: {mysite: {match: {env: {SITE: mine}}}}'
   local venv="$PROJECT/venvs/mysite/my project-base"
