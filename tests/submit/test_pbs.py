@@ -7,7 +7,7 @@ import venv
 import pytest
 
 from ezpz.errors import EzpzError
-from ezpz.submit import follow, variables_file
+from ezpz.submit import follow, leftovers
 from ezpz.submit.scheduler import QueuedJob, State
 from support import ROOT, ezpz
 
@@ -146,10 +146,11 @@ def test_a_job_that_cannot_start_is_not_followed_for_ever(fake, monkeypatch, cap
 
 def test_values_go_only_when_the_server_says_that_their_job_has(fake, tmp_path):
     for job in ("5[].login", "6.login"):
-        variables_file.assign(tmp_path / f"of-{job[0]}.env", QueuedJob("pbs", job))
+        (tmp_path / f"of-{job[0]}.env").touch()
+        leftovers.assign(f"{tmp_path}/of-{job[0]}", QueuedJob("pbs", job))
     for answer, kept in (("exit 1", 2), ("echo '5[].login.example.org'", 1)):
         fake("qselect", answer)
-        variables_file.remove_unneeded(str(tmp_path), "pbs")
+        leftovers.remove_unneeded(str(tmp_path), "pbs", but="")
         assert len(list(tmp_path.glob("*.env"))) == kept and (tmp_path / "of-5.env").exists()
 
 

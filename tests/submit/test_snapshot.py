@@ -15,7 +15,7 @@ from ezpz.cli import main
 from ezpz.launch import code_files
 from ezpz.submit import snapshot, submission
 from ezpz.submit.scheduler import QueuedJob
-from support import ROOT, ezpz, lab, run
+from support import ROOT, TOOLS, ezpz, lab, run
 
 TESTS = str(ROOT / "tests")  # pytest puts it on the import path, where it would count as code
 MODULE = "def word():\n    return 'old'\n"
@@ -159,11 +159,19 @@ def queue(tmp_path, monkeypatch):
     return queue
 
 
-def test_a_program_sees_what_it_would_without_ezpz_edited_or_not(queue):
+@pytest.mark.parametrize(
+    "python", [sys.executable, f"{TOOLS}/python3.14/bin/python"], ids=["own", "3.14"]
+)
+def test_a_program_sees_what_it_would_without_ezpz_edited_or_not(queue, python):
     program = """
-import io, os, pickle, shutil, sys, traceback, helper
+import io, os, pickle, shlex, subprocess, sys, helper
 print(__file__, sys.argv, sys.path[0], helper.__file__, __spec__, sorted(globals()))
 print([entry for entry in sys.path if "outputs" in entry], open("a.yaml").name, open is io.open)
+print(os.environ.get("PYTHONPATH"), flush=True)
+child = [sys.executable, "-c", "print(open('a.yaml').read())"]
+for options in ({}, {"env": {**os.environ, "PYTHONPATH": "x"}}, {"close_fds": False}):
+    subprocess.run(child, **options)
+os.system(shlex.join(child))
 print(pickle.loads(pickle.dumps(open)) is open, os.stat in os.supports_fd, open.__name__)
 try:
     open("absent.yaml")
@@ -172,8 +180,8 @@ except OSError as error:
 raise ValueError("old")
 """
     write(Path(), {"train.py": program, "helper.py": "", "a.yaml": "old"})
-    bare = run([sys.executable, "train.py", "x"], Path.cwd(), check=False)
-    job = queue("--no-launch", "--", "python", "train.py", "x")
+    bare = run([python, "train.py", "x"], Path.cwd(), check=False)
+    job = queue("--no-launch", "--", python, "train.py", "x")
     for _ in range(2):
         done = job(check=False)
         assert done.returncode == 1 and done.stdout.startswith(bare.stdout), done.stderr
@@ -190,11 +198,13 @@ def test_live_runs_the_edit_and_no_bytecode_of_the_old_code_is_left(queue):
     assert [job().stdout.split()[0] for job in (frozen, live, frozen)] == ["old", "new", "old"]
 
 
-def test_an_edit_just_after_the_start_does_not_run_either(queue):
+@pytest.mark.parametrize("command", ["python train.py", "bash run.sh"])
+def test_an_edit_just_after_the_start_does_not_run_either(queue, command):
     editor = "import os; os.system('sed -i s/old/new/ late.py c.yaml')"
     program = f"{editor}\nimport late; print(late.word(), open('c.yaml').read())"
     write(Path(), {"train.py": program, "late.py": MODULE, "c.yaml": "old"})
-    done = queue("--", "python", "train.py")()
+    write(Path(), {"run.sh": "# cp a b\npython train.py 2>>x.log | tee out.txt; cat x.log >&2"})
+    done = queue("-n", "1", *command.split())()
     assert done.stdout.startswith("old old") and "c.yaml has changed since" in done.stderr
 
 

@@ -26,7 +26,7 @@ _ezpz_usage() {
     ezpz_install) takes='[PIP_FLAGS] PACKAGE...' does="Installs into the venv as pip would, but never over the base's torch." ;;
     ezpz_sync)
       takes='[FLAGS]' does="Installs this folder's uv.lock, pyproject.toml or requirements.txt into the venv, with the
-project itself editable, and keeps the site's torch.
+project itself editable, and keeps the site's torch. It follows the versions of pylock.toml, poetry.lock or pdm.lock.
 
   --extra NAME, --all-extras   also install optional dependencies
   --group NAME, --no-dev       add a dependency group; leave out the dev group

@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 from ezpz.common.files import write_atomically
 from ezpz.errors import EzpzError
+from ezpz.launch import as_submitted
 from ezpz.launch.as_submitted import ezpz_snapshot
-from ezpz.launch.as_submitted.ezpz_snapshot import INDEX, OWN, SHELL, Submitted
+from ezpz.launch.as_submitted.ezpz_snapshot.files import INDEX, OWN, SHELL, Submitted
 from ezpz.launch.protocol.config import SNAPSHOT
 
 # The snapshot holds the file ORIGIN, which is a Snapshot as JSON.
@@ -38,10 +39,11 @@ class Snapshot(NamedTuple):
     def write_index(self, files: Iterable[tuple[str, str, str]], is_shell: bool) -> None:
         """Each file comes as its path, its name in the snapshot, and its stamp."""
         own = os.path.join(self.folder, OWN)
-        os.makedirs(own, exist_ok=True)
-        for name in ("ezpz_snapshot.py", "sitecustomize.py"):
-            with open(os.path.join(os.path.dirname(ezpz_snapshot.__file__), name), "rb") as file:
-                write_atomically(os.path.join(own, name), file.read())
+        for package, inside in ((ezpz_snapshot, "ezpz_snapshot"), (as_submitted, "")):
+            os.makedirs(os.path.join(own, inside), exist_ok=True)
+            for name in (name for name in os.listdir(package.__path__[0]) if name.endswith(".py")):
+                with open(os.path.join(package.__path__[0], name), "rb") as file:
+                    write_atomically(os.path.join(own, inside, name), file.read())
         fields = [SHELL if is_shell else "", *(field for file in files for field in file), ""]
         write_atomically(os.path.join(own, INDEX), os.fsencode("\0".join(fields)))
 

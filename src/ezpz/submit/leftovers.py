@@ -11,7 +11,7 @@ import socket
 from pathlib import Path
 
 from ezpz.errors import EzpzError
-from ezpz.launch.as_submitted.ezpz_snapshot import OWN
+from ezpz.launch.as_submitted.ezpz_snapshot.files import OWN
 from ezpz.submit.record import UNFINISHED, read_progress
 from ezpz.submit.scheduler import SLURM_ENDS, QueuedJob, own_jobs
 from ezpz.submit.snapshot import SUFFIX, remove_snapshot

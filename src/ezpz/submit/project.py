@@ -23,6 +23,7 @@ from ezpz.common.text import listing
 from ezpz.errors import EzpzError
 from ezpz.launch import code_files
 from ezpz.launch.as_submitted import ezpz_snapshot
+from ezpz.launch.as_submitted.ezpz_snapshot.files import CHANGED, OWN, START, Submitted
 from ezpz.launch.code_snapshot import Snapshot, current_snapshot, is_shell_script
 from ezpz.submit import leftovers, record
 
@@ -66,15 +67,15 @@ def begin(stem: str) -> None:
         )
 
 
-def _serve(snapshot: Snapshot, start: int) -> ezpz_snapshot.Submitted:
+def _serve(snapshot: Snapshot, start: int) -> Submitted:
     """List the edited files for the job's Pythons. This one, too, then reads them as they were."""
-    code = ezpz_snapshot.Submitted(snapshot.folder)
+    code = Submitted(snapshot.folder)
     if changed := list(filter(code.is_edited, code.files)):
-        name = f"{snapshot.folder}/{ezpz_snapshot.OWN}/{ezpz_snapshot.CHANGED}{start}"
+        name = f"{snapshot.folder}/{OWN}/{CHANGED}{start}"
         write_atomically(name, os.fsencode("\0".join([*changed, ""])))
-    os.environ[ezpz_snapshot.START] = str(start)
+    os.environ[START] = str(start)
     ezpz_snapshot.install(snapshot.folder)
-    return ezpz_snapshot.Submitted(snapshot.folder)
+    return Submitted(snapshot.folder)
 
 
 def _shell_scripts(command: list[str], files: set[str]) -> tuple[set[str], str]:

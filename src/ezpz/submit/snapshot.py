@@ -11,9 +11,9 @@ from pathlib import Path
 
 from ezpz.common import messages
 from ezpz.launch import code_files
-from ezpz.launch.as_submitted.ezpz_snapshot import OWN, stamp
+from ezpz.launch.as_submitted.ezpz_snapshot.files import OWN, stamp
 from ezpz.launch.code import is_dirty, read_commit
-from ezpz.launch.code_snapshot import ORIGIN, STAND_IN, Snapshot, read_snapshot
+from ezpz.launch.code_snapshot import ORIGIN, STAND_IN, Snapshot, is_shell_script, read_snapshot
 from ezpz.submit.command import is_shell
 from ezpz.submit.request import Request
 
@@ -23,6 +23,11 @@ GIT_TIMEOUT = 3.0  # every submission waits for it
 WRITERS = 8  # a shared file system is slow for each file, and not for many at once
 # A file this young could change again within one tick of its file system's clock.
 YOUNG_NS = 2_000_000_000
+_WRITES = re.compile(
+    r"\b(sed|cp|mv|ln|git|envsubst|yq|jq|patch|rsync|perl|make|protoc|tar|unzip|wget|curl)\s"
+    r"|(\b(ba|z)?sh\s+|\./)\S+\.sh\b"  # another script
+    r"|(>|\btee\s)(?!>|\s*(&|/dev/|\S*\.(log|out|err|txt|csv)\b))"  # into a file that is no log
+)
 
 
 def write_snapshot(folder: str, request: Request, is_kept: bool) -> None:
@@ -51,13 +56,22 @@ def write_snapshot(folder: str, request: Request, is_kept: bool) -> None:
     for file, entry in list(index.items()):
         inside = os.path.join(real(os.path.dirname(file)), os.path.basename(file))
         index.setdefault(real(file) if os.path.islink(file) else inside, entry)
-    snapshot.write_index(((file, *index[file]) for file in index), any(map(is_shell, commands)))
+    snapshot.write_index(((file, *index[file]) for file in index), any(map(_may_write, commands)))
     Path(folder, ORIGIN).write_text(snapshot.as_text())
     if uncopied:
         messages.warn(
             f"the project is too large to copy whole, from {os.path.relpath(uncopied[0])} on; "
             "the job will not start if you edit a module of that part while it waits"
         )
+
+
+def _may_write(command: list[str]) -> bool:
+    """Is this a shell script that may itself change code, as with `sed -i` on a configuration?"""
+    if not is_shell(command):
+        return False
+    scripts = map(code_files.read_text, filter(is_shell_script, command))
+    text = "\n".join([*(word for word in command if " " in word), *scripts])
+    return bool(_WRITES.search(re.sub(r"(?m)^\s*#.*", "", text)))
 
 
 def _within_limits(files: list[str], needed: list[str]) -> tuple[list[str], list[str]]:

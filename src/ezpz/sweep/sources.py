@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ezpz.launch import code_files
-from ezpz.launch.as_submitted.ezpz_snapshot import stamp
+from ezpz.launch.as_submitted.ezpz_snapshot.files import stamp
 from ezpz.launch.run_folder import SOURCES
 from ezpz.sweep.trials import Trial
 

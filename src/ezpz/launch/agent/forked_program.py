@@ -14,6 +14,7 @@ import types
 from ezpz.launch.agent.environment import wants_probe
 from ezpz.launch.agent.import_watch import RANK_KEEPERS, ImportWatch
 from ezpz.launch.agent.startup import ezpz_lightning, ezpz_probe, ezpz_trial, sitecustomize
+from ezpz.launch.as_submitted import ezpz_snapshot
 from ezpz.launch.python_command import PythonCommand
 
 
@@ -63,6 +64,7 @@ def make_fresh(watch: ImportWatch, threads_at_import: str) -> None:
     for descriptor, text in watch.output.items():
         while text:
             text = text[os.write(descriptor, text) :]
+    ezpz_snapshot.serve_children()
     sitecustomize.unbuffer_output()
     if wants_probe():
         ezpz_lightning.install()

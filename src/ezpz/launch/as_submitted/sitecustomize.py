@@ -11,9 +11,11 @@ if __name__ == "sitecustomize":
     is_ours = os.path.dirname(folder) == os.environ.get("EZPZ_SNAPSHOT")
     try:
         if is_ours and sys.version_info >= OLDEST_PYTHON:
-            __import__("ezpz_snapshot").install(os.path.dirname(folder))
+            snapshot = __import__("ezpz_snapshot")
+            snapshot.install(os.path.dirname(folder))
+            snapshot.serve_children()
     finally:
-        # PYTHONPATH stays, for the program's children. The sitecustomize that this one hid runs.
+        # Leave the search path as the user set it, and run the sitecustomize that this one hid.
         sys.path[:] = [entry for entry in sys.path if entry != folder]
         this = sys.modules.pop(__name__)
         try:
