@@ -171,7 +171,8 @@ print(os.environ.get("PYTHONPATH"), flush=True)
 child = [sys.executable, "-c", "print(open('a.yaml').read())"]
 for options in ({}, {"env": {**os.environ, "PYTHONPATH": "x"}}, {"close_fds": False}):
     subprocess.run(child, **options)
-os.system(shlex.join(child))
+subprocess.run(child, env={})
+os.system("PYTHONPATH=x " + shlex.join(child))
 print(pickle.loads(pickle.dumps(open)) is open, os.stat in os.supports_fd, open.__name__)
 try:
     open("absent.yaml")
@@ -200,7 +201,7 @@ def test_live_runs_the_edit_and_no_bytecode_of_the_old_code_is_left(queue):
 
 @pytest.mark.parametrize("command", ["python train.py", "bash run.sh"])
 def test_an_edit_just_after_the_start_does_not_run_either(queue, command):
-    editor = "import os; os.system('sed -i s/old/new/ late.py c.yaml')"
+    editor = "import os; os.system('sed -i s/old/new/ lat?.py ?.yaml')"  # ezpz sees no file in it
     program = f"{editor}\nimport late; print(late.word(), open('c.yaml').read())"
     write(Path(), {"train.py": program, "late.py": MODULE, "c.yaml": "old"})
     write(Path(), {"run.sh": "# cp a b\npython train.py 2>>x.log | tee out.txt; cat x.log >&2"})
@@ -221,15 +222,45 @@ def test_a_file_that_jobs_add_to_is_a_result_and_an_edit_of_it_is_not_lost(queue
 import json, sys
 for name in ("table.json", "results.json"):
     rows = json.load(open(name))
-    json.dump([*rows, sys.argv[1]], open(name, "w"))
+    json.dump({**rows, sys.argv[1]: 1}, open(name, "w"))
 """
-    write(Path(), {"train.py": program, "table.json": "[]", "results.json": "[]"})
+    write(Path(), {"train.py": program, "table.json": "{}", "results.json": "{}"})
     jobs = [queue("-n", "1", "python", "train.py", name) for name in "ab"]
-    write(Path(), dict.fromkeys(("table.json", "results.json"), '["mine"]'))
+    write(Path(), dict.fromkeys(("table.json", "results.json"), '{"mine": 1}'))
     assert ["table.json.kept" in job().stderr for job in jobs] == [True, False]
-    assert json.loads(Path("table.json").read_text()) == ["a", "b"]
-    assert json.loads(Path("results.json").read_text()) == ["mine", "a", "b"]
-    assert [file.read_text() for file in Path().glob("outputs/jobs/*.kept")] == ['["mine"]']
+    assert list(json.loads(Path("table.json").read_text())) == ["a", "b"]
+    assert list(json.loads(Path("results.json").read_text())) == ["mine", "a", "b"]
+    assert [file.read_text() for file in Path().glob("outputs/jobs/*.kept")] == ['{"mine": 1}']
+
+
+@pytest.mark.parametrize(
+    "writer",
+    [
+        ["--no-launch", "sh", "-c", "echo made >best.yaml"],
+        ["--no-launch", "bash", "make.sh"],
+        ["-n", "1", "python", "-c", "import os; os.system('sed -i s/old/made/ best.yaml')"],
+        ["-n", "1", "python", "-c", "import subprocess as s; s.run(['cp', 'made', 'best.yaml'])"],
+    ],
+)
+def test_a_job_reads_what_the_job_before_it_wrote_with_a_shells_tools(queue, writer):
+    write(Path(), {"best.yaml": "old", "made": "made", "make.sh": "cat made | tee best.yaml"})
+    first = queue(*writer)
+    second = queue("--no-launch", "python", "-c", "print(open('best.yaml').read())")
+    first()
+    assert second().stdout.startswith("made")
+
+
+def test_a_script_that_has_moved_runs_and_a_shell_reads_the_old_configuration(queue):
+    script = 'cp conf/a.yaml kept.txt; echo "is $(cat conf/a.yaml)"'
+    write(Path(), {"train.py": "print('old', 'local')", "run.sh": script, "conf/a.yaml": "old"})
+    write(Path(), {"site/sitecustomize.py": "print('the site speaks')"})
+    python = queue("-n", "1", "--env", "export PYTHONPATH=$PWD/site", "python", "train.py")
+    shell = queue("--no-launch", "bash", "run.sh")
+    Path("train.py").rename("main.py")
+    write(Path(), {"conf/a.yaml": "new", "conf/local.yaml": "", "run.sh": "echo edited"})
+    done = python()
+    assert "old local" in done.stdout and "not hidden: conf/local.yaml" in done.stderr
+    assert shell().stdout.startswith("is old") and Path("kept.txt").read_text() == "old"
 
 
 def test_a_compiled_program_and_a_script_by_the_snapshots_path_get_the_old_file(queue):
@@ -291,11 +322,14 @@ def test_data_results_and_environments_are_not_code(tmp_path, monkeypatch):
     code = ["train.py", "hparams.json", "ignored/local.py", "src/org/pkg/a.py", "wandb/__init__.py"]
     code += ["configs/a/b/c.json", "recipes/one.yaml", "given/x.json", "given/options"]
     other = ["results.json", "data/labels.json", "env/pyvenv.cfg", "env/lib/a.py", "out.csv"]
+    other += ["vocab.json", "given/train.json", "rows.json"]
     other += ["outputs/1/config.yaml", "ckpt/config.json", "ckpt/model.safetensors", ".cache/a.py"]
     write(tmp_path, dict.fromkeys(code + other, "")).joinpath("src/loop").symlink_to("..")
+    write(tmp_path, {"rows.json": " [1]"})
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [""])
     command = ["python", "train.py", "given/x.json", "--config", "given/options", "--out=out.csv"]
+    command += ["--train_file", "given/train.json"]
     assert sorted(map(os.path.relpath, code_files.list_code([command]).files)) == sorted(code)
 
 

@@ -47,6 +47,16 @@ def test_an_edit_stops_the_sweep_if_a_done_trial_reads_the_file_and_both_choices
     assert "model.py changed after 2 trials" in sweep(tmp_path).stderr
 
 
+def test_a_module_that_is_found_by_listing_counts_and_an_unused_one_of_a_package_does_not(tmp_path):
+    train = "import glob, runpy\nfor file in glob.glob('zoo/*'): runpy.run_path(file)"
+    files = dict.fromkeys(("zoo/a.py", "pkg/__init__.py", "pkg/used.py", "pkg/plots.py"), "")
+    write(tmp_path, {"find.py": train, "train.py": "import find, pkg.used"})
+    write(tmp_path, {"trials.txt": "python train.py", **files})
+    sweep(tmp_path)
+    write(tmp_path, dict.fromkeys(files, "edited = 1"))
+    assert "pkg/__init__.py, pkg/used.py, zoo/a.py changed" in sweep(tmp_path).stderr
+
+
 def test_an_edit_while_the_sweep_runs_outdates_the_trials_before_it(tmp_path):
     lines = "python train.py\nsh -c 'echo >>t*.py'\npython train.py"
     write(tmp_path, {"train.py": "", "trials.txt": lines.replace("t*.py", "$(ls tr*.py)")})
@@ -61,6 +71,7 @@ def test_an_edit_while_the_sweep_runs_outdates_the_trials_before_it(tmp_path):
         ('python -c \'import os; open("N", "w"); os.replace("N", "model.pt")\'', []),
         ("python -c 'import torch; torch.save(N, \"model.pt\")'", []),
         ("python -c 'import torch; torch.save(N, \"model.pt\")'", ["--preload"]),
+        ("python -c 'import safetensors.torch as s; s.save_file({}, \"model.pt\"); N'", []),
         ("sh -c 'python -c \"print(N)\" >model.pt'", []),
     ],
 )

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -189,9 +190,13 @@ def test_a_trial_that_leaves_on_the_warning_signal_has_not_succeeded(tmp_path):
 
 
 def test_a_trial_whose_python_crashed_behind_a_wrapper_is_not_done(tmp_path):
-    write(tmp_path, "sh -c 'python -c 1/0 | cat'", "sh -c 'python -c 1/0 || python -c pass'")
+    bad = ["1/0", "exit(3)", "os.kill(os.getpid(), 9)", "os._exit(3)"]
+    good = ["os._exit(0)", "os.execlp('true', 'true')"]
+    lines = [shlex.join(["sh", "-c", f'python -c "import os; {end}" | cat']) for end in bad + good]
+    write(tmp_path, *lines, "sh -c 'python -c 1/0 || python -c pass'")
     for _ in range(2):
-        assert states(ezpz(*LOCAL, "trials.txt", cwd=tmp_path, check=False)) == ["failed", "done"]
+        done = ezpz(*LOCAL, "trials.txt", cwd=tmp_path, check=False)
+        assert states(done) == ["failed"] * 4 + ["done"] * 3
 
 
 @pytest.mark.parametrize(

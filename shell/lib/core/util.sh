@@ -80,14 +80,14 @@ _ezpz_ask() {
   return "$result"
 }
 
-# Usage: _ezpz_check_file FILE WHAT FIX MOST_MB    Fails, naming WHAT, unless FILE can be read whole.
+# Usage: _ezpz_check_file FILE WHAT FIX [MOST_MB]    Fails, naming WHAT, unless FILE can be read whole.
 _ezpz_check_file() {
   if [[ ! -e $1 ]]; then
     _ezpz_error "$2 does not exist" "$3"
   elif [[ ! -f $1 || ! -r $1 ]]; then
     _ezpz_error "$2 is not a readable, regular file" "$3"
-  elif (($(command wc -c <"$1") > $4 * 1000000)); then
-    _ezpz_error "$2 is past the limit of $4 MB" 'check that it is the right file, or shorten it'
+  elif (($(command wc -c <"$1") > ${4:-64} * 1000000)); then
+    _ezpz_error "$2 is past the limit of ${4:-64} MB" 'check that it is the right file, or shorten it'
   fi
 }
 

@@ -62,7 +62,8 @@ _ezpz_restore_code() {
   unset EZPZ_SNAPSHOT EZPZ_SNAPSHOT_START
   [[ ! -d $2.code ]] || export EZPZ_SNAPSHOT="$2.code"
   # In another folder, where no module of the project can hide one of Python's.
-  _ezpz_start=$(cd "${2%/*}" && "$1" -m ezpz.submit.project "$2") || _ezpz_status=$?
+  # The answer comes on descriptor 3, since a site's Python may print as it starts.
+  _ezpz_start=$(cd "${2%/*}" && "$1" -m ezpz.submit.project "$2" 3>&1 >&2) || _ezpz_status=$?
   ((_ezpz_status != 65)) || return 1
   ((_ezpz_status == 0)) || _ezpz_warn "could not look for edits; only the job's Pythons will undo them"
   export EZPZ_SNAPSHOT_START="$_ezpz_start"

@@ -14,7 +14,7 @@ from ezpz.common.secrets import show_command
 from ezpz.errors import EzpzError
 from ezpz.launch import cpus, nested
 from ezpz.launch.options import Options
-from ezpz.launch.protocol.config import RUN_DIR
+from ezpz.launch.protocol.config import RUN_DIR, SNAPSHOT
 from ezpz.launch.python_command import read_python_command
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def _check_script(plan: "Plan") -> None:
     # An absolute path may lie on the nodes' own disks.
     if not python or python.mode != "script" or os.path.isabs(python.target):
         return
-    if not os.path.exists(python.target):
+    if not os.path.exists(python.target) and SNAPSHOT not in plan.env:  # which may have it
         project = plan.env.get("WORKING_DIR", "")
         is_there = os.path.exists(os.path.join(project, python.target))
         fix = f"cd {shlex.quote(project)}" if is_there else "check its spelling, and the folder"

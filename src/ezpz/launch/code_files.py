@@ -1,10 +1,9 @@
-"""Which files are a project's code and configuration, and which of them a command can reach.
+"""Which files are a project's code and configuration.
 
 Git is not asked: it does not follow links or clones, and ignores files that programs do read.
 """
 
 import contextlib
-import functools
 import glob
 import heapq
 import itertools
@@ -21,7 +20,22 @@ from urllib.parse import unquote, urlparse
 from ezpz.common.files import OUTPUTS
 
 PROGRAMS = (".py", ".sh", ".bash")
-SETTINGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin", ".env", ".json", ".jsonc")
+SETTINGS = (
+    *(
+        ".yaml",
+        ".yml",
+        ".toml",
+        ".ini",
+        ".cfg",
+        ".conf",
+        ".gin",
+        ".env",
+        ".json",
+        ".jsonc",
+        ".json5",
+    ),
+    *(".j2", ".jinja", ".pbtxt"),
+)
 LARGEST_FILE, MOST_FILES, MOST_SECONDS = 8 << 20, 20_000, 10.0
 # A folder is data if its first entries hold no code, or it has no code and many folders. The search
 # goes so many levels down through folders without code, and through so many in all.
@@ -38,9 +52,10 @@ _OF_TOOLS = (
 )
 _NO_PROJECT = re.compile(r"pyvenv\.cfg|conda-meta|CACHEDIR\.TAG|.*\.dist-info")
 _WEIGHTS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".distcp", ".npz", ".h5")
-_SAYS_SETTINGS = re.compile(r"conf|cfg|param|setting|flagfile|args")
+_SAYS_SETTINGS = re.compile(r"conf|cfg|param|setting|flagfile|args|prompt|\bexp(s|eriments?)?\b")
 _SAYS_RESULT = re.compile(
     r"result|metric|score|stat[es]|history|summary|progress|pred|cache|logs?\b"
+    r"|vocab|token|label|annot|index|split|data|_file|-file"
 )
 _PACKAGES_FOLDER = str(Path(__file__).resolve().parents[2])
 
@@ -88,7 +103,7 @@ def _named_files(before: str, word: str) -> Iterator[str]:
         is_said = word.startswith("@") or (is_text and _SAYS_SETTINGS.search(flag))
         is_script = "." not in file and read_text(name, 2) == "#!"
         if is_said or is_script or file.endswith(PROGRAMS) or _is_settings(file, flag, True):
-            yield os.path.abspath(name)
+            yield from _without_records([os.path.abspath(name)])
 
 
 def _is_settings(name: str, place: str, is_beside_code: bool) -> bool:
@@ -97,6 +112,11 @@ def _is_settings(name: str, place: str, is_beside_code: bool) -> bool:
         return name.endswith(SETTINGS)
     is_said = _SAYS_SETTINGS.search(f"{place}/{name}")
     return bool(is_said or (is_beside_code and not _SAYS_RESULT.search(f"{place}/{name}")))
+
+
+def _without_records(files: list[str]) -> list[str]:
+    """Settings in JSON are an object. A list is data."""
+    return [f for f in files if not (f.endswith(".json") and read_text(f, 64).lstrip()[:1] == "[")]
 
 
 def _import_folders(words: Iterable[str]) -> Iterator[str]:
@@ -167,8 +187,9 @@ def _look_into(folder: str, place: str) -> tuple[list[str], list[str]]:
     try:
         with os.scandir(folder) as scan:
             entries = list(itertools.islice(scan, FIRST_ENTRIES))
-            if is_root or is_package or any(each.name.endswith(".py") for each in entries):
-                entries += itertools.islice(scan, 100 * FIRST_ENTRIES)
+            is_near = place.count(os.sep) <= 1  # such as data/, with its images and its loader
+            if is_near or is_package or any(each.name.endswith(".py") for each in entries):
+                entries += itertools.islice(scan, 30 * FIRST_ENTRIES)
         inner = sorted(each.path for each in entries if each.name[0] != "." and each.is_dir())
         names = sorted(each.name for each in entries if each.name.endswith((*PROGRAMS, *SETTINGS)))
     except OSError:
@@ -179,11 +200,12 @@ def _look_into(folder: str, place: str) -> tuple[list[str], list[str]]:
     has_code = is_root or any(each.endswith(".py") for each in names)
     # What lies beside a checkpoint was written with it.
     is_saved = not has_code and any(each.name.endswith(_WEIGHTS) for each in entries)
-    return [
+    files = [
         os.path.join(folder, each)
         for each in names
         if each.endswith(PROGRAMS) or (not is_saved and _is_settings(each, place, has_code))
-    ], inner
+    ]
+    return _without_records(files), inner
 
 
 def read_text(path: str, most: int = LARGEST_FILE) -> str:
@@ -192,39 +214,3 @@ def read_text(path: str, most: int = LARGEST_FILE) -> str:
             with open(path, errors="replace") as file:
                 return file.read(most)
     return ""
-
-
-class Mentions:
-    """A command reaches the files that it names, and those that they name in turn.
-
-    That errs towards too many: any word of an import or a string counts, and so does all of a
-    package, which may look for its own modules.
-    """
-
-    _IN_PYTHON = re.compile(r"""import\s*\([^)]*\)|^.*\bimport\b.*|'[^'\n]*'|"[^"\n]*\"""", re.M)
-
-    def __init__(self, files: Iterable[str]) -> None:
-        self._by_name: dict[str, set[str]] = {}
-        is_package = functools.cache(lambda folder: os.path.exists(f"{folder}/__init__.py"))
-        for file in files:
-            folder, name = os.path.split(file)
-            self._by_name.setdefault(os.path.splitext(name)[0], set()).add(file)
-            if name == "__main__.py" or (name.endswith(".py") and is_package(folder)):
-                self._by_name.setdefault(os.path.basename(folder), set()).add(file)
-        self._named_in: dict[str, set[str]] = {}
-
-    def reached_by(self, command: list[str]) -> set[str]:
-        reached, pending = set[str](), self._named(" ".join(command))
-        while pending:
-            reached.add(file := pending.pop())
-            if file not in self._named_in:
-                text = read_text(file)
-                text = " ".join(self._IN_PYTHON.findall(text)) if file.endswith(".py") else text
-                self._named_in[file] = self._named(text)
-            pending |= self._named_in[file] - reached
-        return reached
-
-    def _named(self, text: str) -> set[str]:
-        long = set(re.findall(r"[\w.+-]+", text))
-        words = {*long, *(os.path.splitext(word)[0] for word in long), *re.findall(r"\w+", text)}
-        return {file for word in words & self._by_name.keys() for file in self._by_name[word]}

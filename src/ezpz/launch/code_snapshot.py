@@ -61,7 +61,7 @@ class Snapshot(NamedTuple):
             if flag == "PYTHONPATH":  # as `env` takes it
                 word = f"{flag}={self.folder}/{OWN}{os.pathsep}{value}"
             elif is_shell and re.fullmatch(r"-\w*c", before) and code.changed_before:
-                word = _keep_serving(word)
+                word = code.served_in(word)
             elif path and is_shell_script(code.copy_of(path), path):
                 word = flag + equals + self._stand_in(code, value, is_script=True)
             elif path and not (has_python or is_shell):
@@ -75,7 +75,7 @@ class Snapshot(NamedTuple):
         source = code.source_of(given)
         with open(source or code.copy_of(path), errors="surrogateescape", newline="") as file:
             then = file.read()
-        text = _keep_serving(then) if is_script and code.changed_before else then
+        text = code.served_in(then) if is_script and code.changed_before else then
         if text == then and not source:
             return given
         folder, name = os.path.split(path)
@@ -92,11 +92,6 @@ class Snapshot(NamedTuple):
                 "submit again",
             ) from None
         return beside
-
-
-def _keep_serving(shell_text: str) -> str:
-    """A script that sets PYTHONPATH afresh would cut its Pythons off from the snapshot."""
-    return re.sub(r"\bPYTHONPATH=", f'PYTHONPATH="${SNAPSHOT}"/{OWN}:', shell_text)
 
 
 def _first_line(path: str) -> bytes:

@@ -1,6 +1,6 @@
 """A job's first step: finding what has been edited since it was submitted.
 
-    python -m ezpz.submit.project STEM       prints the time that is the job's start from now on
+    python -m ezpz.submit.project STEM       writes the job's start to descriptor 3
     python -m ezpz.submit.project -- WORD... runs a command that is no launch, as it was submitted
 
 Saved job scripts call this module, those of 0.1.0 with STEM.digests.
@@ -25,6 +25,7 @@ from ezpz.launch import code_files
 from ezpz.launch.as_submitted import ezpz_snapshot
 from ezpz.launch.as_submitted.ezpz_snapshot.files import CHANGED, OWN, START, Submitted
 from ezpz.launch.code_snapshot import Snapshot, current_snapshot, is_shell_script
+from ezpz.launch.mentions import Mentions
 from ezpz.submit import leftovers, record
 
 CANNOT_SERVE = 65  # shell/lib/job/restore.sh ends the job on this status, and on no other
@@ -40,18 +41,29 @@ def begin(stem: str) -> None:
     submission, start = record.read_submission(stem), time.time_ns()
     os.chdir(submission.directory)
     snapshot, command = current_snapshot(), shlex.split(submission.command)
-    print(start, flush=True)
+    os.write(3, b"%d" % start)
     if snapshot:
         leftovers.note_reader(stem)
     code = _serve(snapshot, start) if snapshot else None
     changed, files = (code.changed_before, list(code.files)) if code else (set(), [])
     if command[:2] == ["ezpz", "sweep"]:
         command += code_files.read_text(command[2]).split()
-    uncopied = _search(snapshot.uncopied) if snapshot else code_files.list_code([command]).files
+    if code and code.is_shell:
+        _, text = _shell_scripts(command, set(files))
+        code.on_command(text, lasting=submission.seconds)
+        if own := {file for file in changed if not code.is_edited(file)}:
+            messages.warn(
+                f"{_names(own)} changed, and is read as it is: the job's script writes it"
+            )
+        changed = changed - own
+    listed = code_files.list_code([command]).files
+    uncopied = _search(snapshot.uncopied) if snapshot else listed
     lost = {file for file in uncopied if _is_newer(file, submission.submitted)}
-    if not (changed or lost):
+    new = {file for file in {*listed} - {*files} if _is_newer(file, submission.submitted)} - lost
+    new = set(filter(_is_surely_code, new))
+    if not (changed or lost or new):
         return
-    reached = code_files.Mentions([*files, *uncopied]).reached_by(command)
+    reached = Mentions([*files, *uncopied, *new]).reached_by(command)
     why = "the project was too large to copy" if snapshot else "it has no copy of the code"
     _refuse(lost & reached, why)
     scripts, text = _shell_scripts(command, reached)
@@ -63,8 +75,10 @@ def begin(stem: str) -> None:
     if changed:
         messages.say(
             f"changed since this job was submitted: {_names(changed)}. "
-            "The job runs the code as it was then; ezpz submit --live runs it as it is"
+            "Its Pythons import and open them as they were then, unless you submit with --live"
         )
+    if new & reached:
+        messages.warn(f"new since this job was submitted, and not hidden: {_names(new & reached)}")
 
 
 def _serve(snapshot: Snapshot, start: int) -> Submitted:
@@ -81,7 +95,7 @@ def _serve(snapshot: Snapshot, start: int) -> Submitted:
 def _shell_scripts(command: list[str], files: set[str]) -> tuple[set[str], str]:
     """Those that the command names, and that they name; and all that text, less its comments."""
     scripts, text = set[str](), " ".join(command)
-    candidates = set(filter(is_shell_script, files))
+    candidates = {file for file in files if not file.endswith(".py") and is_shell_script(file)}
     while found := {
         file
         for file in candidates - scripts
@@ -95,9 +109,12 @@ def _shell_scripts(command: list[str], files: set[str]) -> tuple[set[str], str]:
 def _search(uncopied: tuple[str, ...]) -> list[str]:
     folders = list(filter(os.path.isdir, uncopied))
     found = code_files.search([], folders, SEARCH_SECONDS, MOST_SEARCHED).files
-    # Other jobs may be writing their settings there.
-    code = (f for f in found if f.endswith(code_files.PROGRAMS) or "/conf" in os.path.dirname(f))
-    return [*set(uncopied).difference(folders), *code]
+    return [*set(uncopied).difference(folders), *filter(_is_surely_code, found)]
+
+
+def _is_surely_code(file: str) -> bool:
+    """Other files of settings may be what other jobs are writing."""
+    return file.endswith(code_files.PROGRAMS) or "/conf" in os.path.dirname(file)
 
 
 def _is_newer(file: str, submitted: float) -> bool:

@@ -8,7 +8,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ezpz.launch import code_files
-from ezpz.launch.as_submitted.ezpz_snapshot.files import stamp
+from ezpz.launch.as_submitted.ezpz_snapshot.files import Submitted, stamp
+from ezpz.launch.code_snapshot import current_snapshot
+from ezpz.launch.mentions import Mentions
 from ezpz.launch.run_folder import SOURCES
 from ezpz.sweep.trials import Trial
 
@@ -16,14 +18,16 @@ from ezpz.sweep.trials import Trial
 class Sources:
     def __init__(self, trials: list[Trial]) -> None:
         self._trials = trials
-        self._mentions: code_files.Mentions | None = None
+        self._mentions: Mentions | None = None
         self._digests: dict[str, tuple[str, str]] = {}
 
     def of(self, trial: Trial) -> dict[str, str]:
         """A digest of each file that the trial may read as code or configuration."""
         if not self._mentions:
             found = code_files.list_code(each.words() for each in self._trials)
-            self._mentions = code_files.Mentions(found.files)
+            snapshot = current_snapshot()  # it may have files that are gone from the project
+            gone = Submitted(snapshot.folder).files if snapshot else {}
+            self._mentions = Mentions({*found.files, *gone})
         files = sorted(map(os.path.relpath, self._mentions.reached_by(trial.words())))
         return {file: self._digest(file) for file in files}
 
@@ -36,9 +40,9 @@ class Sources:
         return []
 
     def _digest(self, file: str) -> str:
-        with contextlib.suppress(OSError):
-            now = stamp(os.stat(file))
+        with contextlib.suppress(OSError), open(file, "rb") as source:
+            now = stamp(os.fstat(source.fileno()))
             if self._digests.get(file, ("",))[0] != now:
-                self._digests[file] = now, hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16]
+                self._digests[file] = now, hashlib.sha256(source.read()).hexdigest()[:16]
             return self._digests[file][1]
         return ""

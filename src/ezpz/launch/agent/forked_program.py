@@ -14,7 +14,9 @@ import types
 from ezpz.launch.agent.environment import wants_probe
 from ezpz.launch.agent.import_watch import RANK_KEEPERS, ImportWatch
 from ezpz.launch.agent.startup import ezpz_lightning, ezpz_probe, ezpz_trial, sitecustomize
+from ezpz.launch.agent.startup.ezpz_probe.channel import Channel
 from ezpz.launch.as_submitted import ezpz_snapshot
+from ezpz.launch.protocol.config import SNAPSHOT
 from ezpz.launch.python_command import PythonCommand
 
 
@@ -64,11 +66,10 @@ def make_fresh(watch: ImportWatch, threads_at_import: str) -> None:
     for descriptor, text in watch.output.items():
         while text:
             text = text[os.write(descriptor, text) :]
-    ezpz_snapshot.serve_children()
     sitecustomize.unbuffer_output()
     if wants_probe():
         ezpz_lightning.install()
-        ezpz_trial.install()
+        ezpz_trial.install(Channel.from_environment())
         ezpz_probe.install()
 
 
@@ -84,6 +85,8 @@ class Program:
                 self.script = file.read()
 
     def run(self) -> None:
+        if snapshot := os.environ.get(SNAPSHOT):
+            ezpz_snapshot.serve_children(ezpz_snapshot.install(snapshot))
         main = sys.modules["__main__"] = types.ModuleType("__main__")
         vars(main).update(__builtins__=builtins)
         if sys.version_info < (3, 14):

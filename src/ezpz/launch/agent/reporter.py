@@ -50,6 +50,7 @@ class Reporter:
         self._error: Note | None = None  # that ends the rank's latest Python
         self._unprinted: Note | None = None  # one that its clean-up has so far kept out of the log
         self._is_doomed = False  # `_unprinted` seems sure to end it
+        self._has_left = False  # a trial's Python, by exec or os._exit(0)
         self._reported: Failed | None = None
         self._saw_traceback = True  # its probe was there when the latest was printed
         self._entered: int | None = None
@@ -154,12 +155,14 @@ class Reporter:
                 self.probe.on_python_started(note, rank.programs())
                 self._error, self._unprinted, self._exiting_since = None, None, NEVER
                 self._at_failure, self._entered = None, None
-                self._is_doomed = self.is_saving = False
+                self._is_doomed = self.is_saving = self._has_left = False
                 self._words.on_python_started()
             case "arrived" | "joined":
                 self._send(messages.Rendezvous(self.rank, joined=note["note"] == "joined"))
             case "torch":
                 self._on_unusable_gpus(wrong_build(note["build"], os.environ.get("GPU_TYPE", "")))
+            case "leaving":
+                self._has_left = True
             case "margin":
                 self.margin = note["seconds"]
             case "stopping":
@@ -248,8 +251,8 @@ class Reporter:
             self._report(failed, rank)
 
     def _report_hidden(self, failed: Failed | None, rank: RankState) -> None:
-        # A script may call a Python for its status alone, so a plain exit code is no news.
-        if failed and not failure.is_plain_exit(failed):
+        # A script may call a Python for its status alone, so only a trial minds a plain exit code.
+        if failed and (_is_trial() or not failure.is_plain_exit(failed)):
             text = f"ended with status 0, but its Python had failed: {failed.cause}"
             self._send(Notice(self.rank, text, names_rank=True))
             if failed.kind in OWN_FAULTS:
@@ -275,8 +278,11 @@ class Reporter:
 
     def _hidden_crash(self, rank: RankState) -> Failed | None:
         """Behind a script, a Python that is gone without a word to us."""
-        if not self._python_runs() or rank.programs() or not self._words.crash():
+        if not self._python_runs() or rank.programs():
             return None
+        if not self._words.crash():
+            is_killed = _is_trial() and not self._has_left
+            return Failed(self.rank, Kind.ERROR, 1, "it was killed") if is_killed else None
         text = self._text()
         return failure.describe_crash(
             self.rank, text if "Fatal Python" in text else self._words.crash()
@@ -315,3 +321,7 @@ class Reporter:
 
     def _text(self) -> str:
         return self._words.text()
+
+
+def _is_trial() -> bool:
+    return bool(os.environ.get("EZPZ_RUN_TRIAL"))

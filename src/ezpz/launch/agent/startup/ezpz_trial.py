@@ -25,10 +25,16 @@ _SHARED_FOLDERS = ("data", "dataset", "datasets", "wandb", "mlruns")
 _TABLES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".yaml", ".md")
 
 
-def install() -> None:
+def install(channel: Any) -> None:
+    """`channel` is the probe's kind of line to the agent, if this Python has one."""
     if os.environ.get(VARIABLE):
-        watch = Watch(os.environ["EZPZ_RUN_DIR"])
+        watch, leave = Watch(os.environ["EZPZ_RUN_DIR"]), os._exit
         events, on_event = ("open", "os.rename"), watch.on_event
+
+        def _exit(status: int) -> Any:
+            if channel and not status:  # or the agent would think that it was killed
+                channel.send("leaving")
+            leave(status)
 
         def audit(event: str, args: tuple[Any, ...]) -> None:
             if event in events:
@@ -36,7 +42,10 @@ def install() -> None:
                     on_event(event, *args)
                 except Exception:
                     pass
+            elif event == "os.exec" and channel:
+                channel.send("leaving")
 
+        os._exit = _exit
         watch.wrap_what_is_loaded()
         watch.note_redirected_output()
         sys.addaudithook(audit)
@@ -54,7 +63,10 @@ class Watch:
             folder for folder in folders if not f"{self._here}/".startswith(folder)
         )
         self._unwrapped: list[tuple[str, str, Callable[[Any], Any]]] = [
-            ("torch.serialization", "_open_zipfile_writer", self._noting),  # it opens in C++
+            # These open their files outside Python.
+            ("torch.serialization", "_open_zipfile_writer", self._noting),
+            ("safetensors", "serialize_file", self._noting),
+            ("safetensors.torch", "serialize_file", self._noting),
             ("hydra._internal.hydra", "run_job", _in_own_folder),
             ("hydra._internal.core_plugins.basic_launcher", "run_job", _in_own_folder),
         ]
@@ -108,12 +120,13 @@ class Watch:
         )
 
     def _noting(self, open_writer: Callable[..., Any]) -> Callable[..., Any]:
-        def noted(target: Any, *rest: Any, **named: Any) -> Any:
-            try:  # noqa: SIM105
-                self.note(target)
-            except (OSError, TypeError):  # it may be a buffer
+        def noted(*args: Any, **named: Any) -> Any:
+            try:
+                for path in (each for each in args if isinstance(each, (str, os.PathLike))):
+                    self.note(path)
+            except OSError:
                 pass
-            return open_writer(target, *rest, **named)
+            return open_writer(*args, **named)
 
         return noted
 

@@ -69,7 +69,7 @@ if __name__ == "sitecustomize":
     if probe and os.environ.get("EZPZ_REQUEUE"):
         __import__("ezpz_lightning").install()
     if probe and os.environ.get("EZPZ_RUN_TRIAL"):
-        __import__("ezpz_trial").install()
+        __import__("ezpz_trial").install(probe.Channel.from_environment())
     try:
         step_aside()
     finally:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import io
+import _io
 import os
 import sys
 from os import stat
@@ -20,7 +20,8 @@ START, CHANGED = "EZPZ_SNAPSHOT_START", "changed-"
 # Beside the snapshots: a mark for each file that a job has written, and that is thus a result.
 WRITTEN = "written"
 
-_open, _LIBRARY = io.open, dirname(os.__file__) + os.sep
+_open = _io.open  # io.open may be a stand-in already
+_LIBRARY = dirname(os.__file__) + os.sep
 
 
 def stamp(status: os.stat_result) -> str:
@@ -69,7 +70,6 @@ class Submitted:
         except OSError:
             self.changed_before = set()
         self._names = set(map(basename, self.files))
-        self._served: set[str] = set()
         self._written: set[str] = set()
         self._said: set[str] = set()
 
@@ -95,7 +95,7 @@ class Submitted:
                 now = file.read()
         except OSError:
             now = None
-        if path in self._written or _changed_at(self._mark(path)) >= self.submitted:
+        if path in self._written or self._is_marked(path):
             return False
         try:
             return now != read(self.copy_of(path))
@@ -112,23 +112,55 @@ class Submitted:
                 self._say(path, "has changed since this job began, so it is read as it is now")
                 return ""
             self._say(path, "has changed since this job was submitted, and is read as it was")
-        self._served.add(path)
         return self.copy_of(path)
 
-    def on_write(self, given: Any) -> None:
+    def on_command(self, text: str, lasting: float = 0) -> None:
+        """Take the files that a shell's commands plainly write for results, from now on."""
+        for sign in ("&&", "|", ";"):
+            text = text.replace(sign, "\n")
+        for line in text.replace(">", " > ").splitlines():
+            words = [word.strip("\"'") for word in line.split()]
+            targets = [word for at, word in enumerate(words[1:]) if words[at] in (">", "-o")]
+            if "tee" in words or ({"sed", "perl", "yq"} & {*words} and " -i" in line):
+                targets = words
+            elif {"cp", "mv"} & {*words}:
+                targets.append(words[-1])
+            for target in targets:
+                self.on_write(target, lasting)
+
+    def on_write(self, given: Any, lasting: float = 0) -> None:
+        """The mark also holds for jobs that are submitted in the next `lasting` seconds."""
         path = self.find(given)
         if not path or path in self._written:
             return
-        is_lost = path in self._served and self.is_edited(path) and os.path.isfile(path)
+        is_lost = not lasting and self.is_edited(path) and os.path.isfile(path)
         self._written.add(path)
         if is_lost:
             kept = f"{os.path.splitext(self.folder)[0]}.{basename(path)}.kept"
             with _open(os.open(kept, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
                 file.write(read(path))
                 file.truncate()
-            self._say(path, f"is written by this job, which read an older one; kept in {kept}")
+            self._say(path, f"was edited, and this job writes it; the edit is kept in {kept}")
         os.makedirs(dirname(self._mark(path)), exist_ok=True)
         _open(self._mark(path), "wb").close()
+        if lasting:
+            until = stat(self._mark(path)).st_mtime + lasting
+            os.utime(self._mark(path), (until, until))
+
+    def served_in(self, text: str) -> str:
+        """Shell text that keeps this snapshot on any PYTHONPATH, and reads edited files from it."""
+        import re
+
+        def served(word: re.Match[str]) -> str:
+            is_served = not word[0].endswith(".sh") and self.source_of(word[0])
+            name = self.files[self.find(word[0])][0] if is_served else " "
+            return word[0] if " " in name else f'"$EZPZ_SNAPSHOT"/{name}'
+
+        reader = r"(?<![\w./-])(cat|cp|grep|awk|sed|head|tail|yq|jq|envsubst|source) [^;|&\n]*"
+        text = re.sub(
+            reader, lambda line: re.sub(r"(?<= )[\w./-]+(?=[\s)`]|$)", served, line[0]), text
+        )
+        return re.sub(r"\bPYTHONPATH=", f'PYTHONPATH="$EZPZ_SNAPSHOT"/{OWN}:', text)
 
     def on_import(self, path: str) -> None:
         """Warn of a module that no search for the project's code has found."""
@@ -140,6 +172,12 @@ class Submitted:
 
     def _beside(self, path: str) -> set[str]:
         return {f"{dirname(path)}/{name}" for name in self.folders.get(dirname(path), ())}
+
+    def _is_marked(self, path: str) -> bool:
+        try:
+            return stat(self._mark(path)).st_mtime_ns >= self.submitted
+        except OSError:
+            return False
 
     def _mark(self, path: str) -> str:
         name = os.fsencode(realpath(path)).replace(b"/", b"%")[-250:]

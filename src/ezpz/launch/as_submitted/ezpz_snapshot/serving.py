@@ -20,13 +20,15 @@ if TYPE_CHECKING:
     from .stand_in import Call
 
 
-def install(folder: str) -> None:
-    if type(io.open).__name__ == StandIn.__name__:
-        return
-    code = Submitted(folder)
-    _serve_files(code)
-    _serve_modules(code)
-    _serve_script(code)
+def install(folder: str) -> Submitted:
+    """Only the first call acts. A preloaded rank has this package under two names."""
+    if type(io.open).__name__ != StandIn.__name__:
+        code = Submitted(folder)
+        _serve_files(code)
+        _serve_modules(code)
+        _serve_script(code)
+        vars(io.open)["submitted"] = code
+    return vars(io.open)["submitted"]  # type: ignore[no-any-return]
 
 
 def _serve_files(code: Submitted) -> None:

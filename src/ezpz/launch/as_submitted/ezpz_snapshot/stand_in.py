@@ -25,7 +25,12 @@ class StandIn:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             adjusted = self._adjust(*args, **kwargs)
-        except (OSError, TypeError, ValueError):  # the function itself says what is wrong
+        except (
+            OSError,
+            TypeError,
+            ValueError,
+            IndexError,
+        ):  # the function itself says what is wrong
             adjusted = None
         args, kwargs = adjusted or (args, kwargs)
         try:
