@@ -322,14 +322,14 @@ def test_data_results_and_environments_are_not_code(tmp_path, monkeypatch):
     code = ["train.py", "hparams.json", "ignored/local.py", "src/org/pkg/a.py", "wandb/__init__.py"]
     code += ["configs/a/b/c.json", "recipes/one.yaml", "given/x.json", "given/options"]
     other = ["results.json", "data/labels.json", "env/pyvenv.cfg", "env/lib/a.py", "out.csv"]
-    other += ["vocab.json", "given/train.json", "rows.json"]
+    other += ["vocab.json", "train.json", "rows.json"]
     other += ["outputs/1/config.yaml", "ckpt/config.json", "ckpt/model.safetensors", ".cache/a.py"]
     write(tmp_path, dict.fromkeys(code + other, "")).joinpath("src/loop").symlink_to("..")
     write(tmp_path, {"rows.json": " [1]"})
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [""])
     command = ["python", "train.py", "given/x.json", "--config", "given/options", "--out=out.csv"]
-    command += ["--train_file", "given/train.json"]
+    command += ["--train_file", "train.json"]
     assert sorted(map(os.path.relpath, code_files.list_code([command]).files)) == sorted(code)
 
 

@@ -89,7 +89,10 @@ def list_code(commands: Iterable[list[str]]) -> Listing:
     for path in dict.fromkeys(path for script in scripts for path in _added_to_path(script)):
         (folders if os.path.isdir(path) else named).append(path)
     found = search(list(dict.fromkeys(folders)))
-    return found._replace(files=list(dict.fromkeys([*named, *found.files])))
+    values = (os.path.abspath(word.rpartition("=")[2]) for _, word in pairs)
+    data = {file for file in values if file.endswith(".json")}  # unless it is among `named`
+    files = [*named, *(file for file in found.files if file not in data)]
+    return found._replace(files=list(dict.fromkeys(files)))
 
 
 def _named_files(before: str, word: str) -> Iterator[str]:

@@ -125,7 +125,8 @@ def _is_newer(file: str, submitted: float) -> bool:
 
 
 def _names(files: set[str]) -> str:
-    return listing(sorted({os.path.relpath(os.path.realpath(file)) for file in files}))
+    once = {os.path.realpath(file): os.path.relpath(file) for file in sorted(files)}
+    return listing(sorted(once.values()))
 
 
 def _refuse(files: set[str], why: str) -> None:
