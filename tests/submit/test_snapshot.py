@@ -6,6 +6,7 @@ import random
 import shlex
 import shutil
 import sys
+import time
 import venv
 from pathlib import Path
 
@@ -316,6 +317,38 @@ def test_a_copy_goes_when_its_job_has_ended_unless_it_was_asked_for(tmp_path):
         copies
     """
     assert lab(script, tmp_path).stdout == "name: held, name: kept, name: last,\n"
+
+
+@pytest.mark.lab
+def test_a_job_that_a_job_queues_by_hand_runs_the_code_as_it_is(tmp_path):
+    child = "python train.py; ezpz launch -n 1 python train.py; rm -r outputs/jobs; ezpz launch -n 1 true"
+    write(tmp_path, {"train.py": "print('old')", "next.sh": f"#!/bin/bash -e\n{child}; echo end"})
+    script = """
+        job=$(ezpz submit --hold -c 1 --no-launch -- sbatch -o next.txt next.sh)
+        sed -i s/old/new/ train.py
+        scontrol release "$job"
+        until [[ -z $(squeue -h) ]]; do sleep 0.2; done
+    """
+    lab(script, tmp_path)
+    lines = (tmp_path / "next.txt").read_text().splitlines()
+    assert [line for line in lines if not line.startswith("ezpz:")] == ["new", "new", "end"]
+
+
+def test_removing_outputs_stops_a_job_only_if_its_code_was_edited(queue):
+    write(
+        Path(),
+        {"train.py": "print('ran')", "run.sh": "rm -r outputs; ezpz launch -n 1 python train.py"},
+    )
+    assert "ran" in queue("--no-launch", "bash", "run.sh")().stdout
+    queue("-n", "1", "python", "train.py")
+    (script,) = Path().glob("outputs/jobs/*.sh")
+    job = ["bash", "-c", script.read_text()]
+    shutil.rmtree("outputs")
+    done = run(job, Path.cwd())
+    assert "ran" in done.stdout and "warning" not in done.stderr
+    time.sleep(1)  # the stem's name counts whole seconds
+    write(Path(), {"train.py": "print('edited')"})
+    assert "train.py changed after" in run(job, Path.cwd(), check=False).stderr
 
 
 def test_data_results_and_environments_are_not_code(tmp_path, monkeypatch):

@@ -60,13 +60,15 @@ _ezpz_sweep() {
 _ezpz_restore_code() {
   local _ezpz_start='' _ezpz_status=0
   unset EZPZ_SNAPSHOT EZPZ_SNAPSHOT_START
+  export EZPZ_SNAPSHOT_JOB="${SLURM_JOB_ID-}/${PBS_JOBID-}" # a job that this one queues inherits these
   [[ ! -d $2.code ]] || export EZPZ_SNAPSHOT="$2.code"
   # In another folder, where no module of the project can hide one of Python's.
   # The answer comes on descriptor 3, since a site's Python may print as it starts.
-  _ezpz_start=$(cd "${2%/*}" && "$1" -m ezpz.submit.project "$2" 3>&1 >&2) || _ezpz_status=$?
+  _ezpz_start=$(cd / && "$1" -m ezpz.submit.project "$2" 3>&1 >&2) || _ezpz_status=$?
   ((_ezpz_status != 65)) || return 1
-  ((_ezpz_status == 0)) || _ezpz_warn "could not look for edits; only the job's Pythons will undo them"
-  export EZPZ_SNAPSHOT_START="$_ezpz_start"
+  ((_ezpz_status == 0)) || _ezpz_warn "could not look for edits, so some may reach this job"
+  export EZPZ_SNAPSHOT_START="$_ezpz_start" EZPZ_SNAPSHOT_EDITED=0
+  [[ ! -e $2.code/.ezpz/changed-$_ezpz_start ]] || EZPZ_SNAPSHOT_EDITED=1
 }
 
 # Usage: _ezpz_run_as_submitted PYTHON COMMAND...    For a command that is no launch.
@@ -75,7 +77,7 @@ _ezpz_run_as_submitted() {
   shift
   if [[ -n ${EZPZ_SNAPSHOT-} ]]; then
     export PYTHONPATH="$EZPZ_SNAPSHOT/.ezpz${PYTHONPATH:+:$PYTHONPATH}"
-    if [[ -e $EZPZ_SNAPSHOT/.ezpz/changed-$EZPZ_SNAPSHOT_START ]]; then
+    if [[ $EZPZ_SNAPSHOT_EDITED == 1 ]]; then
       set -- "$_ezpz_python" -m ezpz.submit.project -- "$@"
     fi
   fi

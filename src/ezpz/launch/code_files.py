@@ -136,7 +136,7 @@ def _import_folders(words: Iterable[str]) -> Iterator[str]:
     for folder in map(os.path.realpath, filter(None, folders)):
         is_ezpz = _PACKAGES_FOLDER in (folder, os.path.join(folder, "src"))
         is_installed = folder.endswith("-packages") or folder.startswith(library)
-        if os.access(folder, os.W_OK) and not (is_ezpz or is_installed):
+        if os.access(folder, os.W_OK) and not (is_ezpz or is_installed or folder == os.sep):
             yield folder
 
 

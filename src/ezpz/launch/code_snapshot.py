@@ -12,11 +12,12 @@ import zlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ezpz.common import messages
 from ezpz.common.files import write_atomically
 from ezpz.errors import EzpzError
 from ezpz.launch import as_submitted
 from ezpz.launch.as_submitted import ezpz_snapshot
-from ezpz.launch.as_submitted.ezpz_snapshot.files import INDEX, OWN, SHELL, Submitted
+from ezpz.launch.as_submitted.ezpz_snapshot.files import INDEX, OWN, SHELL, Submitted, is_inherited
 from ezpz.launch.protocol.config import SNAPSHOT
 
 # The snapshot holds the file ORIGIN, which is a Snapshot as JSON.
@@ -120,11 +121,17 @@ def read_snapshot(folder: str) -> Snapshot:
 
 
 def current_snapshot() -> Snapshot | None:
+    if is_inherited():
+        os.environ.pop(SNAPSHOT, None)
     if not (folder := os.environ.get(SNAPSHOT)):
         return None
     try:
         return read_snapshot(folder)
     except (OSError, ValueError, KeyError, TypeError):
+        if os.environ.get("EZPZ_SNAPSHOT_EDITED") == "0":  # as after a script's `rm -r outputs`
+            del os.environ[SNAPSHOT]
+            messages.warn("the copy of the code is gone, so edits from now on reach this job")
+            return None
         raise EzpzError(
             f"the copy of the code in {folder} is gone, damaged or of a later ezpz",
             f"submit again; or unset {SNAPSHOT}, to run the code as it is now",

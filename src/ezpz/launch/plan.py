@@ -73,8 +73,8 @@ class Plan(NamedTuple):
 
 def make_plan(options: Options, hostfile: str = "", counts: str = "", ask: Ask = ask) -> Plan:
     """Plan a launch. `hostfile` and `counts` repeat an earlier plan's shape on other hosts."""
-    env = _base_environment(options)
-    if snapshot := current_snapshot():
+    snapshot, env = current_snapshot(), _base_environment(options)
+    if snapshot:
         options = options._replace(command=snapshot.redirect(options.command))
     obstacle = _preload_obstacle(options, env) if options.preload else ""
     arguments = {

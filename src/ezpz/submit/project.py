@@ -38,10 +38,12 @@ _HIDES_SNAPSHOT = re.compile(
 
 
 def begin(stem: str) -> None:
-    submission, start = record.read_submission(stem), time.time_ns()
+    os.write(3, b"%d" % (start := time.time_ns()))
+    if not os.path.exists(f"{stem}.json"):
+        return _begin_without_record(stem)
+    submission = record.read_submission(stem)
     os.chdir(submission.directory)
     snapshot, command = current_snapshot(), shlex.split(submission.command)
-    os.write(3, b"%d" % start)
     if snapshot:
         leftovers.note_reader(stem)
     code = _serve(snapshot, start) if snapshot else None
@@ -79,6 +81,15 @@ def begin(stem: str) -> None:
         )
     if new & reached:
         messages.warn(f"new since this job was submitted, and not hidden: {_names(new & reached)}")
+
+
+def _begin_without_record(stem: str) -> None:
+    """After `rm -r outputs`, only the stem's name says where and when the job was submitted."""
+    folder, _, name = stem.rpartition(f"/{record.JOBS}/")
+    os.chdir(folder)
+    submitted = time.mktime(time.strptime(name.rpartition("-")[0], record.STEM_TIME)) + 1
+    files = filter(_is_surely_code, code_files.list_code([]).files)
+    _refuse({file for file in files if _is_newer(file, submitted)}, "it has no copy of the code")
 
 
 def _serve(snapshot: Snapshot, start: int) -> Submitted:

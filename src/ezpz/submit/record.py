@@ -12,6 +12,7 @@ from ezpz.common.files import OUTPUTS, read_whole, write_atomically
 
 JOBS = os.path.join(OUTPUTS, "jobs")
 FORMAT = 1
+STEM_TIME = "%Y-%m-%d-%H%M%S"  # a stem is this, a dash, and a random number
 UNFINISHED = 75  # sysexits.h's "try again later", which `ezpz sweep` also returns
 
 

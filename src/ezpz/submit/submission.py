@@ -30,7 +30,7 @@ SCHEDULING_DELAY = 3.5  # Slurm schedules within 3 s of a submission
 
 
 def file_stem() -> str:
-    return os.path.join(JOBS, f"{time.strftime('%Y-%m-%d-%H%M%S')}-{os.urandom(3).hex()}")
+    return os.path.join(JOBS, f"{time.strftime(record.STEM_TIME)}-{os.urandom(3).hex()}")
 
 
 def submit(request: Request, dry_run: bool, wait: bool, keeps_snapshot: bool = False) -> int:

@@ -12,7 +12,8 @@ if __name__ == "sitecustomize":
     try:
         if is_ours and sys.version_info >= OLDEST_PYTHON:
             snapshot = __import__("ezpz_snapshot")
-            snapshot.serve_children(snapshot.install(os.path.dirname(folder)))
+            if not snapshot.files.is_inherited():
+                snapshot.serve_children(snapshot.install(os.path.dirname(folder)))
     finally:
         # Leave the search path as the user set it, and run the sitecustomize that this one hid.
         sys.path[:] = [entry for entry in sys.path if entry != folder]

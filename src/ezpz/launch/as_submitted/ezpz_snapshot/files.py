@@ -24,6 +24,13 @@ _open = _io.open  # io.open may be a stand-in already
 _LIBRARY = dirname(os.__file__) + os.sep
 
 
+def is_inherited() -> bool:
+    """Is the snapshot that of another job, which has queued this one?"""
+    owner = os.environ.get("EZPZ_SNAPSHOT_JOB", "").split("/")
+    ours = (os.environ.get(name) for name in ("SLURM_JOB_ID", "PBS_JOBID"))
+    return len(owner) == 2 and any(job and job != owner[at] for at, job in enumerate(ours))
+
+
 def stamp(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
