@@ -205,7 +205,7 @@ def test_gpus_that_torch_cannot_use_are_an_error_unless_the_cpu_is_meant(
     build, vendor, job, variables, cause, fit, environ, monkeypatch
 ):
     fit()
-    environ.update(variables)
+    environ.update(variables, NGPU_PER_HOST="4")
     too_old = "The NVIDIA driver on your system is too old (found version 12040). Please update"
     monkeypatch.setattr(torch.version, "cuda", build)
     monkeypatch.setattr(torch.cuda, "init", mock.Mock(side_effect=RuntimeError(too_old)))
@@ -229,6 +229,7 @@ def test_in_a_job_with_gpus_set_up_fails_and_any_other_program_runs_with_a_warni
         ezpz launch python -c 'import torch' >theirs 2>&1
         ezpz launch python -c "$old" >driver 2>&1
         ezpz launch python -c pass >other 2>&1
+        srun python -c "$ours" >bare 2>&1 || :
     """
     (tmp_path / "job.sh").write_text(script)
     lab("salloc -Q -N1 --gpus-per-node=1 bash -e job.sh", tmp_path, gpus=1)
@@ -237,4 +238,5 @@ def test_in_a_job_with_gpus_set_up_fails_and_any_other_program_runs_with_a_warni
     assert said["ours"].endswith("failed\n") and "\ntrained" in said["asked"]
     assert "warning: the launch has GPUs, and torch is a CPU build" in said["theirs"]
     assert "torch cannot start them: The driver is too old;" in said["driver"]
+    assert "CPU build" in said["bare"]
     assert "warning" not in said["asked"] + said["other"]

@@ -15,6 +15,15 @@ def wrong_build(field: str, vendor: str) -> str:
     return f"torch is a {name} build, which cannot use {f'{vendor} ' if vendor else ''}GPUs"
 
 
+def may_have_gpus() -> bool:
+    """A quick look, which spares a machine without any the start of the shell library."""
+    if "NGPU_PER_HOST" in os.environ:
+        return os.environ["NGPU_PER_HOST"] != "0"
+    variables = ("SLURM_GPUS_ON_NODE", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+    files = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/dri/renderD129")  # a second card
+    return any(map(os.environ.get, variables)) or any(map(os.path.exists, files))
+
+
 def expects_gpus(gpus: int, vendor: str, in_job: bool) -> bool:
     """Outside a job, AMD's device may be a laptop's graphics. An empty mask asks for the CPU."""
     masks = (os.environ.get(f"{name}_VISIBLE_DEVICES") for name in ("CUDA", "HIP", "ROCR"))

@@ -108,7 +108,7 @@ def wait_for_queued_work(seconds: float) -> None:
 
 def refuse_unusable_gpus() -> None:
     """A job that holds GPUs must not train on its CPUs unasked."""
-    if _forced_device() or get_torch_device_type() != "cpu":
+    if _forced_device() or get_torch_device_type() != "cpu" or not gpu_builds.may_have_gpus():
         return
     try:
         job = current_job()
