@@ -30,6 +30,14 @@ def read_whole(path: str | os.PathLike[str], most_mb: int = 64) -> bytes:
     )
 
 
+def read_text(path: str, most: int = 8 << 20) -> str:
+    """The start of a file, for a look at its words. Empty if it is no plain file, or unreadable."""
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, errors="replace") as file:
+            return file.read(most)
+    return ""
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[str]:
     """Yield a temporary path, and rename it to `path` if the block succeeds.

@@ -17,24 +17,12 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlparse
 
-from ezpz.common.files import OUTPUTS
+from ezpz.common.files import OUTPUTS, read_text
 
 PROGRAMS = (".py", ".sh", ".bash")
 SETTINGS = (
-    *(
-        ".yaml",
-        ".yml",
-        ".toml",
-        ".ini",
-        ".cfg",
-        ".conf",
-        ".gin",
-        ".env",
-        ".json",
-        ".jsonc",
-        ".json5",
-    ),
-    *(".j2", ".jinja", ".pbtxt"),
+    *(".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin", ".env"),
+    *(".json", ".jsonc", ".json5", ".j2", ".jinja", ".pbtxt"),
 )
 LARGEST_FILE, MOST_FILES, MOST_SECONDS = 8 << 20, 20_000, 10.0
 # A folder is data if its first entries hold no code, or it has no code and many folders. The search
@@ -83,9 +71,8 @@ def list_code(commands: Iterable[list[str]]) -> Listing:
     folders = [os.getcwd(), find_root(), *_import_folders(word for _, word in pairs)]
     scripts = [file for file in named if file.endswith(PROGRAMS)]
     folders += (os.path.dirname(os.path.realpath(script)) for script in scripts)
-    scripts += itertools.islice(
-        glob.iglob("*.py"), MOST_SCRIPTS
-    )  # a module or a shell may run these
+    # A module or a shell may run these.
+    scripts += itertools.islice(glob.iglob("*.py"), MOST_SCRIPTS)
     for path in dict.fromkeys(path for script in scripts for path in _added_to_path(script)):
         (folders if os.path.isdir(path) else named).append(path)
     found = search(list(dict.fromkeys(folders)))
@@ -186,7 +173,10 @@ def search(
 def _look_into(folder: str, place: str) -> tuple[list[str], list[str]]:
     """Its files of code, and its folders. `place` is its path from the root of the search."""
     is_root = not place
-    name, is_package = os.path.basename(folder), os.path.exists(f"{folder}/__init__.py")
+    is_package = os.path.exists(f"{folder}/__init__.py")
+    may_be_foreign = not (is_root or is_package)
+    if may_be_foreign and os.path.basename(folder) in _OF_TOOLS:
+        return [], []
     try:
         with os.scandir(folder) as scan:
             entries = list(itertools.islice(scan, FIRST_ENTRIES))
@@ -197,8 +187,7 @@ def _look_into(folder: str, place: str) -> tuple[list[str], list[str]]:
         names = sorted(each.name for each in entries if each.name.endswith((*PROGRAMS, *SETTINGS)))
     except OSError:
         return [], []
-    is_foreign = name in _OF_TOOLS or any(_NO_PROJECT.fullmatch(each.name) for each in entries)
-    if is_foreign and not (is_root or is_package):
+    if may_be_foreign and any(_NO_PROJECT.fullmatch(each.name) for each in entries):
         return [], []
     has_code = is_root or any(each.endswith(".py") for each in names)
     # What lies beside a checkpoint was written with it.
@@ -209,11 +198,3 @@ def _look_into(folder: str, place: str) -> tuple[list[str], list[str]]:
         if each.endswith(PROGRAMS) or (not is_saved and _is_settings(each, place, has_code))
     ]
     return _without_records(files), inner
-
-
-def read_text(path: str, most: int = LARGEST_FILE) -> str:
-    with contextlib.suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, errors="replace") as file:
-                return file.read(most)
-    return ""

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ezpz.common import messages
-from ezpz.common.files import write_atomically
+from ezpz.common.files import read_text, write_atomically
 from ezpz.errors import EzpzError
 from ezpz.launch import as_submitted
 from ezpz.launch.as_submitted import ezpz_snapshot
@@ -53,7 +53,7 @@ class Snapshot(NamedTuple):
         code = Submitted(self.folder)
         program = shutil.which(command[0]) or command[0]
         is_shell = os.path.basename(program) in SHELLS
-        is_script = _first_line(program).startswith(b"#!")
+        is_script = read_text(program, 2) == "#!"
         has_python = is_script or any(re.search(r"python|\.py$", word) for word in command)
         words = []
         for before, word in zip(["", *command], command, strict=False):
@@ -95,16 +95,9 @@ class Snapshot(NamedTuple):
         return beside
 
 
-def _first_line(path: str) -> bytes:
-    if os.path.isfile(path):
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            return file.readline(256)
-    return b""
-
-
 def is_shell_script(path: str, name: str = "") -> bool:
     is_named = (name or path).endswith((".sh", ".bash"))
-    return is_named or bool(re.match(rb"#!.*sh\b", _first_line(path)))
+    return is_named or bool(re.match(r"#!.*sh\b", read_text(path, 256)))
 
 
 def read_snapshot(folder: str) -> Snapshot:

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from ezpz.launch.code_files import read_text
+from ezpz.common.files import read_text
 
 _IMPORTS_AND_STRINGS = re.compile(
     r"""import\s*\([^)]*\)|^\s*(?:from|import)\s.*|'[^'\n]*'|"[^"\n]*"|;\s*(?:from|import)\s.*""",

@@ -1,6 +1,5 @@
 """What a launch will be: the shell library's launcher line, checked, and the ranks' variables."""
 
-import contextlib
 import os
 import re
 import shutil
@@ -12,6 +11,7 @@ from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.cluster.library import Answer, Ask, ask
 from ezpz.cluster.slurm import expand_counts
 from ezpz.common.env import is_switched_on
+from ezpz.common.files import read_text
 from ezpz.common.secrets import show_command
 from ezpz.common.text import count
 from ezpz.errors import EzpzError
@@ -221,9 +221,7 @@ def _preload_obstacle(options: Options, env: dict[str, str]) -> str:
 def _sources(python: PythonCommand) -> Iterator[str]:
     yield python.target
     file = python.target.replace(".", os.sep) + ".py" if python.mode == "-m" else python.target
-    if os.path.isfile(file):
-        with contextlib.suppress(OSError), open(file, errors="replace") as source:
-            yield source.read(1 << 23)
+    yield read_text(file)
 
 
 def _site_obstacle(answer: Answer, env: dict[str, str]) -> str:

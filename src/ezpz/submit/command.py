@@ -1,11 +1,11 @@
 """Checks of a command that can be made before it waits in the queue."""
 
-import contextlib
 import os
 import re
 import shutil
 from collections.abc import Iterator
 
+from ezpz.common.files import read_text
 from ezpz.errors import EzpzError
 from ezpz.launch import nested
 from ezpz.launch.code_snapshot import SHELLS
@@ -36,11 +36,8 @@ def is_shell(command: list[str]) -> bool:
 
 def _shell_text(path: str) -> str:
     """The start of a shell script; empty for any other file."""
-    if os.path.isfile(path):
-        with contextlib.suppress(OSError), open(path, errors="replace") as file:
-            text = file.read(1 << 16)
-            return text if path.endswith(".sh") or re.match(r"#!.*sh\b", text) else ""
-    return ""
+    text = read_text(path, 1 << 16)
+    return text if path.endswith(".sh") or re.match(r"#!.*sh\b", text) else ""
 
 
 def command_warnings(command: list[str], launched: bool, same_environment: bool) -> Iterator[str]:

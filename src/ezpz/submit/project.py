@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 
 from ezpz.common import messages
-from ezpz.common.files import write_atomically
+from ezpz.common.files import read_text, write_atomically
 from ezpz.common.text import listing
 from ezpz.errors import EzpzError
 from ezpz.launch import code_files
@@ -49,7 +49,7 @@ def begin(stem: str) -> None:
     code = _serve(snapshot, start) if snapshot else None
     changed, files = (code.changed_before, list(code.files)) if code else (set(), [])
     if command[:2] == ["ezpz", "sweep"]:
-        command += code_files.read_text(command[2]).split()
+        command += read_text(command[2]).split()
     if code and code.is_shell:
         _, text = _shell_scripts(command, set(files))
         code.on_command(text, lasting=submission.seconds)
@@ -99,8 +99,7 @@ def _serve(snapshot: Snapshot, start: int) -> Submitted:
         name = f"{snapshot.folder}/{OWN}/{CHANGED}{start}"
         write_atomically(name, os.fsencode("\0".join([*changed, ""])))
     os.environ[START] = str(start)
-    ezpz_snapshot.install(snapshot.folder)
-    return Submitted(snapshot.folder)
+    return ezpz_snapshot.install(snapshot.folder)
 
 
 def _shell_scripts(command: list[str], files: set[str]) -> tuple[set[str], str]:
@@ -113,7 +112,7 @@ def _shell_scripts(command: list[str], files: set[str]) -> tuple[set[str], str]:
         if re.search(rf"(?<![\w.-]){re.escape(os.path.basename(file))}(?![\w.-])", text)
     }:
         scripts |= found
-        text += re.sub(r"(?m)^\s*#.*", "", "\n".join(["", *map(code_files.read_text, found)]))
+        text += re.sub(r"(?m)^\s*#.*", "", "\n".join(["", *map(read_text, found)]))
     return scripts, text
 
 

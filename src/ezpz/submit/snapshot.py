@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ezpz.common import messages
+from ezpz.common.files import read_text
 from ezpz.launch import code_files
 from ezpz.launch.as_submitted.ezpz_snapshot.files import OWN, stamp
 from ezpz.launch.code import is_dirty, read_commit
@@ -32,7 +33,7 @@ _WRITES = re.compile(
 
 def write_snapshot(folder: str, request: Request, is_kept: bool) -> None:
     commands = [list(command) for command in request.trials or (request.command,)]
-    lines = code_files.read_text(request.command[0]) if request.sweep else ""
+    lines = read_text(request.command[0]) if request.sweep else ""
     variables = [*map("=".join, request.variables.items()), *re.findall(r"\w+=\S+", lines)]
     root = code_files.find_root()
     os.mkdir(folder, 0o700)
@@ -69,7 +70,7 @@ def _may_write(command: list[str]) -> bool:
     """Is this a shell script that may itself change code, as with `sed -i` on a configuration?"""
     if not is_shell(command):
         return False
-    scripts = map(code_files.read_text, filter(is_shell_script, command))
+    scripts = map(read_text, filter(is_shell_script, command))
     text = "\n".join([*(word for word in command if " " in word), *scripts])
     return bool(_WRITES.search(re.sub(r"(?m)^\s*#.*", "", text)))
 

@@ -8,18 +8,14 @@ import warnings
 from typing import Any
 
 import ezpz
+from ezpz.cluster.gpu_builds import BUILDS
 from ezpz.common.records import emit
 from ezpz.common.text import count
 from ezpz.doctor.checks.torch_import import replace_torch, torch_home
 from ezpz.doctor.finding import ERROR, OK, WARNING, CheckContext, Finding
 
 OLDEST = (2, 5)
-# For each vendor: its field of torch.version, what people call such a build, and its own tool.
-VENDORS = {
-    "NVIDIA": ("cuda", "CUDA", "nvidia-smi"),
-    "AMD": ("hip", "ROCm", "rocm-smi"),
-    "INTEL": ("xpu", "XPU", "xpu-smi discovery"),
-}
+TOOLS = {"NVIDIA": "nvidia-smi", "AMD": "rocm-smi", "INTEL": "xpu-smi discovery"}
 MASKS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
 
 
@@ -51,12 +47,12 @@ def _wants_gpus(context: CheckContext) -> bool:
 def check_build(torch: Any, context: CheckContext) -> Finding | None:
     if not torch.distributed.is_available():
         return Finding("torch", ERROR, "it was built without torch.distributed", replace_torch())
-    built = [vendor for vendor, (field, *_) in VENDORS.items() if getattr(torch.version, field, 0)]
+    built = [vendor for vendor, (field, _) in BUILDS.items() if getattr(torch.version, field, 0)]
     if torch.xpu._is_compiled():  # torch 2.5 has no version.xpu
         built.append("INTEL")
     if not _wants_gpus(context) or (context.gpu_type in built if context.gpu_type else built):
         return None
-    message = f"torch is a {VENDORS[built[0]][1] if built else 'CPU'} build, which cannot use "
+    message = f"torch is a {BUILDS[built[0]][1] if built else 'CPU'} build, which cannot use "
     message += f"the {context.gpu_type} GPUs".replace("  ", " ")
     return Finding("devices", ERROR if context.remote else WARNING, message, replace_torch())
 
@@ -83,7 +79,7 @@ def _check_devices(torch: Any, context: CheckContext) -> Finding:
         return Finding("devices", ERROR, message, "unset TORCH_DEVICE")
     # The checks run as one task, and Slurm shows a task only its own share of the GPUs.
     expected = 1 if os.environ.get("SLURM_GPUS_PER_TASK") else context.gpus
-    tool = VENDORS.get(context.gpu_type, VENDORS["NVIDIA"])[2]
+    tool = TOOLS.get(context.gpu_type, TOOLS["NVIDIA"])
     if _wants_gpus(context) and seen < expected:
         clues = [f"{name}={os.environ[name]}" for name in MASKS if name in os.environ]
         clues += [str(warning.message) for warning in caught[:1]]

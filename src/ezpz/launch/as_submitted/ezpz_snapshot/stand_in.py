@@ -25,13 +25,8 @@ class StandIn:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             adjusted = self._adjust(*args, **kwargs)
-        except (
-            OSError,
-            TypeError,
-            ValueError,
-            IndexError,
-        ):  # the function itself says what is wrong
-            adjusted = None
+        except (OSError, TypeError, ValueError, IndexError):
+            adjusted = None  # the function itself says what is wrong
         args, kwargs = adjusted or (args, kwargs)
         try:
             return self.__wrapped__(*args, **kwargs)
