@@ -21,12 +21,8 @@ HELPERS_TAKE = 5.0
 def finish(agent: Agent) -> None:
     """Call it once no rank runs."""
     family, stopper = agent.family, agent.stopper
-    if family.is_at_work():
-        if not any(rank.status for rank in agent.ranks):
-            _wait_for_other_ranks(agent)
-        stopper.prepare()
-        _wait(agent, family.is_at_work, lambda: LINGER if _is_cut_short(agent) else _grace(agent))
-    if family.is_at_work():
+    # One look proves nothing: a helper that is just ending has no command line to be known by.
+    if family.is_at_work() and _outlasts_its_time(agent):
         if not _is_cut_short(agent):
             agent.warn(
                 "ended processes that the ranks left running; "
@@ -38,6 +34,15 @@ def finish(agent: Agent) -> None:
         family.signal(signal.SIGKILL)
     _wait(agent, lambda: bool(family.members()), lambda: HELPERS_TAKE, for_saves=False)
     agent.close_ranks()
+
+
+def _outlasts_its_time(agent: Agent) -> bool:
+    """Wait for what is at work, and tell whether some of it is left."""
+    if not any(rank.status for rank in agent.ranks):
+        _wait_for_other_ranks(agent)
+    agent.stopper.prepare()
+    is_left = agent.family.is_at_work
+    return _wait(agent, is_left, lambda: LINGER if _is_cut_short(agent) else _grace(agent))
 
 
 def _is_cut_short(agent: Agent) -> bool:
@@ -63,10 +68,15 @@ def _wait_for_other_ranks(agent: Agent) -> None:
 
 def _wait(
     agent: Agent, is_left: Callable[[], bool], limit: Callable[[], float], for_saves: bool = True
-) -> None:
-    """Wait while something `is_left`, up to `limit` seconds, and beyond that `for_saves`."""
+) -> bool:
+    """Wait while something `is_left`, up to `limit` seconds, and beyond that `for_saves`.
+
+    Return whether the time ran out.
+    """
     waited, announced, pause = 0.0, False, DELIVERY_POLL
-    while is_left() and (waited < limit() or (for_saves and agent.stopper.is_held)):
+    while is_left():
+        if waited >= limit() and not (for_saves and agent.stopper.is_held):
+            return True
         if for_saves and LEFTOVERS_NOTICE <= waited < limit() and not announced:
             announced = True
             agent.warn(f"waiting up to {limit():g} s for processes that the ranks left running")
@@ -77,3 +87,4 @@ def _wait(
         if not agent.uplink.output.is_full:
             waited += min(time.monotonic() - began, pause + OVERSLEPT)
         pause = min(pause * SLOWER, LONGEST_SLEEP)
+    return False
