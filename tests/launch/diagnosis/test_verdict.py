@@ -319,6 +319,12 @@ def test_only_fresh_words_of_an_abort_explain_the_end(seconds, kind):
         ("srun: error: n1: task 2: Out Of Memory", 2, "out of memory, says Slurm"),
         ("slurmstepd: error: Detected 1 oom_kill event in StepId=7.0.", None, "out of memory"),
         ("slurmstepd: error: mpi/pmix_v5: _errhandler: n1 [1]: ERROR: -25", None, "Slurm killed"),
+        ("srun: error: task 2 launch failed: Unspecified error", None, "the launcher ended"),
+        (
+            "srun: error: Task launch for StepId=7.0 failed on node n1: Communication failure",
+            None,
+            "the launcher ended",
+        ),
     ],
 )
 def test_a_step_that_slurm_kills_for_a_ranks_sake_has_failed(line, rank, cause):

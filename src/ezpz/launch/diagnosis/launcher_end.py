@@ -37,6 +37,8 @@ def killed_by_launcher(evidence: Evidence, ending: Ending) -> Verdict | None:
         return Verdict(
             "error", KILLED_STATUS, cause, rank=ranks[0], host=host, signature="out of memory"
         )
+    if ending.cancelled and any(find(Meaning.NOT_LAUNCHED, x) for x in evidence.launcher_lines):
+        return launcher_gave_up(evidence, ending)
     if ending.cancelled and any(find(Meaning.PMI_ERROR, line) for line in evidence.launcher_lines):
         cause = "Slurm killed the step for PMIx, as it does when a rank aborts MPI"
         return Verdict("launcher", status, cause, certain=False)

@@ -16,6 +16,7 @@ class Meaning(enum.Enum):
     TASK_KILLED = enum.auto()  # which it may have done itself
     ONE_TASK_KILLED = enum.auto()
     OUT_OF_MEMORY = enum.auto()
+    NOT_LAUNCHED = enum.auto()
     PMI_ERROR = enum.auto()
     NOISE = enum.auto()
     # In either.
@@ -59,6 +60,7 @@ PATTERNS = (
     Pattern(
         Meaning.PMI_ERROR, r"mpi/pmix\w*: .*(?:ERROR|abort)|PMIX ERROR", "Slurm's PMIx plug-in"
     ),
+    Pattern(Meaning.NOT_LAUNCHED, r"^srun: error: [Tt]ask (?:\d+ )?launch .*failed", "srun"),
     Pattern(Meaning.NOISE, r"Forwarding signal \d+ to job", "Open MPI"),
     Pattern(Meaning.NOISE, r"^srun: error: \S+: tasks? \S+ Exited with exit", "srun"),
     Pattern(Meaning.ABORT, r"MPI_ABORT was invoked on rank (?P<rank>\d+)", "Open MPI"),
