@@ -16,10 +16,10 @@ from pathlib import Path
 import psutil
 from report import Row, interleaved, main
 
-from ezpz.launch.diagnosis.decision import decide
-from ezpz.launch.diagnosis.evidence import Ending, Evidence
-from ezpz.launch.protocol.messages import Failed, Kind, Place
-from ezpz.launch.supervisor.attempt import OWN_FILES
+from ezpz.diagnosis.decision import decide
+from ezpz.diagnosis.evidence import Ending, Evidence
+from ezpz.protocol.messages import Failed, Kind, Place
+from ezpz.supervisor.attempt import OWN_FILES
 
 LAB = Path(__file__).resolve().parent.parent / "tests/lab/slurm-lab"
 ROUNDS = 5

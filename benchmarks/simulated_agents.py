@@ -14,9 +14,9 @@ from pathlib import Path
 
 import psutil
 
-from ezpz.launch.agent.link import Link, State
-from ezpz.launch.protocol import messages
-from ezpz.launch.protocol.config import SECRET, AgentConfig
+from ezpz.agent.link import Link, State
+from ezpz.protocol import messages
+from ezpz.protocol.config import SECRET, AgentConfig
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from report import Row, main
 
-from ezpz.launch.diagnosis.evidence import Evidence
-from ezpz.launch.options import Options
-from ezpz.launch.plan import make_plan
-from ezpz.launch.supervisor.session import Session
-from ezpz.launch.supervisor.usage import UsageKeeper
+from ezpz.diagnosis.evidence import Evidence
+from ezpz.plan.options import Options
+from ezpz.plan.plan import make_plan
+from ezpz.supervisor.session import Session
+from ezpz.supervisor.usage import UsageKeeper
 
 TESTS = Path(__file__).resolve().parent.parent / "tests"
 sys.path.append(str(TESTS))

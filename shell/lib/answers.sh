@@ -40,7 +40,7 @@ _ezpz_answer_plan() {
   _ezpz_stale_names "$_EZPZ_PLAN_KIND"
   _ezpz_say stale ${reply[@]+"${reply[@]}"}
   _ezpz_say_supervised_settings "$_EZPZ_PLAN_KIND"
-  if [[ -n $EZPZ_JOB_ID && -z ${_EZPZ_NO_WRAPPER-} ]]; then # see ezpz/launch/on_nodes.py
+  if [[ -n $EZPZ_JOB_ID && -z ${_EZPZ_NO_WRAPPER-} ]]; then # see ezpz/supervisor/on_nodes.py
     _ezpz_machine_list wrapper
     _ezpz_say wrapper ${reply[@]+"${reply[@]}"}
   fi

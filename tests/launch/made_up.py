@@ -1,8 +1,8 @@
 """Made-up evidence, for orders of arrival, sizes and hardware that the lab cannot produce."""
 
-from ezpz.launch.diagnosis.evidence import Evidence
-from ezpz.launch.diagnosis.failure import Error, describe
-from ezpz.launch.protocol.messages import Collective, Place, Snapshot, Started
+from ezpz.diagnosis.evidence import Evidence
+from ezpz.diagnosis.failure import Error, describe
+from ezpz.protocol.messages import Collective, Place, Snapshot, Started
 
 SITE = "/v/site-packages"
 C10D = f"{SITE}/torch/distributed/distributed_c10d.py"

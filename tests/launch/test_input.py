@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from ezpz.launch.stdin_program import LONGEST, reads_program
+from ezpz.plan.stdin_program import LONGEST, reads_program
 from launch.local_ranks import local, start
 from support import lab, launch
 

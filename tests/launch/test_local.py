@@ -14,9 +14,9 @@ import time
 import pytest
 
 import ezpz.launch as launch_api
+from ezpz.cluster import ports as ports_module
+from ezpz.common.layout import PROBE_FOLDER
 from ezpz.errors import EzpzError
-from ezpz.launch import ports as ports_module
-from ezpz.launch.agent.spawn import STARTUP_FOLDER
 from launch.local_ranks import LOCAL, local, python, read_until, start, the_run
 from support import LIBRARY, ezpz, run
 
@@ -471,7 +471,7 @@ def test_the_agent_knows_the_stack_thread_before_the_program_can_take_the_gil():
         ours, theirs = socket.socketpair()
         with ours, theirs:
             link = f"{theirs.fileno()}:{os.fstat(theirs.fileno()).st_ino}"
-            env = os.environ | {"PYTHONPATH": STARTUP_FOLDER, "EZPZ_AGENT_PIPE": link}
+            env = os.environ | {"PYTHONPATH": PROBE_FOLDER, "EZPZ_AGENT_PIPE": link}
             command = [sys.executable, "-c", "import os; os._exit(0)"]
             subprocess.run(command, env=env, pass_fds=[theirs.fileno()], check=True)
             assert b'"thread":' in ours.recv(1024, socket.MSG_DONTWAIT)

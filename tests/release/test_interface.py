@@ -76,7 +76,7 @@ def test_commands_and_their_flags(tmp_path, command):
 
 @pytest.mark.parametrize("flags", LAUNCH_FLAGS)
 def test_launch_flags_are_not_taken_for_the_launchers(flags):
-    from ezpz.launch.options import parse_options
+    from ezpz.plan.options import parse_options
 
     options = parse_options([*shlex.split(flags), "--", "true"])
     assert (options.command, options.launcher_flags) == (["true"], [])

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from ezpz.launch.diagnosis import stored
-from ezpz.launch.diagnosis.decision import decide
+from ezpz.diagnosis import stored
+from ezpz.diagnosis.decision import decide
 from installer import dummies
 from support import LIBRARY, ezpz, lab, run
 

@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from ezpz.launch.usage.findings import find
-from ezpz.runs.reading import open_run
-from ezpz.runs.usage import read_usage
+from ezpz.diagnosis.slow.findings import find
+from ezpz.store.reading import open_run
+from ezpz.views.usage import read_usage
 from support import lab
 
 PROGRAM = Path(__file__).with_name("program.py")

@@ -6,10 +6,10 @@ import os
 import random
 import time
 
-from ezpz.launch.agent.meter.activity import Profile
-from ezpz.launch.protocol.messages import Gpu, Usage
-from ezpz.launch.usage import record
-from ezpz.launch.usage.record import About, Record, Row
+from ezpz.agent.meter.activity import Profile
+from ezpz.diagnosis.slow import record
+from ezpz.diagnosis.slow.record import About, Record, Row
+from ezpz.protocol.messages import Gpu, Usage
 
 TORCH = "/v/site-packages/torch"
 BACKWARD = f"train.py\t9\tmain\n{TORCH}/autograd/graph.py\t1\t_engine_run_backward"

@@ -1,6 +1,6 @@
 import pytest
 
-from ezpz.launch.usage.findings import Finding
+from ezpz.diagnosis.slow.findings import Finding
 from slow.scenario import Case, is_true, run_job, true_place
 
 CASES = [

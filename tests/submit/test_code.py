@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from ezpz.launch.code import is_dirty
+from ezpz.plan.code import is_dirty
 from support import ezpz, run
 
 pytestmark = pytest.mark.needs("git")

@@ -7,8 +7,8 @@ import venv
 import pytest
 
 from ezpz.errors import EzpzError
+from ezpz.scheduler.commands import QueuedJob, State
 from ezpz.submit import follow, leftovers
-from ezpz.submit.scheduler import QueuedJob, State
 from support import ROOT, ezpz
 
 RUNNING = (ROOT / "bats-tests/fixtures/pbs/two-nodes/qstat-f").read_text()

@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 from ezpz.cli import main
-from ezpz.launch import code_files
+from ezpz.plan import code_files
+from ezpz.scheduler.commands import QueuedJob
 from ezpz.submit import snapshot, submission
-from ezpz.submit.scheduler import QueuedJob
 from support import ROOT, TOOLS, ezpz, lab, run
 
 TESTS = str(ROOT / "tests")  # pytest puts it on the import path, where it would count as code

@@ -6,8 +6,8 @@ import textwrap
 
 import pytest
 
-from ezpz.submit.job_end import End, end_of
-from ezpz.submit.scheduler import QueuedJob
+from ezpz.scheduler.commands import QueuedJob
+from ezpz.scheduler.job_end import End, end_of
 from submit import fake_pbs
 from submit.scenes import FUNCTIONS, PREEMPTION, progress
 from support import FIRST_JOB, lab, run

@@ -44,7 +44,7 @@ _ezpz_users_import_path() {
   while [[ -n $rest ]]; do
     folder=${rest%%:*} rest=${rest#*:}
     case $folder/ in
-      */ezpz/launch/agent/startup/ | */ezpz/launch/agent/in_image/ | "${EZPZ_SNAPSHOT:-:}"/*) ;;
+      */ezpz/probe/ | */ezpz/agent/in_image/ | "${EZPZ_SNAPSHOT:-:}"/*) ;;
       *) REPLY+=:$folder ;;
     esac
   done

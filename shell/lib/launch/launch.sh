@@ -9,7 +9,7 @@ ezpz_launch() {
     return
   fi
   for _ezpz_python in python3 python; do
-    if _ezpz_has "$_ezpz_python" && command "$_ezpz_python" -c 'import ezpz.launch.plan' 2>/dev/null; then
+    if _ezpz_has "$_ezpz_python" && command "$_ezpz_python" -c 'import ezpz.cluster.library' 2>/dev/null; then
       _ezpz_run_passing_signals "$_ezpz_python" -m ezpz launch "$@"
       return
     fi

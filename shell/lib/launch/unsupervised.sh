@@ -2,7 +2,7 @@
 # A launch without the Python package: the same sizes and launcher, but no verdict.
 
 # Usage: _ezpz_launch_unsupervised [FLAGS] [--] COMMAND...    Call it in a subshell, since it exports.
-# It reads the flags as ezpz/launch/options.py does.
+# It reads the flags as ezpz/plan/options.py does.
 _ezpz_launch_unsupervised() {
   local _EZPZ_DONE=: hostfile='' dry_run='' launcher_flags='' flag='' value='' request
   request=()

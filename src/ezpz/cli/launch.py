@@ -6,7 +6,7 @@ from typing import Any
 
 import typer
 
-from ezpz.launch.options import FLAGS, Flag
+from ezpz.plan.options import FLAGS, Flag
 
 PREFIX = "launch_"
 
@@ -14,7 +14,7 @@ PREFIX = "launch_"
 def declare_flags(command: Callable[..., None], flags: Iterable[Flag]) -> None:
     """Add launch flags to `command`'s signature, for Typer's help and completion only.
 
-    launch/options.py parses them. Each parameter's name starts with PREFIX.
+    plan/options.py parses them. Each parameter's name starts with PREFIX.
     """
     signature = inspect.signature(command)
     named = [p for p in signature.parameters.values() if p.kind == p.POSITIONAL_OR_KEYWORD]

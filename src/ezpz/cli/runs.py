@@ -34,7 +34,7 @@ def runs(
     as_json: Annotated[bool, typer.Option("--json", help="print a list for scripts")] = False,
 ) -> None:
     """List the runs below this folder, and how they differ."""
-    from ezpz.runs.listing import list_runs
+    from ezpz.views.listing import list_runs
 
     _print_any_character()
     list_runs(folders or [], sort, reverse, as_json)
@@ -42,8 +42,8 @@ def runs(
 
 def report(run: RunArgument = "") -> None:
     """Show what a launch ran, where, and how it ended."""
-    from ezpz.runs.overview import overview
-    from ezpz.runs.report import also_running, describe
+    from ezpz.views.overview import overview
+    from ezpz.views.report import also_running, describe
 
     _print_any_character()
     heading, launch, others = overview(run)
@@ -55,9 +55,9 @@ def report(run: RunArgument = "") -> None:
 
 def stacks(run: RunArgument = "") -> None:
     """Show where every rank of a running launch is. This does not disturb it."""
-    from ezpz.runs.overview import find_launches
-    from ezpz.runs.reading import request_stacks
-    from ezpz.runs.report import also_running
+    from ezpz.store.reading import request_stacks
+    from ezpz.views.overview import find_launches
+    from ezpz.views.report import also_running
 
     found = find_launches(run)
     chosen, *others = [each for each in found if each.is_running()] or found[:1]
@@ -79,8 +79,8 @@ def kill(
 ) -> None:
     """End your processes that ezpz launched. In a job only its own, else those launched here."""
     from ezpz.cluster.job import current_job
-    from ezpz.runs import kill
-    from ezpz.runs.reading import open_run
+    from ezpz.store.reading import open_run
+    from ezpz.views import kill
 
     number = kill.read_signal(signal)
     folder = str(open_run(run).folder.resolve()) if run else ""

@@ -26,10 +26,10 @@ def stage(
 ) -> None:
     """Copy an environment or data to each node's own disk. Print its path there."""
     from ezpz.common.text import listing
-    from ezpz.launch.on_nodes import plan_for_each_node
     from ezpz.stage.progress import show_size
     from ezpz.stage.source import active_environment, read_source
     from ezpz.stage.staging import Staging
+    from ezpz.supervisor.on_nodes import plan_for_each_node
 
     if source and src:
         raise EzpzError(f"there are two sources, {source} and {src}", "stage one at a time")

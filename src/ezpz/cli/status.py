@@ -26,11 +26,11 @@ def status(
     ] = False,
 ) -> None:
     """Show a launch's progress, each node's use, and what slows it."""
-    from ezpz.runs.overview import find_launches
-    from ezpz.runs.reading import open_run
-    from ezpz.runs.status import describe
-    from ezpz.runs.status_screen import draw
-    from ezpz.runs.usage import read_usage
+    from ezpz.store.reading import open_run
+    from ezpz.views.overview import find_launches
+    from ezpz.views.status import describe
+    from ezpz.views.status_screen import draw
+    from ezpz.views.usage import read_usage
 
     found = find_launches(run)
     folder = next((each for each in found if each.is_running()), found[0]).folder

@@ -11,7 +11,7 @@ from typer.core import TyperCommand
 
 from ezpz.cli.launch import PREFIX, declare_flags
 from ezpz.errors import EzpzError
-from ezpz.launch.options import FLAGS, SPELLINGS
+from ezpz.plan.options import FLAGS, SPELLINGS
 
 # sbatch's own flags, which become directives: srun would take them too, and mean something else.
 SBATCH_SWITCHES = ("--exclusive", "--hold", "--no-requeue", "--requeue")

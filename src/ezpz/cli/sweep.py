@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ezpz.cli.launch import declare_flags
-from ezpz.launch.options import FLAGS
+from ezpz.plan.options import FLAGS
 
 
 def register(app: typer.Typer) -> None:

@@ -36,7 +36,7 @@ _LAUNCHERS = {
     r"|SLURM_(DISTRIBUTION|LAUNCH_NODE_IPADDR|OVERLAP|OVERCOMMIT)",
     "TORCHELASTIC_RUN_ID": r"TORCHELASTIC_\w+",
 }
-_OUR_FOLDERS = ("/ezpz/launch/agent/startup", "/ezpz/launch/agent/in_image")
+_OUR_FOLDERS = ("/ezpz/probe", "/ezpz/agent/in_image")
 
 
 def job_key(environ: Mapping[str, str]) -> str:

@@ -7,6 +7,7 @@ import os
 import subprocess
 from collections.abc import Callable, Mapping
 
+from ezpz.common.layout import PACKAGE, PACKAGE_PARENT
 from ezpz.errors import EzpzError
 
 TIME_LIMIT = 120
@@ -14,11 +15,10 @@ TIME_LIMIT = 120
 
 def library_path() -> str:
     """ezpz.sh: inside the package when installed, beside `src` in a checkout."""
-    package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    installed = os.path.join(package, "shell", "ezpz.sh")
+    installed = os.path.join(PACKAGE, "shell", "ezpz.sh")
     if os.path.exists(installed):
         return installed
-    return os.path.join(os.path.dirname(os.path.dirname(package)), "shell", "ezpz.sh")
+    return os.path.join(os.path.dirname(PACKAGE_PARENT), "shell", "ezpz.sh")
 
 
 class Answer(dict[str, list[str]]):

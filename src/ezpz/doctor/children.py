@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ezpz.common.records import Record, emit, last
 from ezpz.doctor.finding import WARNING, Check, CheckContext, Finding
-from ezpz.launch.on_nodes import NodeRun
+from ezpz.supervisor.on_nodes import NodeRun
 
 # The current folder is left off sys.path: a user's `random.py` is a finding, not a crash.
 START = """import sys

@@ -11,7 +11,7 @@ from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.common.records import last
 from ezpz.doctor.children import RemoteRun, findings_in, python_command
 from ezpz.doctor.finding import ERROR, CheckContext, Finding
-from ezpz.launch.child import Child, wait
+from ezpz.supervisor.child import Child, wait
 
 MOST_AT_ONCE = 16
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from ezpz.common.records import Record, last
 from ezpz.doctor.children import RemoteRun, findings_in
 from ezpz.doctor.finding import ERROR, WARNING, CheckContext, Finding
-from ezpz.launch.child import wait
+from ezpz.supervisor.child import wait
 
 NAME = "all-reduce"
 VERBOSE = "NCCL_DEBUG=INFO TORCH_CPP_LOG_LEVEL=INFO TORCH_DDP_TIMEOUT=60 ezpz test"

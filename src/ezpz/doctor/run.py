@@ -16,8 +16,8 @@ from ezpz.doctor.finding import ERROR, OK, CheckContext, Finding
 from ezpz.doctor.node_checks import check_nodes, run_here
 from ezpz.doctor.rendezvous_check import check_all_reduce
 from ezpz.errors import EzpzError
-from ezpz.launch.checks import check_started_once
-from ezpz.launch.child import STOP_SECONDS
+from ezpz.plan.checks import check_started_once
+from ezpz.supervisor.child import STOP_SECONDS
 
 
 def run_doctor(timeout: float) -> tuple[list[Finding], list[str]]:

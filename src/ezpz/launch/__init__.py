@@ -7,8 +7,8 @@ def run(args: list[str]) -> int:
     Bad input raises `ezpz.errors.EzpzError` before anything starts.
     """
     # Agents import this package too, and should not pay for the supervisor.
-    from ezpz.launch.options import help_text, parse_options
-    from ezpz.launch.supervisor.launch import supervise
+    from ezpz.plan.options import help_text, parse_options
+    from ezpz.supervisor.launch import supervise
 
     options = parse_options(args)
     if options.help:

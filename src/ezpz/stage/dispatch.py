@@ -5,10 +5,10 @@ import subprocess
 
 from ezpz.common.records import Record, last
 from ezpz.errors import EzpzError
-from ezpz.launch.on_nodes import NodeRun, module_command, run_on_nodes
-from ezpz.launch.supervisor.limits import seconds_setting
 from ezpz.stage import NodesFailed, node
 from ezpz.stage.progress import Progress
+from ezpz.supervisor.limits import seconds_setting
+from ezpz.supervisor.on_nodes import NodeRun, module_command, run_on_nodes
 
 
 class NodesSilent(NodesFailed):

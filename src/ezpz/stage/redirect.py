@@ -4,8 +4,8 @@ import os
 import shutil
 
 from ezpz.common import messages
-from ezpz.launch.plan import Plan
-from ezpz.launch.protocol.config import SET_PREFIX
+from ezpz.plan.plan import Plan
+from ezpz.protocol.config import SET_PREFIX
 from ezpz.stage.source import active_environment, read_source
 from ezpz.stage.staging import Staging
 

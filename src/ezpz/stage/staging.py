@@ -17,10 +17,10 @@ from ezpz.cluster.library import ask
 from ezpz.common import messages
 from ezpz.common.processes import signal_name
 from ezpz.common.records import Record
+from ezpz.common.signals import ENDING
 from ezpz.common.text import count, listing
 from ezpz.errors import EzpzError
-from ezpz.launch.plan import Plan
-from ezpz.launch.signals import ENDING
+from ezpz.plan.plan import Plan
 from ezpz.stage import NodesFailed
 from ezpz.stage.dispatch import NodesSilent, run_task
 from ezpz.stage.node import DAMAGED, ELSEWHERE, Task

@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Iterator
 
 from ezpz.common.files import read_text
+from ezpz.common.python_command import read_python_command
 from ezpz.errors import EzpzError
-from ezpz.launch import nested
-from ezpz.launch.code_snapshot import SHELLS
-from ezpz.launch.python_command import read_python_command
+from ezpz.plan import nested
+from ezpz.plan.code_snapshot import SHELLS
 
 _LAUNCHES = r"ezpz(-env)?[ _-](launch|sweep|test|doctor)\b"
 _JOB_SCRIPT = re.compile(rf"^#(SBATCH|PBS) |^[^#\n]*\b{_LAUNCHES}", re.MULTILINE)

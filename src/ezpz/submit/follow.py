@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from ezpz.common import messages
 from ezpz.errors import EzpzError
-from ezpz.submit import record
-from ezpz.submit.scheduler import QueuedJob, State
+from ezpz.scheduler.commands import QueuedJob, State
+from ezpz.store import submission as record
 from ezpz.submit.script import last_line
 
 TICK = 0.2

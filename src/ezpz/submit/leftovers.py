@@ -10,10 +10,10 @@ import re
 import socket
 from pathlib import Path
 
+from ezpz.as_submitted.ezpz_snapshot.files import OWN
 from ezpz.errors import EzpzError
-from ezpz.launch.as_submitted.ezpz_snapshot.files import OWN
-from ezpz.submit.record import UNFINISHED, read_progress
-from ezpz.submit.scheduler import SLURM_ENDS, QueuedJob, own_jobs
+from ezpz.scheduler.commands import SLURM_ENDS, QueuedJob, own_jobs
+from ezpz.store.submission import UNFINISHED, read_progress
 from ezpz.submit.snapshot import SUFFIX, remove_snapshot
 
 _VALUES, _JOB, _READER = ".env", f"{SUFFIX}/{OWN}/job", f"{SUFFIX}/{OWN}/reader-"

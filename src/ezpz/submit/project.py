@@ -17,16 +17,17 @@ import sys
 import time
 from pathlib import Path
 
+from ezpz.as_submitted import ezpz_snapshot
+from ezpz.as_submitted.ezpz_snapshot.files import CHANGED, OWN, START, Submitted
 from ezpz.common import messages
 from ezpz.common.files import read_text, write_atomically
 from ezpz.common.text import listing
 from ezpz.errors import EzpzError
-from ezpz.launch import code_files
-from ezpz.launch.as_submitted import ezpz_snapshot
-from ezpz.launch.as_submitted.ezpz_snapshot.files import CHANGED, OWN, START, Submitted
-from ezpz.launch.code_snapshot import Snapshot, current_snapshot, is_shell_script
-from ezpz.launch.mentions import Mentions
-from ezpz.submit import leftovers, record
+from ezpz.plan import code_files
+from ezpz.plan.code_snapshot import Snapshot, current_snapshot, is_shell_script
+from ezpz.plan.mentions import Mentions
+from ezpz.store import submission as record
+from ezpz.submit import leftovers
 
 CANNOT_SERVE = 65  # shell/lib/job/restore.sh ends the job on this status, and on no other
 SEARCH_SECONDS, MOST_SEARCHED = 120.0, 1_000_000

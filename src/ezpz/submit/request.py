@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ezpz.cluster.library import ask, library_path
+from ezpz.common.python_command import read_python_command
 from ezpz.errors import EzpzError
-from ezpz.launch.options import Options, parse_options
-from ezpz.launch.python_command import read_python_command
-from ezpz.launch.stdin_program import reads_program
+from ezpz.plan.options import Options, parse_options
+from ezpz.plan.stdin_program import reads_program
+from ezpz.scheduler.commands import lacks_queue
 from ezpz.submit.command import command_warnings, refuse_second_launch
 from ezpz.submit.environment import Environment, read_environment
-from ezpz.submit.scheduler import lacks_queue
 from ezpz.submit.site import Site
 
 USUAL_QUEUE, USUAL_FILESYSTEMS, USUAL_TIME = "debug", "home", "01:00:00"

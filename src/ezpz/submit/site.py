@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ezpz.cluster.library import ask
 from ezpz.errors import EzpzError
-from ezpz.submit.scheduler import is_torque
+from ezpz.scheduler.commands import is_torque
 
 SCHEDULERS = ("slurm", "pbs", "torque")
 

@@ -9,12 +9,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from ezpz.as_submitted.ezpz_snapshot.files import OWN, stamp
 from ezpz.common import messages
 from ezpz.common.files import read_text
-from ezpz.launch import code_files
-from ezpz.launch.as_submitted.ezpz_snapshot.files import OWN, stamp
-from ezpz.launch.code import is_dirty, read_commit
-from ezpz.launch.code_snapshot import ORIGIN, STAND_IN, Snapshot, is_shell_script, read_snapshot
+from ezpz.plan import code_files
+from ezpz.plan.code import is_dirty, read_commit
+from ezpz.plan.code_snapshot import ORIGIN, STAND_IN, Snapshot, is_shell_script, read_snapshot
 from ezpz.submit.command import is_shell
 from ezpz.submit.request import Request
 

@@ -12,11 +12,12 @@ from ezpz.common import messages
 from ezpz.common.files import hide_from_git, write_atomically
 from ezpz.common.secrets import show_command
 from ezpz.errors import EzpzError
-from ezpz.submit import leftovers, record
+from ezpz.scheduler.commands import QueuedJob, job_variables, send, users_environment
+from ezpz.store import submission as record
+from ezpz.store.submission import JOBS
+from ezpz.submit import leftovers
 from ezpz.submit.follow import follow, follow_run
-from ezpz.submit.record import JOBS
 from ezpz.submit.request import Request
-from ezpz.submit.scheduler import QueuedJob, job_variables, send, users_environment
 from ezpz.submit.script import job_script, log_name, private_variables
 from ezpz.submit.snapshot import SUFFIX, write_snapshot
 

@@ -16,13 +16,13 @@ from pathlib import Path
 
 from ezpz.cluster import unfinished
 from ezpz.common import messages
+from ezpz.common.signals import WARNINGS, SignalPipe
 from ezpz.common.text import count
 from ezpz.errors import EzpzError
-from ezpz.launch.signals import WARNINGS, SignalPipe
-from ezpz.submit import record
-from ezpz.submit.job_end import End, end_of, reason_for_term
-from ezpz.submit.record import UNFINISHED, Progress
-from ezpz.submit.scheduler import QueuedJob, job_variables, send
+from ezpz.scheduler.commands import QueuedJob, job_variables, send
+from ezpz.scheduler.job_end import End, end_of, reason_for_term
+from ezpz.store import submission as record
+from ezpz.store.submission import UNFINISHED, Progress
 from ezpz.submit.script import INSIDE, last_line
 
 CANCELLED = 128 + signal.SIGTERM

@@ -4,13 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
+from ezpz.as_submitted import ezpz_snapshot
 from ezpz.common import messages
+from ezpz.common.signals import ENDING
 from ezpz.common.text import columns, count
 from ezpz.errors import EzpzError
-from ezpz.launch.as_submitted import ezpz_snapshot
-from ezpz.launch.code_snapshot import current_snapshot
-from ezpz.launch.options import FLAGS, Options, parse_options
-from ezpz.launch.signals import ENDING
+from ezpz.plan.code_snapshot import current_snapshot
+from ezpz.plan.options import FLAGS, Options, parse_options
 from ezpz.sweep.ledger import CHOICES, Ledger
 from ezpz.sweep.packing import Layout, Packer
 from ezpz.sweep.trial_process import LOG, Result

@@ -7,8 +7,8 @@ from pathlib import Path
 from ezpz.common import messages
 from ezpz.common.text import count, listing
 from ezpz.errors import EzpzError
-from ezpz.launch.agent.startup.ezpz_trial import WRITTEN
-from ezpz.launch.options import Options
+from ezpz.plan.options import Options
+from ezpz.probe.ezpz_trial import WRITTEN
 from ezpz.sweep import record
 from ezpz.sweep.sources import Sources
 from ezpz.sweep.trial_process import Result

@@ -11,19 +11,19 @@ from ezpz.cluster.library import Answer, ask
 from ezpz.cluster.slurm import expand_counts
 from ezpz.common import messages
 from ezpz.common.processes import raise_open_files_limit, send_signal, signal_name
+from ezpz.common.python_command import read_python_command
 from ezpz.common.secrets import redact
+from ezpz.common.signals import ENDING, job_signals
 from ezpz.common.text import count
 from ezpz.errors import EzpzError
-from ezpz.launch import claims
-from ezpz.launch.claims import Claim, Claims, Placement
-from ezpz.launch.options import Options
-from ezpz.launch.plan import make_plan
-from ezpz.launch.protocol.config import RUN_COMMAND
-from ezpz.launch.python_command import read_python_command
-from ezpz.launch.signals import ENDING, job_signals
-from ezpz.launch.slot_choice import Choice
-from ezpz.launch.supervisor.warm_launch import OVERLAP, WarmLaunch
+from ezpz.plan import claims
+from ezpz.plan.claims import Claim, Claims, Placement
+from ezpz.plan.options import Options
+from ezpz.plan.plan import make_plan
+from ezpz.plan.slot_choice import Choice
+from ezpz.protocol.config import RUN_COMMAND
 from ezpz.stage.redirect import staged_plan
+from ezpz.supervisor.warm_launch import OVERLAP, WarmLaunch
 from ezpz.sweep.ledger import Ledger
 from ezpz.sweep.trial_process import Launch, Result, TrialProcess
 from ezpz.sweep.trials import Trial

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from ezpz.common.files import read_whole, write_atomically
 from ezpz.errors import EzpzError
-from ezpz.launch import run_folder
-from ezpz.launch.options import Options
-from ezpz.launch.supervisor.recorder import as_json
+from ezpz.plan.options import Options
+from ezpz.store import run_folder
+from ezpz.supervisor.recorder import as_json
 from ezpz.sweep.trials import Trial
 
 

@@ -7,11 +7,11 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from ezpz.launch import code_files
-from ezpz.launch.as_submitted.ezpz_snapshot.files import Submitted, stamp
-from ezpz.launch.code_snapshot import current_snapshot
-from ezpz.launch.mentions import Mentions
-from ezpz.launch.run_folder import SOURCES
+from ezpz.as_submitted.ezpz_snapshot.files import Submitted, stamp
+from ezpz.plan import code_files
+from ezpz.plan.code_snapshot import current_snapshot
+from ezpz.plan.mentions import Mentions
+from ezpz.store.run_folder import SOURCES
 from ezpz.sweep.trials import Trial
 
 

@@ -13,18 +13,18 @@ from typing import NamedTuple, NoReturn
 
 from ezpz.common import messages
 from ezpz.common.secrets import redact
+from ezpz.common.signals import ENDING, WARNINGS
+from ezpz.diagnosis.verdict import Verdict
 from ezpz.errors import EzpzError
-from ezpz.launch.claims import Placement
-from ezpz.launch.diagnosis.verdict import Verdict
-from ezpz.launch.options import Options
-from ezpz.launch.plan import Plan
-from ezpz.launch.run_folder import SOURCES
-from ezpz.launch.signals import ENDING, WARNINGS
-from ezpz.launch.supervisor.announce import announce
-from ezpz.launch.supervisor.launch import run_session
-from ezpz.launch.supervisor.launcher_process import leave_terminal
-from ezpz.launch.supervisor.recorder import as_json
-from ezpz.launch.supervisor.session import Session
+from ezpz.plan.claims import Placement
+from ezpz.plan.options import Options
+from ezpz.plan.plan import Plan
+from ezpz.store.run_folder import SOURCES
+from ezpz.supervisor.announce import announce
+from ezpz.supervisor.launch import run_session
+from ezpz.supervisor.launcher_process import leave_terminal
+from ezpz.supervisor.recorder import as_json
+from ezpz.supervisor.session import Session
 
 LOG = "output.log"
 LONGEST_CAUSE = 300  # so that a result always fits in a pipe

@@ -8,9 +8,9 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from ezpz.cluster.devices import MASKS
 from ezpz.common.secrets import show_command
 from ezpz.errors import EzpzError
-from ezpz.launch.devices import MASKS
 
 LONGEST_FILE = 64 << 20
 # shlex would cut `a#b` at the #, and cannot tell what was quoted.

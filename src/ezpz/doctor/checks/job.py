@@ -8,6 +8,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 
+from ezpz.cluster.cpus import allowed_cpus, thread_setting
 from ezpz.cluster.job import Job, current_job
 from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.cluster.library import ask
@@ -20,9 +21,8 @@ from ezpz.doctor.checks import space
 from ezpz.doctor.children import run_checks
 from ezpz.doctor.finding import ERROR, OK, WARNING, Check, CheckContext, Finding, setup_command
 from ezpz.errors import EzpzError
-from ezpz.launch.cpus import allowed_cpus, thread_setting
-from ezpz.launch.options import Options
-from ezpz.launch.plan import Plan, make_plan
+from ezpz.plan.options import Options
+from ezpz.plan.plan import Plan, make_plan
 
 FIND_MPI = "module -t avail 2>&1 | grep -i -E 'mpi|pals'"
 

@@ -11,7 +11,7 @@ from ezpz.common.records import last
 from ezpz.doctor.checks.packages import take_off_path, uninstall_torch
 from ezpz.doctor.children import findings_in, python_command
 from ezpz.doctor.finding import ERROR, CheckContext, Finding, setup_command
-from ezpz.launch.child import Child, wait
+from ezpz.supervisor.child import Child, wait
 
 _FRAME = re.compile(r'File "([^<"].*)", line (\d+)')
 # The child prints its stack and exits at the limit. One that cannot is killed this much later.

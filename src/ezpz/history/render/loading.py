@@ -13,10 +13,10 @@ from ezpz.history.storage import jsonl
 from ezpz.history.storage.sinks import LOG
 from ezpz.history.storage.table import Series, Table
 from ezpz.history.warn import warn
-from ezpz.runs import settings
-from ezpz.runs.finding import find_around
-from ezpz.runs.joining import WholeRun, join
-from ezpz.runs.state import FOR_TIME, State
+from ezpz.store.finding import find_around
+from ezpz.store.joining import WholeRun, join
+from ezpz.store.state import FOR_TIME, State
+from ezpz.views import settings
 
 MAX_RUNS = 50
 LONGEST_LABEL = 48

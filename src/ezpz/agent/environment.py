@@ -1,0 +1,74 @@
+"""The environment and limits that all of an agent's ranks share."""
+
+import contextlib
+import os
+import re
+
+from ezpz.common.env import is_switched_on
+from ezpz.common.layout import IN_IMAGE_FOLDER
+from ezpz.common.processes import raise_open_files_limit
+from ezpz.protocol.config import SET_PREFIX, SNAPSHOT, AgentConfig
+
+# A socket's path holds 103 bytes on macOS and 107 on Linux, and multiprocessing adds 32 to TMPDIR.
+LONGEST_TMPDIR = 70
+# The flight recorder's size. Before 2.8 torch reads only the second; later it warns of that one.
+RECORDER_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
+
+
+def adopt_environment(config: AgentConfig) -> None:
+    os.environ.update(config.env)
+    if "HOSTNAME" in os.environ:
+        os.environ["HOSTNAME"] = os.uname().nodename
+    if not os.path.isdir(os.environ.get("TMPDIR", "/")):
+        del os.environ["TMPDIR"]  # the launch host's own
+    for name in [name for name in os.environ if name.startswith(SET_PREFIX)]:
+        os.environ[name.removeprefix(SET_PREFIX)] = os.environ.pop(name)
+    if config.folder_in_image:
+        search = [os.environ.get("PYTHONPATH"), IN_IMAGE_FOLDER]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search))
+    if snapshot := os.environ.get(SNAPSHOT):  # for as_submitted/sitecustomize.py
+        own, given = f"{snapshot}/.ezpz", os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        others = [folder for folder in given if folder != own and any(given)]
+        os.environ["PYTHONPATH"] = os.pathsep.join([own, *others])
+    # torch leaves its flight recorder off before 2.11. Ours would outrank a program's own setting.
+    version = re.match(r"(\d+)\.(\d+)", config.torch_version)
+    release = (int(version[1]), int(version[2])) if version else (2, 8)
+    if wants_probe() and release < (2, 11) and os.environ.keys().isdisjoint(RECORDER_VARIABLES):
+        os.environ[RECORDER_VARIABLES[1 if release < (2, 8) else 0]] = "2000"
+
+
+def wants_probe() -> bool:
+    return not is_switched_on("EZPZ_NO_PROBE")
+
+
+def open_files_warning(world_size: int, is_master: bool) -> str:
+    """Raise the limit, and say if it is still too low for torch's store on rank 0."""
+    limit, needed = raise_open_files_limit(), world_size + 100
+    if is_master and limit < needed:
+        return (
+            f"rank 0 may need {needed:,} open files, and its hard limit (ulimit -Hn) is {limit:,}"
+        )
+    return ""
+
+
+def mount_warning(folder: str) -> str:
+    if folder and not os.path.isdir(folder):
+        return (
+            f"{folder} is not mounted in the container, so the ranks start in {os.getcwd()}; "
+            "mount it (in a .toml file, add it to `mounts`, and set `workdir`)"
+        )
+    return ""
+
+
+def shorten_tmpdir() -> str:
+    """Point TMPDIR at a short link to itself, if sockets would not fit in it. Returns the link.
+
+    PBS and PALS make such long ones, and loader workers then fail with "AF_UNIX path too long".
+    """
+    folder, link = os.environ.get("TMPDIR", ""), f"/tmp/ezpz-{os.urandom(8).hex()}"
+    if len(os.fsencode(folder)) > LONGEST_TMPDIR:
+        with contextlib.suppress(OSError):
+            os.symlink(os.path.abspath(folder), link)
+            os.environ["TMPDIR"] = link
+            return link
+    return ""

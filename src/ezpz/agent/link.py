@@ -1,0 +1,192 @@
+"""A connection from an agent to the supervisor, which is made again whenever it breaks."""
+
+import _socket  # `socket` is slow to import
+import contextlib
+import enum
+import errno
+import os
+import select
+import struct
+import time
+from collections import deque
+
+from ezpz.protocol import messages, wire
+from ezpz.protocol.messages import Ack, Hello, Message
+from ezpz.protocol.wire import ProtocolError
+
+CONNECT_TIMEOUT = 4.0
+# The supervisor counts as unreachable after failures for this long: at the start, and later.
+FIRST_TIMEOUT, LATER_TIMEOUT = 10.0, 60.0
+SHORTEST_PAUSE, LONGEST_PAUSE, UNREACHABLE_PAUSE = 0.05, 2.0, 10.0
+# The kernel gives a connection up when its data stays unacknowledged for this long.
+DEAD_AFTER = 30
+NEVER = float("inf")
+_RESET = struct.pack("ii", 1, 0)  # SO_LINGER: on, for 0 seconds
+
+
+class State(enum.Enum):
+    DOWN = enum.auto()
+    CONNECTING = enum.auto()
+    GREETED = enum.auto()  # waits for the supervisor's proof
+    ACCEPTED = enum.auto()  # waits to hear how many records have arrived before
+    UP = enum.auto()
+
+
+class Link:
+    """Never blocks. Its owner polls `fileno` for `events`, and calls `advance` by `due`."""
+
+    def __init__(
+        self, addresses: list[str], port: int, secret: str, rank: int, purpose: str
+    ) -> None:
+        self._addresses = deque(addresses)  # the first is the one in use
+        self._port, self._secret, self._rank, self._purpose = port, secret, rank, purpose
+        self.state = State.DOWN
+        self.due = 0.0 if addresses else NEVER
+        self.problem = "it is not listening"
+        self.backlog = 0  # bytes that are not acknowledged yet
+        self._socket: _socket.socket | None = None
+        self._handshake = wire.Handshake(secret)
+        self._incoming, self._outgoing = bytearray(), bytearray()
+        self._records: deque[bytes] = deque()
+        self._acknowledged = self._commands = self._failures = 0
+        self._was_accepted = False
+        self._give_up_at = time.monotonic() + FIRST_TIMEOUT if addresses else 0.0
+
+    @property
+    def unreachable(self) -> bool:
+        return time.monotonic() >= self._give_up_at
+
+    def fileno(self) -> int:
+        return self._socket.fileno() if self._socket else -1
+
+    def events(self) -> int:
+        wants_to_write = self._outgoing or self.state is State.CONNECTING
+        return select.POLLIN | select.POLLOUT if wants_to_write else select.POLLIN
+
+    def send(self, record: bytes) -> None:
+        self._records.append(record)
+        self.backlog += len(record)
+        if self.state is State.UP:
+            self._write(wire.frame(record))
+
+    def heartbeat(self) -> None:
+        if self.state is State.UP and not self._outgoing:
+            self._write(wire.HEARTBEAT)
+
+    def abandon(self) -> list[bytes]:
+        """Close it for good, and return the records that were not acknowledged."""
+        self._close()
+        records, self.backlog, self.due = list(self._records), 0, NEVER
+        self._records.clear()
+        return records
+
+    def advance(self, ready: int = 0) -> list[Message]:
+        """Do what is due, or what the poll found `ready`. Returns the commands that arrived."""
+        commands: list[Message] = []
+        try:
+            if ready and self._socket:
+                self._on_ready(self._socket, commands)
+            elif time.monotonic() >= self.due:
+                self._connect()
+        except (OSError, ProtocolError) as error:
+            self._on_failure(error)
+        return commands
+
+    def wait(self, seconds: float) -> list[Message]:
+        """Advance until all records are acknowledged, or the supervisor is unreachable."""
+        commands, deadline = list[Message](), time.monotonic() + seconds
+        while self._records and not self.unreachable and time.monotonic() < deadline:
+            poll = select.poll()
+            if self._socket:
+                poll.register(self, self.events())
+            ready = poll.poll(max(min(deadline, self.due) - time.monotonic(), 0) * 1000)
+            commands += self.advance(ready[0][1] if ready else 0)
+        return commands
+
+    def _connect(self) -> None:
+        if self._socket:
+            raise TimeoutError(errno.ETIMEDOUT, "no answer")
+        address = self._addresses[0]
+        self._socket = _socket.socket(_socket.AF_INET6 if ":" in address else _socket.AF_INET)
+        self._socket.setblocking(False)
+        self._socket.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+        self._socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_KEEPALIVE, 1)
+        for name, value in (("TCP_USER_TIMEOUT", DEAD_AFTER * 1000), ("TCP_KEEPIDLE", DEAD_AFTER)):
+            with contextlib.suppress(AttributeError, OSError):  # they are Linux's
+                self._socket.setsockopt(_socket.IPPROTO_TCP, getattr(_socket, name), value)
+        with contextlib.suppress(BlockingIOError):
+            self._socket.connect((address, self._port))
+        self.state, self.due = State.CONNECTING, time.monotonic() + CONNECT_TIMEOUT
+
+    def _on_ready(self, socket: _socket.socket, commands: list[Message]) -> None:
+        if self.state is State.CONNECTING:
+            if code := socket.getsockopt(_socket.SOL_SOCKET, _socket.SO_ERROR):
+                raise OSError(code, os.strerror(code))
+            self.state = State.GREETED
+            self._outgoing += wire.frame(self._handshake.greeting())
+            if self._was_accepted:  # its kernel answers, so the supervisor is at most suspended
+                self.due = self._give_up_at = NEVER
+        with contextlib.suppress(BlockingIOError):
+            data = socket.recv(1 << 16)
+            if not data:
+                raise ConnectionResetError(errno.ECONNRESET, "it closed the connection")
+            self._incoming += data
+        while (record := wire.take_record(self._incoming, wire.LONGEST_RECORD)) is not None:
+            self._on_record(record, commands)
+        self._write(b"")
+
+    def _on_record(self, record: bytes, commands: list[Message]) -> None:
+        if self.state is State.GREETED:
+            hello = messages.encode(Hello(self._rank, self._purpose, self._commands))
+            self._outgoing += wire.frame(self._handshake.answer_challenge(record, hello))
+            self.state, self._was_accepted = State.ACCEPTED, True
+            self.due = self._give_up_at = NEVER
+            return
+        message = messages.decode(record)
+        if not isinstance(message, Ack):
+            self._commands += 1
+            commands.append(message)
+            return
+        while self._acknowledged < message.records and self._records:
+            self._acknowledged += 1
+            self.backlog -= len(self._records.popleft())
+        if self.state is State.ACCEPTED:
+            self.state, self._failures = State.UP, 0
+            self._outgoing += b"".join(map(wire.frame, self._records))
+
+    def _write(self, data: bytes) -> None:
+        self._outgoing += data
+        try:
+            if self._outgoing and self._socket:
+                del self._outgoing[: self._socket.send(self._outgoing)]
+        except BlockingIOError:
+            pass
+        except OSError as error:
+            self._on_failure(error)
+
+    def _on_failure(self, error: OSError | ProtocolError) -> None:
+        now = time.monotonic()
+        reason = error.strerror if isinstance(error, OSError) else error
+        self.problem = f"{self._addresses[0]} port {self._port}: {reason}"
+        self._close()
+        self._failures += 1
+        pause = min(SHORTEST_PAUSE * 2 ** min(self._failures - 1, 10), LONGEST_PAUSE)
+        if self._was_accepted:
+            self._give_up_at = min(self._give_up_at, now + LATER_TIMEOUT)
+        elif self._failures < len(self._addresses):
+            self._addresses.rotate(-1)
+            pause = 0
+        else:  # each address has been tried
+            self._addresses.rotate(-1)
+            self._give_up_at = min(self._give_up_at, now)
+        self.due = now + (UNREACHABLE_PAUSE if self.unreachable else pause)
+
+    def _close(self) -> None:
+        if self._socket:
+            # With a reset, so that the kernel cannot deliver old data after it was sent again.
+            with contextlib.suppress(OSError):
+                self._socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_LINGER, _RESET)
+            self._socket.close()
+        self._socket, self.state = None, State.DOWN
+        self._incoming.clear()
+        self._outgoing.clear()

@@ -1,0 +1,187 @@
+"""One rank, as its agent sees it: its pipes, its signals, and its end."""
+
+import contextlib
+import os
+import signal
+import time
+
+from ezpz.agent.family import Family
+from ezpz.agent.link import NEVER
+from ezpz.agent.output import PAUSE, LineBuffer, Output
+from ezpz.agent.reporter import Reporter
+from ezpz.agent.spawn import Streams
+from ezpz.common.processes import send_signal
+from ezpz.protocol.wire import STDERR, STDOUT
+
+POLL = 0.02
+# A pipe holds 16 reads at most, unless somebody keeps filling it.
+READ_SIZE, LAST_READS = 1 << 16, 16
+SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
+
+
+class Rank:
+    def __init__(
+        self, reporter: Reporter, streams: Streams, output: Output, family: Family
+    ) -> None:
+        self.reporter = reporter
+        self.number = reporter.rank
+        self.pid = 0  # until it is started; also its process group
+        self.status: int | None = None  # negative for a signal
+        self.stopped = self._is_stopped_wrapper = False
+        self.pipes = {streams.stdout: STDOUT, streams.stderr: STDERR}  # the open ones
+        self._stdin = streams.stdin
+        self._unsent_input, self._input_ended = b"", False
+        self._output, self._family = output, family
+        self._lines = {STDOUT: LineBuffer(), STDERR: LineBuffer()}
+
+    @property
+    def is_running(self) -> bool:
+        """A stopped wrapper script ends at once, while the program inside it may still save."""
+        if self.status is None or not self._is_stopped_wrapper:
+            return self.status is None
+        return bool(self.programs() if self.reporter.probe.pids else self.pipes)
+
+    @property
+    def due(self) -> float:
+        if self._unsent_input or (self.status is not None and self.is_running):
+            return time.monotonic() + POLL
+        return min(self.reporter.due, *(each.due for each in self._lines.values()))
+
+    def read(self, descriptor: int) -> bool:
+        """Returns whether there was something."""
+        is_probe = descriptor == self.reporter.probe.descriptor
+        if not is_probe and descriptor not in self.pipes:
+            return False
+        try:
+            data = os.read(descriptor, READ_SIZE)
+        except BlockingIOError:
+            return False
+        except ConnectionResetError:  # it ended without reading a request
+            data = b""
+        if is_probe:
+            if b'"failed"' in data:  # what it printed before may say why
+                self._drain(*self.pipes)
+            self.reporter.on_probe(data, self)
+        else:
+            stream = self.pipes[descriptor] if data else self.pipes.pop(descriptor)
+            lines = self._lines[stream]
+            self._output.write(self.number, stream, lines.add(data) if data else lines.take())
+            if stream == STDERR:
+                self.reporter.on_stderr(data)
+            elif data:
+                self.reporter.on_stdout(data)
+        if not data:
+            os.close(descriptor)
+        return bool(data)
+
+    def postpone(self) -> None:
+        """The agent was not reading for a while, so the rank's silence was not its own."""
+        for lines in self._lines.values():
+            if lines.due != NEVER:
+                lines.due = time.monotonic() + PAUSE
+
+    def give_input(self, data: bytes) -> None:
+        self._unsent_input += data
+        self._input_ended = self._input_ended or not data
+
+    def programs(self) -> list[int]:
+        """The Python processes that are running, but not their workers."""
+        pids = dict.fromkeys(self.reporter.probe.pids)
+        # In a container, the probe's process id may not be the one that this node knows.
+        return [
+            pid
+            for pid in pids
+            if (self.status is None if pid == self.pid else not self.pid or self._family.has(pid))
+        ]
+
+    def is_python(self) -> bool:
+        """False where a script or `uv run` stands between the agent and Python."""
+        return not self.pid or self.pid in self.reporter.probe.pids
+
+    def stop(self, number: int | None) -> None:
+        """With no `number`, the rank has been signalled already, or needs no signal."""
+        if self.status is None and not self.stopped:
+            self._is_stopped_wrapper = not self.is_python()
+        if number and self.pid and not self.stopped:
+            # Its loader workers are spared, since the program needs them while it saves.
+            targets = self.programs()
+            if self.status is None and not self.is_python():
+                targets.append(self.pid if targets else -self.pid)
+            for pid in targets:
+                send_signal(pid, number)
+        self.stopped = True
+
+    def on_kill(self) -> None:
+        self.stopped, self._is_stopped_wrapper = True, False
+
+    def pass_warning(self, number: int) -> bool:
+        """False if the program has no handler: a warning must not be what kills it."""
+        listeners = [pid for pid in self.programs() or [self.pid] if pid and _handles(pid, number)]
+        if not listeners and self.pid and _has_trap(self.pid, number):
+            listeners = [self.pid]
+        for pid in listeners:
+            send_signal(pid, number)
+        return bool(listeners)
+
+    def on_start(self, pid: int) -> None:
+        self.pid = pid
+        self._family.groups.add(pid)
+
+    def on_exit(self, status: int) -> None:
+        self.status = status
+        self._drain(*self.pipes, self.reporter.probe.descriptor)
+        if unprinted := self.reporter.on_exit(status, self):
+            self._output.write(self.number, STDERR, self._lines[STDERR].add(unprinted))
+
+    def tend(self, now: float) -> None:
+        """Do what was due at `now`, which is before the pipes were last polled."""
+        self._feed()
+        self.reporter.tend()
+        for stream, lines in self._lines.items():
+            if now >= lines.due:
+                self._output.write(self.number, stream, lines.take())
+
+    def _drain(self, *descriptors: int) -> None:
+        for descriptor in descriptors:
+            for _ in range(LAST_READS):
+                if descriptor < 0 or not self.read(descriptor):
+                    break
+
+    def _feed(self) -> None:
+        if self._stdin < 0:
+            return
+        try:
+            self._unsent_input = self._unsent_input[os.write(self._stdin, self._unsent_input) :]
+        except BrokenPipeError:
+            self._unsent_input = b""
+        except BlockingIOError:
+            return
+        if self._input_ended and not self._unsent_input:
+            os.close(self._stdin)
+            self._stdin = -1
+
+    def close(self) -> None:
+        self._drain(*self.pipes, self.reporter.probe.descriptor)
+        for stream, lines in self._lines.items():
+            self._output.write(self.number, stream, lines.take())
+        for descriptor in (*self.pipes, self._stdin, self.reporter.probe.descriptor):
+            if descriptor >= 0:
+                os.close(descriptor)
+
+
+def _has_trap(pid: int, number: int) -> bool:
+    """Only in a shell: other wrappers, such as `uv run`, catch a signal to pass it on."""
+    try:
+        is_shell = os.path.basename(os.readlink(f"/proc/{pid}/exe")) in SHELLS
+    except OSError:
+        return False
+    # For a trap on EXIT, bash catches every fatal signal, and then dies of it.
+    return is_shell and _handles(pid, number) and not _handles(pid, signal.SIGVTALRM)
+
+
+def _handles(pid: int, number: int) -> bool:
+    """Without /proc it is not known, and the answer is yes."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as file:
+        masks = [line.split()[1] for line in file if line.startswith(b"SigCgt")]
+        return any(int(mask, 16) >> (number - 1) & 1 for mask in masks)
+    return True

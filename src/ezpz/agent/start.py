@@ -1,0 +1,180 @@
+"""An agent from start to end: find its ranks, start them, run the loop, and clean up."""
+
+import _socket
+import contextlib
+import json
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from ezpz.agent import environment, leftovers, placement, spawn, warm_client
+from ezpz.agent.family import Family, adopt_orphans, kill_groups_with_descendants
+from ezpz.agent.host import Host
+from ezpz.agent.link import Link
+from ezpz.agent.loop import SIGNALS, Agent, ForkServer
+from ezpz.agent.meter.meter import Meter
+from ezpz.agent.placement import RankSpec
+from ezpz.agent.probe import ProbeSocket
+from ezpz.agent.rank import Rank
+from ezpz.agent.reporter import Reporter
+from ezpz.agent.safe_meter import SafeMeter
+from ezpz.agent.shared_input import SharedInput
+from ezpz.agent.spawn import Streams
+from ezpz.agent.uplink import Uplink
+from ezpz.cluster import ports
+from ezpz.common import messages as printed
+from ezpz.common.guard import STDERR_DESCRIPTOR, Guard
+from ezpz.common.layout import ENTRY
+from ezpz.common.python_command import read_python_command
+from ezpz.errors import EzpzError
+from ezpz.protocol import messages
+from ezpz.protocol.config import SECRET, AgentConfig
+from ezpz.protocol.messages import Failed, Kind
+
+# The ranks start after this long, whether or not the supervisor has answered.
+FIRST_CONTACT = 2.0
+GUARD_TIMEOUT = 5.0
+
+
+def main(encoded_config: list[str]) -> NoReturn:
+    signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # they are kept for the loop
+    config, secret = AgentConfig.decode(encoded_config), os.environ.pop(SECRET, "")
+    environment.adopt_environment(config)
+    try:
+        identities = placement.find_ranks(config)
+    except EzpzError as error:
+        printed.error(error.cause, error.fix)
+        os._exit(error.status)
+    first = identities[0]
+    uplink = Uplink(config, secret, first.rank, len(identities))
+    if warning := environment.open_files_warning(first.world_size, is_master=first.rank == 0):
+        uplink.send(messages.Notice(first.rank, warning))
+    if first.rank == 0 and (warning := environment.mount_warning(config.folder_in_image)):
+        uplink.send(messages.Notice(first.rank, warning))
+    uplink.output.link.advance()
+    early_commands = uplink.control.wait(FIRST_CONTACT)
+
+    specs, held_port = list[RankSpec](), None
+    try:
+        if first.rank == 0:
+            held_port = ports.claim_master_port(int(os.environ["MASTER_PORT"]), config.own_port)
+        specs = [placement.specify_rank(config, identity) for identity in identities]
+    except EzpzError as error:
+        _report_refusal(uplink, error)
+
+    tmpdir_link = environment.shorten_tmpdir()
+    meter = SafeMeter(config, first, uplink.send) if specs and environment.wants_probe() else None
+    family = Family()
+    ranks, guard, fork_server = _start_ranks(config, uplink, secret, specs, meter, family)
+    if meter:
+        meter.start(ranks, specs[0].env)
+        family.outsiders |= {meter.gpus.shell} if meter.gpus else set()
+    agent = Agent(config, uplink, guard, ranks, family, fork_server, meter)
+    agent.run(early_commands)
+    leftovers.finish(agent)
+    if held_port:
+        held_port.close()
+    with contextlib.suppress(OSError):
+        os.remove(tmpdir_link)
+    agent.deliver()
+    if not agent.launcher_is_gone:  # else the guard reports that this node lives
+        guard.release()
+    os._exit(uplink.exit_status(agent.ending_signal))
+
+
+def report_killed_agent(about: str, groups: set[int]) -> None:
+    """The last task of an agent's guard."""
+    rank, addresses, port = json.loads(about)
+    kill_groups_with_descendants(groups)
+    unread = b""
+    with contextlib.suppress(OSError):
+        os.set_blocking(STDERR_DESCRIPTOR, False)
+        unread = os.read(STDERR_DESCRIPTOR, 1 << 16)
+    link = Link(addresses, port, os.environ[SECRET], rank, messages.GUARD)
+    link.send(messages.encode(messages.AgentKilled(rank, unread.decode(errors="replace"))))
+    link.wait(GUARD_TIMEOUT)
+
+
+def _report_refusal(uplink: Uplink, error: EzpzError) -> None:
+    first, count = uplink.started.rank, uplink.started.ranks
+    kind = Kind.PORT if isinstance(error, ports.PortTaken) else Kind.ERROR
+    uplink.send(Failed(first, kind, error.status, error.cause, details=(("hint", error.fix),)))
+    for rank in range(first, first + count):
+        uplink.send(messages.Ended(rank, error.status, stopped=True))
+
+
+def _start_ranks(
+    config: AgentConfig,
+    uplink: Uplink,
+    secret: str,
+    specs: list[RankSpec],
+    meter: Meter | None,
+    family: Family,
+) -> tuple[list[Rank], Guard, ForkServer | None]:
+    ranks, host, unstarted = list[Rank](), Host(), list[Streams]()
+    shared_input = SharedInput(config, len(specs))
+    first_stderr = os.pipe()  # an MPI program has an agent for each rank
+    about = [uplink.started.rank, uplink.addresses, config.port]
+    guard = Guard("0", ["agent-guard", json.dumps(about)], {SECRET: secret}, first_stderr[0])
+    adopt_orphans()  # only now, or the guard would be one
+    for spec in specs:
+        # The input of --stdin-rank comes from the supervisor, and not from the launcher.
+        ours, theirs = _make_streams(
+            os.pipe() if ranks else first_stderr, with_input=spec.number == config.stdin_rank != 0
+        )
+        if shared_input.is_used:
+            theirs = theirs._replace(stdin=shared_input.add_rank())
+        probe = ProbeSocket(ours.probe, theirs.probe)
+        rank_meter = meter.add_rank(spec.number) if meter else None
+        reporter = Reporter(spec.number, probe, config, host, uplink.send, rank_meter)
+        ranks.append(Rank(reporter, ours, uplink.output, family))
+        if config.preload:
+            unstarted.append(theirs)
+            continue
+        if not (pid := os.fork()):
+            spawn.become_rank(spec, config, theirs)
+            spawn.execute(config.command)
+        ranks[-1].on_start(pid)
+        guard.watch(set(family.groups))
+        theirs.close()
+    fork_server = _start_fork_server(config, unstarted) if unstarted else None
+    if fork_server:
+        guard.watch({fork_server.pid})
+    shared_input.start()
+    return ranks, guard, fork_server
+
+
+def _make_streams(stderr: tuple[int, int], with_input: bool) -> tuple[Streams, Streams]:
+    """The agent's ends, and the rank's."""
+    stdin, stdout = os.pipe() if with_input else (-1, -1), os.pipe()
+    probe = [end.detach() for end in _socket.socketpair()]
+    ours = Streams(stdin[1], stdout[0], stderr[0], probe[0])
+    for descriptor in (*ours, probe[1]):
+        if descriptor >= 0:
+            os.set_blocking(descriptor, False)
+    return ours, Streams(stdin[0], stdout[1], stderr[1], probe[1])
+
+
+def _start_fork_server(config: AgentConfig, streams: list[Streams]) -> ForkServer:
+    command = read_python_command(config.command)
+    assert command
+    read, write = os.pipe()
+    if not (pid := os.fork()):
+        os.setpgid(0, 0)
+        # What the imports print counts as the first rank's.
+        os.dup2(streams[0].stderr if config.one_stream else streams[0].stdout, 1)
+        os.dup2(streams[0].stderr, 2)
+        for descriptor in (write, *(end for each in streams for end in each if end >= 0)):
+            os.set_inheritable(descriptor, True)
+        arguments = [ENTRY, "fork-server", json.dumps([write, *streams]), *config.encode()]
+        try:
+            if config.warm_server:
+                warm_client.hand_over(config, write, [list(each) for each in streams])
+            os.execv(sys.executable, [sys.executable, *command.interpreter[1:], *arguments])
+        finally:
+            os._exit(127)
+    os.close(write)
+    for each in streams:
+        each.close()
+    return ForkServer(pid, read)

@@ -1,0 +1,214 @@
+"""What torch's record of collectives shows: who waits in which, who is absent, and who differs."""
+
+import graphlib
+import re
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from ezpz.diagnosis.evidence import Evidence
+from ezpz.diagnosis.stack import user_place
+from ezpz.protocol.messages import SUFFERED, Collective, Kind
+
+# In these, all ranks must pass equal tensors. In gather, scatter and all-to-all they need not.
+_EQUAL_INPUTS = r"all_reduce|broadcast|reduce|all_gather|reduce_scatter"
+# These end on no rank before all have entered.
+_NEEDS_ALL = r"all_reduce|all_gather|all_to_all|reduce_scatter|barrier"
+_BYTES = {"Double": 8, "Long": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Byte": 1}
+
+
+class Stuck(NamedTuple):
+    """The oldest unfinished collective of a group."""
+
+    collective: Collective
+    members: Sequence[int]
+    waiting: list[int]
+
+
+class Mismatch(NamedTuple):
+    ranks: list[int]  # the minority
+    theirs: Collective | None  # None if they died before they could say
+    others: Collective
+    other_count: int
+
+
+def plain_name(collective: Collective) -> str:
+    """`all_gather`, for the recorder's `_all_gather_base` and the watchdog's `_ALLGATHER_BASE`."""
+    name = collective.name.lower().strip("_").removesuffix("_base")
+    name = re.sub(r"^all(?=reduce|gather)", "all_", name)
+    return "barrier" if name.endswith("barrier") else name
+
+
+def show(collective: Collective) -> str:
+    group = collective.group.partition(":")[2]
+    where = "" if group in ("", "0") else f" of group {group}"
+    return f"{plain_name(collective)} #{collective.number}{where}"
+
+
+class Record:
+    """All ranks' collectives. Without any flight recorder, the watchdogs' lines stand in."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._members: dict[str, Sequence[int]] = {}
+        self.entries: dict[int, tuple[Collective, ...]] = {}
+        for rank, snapshot in evidence.snapshots.items():
+            self._members.update(snapshot.members)
+            if snapshot.collectives is not None:
+                self.entries[rank] = snapshot.collectives
+        self.is_recorded, self.has_subgroups = bool(self.entries), bool(self._members)
+        if not self.is_recorded:
+            logged = evidence.timed_out | {
+                rank: failure.collective
+                for rank, failure in evidence.failures.items()
+                if failure.collective
+            }
+            self.entries = {rank: (entry,) for rank, entry in logged.items() if entry}
+        self.unfinished = {rank: self._unfinished(rank) for rank in sorted(self.entries)}
+
+    def stuck(self) -> list[Stuck]:
+        """For each group, with the most waiters first."""
+        by_group: dict[tuple[str, bool], dict[int, Collective]] = {}
+        for rank, entries in self.unfinished.items():
+            for entry in reversed(entries):  # so that the oldest stays
+                by_group.setdefault((entry.group, entry.p2p), {})[rank] = entry
+        found = [
+            Stuck(
+                min(calls.values(), key=lambda entry: entry.number), self.members(group), [*calls]
+            )
+            for (group, _), calls in by_group.items()
+        ]
+        return sorted(found, key=lambda stuck: -len(stuck.waiting))
+
+    def members(self, group: str) -> Sequence[int]:
+        return self._members.get(group.partition(":")[2], range(self._evidence.world_size))
+
+    def calls(self, stuck: Stuck) -> dict[int, dict[int, Collective]]:
+        """The group's collectives up to the stuck one, by number and then by rank."""
+        calls: dict[int, dict[int, Collective]] = {}
+        for rank in stuck.members:
+            for entry in self.entries.get(rank, ()):
+                if entry.group == stuck.collective.group:
+                    if entry.p2p:  # batches of these take numbers on some ranks only
+                        return {}
+                    if entry.number <= stuck.collective.number:
+                        calls.setdefault(entry.number, {})[rank] = entry
+        return calls
+
+    def absent_from_last(self, rank: int) -> list[int]:
+        """The ranks that never entered this rank's last collective, though its call has ended.
+
+        So that call failed, and the program caught the error: gloo marks such a one as done.
+        """
+        last, snapshots = (self.entries.get(rank) or [None])[-1], self._evidence.snapshots
+        if not last or not last.done or not re.fullmatch(_NEEDS_ALL, plain_name(last)):
+            return []
+        entries = self.entries[rank]
+        # The ranks that have ended left only a count of their collectives in all groups.
+        is_plain = not self.has_subgroups and not any(entry.p2p for entry in entries)
+        own_count = (snapshots[rank].entered or 0) if is_plain and rank in snapshots else 0
+
+        def is_absent(other: int) -> bool:
+            if theirs := [each for each in self.entries.get(other, ()) if each.group == last.group]:
+                return theirs[-1].number < last.number and not any(each.p2p for each in theirs)
+            if other in self.entries:
+                return last.number == 1
+            seen = self._evidence.ended.get(other) or snapshots.get(other)
+            return bool(seen and seen.entered and seen.entered < own_count)
+
+        return list(filter(is_absent, self.members(last.group)))
+
+    def finished_behind(self, rank: int) -> list[int]:
+        """The ranks that ended well after fewer collectives than this one, which left no entries.
+
+        That is so after `raise SystemExit`. A count proves nothing, as it includes subgroups.
+        """
+        counts = {each.rank: each.entered or 0 for each in self._evidence.ended.values()}
+        own_count = 0 if rank in self.entries else counts.get(rank, 0)
+        return [other for other in self._evidence.finished if 0 < counts[other] < own_count]
+
+    def deadlock(self) -> list[int]:
+        """Ranks that wait in a circle, which no other rank could break."""
+        peers = {rank: each.peer for rank, each in self._evidence.snapshots.items()}
+        # From a rank to what it waits in, and from a collective to the ranks that it lacks.
+        waits: dict[int | str, Collection[int | str]] = {
+            rank: {peer} for rank, peer in peers.items() if peer is not None
+        }
+        for stuck in self.stuck() if self.is_recorded else ():
+            if calls := self.calls(stuck).get(stuck.collective.number):
+                name = stuck.collective.group
+                waits[name] = {*stuck.members} - {*calls, *stuck.waiting}
+                for rank in stuck.waiting:
+                    waits[rank] = [*waits.get(rank, ()), name]
+        try:
+            graphlib.TopologicalSorter(waits).prepare()
+        except graphlib.CycleError as error:
+            return sorted({each for each in error.args[1] if isinstance(each, int)})
+        return []
+
+    def all_entered_alike(self, stuck: Stuck) -> bool:
+        calls = self.calls(stuck).get(stuck.collective.number, {})
+        return len(calls) == len(stuck.members) and len(_by_form(calls)) == 1
+
+    def forms(self, stuck: Stuck) -> list[tuple[list[int], Collective]]:
+        """The different calls that were made as the stuck collective, the rarest first."""
+        calls = self.calls(stuck).get(stuck.collective.number, {})
+        return [(ranks, calls[ranks[0]]) for ranks in _by_form(calls)]
+
+    def mismatch(self, stuck: Stuck) -> Mismatch | None:
+        """A minority's other call, where it began. gloo survives some, and hangs later."""
+        calls, size = self.calls(stuck), len(stuck.members)
+        found = [each for number in sorted(calls) if (each := _minority(calls[number], size))]
+        last = calls.get(stuck.collective.number, {})
+        if found and found[-1].others.number == stuck.collective.number:
+            return next(each for each in found if each.ranks == found[-1].ranks)
+        for each in found:
+            if each.ranks == sorted(last):  # they alone are one collective ahead
+                return each
+        return self._by_elimination(stuck, last)
+
+    def _by_elimination(self, stuck: Stuck, calls: dict[int, Collective]) -> Mismatch | None:
+        """gloo aborts a rank that gets too much data, and that rank's record is then missing."""
+        silent = [rank for rank in stuck.members if rank not in calls]
+        failure = self._evidence.failures.get(silent[0]) if len(silent) == 1 else None
+        if not failure or failure.kind is not Kind.MISMATCH or len(calls) < 2:
+            return None
+        few, *others = _by_form(calls)
+        if not others:  # all the rest agree, so it was the odd one
+            return Mismatch(silent, None, stuck.collective, len(calls))
+        # It sent less than some other rank, so it is not one of those that sent the most.
+        odd, usual = calls[few[0]], calls[others[0][0]]
+        if len(others) == 1 and len(few) < len(others[0]) and _bytes(odd) > _bytes(usual) > 0:
+            return Mismatch(sorted(few), odd, usual, len(others[0]))
+        return None
+
+    def _unfinished(self, rank: int) -> list[Collective]:
+        entries, failure = self.entries[rank], self._evidence.failures.get(rank)
+        unfinished = [entry for entry in entries if not entry.done]
+        if not failure or failure.late or failure.kind not in SUFFERED:
+            return unfinished
+        # gloo marks a collective that failed as done. It is the last, if it was called there.
+        place = user_place(failure.stack)
+        failed = [entry for entry in entries[-1:] if entry.done and place and entry.place == place]
+        return unfinished or failed
+
+
+def _by_form(calls: dict[int, Collective]) -> list[list[int]]:
+    """The ranks that made the same call, the fewest first."""
+    forms: dict[tuple[object, ...], list[int]] = {}
+    for rank, call in calls.items():
+        name = plain_name(call)
+        form = (name, call.size, call.dtype) if re.fullmatch(_EQUAL_INPUTS, name) else (name,)
+        forms.setdefault(form, []).append(rank)
+    return sorted(forms.values(), key=len)
+
+
+def _bytes(call: Collective) -> int:
+    return call.size * _BYTES.get(call.dtype, 0)
+
+
+def _minority(calls: dict[int, Collective], group_size: int) -> Mismatch | None:
+    forms = _by_form(calls)
+    if len(forms) != 2 or len(forms[1]) * 2 <= group_size:
+        return None
+    few, many = forms
+    return Mismatch(sorted(few), calls[few[0]], calls[many[0]], len(many))

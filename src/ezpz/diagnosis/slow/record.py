@@ -1,0 +1,79 @@
+"""The run folder's record of usage: each rank's latest figures, which sum up its whole attempt."""
+
+import json
+from collections.abc import Iterable
+from typing import Any, NamedTuple, cast
+
+from ezpz.common.text import name_ranks_on
+from ezpz.protocol import messages
+from ezpz.protocol.messages import Usage
+
+FORMAT = 1
+
+
+class About(NamedTuple):
+    """Times are the supervisor's, in seconds since the epoch."""
+
+    attempt: int
+    began: float
+    hosts: list[str]
+    counts: list[int]
+    in_job: bool = False
+    job_end: float = 0  # 0 without a limit
+    cpus: int = 0  # that the job has on each node; 0 if that is not known
+    gpus: int = 0
+    written: float = 0
+    final: bool = False  # the attempt is over
+    line: str = ""  # the latest of the ranks' output
+    line_rank: int = -1
+    line_time: float = 0
+    step: int | None = None  # the latest that the output names
+    step_time: float = 0
+
+
+class Row(NamedTuple):
+    host: str
+    heard: float
+    usage: Usage
+
+
+class Record:
+    def __init__(self, about: About, rows: Iterable[Row]) -> None:
+        self.about = about
+        self.rows = {row.usage.rank: row for row in sorted(rows, key=lambda row: row.usage.rank)}
+        self.ranks = [row.usage for row in self.rows.values()]
+        self.nodes: dict[str, list[Usage]] = {}
+        for row in self.rows.values():
+            self.nodes.setdefault(row.host, []).append(row.usage)
+
+    @property
+    def world_size(self) -> int:
+        return sum(self.about.counts)
+
+    def name(self, ranks: list[int]) -> str:
+        """`rank 3 on node002`, or `all ranks`."""
+        if len(ranks) == self.world_size > 1:
+            return "all ranks"
+        hosts = dict.fromkeys(self.rows[rank].host for rank in sorted(ranks))
+        return name_ranks_on(ranks, list(hosts))
+
+
+def encode_row(row: Row) -> str:
+    """The supervisor keeps this text, which is a fraction of the objects' size."""
+    return json.dumps(row, separators=(",", ":"))
+
+
+def to_text(about: About, rows: Iterable[str]) -> str:
+    head = json.dumps({"format": FORMAT, **about._asdict(), "fields": Usage._fields})
+    return head.removesuffix("}") + ', "ranks": [\n' + ",\n".join(rows) + "\n]}\n"
+
+
+def from_json(content: dict[str, Any]) -> Record:
+    about = About(**{name: content[name] for name in About._fields if name in content})
+    return Record(about, (read_row(row, content["fields"]) for row in content["ranks"]))
+
+
+def read_row(row: list[Any], fields: Iterable[str] = Usage._fields) -> Row:
+    host, heard, values = row
+    known = {name: each for name, each in zip(fields, values, strict=True) if name in Usage._fields}
+    return Row(host, heard, cast(Usage, messages.from_json({"type": "Usage", **known})))

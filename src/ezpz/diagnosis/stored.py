@@ -1,0 +1,54 @@
+"""The evidence as JSON, as a run folder keeps it. Reading it back gives the same verdict."""
+
+from typing import Any, cast
+
+from ezpz.common.secrets import redact
+from ezpz.diagnosis.evidence import Ending, Evidence
+from ezpz.protocol import messages
+from ezpz.protocol.messages import Aborted, Event, Rendezvous, TimedOut
+
+
+def to_json(evidence: Evidence, ending: Ending) -> dict[str, Any]:
+    """Events that differ only in their rank are stored once, so that a wide job's file is small."""
+    events: list[Event] = [
+        *evidence.agents.values(),
+        *(Rendezvous(rank, evidence.joined) for rank in sorted(evidence.arrived)),
+        *(TimedOut(*pair) for pair in evidence.timed_out.items()),
+        *map(Aborted, sorted(evidence.aborts)),
+        *evidence.signalled.values(),
+        *evidence.failures.values(),
+        *evidence.ended.values(),
+        *evidence.snapshots.values(),
+    ]
+    merged: dict[tuple[type, tuple[object, ...]], dict[str, Any]] = {}
+    for event in events:
+        if (key := (type(event), event[1:])) not in merged:
+            merged[key] = {"event": messages.to_json(event), "ranks": [], "seconds": []}
+        merged[key]["ranks"].append(event.rank)
+        merged[key]["seconds"].append(round(evidence.seconds.get((type(event), event.rank), 0), 3))
+    return {
+        "hosts": evidence.hosts,
+        "counts": evidence.counts,
+        "directory": evidence.directory,
+        "ending": ending._asdict(),
+        "killed": sorted(evidence.killed),
+        "vanished": sorted(evidence.vanished),
+        "unreachable": sorted(evidence.unreachable),
+        "launcher_lines": list(map(redact, evidence.launcher_lines)),
+        "failure_order": list(evidence.failures),
+        "events": list(merged.values()),
+    }
+
+
+def from_json(stored: dict[str, Any]) -> tuple[Evidence, Ending]:
+    evidence = Evidence(stored["hosts"], stored["counts"], stored["directory"])
+    for entry in stored["events"]:
+        event = cast(Event, messages.from_json(entry["event"]))
+        for rank, seconds in zip(entry["ranks"], entry["seconds"], strict=True):
+            evidence.add(event._replace(rank=rank), seconds)
+    evidence.failures = {rank: evidence.failures[rank] for rank in stored["failure_order"]}
+    evidence.killed.update(stored["killed"])
+    evidence.vanished.update(stored["vanished"])
+    evidence.unreachable.update(stored["unreachable"])
+    evidence.launcher_lines.extend(stored["launcher_lines"])
+    return evidence, Ending(**stored["ending"])

@@ -1,0 +1,35 @@
+"""Run by path, so that an agent starts without site-packages: entry.py ROLE ARGS..."""
+
+import os
+import sys
+
+
+def main(role: str, *args: str) -> None:
+    sys.path.append(os.path.abspath(__file__).rpartition(f"{os.sep}ezpz{os.sep}")[0])
+    if role == "fork-server":
+        from ezpz.preload import fork_server
+
+        sys.path.pop()
+        fork_server.main(args[0], list(args[1:]))
+    elif role == "warm-server":
+        from ezpz.preload import warm_server
+
+        sys.path.pop()
+        warm_server.main(args[0])
+    elif role == "launcher-guard":
+        from ezpz.common.guard import kill_groups_after
+
+        kill_groups_after(map(int, args[1:]), grace=float(args[0]))
+    else:
+        from ezpz.agent import start
+
+        if role == "agent-guard":
+            start.report_killed_agent(args[0], set(map(int, args[1:])))
+        else:
+            start.main(list(args))
+
+
+if __name__ == "__main__":
+    if not sys.flags.isolated and not getattr(sys.flags, "safe_path", False):
+        del sys.path[0]  # this folder
+    main(*sys.argv[1:])

@@ -1,0 +1,1 @@
+"""From the flags of a launch to a complete plan: the command, checks, containers and claims."""

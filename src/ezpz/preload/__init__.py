@@ -1,0 +1,1 @@
+"""`--preload`: the process that imports once on a node, and forks its ranks."""

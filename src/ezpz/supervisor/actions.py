@@ -1,0 +1,34 @@
+"""What the phases of an attempt decide, for `attempt.py` to carry out."""
+
+from typing import NamedTuple
+
+from ezpz.protocol.messages import Command, Usage
+
+
+class Say(NamedTuple):
+    text: str
+    verbatim: bool = False  # a rank's words, not ours
+
+
+class Warn(NamedTuple):
+    """Shown once in a launch for each text, with the first subject in front."""
+
+    text: str
+    subject: str = ""
+
+
+class RecordVerdict(NamedTuple):
+    """Write the verdict as it stands, in case the supervisor is killed before the end."""
+
+
+class SignalLauncher(NamedTuple):
+    signal: int
+
+
+class AnswerStacks(NamedTuple):
+    requests: list[str]
+    lines: list[str]
+
+
+# A command goes to every agent, and a rank's usage into the record.
+Action = Command | Usage | Say | Warn | RecordVerdict | SignalLauncher | AnswerStacks

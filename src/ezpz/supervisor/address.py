@@ -1,0 +1,99 @@
+"""Where the supervisor listens, and by which addresses the agents can reach it."""
+
+import contextlib
+import errno
+import os
+import re
+import socket
+import subprocess
+from typing import NamedTuple
+
+from ezpz.cluster.hosts import same_host
+from ezpz.cluster.launchers import LAUNCHERS
+from ezpz.cluster.ports import any_address_socket
+from ezpz.errors import EzpzError
+from ezpz.plan.plan import Plan
+
+LOOPBACK = "127.0.0.1"
+BACKLOG = 65535  # the kernel cuts it to net.core.somaxconn
+SCONTROL_TIMEOUT = 5
+
+
+class Listener(NamedTuple):
+    socket: socket.socket | None  # None if no port could be had
+    addresses: list[str]
+    port: int
+
+
+def given_port_range() -> range | None:
+    text = os.environ.get("EZPZ_PORT_RANGE", "").strip()
+    if text and not (ports := _read_range(text)):
+        raise EzpzError(
+            f"EZPZ_PORT_RANGE={text!r} is not a range of ports", "write it like 60001-63000"
+        )
+    return ports if text else None
+
+
+def listen(plan: Plan) -> Listener:
+    own_name = os.uname().nodename
+    is_here = [same_host(host, own_name) or host == "localhost" for host in plan.hosts]
+    only_here = not LAUNCHERS[plan.launcher].starts_tasks or all(is_here)
+    ports = given_port_range()
+    if not ports and not any(is_here) and plan.env["EZPZ_JOB_SCHEDULER"] == "slurm":
+        ports = _sruns_ports(plan.env)
+    start = int.from_bytes(os.urandom(4), "big")
+    for index in range(len(ports or [0])):
+        server = socket.socket() if only_here else _as_socket(any_address_socket().detach())
+        try:
+            server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            port = ports[(start + index) % len(ports)] if ports else 0
+            server.bind((LOOPBACK if only_here else "", port))
+            server.listen(BACKLOG)
+        except OSError as error:
+            server.close()
+            if error.errno == errno.EADDRINUSE:
+                continue
+            break
+        server.setblocking(False)
+        addresses = [LOOPBACK] if only_here else _own_addresses(plan.hosts, own_name)
+        return Listener(server, addresses, server.getsockname()[1])
+    return Listener(None, [], 0)
+
+
+def _as_socket(descriptor: int) -> socket.socket:
+    return socket.socket(fileno=descriptor)
+
+
+def _read_range(text: str) -> range | None:
+    found = re.fullmatch(r"(\d{1,5})(?:-(\d{1,5}))?", text)
+    low, high = (int(found[1]), int(found[2] or found[1])) if found else (0, 0)
+    return range(low, high + 1) if 0 < low <= high < 65536 else None
+
+
+def _sruns_ports(env: dict[str, str]) -> range | None:
+    """Sites whose login nodes have a firewall leave these open, for srun's own connections."""
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        config = subprocess.run(
+            ["scontrol", "show", "config"],
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=SCONTROL_TIMEOUT,
+        ).stdout
+        if found := re.search(r"(?m)^SrunPortRange\s*=\s*(\S+)", config):
+            return _read_range(found[1])
+    return None
+
+
+def _own_addresses(hosts: list[str], own_name: str) -> list[str]:
+    """Those that the kernel would use towards the job's nodes, then this host's own name's."""
+    found = []
+    for host in dict.fromkeys([hosts[-1], hosts[0], own_name]):
+        with contextlib.suppress(OSError, UnicodeError):
+            family, kind, _, _, target = socket.getaddrinfo(host, 9, type=socket.SOCK_DGRAM)[0]
+            with socket.socket(family, kind) as route:
+                route.connect(target)  # for UDP this only chooses the route, and sends nothing
+                found.append(route.getsockname()[0])
+    usable = [address for address in dict.fromkeys([*found, LOOPBACK]) if "%" not in address]
+    return sorted(usable, key=lambda address: address.startswith(("127.", "::1")))

@@ -1,0 +1,68 @@
+"""What a launch says and records before its first attempt."""
+
+import os
+import sys
+import time
+
+import ezpz
+from ezpz.cluster import unfinished
+from ezpz.cluster.library import ask
+from ezpz.common.secrets import show_command
+from ezpz.plan.claims import describe
+from ezpz.plan.plan import Plan
+from ezpz.protocol.config import SNAPSHOT
+from ezpz.store.run_folder import HOSTS, RUN
+from ezpz.supervisor.recorder import as_json
+from ezpz.supervisor.session import Session
+
+
+def announce(session: Session, plan: Plan, has_spares: bool) -> None:
+    folder = session.folder
+    if folder.warning:
+        session.warn(f"{folder.warning}; using {folder.shown}")
+    for warning in plan.warnings:
+        session.warn(warning)
+    if session.options.auto_retry:
+        _check_failover(session, plan, has_spares)
+    if not session.options.quiet:
+        session.printer.info(f"launching {plan.summary()}: {plan.shown()}")
+        if session.placement.devices:
+            session.printer.info(f"taking {describe(plan.hosts, session.placement)}")
+        session.printer.info(f"run folder {folder.shown}")
+    folder.write_code(session.directory)
+    folder.write_now(HOSTS, "\n".join([*plan.job_hosts, ""]))
+    python = sys.version.split()[0]
+    versions = {"ezpz": ezpz.__version__, "python": python, "torch": session.torch_version}
+    if plan.container:  # the image has its own
+        versions = {"ezpz": ezpz.__version__}
+    runtime = plan.container.prefix if plan.container else []
+    is_copy = SNAPSHOT in plan.env  # then the plan may have paths that no user typed
+    about = {
+        "command": show_command(session.options.command if is_copy else plan.command),
+        "directory": session.directory,
+        "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+        "machine": plan.env.get("EZPZ_JOB_MACHINE", ""),
+        "scheduler": plan.env["EZPZ_JOB_SCHEDULER"],
+        "job": plan.env.get("EZPZ_JOB_ID", ""),
+        "array_task": plan.env.get("SLURM_ARRAY_TASK_ID", plan.env.get("PBS_ARRAY_INDEX", "")),
+        "array_job": plan.env.get("SLURM_ARRAY_JOB_ID", plan.env.get("PBS_ARRAY_ID", "")),
+        "until_done": plan.env.get(unfinished.VARIABLE, ""),
+        "launcher": plan.launcher,
+        "launcher_line": show_command([*plan.line, *runtime]),
+        "ranks": plan.world_size,
+        "ranks_per_host": plan.counts,
+        "hosts": plan.hosts,
+        "versions": {name: version for name, version in versions.items() if version},
+        "supervisor": {"host": os.uname().nodename, "pid": os.getpid()},
+    }
+    folder.write_now(RUN, as_json(about | session.about))
+
+
+def _check_failover(session: Session, plan: Plan, has_spares: bool) -> None:
+    if not has_spares:
+        session.warn("--auto-retry has no spare node; keep some back with --spare-nodes N")
+    elif plan.env.get("EZPZ_JOB_ID") and (outcome := ask("node_loss").text("outcome")) != "0":
+        slurm = plan.env["EZPZ_JOB_SCHEDULER"] == "slurm"
+        flag = "--no-kill" if slurm else "-W tolerate_node_failures=all"
+        lacks = "lacks" if outcome == "1" else "may lack"
+        session.warn(f"this job {lacks} {flag}, without which losing a node ends it")

@@ -1,0 +1,74 @@
+"""The supervisor's end of one TCP connection. It never blocks."""
+
+import contextlib
+import selectors
+import socket
+
+from ezpz.protocol import messages, wire
+from ezpz.protocol.messages import Hello
+
+READ_SIZE = 1 << 18
+
+
+class Connection:
+    __slots__ = ("_incoming", "_outgoing", "_selector", "hello", "socket")
+
+    def __init__(self, accepted: socket.socket) -> None:
+        self.socket = accepted
+        self.hello = Hello(-1, "", 0)  # until the agent has proved itself
+        self._incoming, self._outgoing = bytearray(), bytearray()
+        self._selector: selectors.BaseSelector | None = None
+
+    def watch_with(self, selector: selectors.BaseSelector | None) -> None:
+        """Its key's data is this connection. None stops the watching."""
+        if self._selector:
+            self._selector.unregister(self.socket)
+        self._selector = selector
+        if selector:
+            selector.register(self.socket, self._events(), self)
+
+    def receive(self, longest: int) -> list[bytes]:
+        """Whole records. Raises OSError or ProtocolError when the connection is of no more use."""
+        self.send(b"")
+        with contextlib.suppress(BlockingIOError):
+            data = self.socket.recv(min(READ_SIZE, 2 * longest))
+            if not data:
+                raise ConnectionResetError
+            self._incoming += data
+        return list(iter(lambda: wire.take_record(self._incoming, longest), None))
+
+    def send(self, framed: bytes) -> None:
+        """What does not fit now is sent later. A failure shows in the next `receive`."""
+        events = self._events()
+        self._outgoing += framed
+        try:
+            if self._outgoing:
+                del self._outgoing[: self.socket.send(self._outgoing)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._outgoing.clear()
+        if self._selector and events != self._events():
+            self._selector.modify(self.socket, self._events(), self)
+
+    def has_unread(self) -> bool:
+        try:
+            return bool(self.socket.recv(1, socket.MSG_PEEK))
+        except OSError:
+            return False
+
+    def acknowledge(self, records: int) -> None:
+        self.send(wire.frame(messages.encode(messages.Ack(records))))
+
+    def close(self) -> None:
+        self.watch_with(None)
+        self.socket.close()
+
+    @property
+    def is_open(self) -> bool:
+        return self.socket.fileno() >= 0
+
+    def _events(self) -> int:
+        if self._outgoing:
+            return selectors.EVENT_READ | selectors.EVENT_WRITE
+        return selectors.EVENT_READ

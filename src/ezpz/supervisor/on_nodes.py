@@ -1,0 +1,145 @@
+"""Running one of ezpz's own programs on a job's nodes: for staging, `ezpz kill` and the doctor.
+
+It is an ordinary `ezpz launch` in a child process, so it reaches the nodes as a user's launch does,
+and cleans up in the same way. The program reports with `ezpz.common.records.emit`.
+"""
+
+import contextlib
+import glob
+import json
+import math
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+
+from ezpz.cluster.launchers import LAUNCHERS
+from ezpz.common.layout import PACKAGE_PARENT
+from ezpz.common.records import Record
+from ezpz.plan.options import Options
+from ezpz.plan.plan import Plan, make_plan
+from ezpz.store.run_folder import VERDICT
+from ezpz.supervisor.child import Child, wait
+
+MOST_LINES_SHOWN = 8
+# The current folder is left off sys.path, since it may hold a user's `random.py`. The thread ends
+# the launch if its parent is killed, which closes stdin.
+_LAUNCH = """import sys
+sys.path[:] = *filter(None, sys.path), sys.argv.pop(1)
+import os, signal, threading
+parent = os.dup(0)
+os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+def follow_parent():
+    os.read(parent, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+threading.Thread(target=follow_parent, daemon=True).start()
+from ezpz.cli import launch_main
+launch_main()"""
+
+
+def isolated_python() -> list[str]:
+    """The interpreter under this venv, without site-packages: a node may not see the venv."""
+    return [os.path.realpath(sys.executable), "-I", "-S"]
+
+
+def plan_for_each_node(hostfile: str = "", allow_in_rank: bool = False) -> Plan:
+    """The hosts and the launcher for one task on each of the job's nodes, or of the file's."""
+    options = Options([sys.executable], [], {}, ranks_per_node=1, hostfile=hostfile)
+    return make_plan(options._replace(allow_in_rank=allow_in_rank))
+
+
+class NodeRun(Child):
+    """A launch of `command`. After `wait`, `by_host` has the records of each host that sent any.
+
+    `flags` go to `ezpz launch`; by default they ask for one task on each node. `pin_hosts=False`
+    is for `hosts` that the launch would take anyway. With `isolated`, the launch uses neither this
+    venv nor the machine's wrapper.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        hosts: Sequence[str],
+        launcher: str,
+        *,
+        flags: Sequence[str] = ("-ppn=1",),
+        pin_hosts: bool = True,
+        isolated: bool = False,
+        unset: Sequence[str] = (),
+        silence: float = math.inf,
+        grace: float = 0.5,
+    ) -> None:
+        self.hosts, self.stop_seconds = hosts, grace + 1
+        self.by_host: dict[str, list[Record]] = {}
+        self.verdict: Record = {}  # the content of verdict.json, once the launch has ended
+        self._silence = silence
+        # Slurm orders a step's nodes its own way, so there a node's number does not name it.
+        self._slurm_names = set(hosts) if LAUNCHERS[launcher].is_slurm_step else set()
+        self._folder = tempfile.mkdtemp(prefix="ezpz-nodes-")
+        flags = [*flags, "--quiet", f"--grace={grace}", f"--launcher={launcher}"]
+        if pin_hosts:
+            with open(f"{self._folder}/hosts", "w") as file:
+                print(*hosts, sep="\n", file=file)
+            flags.append(f"--hostfile={file.name}")
+        env = {name: value for name, value in os.environ.items() if name not in unset}
+        env |= {"EZPZ_RUNS_DIR": self._folder, "_EZPZ_NO_WRAPPER": "1" if isolated else ""}
+        env["EZPZ_NO_CLAIMS"] = "1"  # it must run on these hosts, and takes nothing from a launch
+        env["EZPZ_SAVE_TIMEOUT"] = "0"  # our own programs can be ended at any time
+        python = isolated_python() if isolated else [sys.executable]
+        super().__init__([*python, "-c", _LAUNCH, PACKAGE_PARENT, *flags, "--", *command], env)
+
+    def take(self, record: Record) -> None:
+        by_number = self.hosts[min(int(record["node"]), len(self.hosts) - 1)]
+        host = record["slurm_name"] if record["slurm_name"] in self._slurm_names else by_number
+        self.by_host.setdefault(host, []).append(record)
+        super().take(record)
+
+    def allowed_silence(self) -> float:
+        return self._silence
+
+    def close(self, deadline: float) -> None:
+        super().close(deadline)
+        for path in glob.glob(f"{glob.escape(self._folder)}/*/{VERDICT}"):
+            with contextlib.suppress(OSError, ValueError), open(path) as file:
+                self.verdict = json.load(file)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def explain_silence(self) -> str:
+        """`no answer`, and below it the first lines that the launcher or the supervisor printed."""
+        # The verdict ends by pointing to the run folder, which is gone by now.
+        lines = [line for line in self.other_lines if line.strip("- ") and self._folder not in line]
+        return "\n  | ".join(["no answer", *lines[:MOST_LINES_SHOWN]])
+
+
+def run_on_nodes(
+    command: Sequence[str],
+    hosts: Sequence[str],
+    launcher: str,
+    silence: float,
+    pin_hosts: bool = True,
+    on_tick: Callable[[NodeRun], object] = lambda _: None,
+) -> NodeRun:
+    """Run a standard-library program once on each host, and wait for it.
+
+    It is stopped when no host has sent a record for `silence` seconds. `on_tick` is called many
+    times a second meanwhile.
+    """
+    run = NodeRun(
+        command,
+        hosts,
+        launcher,
+        pin_hosts=pin_hosts,
+        isolated=True,
+        unset=("MASTER_ADDR", "MASTER_PORT"),  # these are for the user's ranks
+        silence=silence,
+        grace=3,
+    )
+    wait([run], on_tick=lambda: on_tick(run))
+    return run
+
+
+def module_command(module: str, *args: str) -> list[str]:
+    """The command that calls `main(*args)` of one of our modules, for `run_on_nodes`."""
+    code = f"import sys; sys.path.append(sys.argv[1]); import {module} as m; m.main(*sys.argv[2:])"
+    return [*isolated_python(), "-c", code, PACKAGE_PARENT, *args]

@@ -1,0 +1,155 @@
+"""The supervisor's port: it admits agents, takes their events, and gives them its commands."""
+
+import contextlib
+import selectors
+import socket
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Protocol, cast
+
+from ezpz.protocol import messages, wire
+from ezpz.protocol.messages import Command, Event, Hello
+from ezpz.protocol.wire import ProtocolError
+from ezpz.supervisor.connection import Connection
+
+# A connection that has not proved itself is closed after this long, or sooner to make room.
+HANDSHAKE_TIMEOUT = 20.0
+MOST_STRANGERS, ACCEPTS_AT_ONCE = 64, 256
+
+
+class Receiver(Protocol):
+    """An agent is known by its first rank."""
+
+    def on_event(self, event: Event) -> None: ...
+    def on_heard(self, agent: int) -> None: ...
+    def on_disconnected(self, agent: int) -> None: ...
+
+
+class _Newcomer:
+    __slots__ = ("deadline", "greeted", "handshake")
+
+    def __init__(self, secret: str, deadline: float) -> None:
+        self.handshake, self.deadline, self.greeted = wire.Handshake(secret), deadline, False
+
+
+class Server:
+    def __init__(
+        self,
+        listening: socket.socket,
+        secret: str,
+        selector: selectors.BaseSelector,
+        receiver: Receiver,
+        take_output: Callable[[Connection], None],
+        expected: int,
+        most: int,
+    ) -> None:
+        """It expects so many connections, and has open files for `most`."""
+        self._listening, self._secret, self._selector = listening, secret, selector
+        self._receiver, self._take_output = receiver, take_output
+        self._most_newcomers, self._most = expected + MOST_STRANGERS, most
+        self._newcomers: OrderedDict[Connection, _Newcomer] = OrderedDict()
+        self._agents: dict[int, Connection] = {}
+        self._guards: set[Connection] = set()
+        self._output_agents: set[int] = set()
+        self._received: dict[tuple[str, int], int] = {}
+        self._commands: list[bytes] = []  # all of them, for agents that connect later
+        selector.register(listening, selectors.EVENT_READ, self)
+
+    def broadcast(self, command: Command) -> None:
+        framed = wire.frame(messages.encode(command))
+        self._commands.append(framed)
+        for connection in self._agents.values():
+            connection.send(framed)
+
+    def accept(self, now: float) -> None:
+        for _ in range(ACCEPTS_AT_ONCE):
+            try:
+                accepted, _ = self._listening.accept()
+            except OSError:
+                return
+            in_use = len(self._agents) + len(self._guards) + len(self._output_agents)
+            if len(self._newcomers) >= min(self._most_newcomers, self._most - in_use):
+                if not self._newcomers:
+                    accepted.close()  # that agent runs its ranks without us
+                    continue
+                self._drop(next(iter(self._newcomers)))
+            accepted.setblocking(False)
+            with contextlib.suppress(OSError):
+                accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection = Connection(accepted)
+            self._newcomers[connection] = _Newcomer(self._secret, now + HANDSHAKE_TIMEOUT)
+            connection.watch_with(self._selector)
+            self.read(connection)
+
+    def read(self, connection: Connection) -> None:
+        try:
+            if connection in self._newcomers:
+                self._shake_hands(connection, self._newcomers[connection])
+            elif connection.is_open and connection.hello.purpose != messages.OUTPUT:
+                self._read_events(connection)
+        except (OSError, ProtocolError):
+            self._drop(connection)
+
+    def drop_strangers(self, now: float) -> None:
+        while self._newcomers and next(iter(self._newcomers.values())).deadline < now:
+            self._drop(next(iter(self._newcomers)))
+
+    def close(self) -> None:
+        for connection in (*self._newcomers, *self._agents.values(), *self._guards):
+            connection.close()
+        self._selector.unregister(self._listening)
+        self._listening.close()
+
+    def _shake_hands(self, connection: Connection, newcomer: _Newcomer) -> None:
+        for record in connection.receive(wire.LONGEST_HANDSHAKE):
+            if not newcomer.greeted:
+                connection.send(wire.frame(newcomer.handshake.answer_greeting(record)))
+                newcomer.greeted = True
+                continue
+            hello = messages.decode(newcomer.handshake.read_hello(record))
+            if not isinstance(hello, Hello):
+                raise ProtocolError("no hello")
+            del self._newcomers[connection]
+            self._admit(connection, hello)
+            return
+
+    def _admit(self, connection: Connection, hello: Hello) -> None:
+        connection.hello = hello
+        if hello.purpose == messages.OUTPUT:
+            connection.watch_with(None)
+            self._output_agents.add(hello.rank)
+            self._take_output(connection)
+            return
+        connection.acknowledge(self._received.get((hello.purpose, hello.rank), 0))
+        if hello.purpose == messages.GUARD:
+            self._guards.add(connection)
+            return
+        if earlier := self._agents.get(hello.rank):
+            earlier.close()
+        self._agents[hello.rank] = connection
+        connection.send(b"".join(self._commands[hello.commands :]))
+        self._receiver.on_heard(hello.rank)
+
+    def _read_events(self, connection: Connection) -> None:
+        agent, purpose, _ = connection.hello
+        records = connection.receive(wire.LONGEST_RECORD)
+        if records and purpose == messages.CONTROL:
+            self._receiver.on_heard(agent)
+        events = [record for record in records if record]  # the others are heartbeats
+        if not events:
+            return
+        received = self._received[purpose, agent] = self._received.get((purpose, agent), 0) + len(
+            events
+        )
+        connection.acknowledge(received)
+        for record in events:
+            with contextlib.suppress(ProtocolError):  # sent again, it would be no better
+                self._receiver.on_event(cast(Event, messages.decode(record)))
+
+    def _drop(self, connection: Connection) -> None:
+        connection.close()
+        self._newcomers.pop(connection, None)
+        self._guards.discard(connection)
+        if self._agents.get(connection.hello.rank) is connection:
+            del self._agents[connection.hello.rank]
+            self._receiver.on_disconnected(connection.hello.rank)

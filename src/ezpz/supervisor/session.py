@@ -1,0 +1,103 @@
+"""What a launch keeps across its attempts: options, output, signals and the run folder."""
+
+import os
+import select
+import time
+from collections.abc import Callable
+
+from ezpz.common.messages import Printer
+from ezpz.common.signals import ENDING, job_signals
+from ezpz.diagnosis.evidence import Ending, Evidence
+from ezpz.diagnosis.slow.findings import Finding
+from ezpz.diagnosis.verdict import Verdict
+from ezpz.plan.claims import Placement
+from ezpz.plan.code import installed_packages
+from ezpz.plan.options import Options
+from ezpz.plan.plan import Plan
+from ezpz.supervisor.limits import read_limits
+from ezpz.supervisor.output import OutputRelay
+from ezpz.supervisor.recorder import Recorder
+from ezpz.supervisor.warm_launch import WarmLaunch
+from ezpz.supervisor.writer import Writer
+
+
+class Session:
+    def __init__(self, options: Options) -> None:
+        self.options, self.limits = options, read_limits(options)
+        self.directory, self.torch_version = os.getcwd(), installed_packages().get("torch", "")
+        self.folder = Recorder()
+        self.ending_signal = 0
+        self.warned_of_the_end = False
+        self.program_was_warned = False  # and not only the launch
+        self.verdicts: list[Verdict] = []  # of the attempts before this one
+        self.findings: Callable[[], list[Finding]] = list  # of the last attempt
+        self.placement = Placement()
+        self.about: dict[str, object] = {}  # more for run.json
+        self.is_trial = False  # of a sweep
+        self.warm_server = ""  # a sweep's, which all of its trials share
+        self._warm_launch: WarmLaunch | None = None
+        log_folder = self.folder.path if options.log_ranks else None
+        self.output = OutputRelay(
+            Writer(options.label, log_folder, lambda: bool(self.ending_signal))
+        )
+        self.printer = Printer(self.output.say)
+        self.signals = job_signals()
+        self._warnings: set[str] = set()
+
+    def warn(self, text: str, subject: str = "") -> None:
+        """Once for each text."""
+        if text not in self._warnings:
+            self._warnings.add(text)
+            self.printer.warn(f"{subject} {text}" if subject else text)
+
+    def warm_server_for(self, plan: Plan) -> str:
+        """Where there may be a retry, the imports are kept in a launch of their own."""
+        if self.warm_server or not (plan.preload and self.options.retries):
+            return self.warm_server
+        if self._warm_launch and not self._warm_launch.serves(plan):
+            self._warm_launch.close()
+            self._warm_launch = None
+        self._warm_launch = self._warm_launch or WarmLaunch(plan, self.folder.path)
+        return self._warm_launch.name()
+
+    def take_signals(self) -> list[int]:
+        numbers = self.signals.take()
+        for number in numbers:
+            if number in ENDING:
+                self.ending_signal = self.ending_signal or number
+            else:
+                self.warned_of_the_end = True
+        return numbers
+
+    def pause(self, seconds: float) -> None:
+        """Returns early if the launch is told to end."""
+        deadline = time.monotonic() + seconds
+        while not self.ending_signal and (left := deadline - time.monotonic()) > 0:
+            select.select([self.signals], [], [], left)
+            self.take_signals()
+
+    def wait_for_output(self) -> None:
+        """Until all that was said has been written. A signal shortens the wait for a reader."""
+        self.take_signals()
+        news = self.output.news.fileno()
+        while not self.output.is_idle():
+            if news in select.select([self.signals.fileno(), news], [], [])[0]:
+                self.output.news.clear()
+            self.take_signals()
+
+    def record(self, verdict: Verdict, final: bool) -> None:
+        self.folder.write_verdicts([*self.verdicts, verdict], final)
+
+    def keep_evidence(self, evidence: Evidence, ending: Ending) -> None:
+        self.folder.write_evidence(len(self.verdicts), evidence, ending)
+
+    def close(self) -> None:
+        if self._warm_launch:
+            self._warm_launch.close()
+        if not self.folder.close():
+            self.warn(
+                f"the file system of {self.folder.shown} does not answer; it lacks the verdict"
+            )
+        self.wait_for_output()
+        self.output.close()
+        self.signals.close()

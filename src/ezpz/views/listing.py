@@ -1,0 +1,140 @@
+"""`ezpz runs`: a line for each run, as a table or as JSON."""
+
+import json
+import math
+import os
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ezpz.common import messages
+from ezpz.common.text import columns, count, duration, listing, printable, shortened
+from ezpz.errors import EzpzError
+from ezpz.store import run_folder
+from ezpz.store.finding import find_below
+from ezpz.store.joining import WholeRun, join
+from ezpz.store.reading import STARTED
+from ezpz.store.state import State
+from ezpz.views import settings
+
+LONGEST_SETTINGS, LONGEST_CAUSE = 60, 110
+MOST_NAMES = 30
+
+
+class Line(NamedTuple):
+    run: WholeRun
+    state: State
+    settings: settings.Settings  # only those that differ
+    step: int | None
+    value: float | None = None  # of the metric that orders the list
+
+
+def list_runs(folders: Sequence[Path], metric: str, reverse: bool, for_scripts: bool) -> None:
+    lines = lines_of(join(find_below(folders)))
+    if metric:
+        lines = sort_by(lines, metric, reverse)
+    elif reverse:
+        lines.reverse()
+    if for_scripts:
+        print(as_json(lines, metric))
+    elif lines:
+        print(*as_table(lines, metric), sep="\n", flush=True)
+        messages.info(tally(lines))
+    else:
+        messages.say(f"there are no runs below {listing([*map(str, folders)]) or os.getcwd()}")
+
+
+def lines_of(runs: Sequence[WholeRun]) -> list[Line]:
+    pairs = list(zip(runs, settings.differences(runs), strict=True))
+    # The latest first, since the scheduler is asked about only so many.
+    return [Line(run, run.state(), own, run.last_step()) for run, own in pairs[::-1]][::-1]
+
+
+def sort_by(lines: list[Line], metric: str, reverse: bool) -> list[Line]:
+    """Runs whose last value is NaN come after the rest, and then those without one."""
+    lines = [line._replace(value=line.run.last_value(metric)) for line in lines]
+    if lines and all(line.value is None for line in lines):
+        names = {
+            name for line in lines for each in line.run.metrics for name in each.latest_names()
+        }
+        if names:
+            raise EzpzError(
+                f"no run has a number for {metric!r} near the end of its log",
+                printable(f"choose from {listing(sorted(names), MOST_NAMES)}"),
+            )
+        messages.warn("these runs are not sorted, as no metrics of ezpz.History were found")
+
+    def place(line: Line) -> tuple[int, float]:
+        if line.value is None or math.isnan(line.value):
+            return (2 if line.value is None else 1), 0
+        return 0, -line.value if reverse else line.value
+
+    return sorted(lines, key=place)
+
+
+def as_table(lines: Sequence[Line], metric: str = "") -> list[str]:
+    """A column that would be empty is left out."""
+    headings = ["run", "job", "state", "time", "step", printable(metric), "differs in", "cause"]
+    rows = [_cells(line) for line in lines]
+    shown = [at for at in range(len(headings)) if any(row[at] for row in rows)]
+    cells = [[row[at] or ("-" if at < 6 else "") for at in shown] for row in [headings, *rows]]
+    return columns(cells, to_the_right={shown.index(at) for at in (3, 4, 5) if at in shown})
+
+
+def tally(lines: Sequence[Line], noun: str = "run") -> str:
+    """`5 runs: 3 done, 2 failed`. The waiting tasks of a Slurm array count as one."""
+    states = sorted(Counter(line.state.name for line in lines).items())
+    return f"{count(len(lines), noun)}: " + ", ".join(f"{n:,} {name}" for name, n in states)
+
+
+def _cells(line: Line) -> list[str]:
+    jobs, seconds = line.run.jobs(), line.run.seconds()
+    return [
+        printable(name_of(line.run.folder())),
+        printable(f"{jobs[-1]} ({len(jobs)} jobs)" if jobs[1:] else "".join(jobs)),
+        line.state.name,
+        "" if seconds is None else duration(seconds),
+        "" if line.step is None else f"{line.step:,}",
+        "" if line.value is None else f"{line.value:.5g}",
+        settings.describe(line.settings, LONGEST_SETTINGS),
+        shortened(printable(line.state.cause), LONGEST_CAUSE),
+    ]
+
+
+def name_of(folder: Path | None) -> str:
+    """What `ezpz report` takes for a run folder: its name, if it is in the usual place."""
+    if not folder:
+        return ""
+    path = os.path.relpath(folder)
+    if os.path.dirname(path) == run_folder.RUNS:
+        return folder.name
+    return str(folder) if path.startswith(os.pardir) else path
+
+
+def as_json(lines: Sequence[Line], metric: str = "") -> str:
+    return json.dumps([_record(line, metric) for line in lines], indent=2)
+
+
+def _record(line: Line, metric: str) -> dict[str, Any]:
+    run, jobs, seconds = line.run, line.run.jobs(), line.run.seconds()
+    record = {
+        "run": str(run.folder()) if run.folder() else None,
+        "job": jobs[-1] if jobs else None,
+        "jobs": jobs,
+        "state": line.state.name,
+        "cause": line.state.cause,
+        "started": time.strftime(STARTED, time.localtime(run.started())),
+        "seconds": None if seconds is None else round(seconds, 1),
+        "step": line.step,
+        "command": run.command(),
+        "settings": line.settings,
+        "run_folders": [str(launch.folder) for launch in run.launches],
+        "metrics_folders": [str(each.folder) for each in run.metrics],
+    }
+    if not metric:
+        return record
+    # JSON has no NaN or infinity, so they are text, as in History's log.
+    is_plain = line.value is None or math.isfinite(line.value)
+    return record | {"metrics": {metric: line.value if is_plain else json.dumps(line.value)}}

@@ -1,0 +1,48 @@
+import json
+
+import pytest
+
+from ezpz.cli import main
+from ezpz.scheduler import queue
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """The current folder, where no scheduler answers unless a test says what it lists."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
+    monkeypatch.delenv("EZPZ_RUNS_DIR", raising=False)
+    monkeypatch.setattr(queue, "_answers", {})
+    monkeypatch.setattr(queue.scheduler, "job_states", lambda name: None)
+    monkeypatch.setattr(queue, "end_of", lambda job: None)
+    return tmp_path
+
+
+@pytest.fixture
+def in_the_queue(project, monkeypatch):
+    def say(states):
+        queue._answers.clear()
+        monkeypatch.setattr(queue.scheduler, "job_states", lambda name: states)
+
+    return say
+
+
+@pytest.fixture
+def command(project, capsys):
+    def run(*words, status=0):
+        with pytest.raises(SystemExit) as end:
+            main(list(map(str, words)))
+        printed = capsys.readouterr()
+        assert (end.value.code or 0) == status, printed.err
+        return printed
+
+    return run
+
+
+@pytest.fixture
+def listed(command):
+    def fields(*names, flags=()):
+        runs = json.loads(command("runs", "--json", *flags).out, parse_constant=pytest.fail)
+        return [tuple(map(run.get, names)) if names[1:] else run[names[0]] for run in runs]
+
+    return fields
