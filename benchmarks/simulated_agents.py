@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from ezpz.agent.link import Link, State
+from ezpz.agent.link import Link, LinkState
 from ezpz.protocol import messages
 from ezpz.protocol.config import SECRET, AgentConfig
 
@@ -52,7 +52,7 @@ class Agents:
                 link.advance()
                 self._rank_of[link.fileno()] = rank
                 self._poll.register(link, link.events())
-            while any(self.links[rank].state is not State.UP for rank in ranks):
+            while any(self.links[rank].state is not LinkState.UP for rank in ranks):
                 self.serve()
             for rank in ranks:  # so that the supervisor holds as much as it will later
                 self.send(self._usage._replace(rank=rank))
@@ -66,7 +66,7 @@ class Agents:
         due = int((time.monotonic() - self._began) / self._usage_interval * len(self.ranks))
         for number in range(self._usages, due):
             rank = self.ranks[number % len(self.ranks)]
-            if self.links[rank].state is State.UP:
+            if self.links[rank].state is LinkState.UP:
                 self.send(self._usage._replace(rank=rank))
         self._usages = due
         for descriptor, ready in self._poll.poll(0.002, len(self.ranks)):
@@ -78,8 +78,8 @@ class Agents:
                     self.stopped_at.setdefault(rank, time.monotonic())
                 elif isinstance(command, messages.TakeSnapshot):
                     self.send(messages.Snapshot(rank, python=False))
-            assert link.state is not State.DOWN or rank in self.stopped_at, link.problem
-            if link.state is not State.DOWN and link.events() != events:
+            assert link.state is not LinkState.DOWN or rank in self.stopped_at, link.problem
+            if link.state is not LinkState.DOWN and link.events() != events:
                 self._poll.modify(link, link.events())
 
 
@@ -97,7 +97,7 @@ def simulate(config: AgentConfig, ranks: range, shared, pipe) -> None:
     for rank in ranks:
         agents.send(messages.Ended(rank, -15 if rank else 1, stopped=bool(rank)))
         agents.send(messages.Finished(rank))
-    while any(link.backlog and link.state is State.UP for link in agents.links.values()):
+    while any(link.backlog and link.state is LinkState.UP for link in agents.links.values()):
         agents.serve()
 
 

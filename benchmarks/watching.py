@@ -13,7 +13,7 @@ from report import Row, main
 
 from ezpz.diagnosis.evidence import Evidence
 from ezpz.plan.options import Options
-from ezpz.plan.plan import make_plan
+from ezpz.plan.planning import make_plan
 from ezpz.supervisor.session import Session
 from ezpz.supervisor.usage import UsageKeeper
 
@@ -97,9 +97,10 @@ def record_size() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["EZPZ_RUNS_DIR"] = folder
         options = Options(["true"], [], {}, launcher="local")
-        session = Session(options)
+        plan = make_plan(options)
+        session = Session(plan)
         del os.environ["EZPZ_RUNS_DIR"]
-        keeper = UsageKeeper(session, make_plan(options), Evidence(hosts, [PER_NODE] * NODES), 8)
+        keeper = UsageKeeper(session, plan, Evidence(hosts, [PER_NODE] * NODES))
         for seconds in (60, 3600, DAY // 4, DAY):
             for usage in wide_job(NODES, PER_NODE, seconds):
                 keeper.add(usage)

@@ -116,6 +116,6 @@ def test_the_shell_of_srun_pty_is_no_rank_and_a_step_started_from_it_is(tmp_path
 
 
 def test_the_launch_path_imports_nothing_heavy(tmp_path):
-    code = "import sys, ezpz.cli, ezpz.supervisor.launch; print(*sys.modules)"
+    code = "import sys, ezpz.cli, ezpz.launch.steps; print(*sys.modules)"
     loaded = run([sys.executable, "-c", code], tmp_path).stdout.split()
     assert not {"torch", "typer", "numpy", "yaml", "rich"} & set(loaded)

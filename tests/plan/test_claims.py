@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from ezpz.cluster.job import read_job
 from ezpz.plan import claims
 from ezpz.plan.claims import Claims
 from ezpz.plan.named_gpus import named_gpus
@@ -18,7 +19,8 @@ from support import lab
 
 def plan_in(folder, gpus, **more):
     env = {"EZPZ_JOB_HOSTS": f"{folder}/hosts", "EZPZ_JOB_ID": "7", "NGPU_PER_HOST": str(gpus)}
-    return SimpleNamespace(env=env | more, job_hosts=["a"], preset=lambda name: "")
+    job = read_job(env | more)
+    return SimpleNamespace(env=env | more, job=job, cpus="", job_hosts=["a"], preset=lambda _: "")
 
 
 def masks(plan, *names):

@@ -8,10 +8,10 @@ import sys
 import time
 
 import pytest
-from launch.agent.test_preload import ABOUT_ME
 
 from ezpz.agent.warm_client import address
 from launch.local_ranks import local, read_until, start
+from preload.test_preload import ABOUT_ME
 from support import lab, run
 
 FLAGS = ("--retries", "1", "--preload=once")

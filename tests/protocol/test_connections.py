@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ezpz.agent import link as link_module
-from ezpz.agent.link import Link, State
+from ezpz.agent.link import Link, LinkState
 from ezpz.protocol import messages, wire
 from ezpz.supervisor.server import MOST_STRANGERS, Server
 from launch.made_up import IN_ITEM, at, call, raised
@@ -52,7 +52,7 @@ class Supervisor:
         while not until(commands):
             assert time.monotonic() < deadline
             self.serve()
-            commands += link.advance(0) + link.advance(link.state is not State.DOWN)
+            commands += link.advance(0) + link.advance(link.state is not LinkState.DOWN)
         return commands
 
 
@@ -66,7 +66,7 @@ def test_whenever_the_connection_breaks_nothing_is_lost_or_repeated(steps):
     with Supervisor() as supervisor, pytest.MonkeyPatch.context() as patch:
         patch.setattr(link_module, "SHORTEST_PAUSE", 0)
         link, events, sent, got = supervisor.link(), [], [], []
-        supervisor.run(link, lambda _: link.state is State.UP)
+        supervisor.run(link, lambda _: link.state is LinkState.UP)
         for number, step in enumerate(steps):
             if step == "event":
                 events.append(notice(number))
@@ -77,7 +77,7 @@ def test_whenever_the_connection_breaks_nothing_is_lost_or_repeated(steps):
             elif step == "serve":
                 supervisor.serve()
             elif step == "advance":
-                got += link.advance(link.state is not State.DOWN)
+                got += link.advance(link.state is not LinkState.DOWN)
             elif link.fileno() >= 0:
                 link._on_failure(ConnectionResetError(0, "cut"))
         got += supervisor.run(link, lambda more: len(got + more) >= len(sent) and not link.backlog)
@@ -144,7 +144,7 @@ def test_an_agent_does_not_believe_a_supervisor_without_the_secret():
 def test_an_agent_tries_each_address():
     with Supervisor() as supervisor:
         link = supervisor.link(addresses=["127.0.0.2", "127.0.0.1"])
-        supervisor.run(link, lambda _: link.state is State.UP)
+        supervisor.run(link, lambda _: link.state is LinkState.UP)
         assert not link.unreachable
 
 

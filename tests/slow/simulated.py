@@ -8,7 +8,7 @@ import time
 
 from ezpz.agent.meter.activity import Profile
 from ezpz.diagnosis.slow import record
-from ezpz.diagnosis.slow.record import About, Record, Row
+from ezpz.diagnosis.slow.record import About, RankRow, UsageRecord
 from ezpz.protocol.messages import Gpu, Usage
 
 TORCH = "/v/site-packages/torch"
@@ -59,7 +59,9 @@ def record_of(usages, per_node=2, heard=0, **about):
         hosts=hosts,
         counts=[per_node] * len(hosts),
     )
-    return Record(about, (Row(hosts[each.rank // per_node], heard, each) for each in usages))
+    return UsageRecord(
+        about, (RankRow(hosts[each.rank // per_node], heard, each) for each in usages)
+    )
 
 
 def wide_job(nodes, per_node, seconds, slow_rank=-1):

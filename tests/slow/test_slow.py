@@ -1,6 +1,6 @@
 import pytest
 
-from ezpz.diagnosis.slow.findings import Finding
+from ezpz.diagnosis.slow.findings import UsageFinding
 from slow.scenario import Case, is_true, run_job, true_place
 
 CASES = [
@@ -19,7 +19,7 @@ def test_a_ddp_job_draws_the_true_finding_or_none(tmp_path, case):
 
 
 def test_the_campaign_notices_a_wrong_rank_line_or_kind():
-    finding = Finding("slow", "", (0,), true_place("slow-rank") + "decode")
+    finding = UsageFinding("slow", "", (0,), true_place("slow-rank") + "decode")
     assert is_true(finding, CASES[0])
     for wrong in ({"ranks": (0, 1)}, {"place": "train.py:1 in main"}, {"kind": "memory"}):
         assert not is_true(finding._replace(**wrong), CASES[0])

@@ -8,10 +8,10 @@ import pytest
 from ezpz.diagnosis.decision import decide
 from ezpz.diagnosis.evidence import Evidence
 from ezpz.diagnosis.stored import from_json, to_json
+from ezpz.plan.limits import Limits, read_limits
 from ezpz.plan.options import parse_options
 from ezpz.protocol import messages, plain
 from ezpz.supervisor.actions import RecordVerdict, Say, SignalLauncher, Warn
-from ezpz.supervisor.limits import Limits, read_limits
 from ezpz.supervisor.phases import Phase, Supervision
 from launch.made_up import C10D, COMPUTING, IN_ALL_REDUCE, at, call, lost, raised, stack, timed_out
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from ezpz.diagnosis.slow.record import Record
+from ezpz.diagnosis.slow.record import UsageRecord
 from ezpz.protocol.messages import Activity, Gpu, Spot, Steps, Usage
 from ezpz.store.reading import open_run
 from ezpz.views.status import describe
@@ -119,7 +119,7 @@ def test_any_figures_can_be_judged_and_drawn(tmp_path):
     run = run_of(tmp_path, [Usage(0)], 1)
     for _ in range(500):
         made = record_of([usage(rank) for rank in range(4)], heard=some(), job_end=some())
-        made = Record(made.about, chance.sample(list(made.rows.values()), chance.randrange(5)))
+        made = UsageRecord(made.about, chance.sample(list(made.rows.values()), chance.randrange(5)))
         status = describe(run, made, some())
         assert sum(len(node.ranks) for node in status.nodes) == 4
         assert len(draw(status, 60, 20, color=False).splitlines()) <= 20

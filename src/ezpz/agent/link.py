@@ -24,7 +24,7 @@ NEVER = float("inf")
 _RESET = struct.pack("ii", 1, 0)  # SO_LINGER: on, for 0 seconds
 
 
-class State(enum.Enum):
+class LinkState(enum.Enum):
     DOWN = enum.auto()
     CONNECTING = enum.auto()
     GREETED = enum.auto()  # waits for the supervisor's proof
@@ -40,7 +40,7 @@ class Link:
     ) -> None:
         self._addresses = deque(addresses)  # the first is the one in use
         self._port, self._secret, self._rank, self._purpose = port, secret, rank, purpose
-        self.state = State.DOWN
+        self.state = LinkState.DOWN
         self.due = 0.0 if addresses else NEVER
         self.problem = "it is not listening"
         self.backlog = 0  # bytes that are not acknowledged yet
@@ -60,17 +60,17 @@ class Link:
         return self._socket.fileno() if self._socket else -1
 
     def events(self) -> int:
-        wants_to_write = self._outgoing or self.state is State.CONNECTING
+        wants_to_write = self._outgoing or self.state is LinkState.CONNECTING
         return select.POLLIN | select.POLLOUT if wants_to_write else select.POLLIN
 
     def send(self, record: bytes) -> None:
         self._records.append(record)
         self.backlog += len(record)
-        if self.state is State.UP:
+        if self.state is LinkState.UP:
             self._write(wire.frame(record))
 
     def heartbeat(self) -> None:
-        if self.state is State.UP and not self._outgoing:
+        if self.state is LinkState.UP and not self._outgoing:
             self._write(wire.HEARTBEAT)
 
     def abandon(self) -> list[bytes]:
@@ -116,13 +116,13 @@ class Link:
                 self._socket.setsockopt(_socket.IPPROTO_TCP, getattr(_socket, name), value)
         with contextlib.suppress(BlockingIOError):
             self._socket.connect((address, self._port))
-        self.state, self.due = State.CONNECTING, time.monotonic() + CONNECT_TIMEOUT
+        self.state, self.due = LinkState.CONNECTING, time.monotonic() + CONNECT_TIMEOUT
 
     def _on_ready(self, socket: _socket.socket, commands: list[Message]) -> None:
-        if self.state is State.CONNECTING:
+        if self.state is LinkState.CONNECTING:
             if code := socket.getsockopt(_socket.SOL_SOCKET, _socket.SO_ERROR):
                 raise OSError(code, os.strerror(code))
-            self.state = State.GREETED
+            self.state = LinkState.GREETED
             self._outgoing += wire.frame(self._handshake.greeting())
             if self._was_accepted:  # its kernel answers, so the supervisor is at most suspended
                 self.due = self._give_up_at = NEVER
@@ -136,10 +136,10 @@ class Link:
         self._write(b"")
 
     def _on_record(self, record: bytes, commands: list[Message]) -> None:
-        if self.state is State.GREETED:
+        if self.state is LinkState.GREETED:
             hello = messages.encode(Hello(self._rank, self._purpose, self._commands))
             self._outgoing += wire.frame(self._handshake.answer_challenge(record, hello))
-            self.state, self._was_accepted = State.ACCEPTED, True
+            self.state, self._was_accepted = LinkState.ACCEPTED, True
             self.due = self._give_up_at = NEVER
             return
         message = messages.decode(record)
@@ -150,8 +150,8 @@ class Link:
         while self._acknowledged < message.records and self._records:
             self._acknowledged += 1
             self.backlog -= len(self._records.popleft())
-        if self.state is State.ACCEPTED:
-            self.state, self._failures = State.UP, 0
+        if self.state is LinkState.ACCEPTED:
+            self.state, self._failures = LinkState.UP, 0
             self._outgoing += b"".join(map(wire.frame, self._records))
 
     def _write(self, data: bytes) -> None:
@@ -187,6 +187,6 @@ class Link:
             with contextlib.suppress(OSError):
                 self._socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_LINGER, _RESET)
             self._socket.close()
-        self._socket, self.state = None, State.DOWN
+        self._socket, self.state = None, LinkState.DOWN
         self._incoming.clear()
         self._outgoing.clear()

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 from ezpz.agent.family import Family
-from ezpz.agent.link import NEVER, Link, State
+from ezpz.agent.link import NEVER, Link, LinkState
 from ezpz.agent.meter.meter import Meter
 from ezpz.agent.rank import Rank
 from ezpz.agent.stopper import Stopper
@@ -78,7 +78,7 @@ class Agent:
         """Stay until the output has arrived, and then the last event."""
         output, control = self.uplink.output, self.uplink.control
         while not output.is_delivered and not self.launcher_is_gone:
-            if self.ending_signal and output.link.state is State.DOWN:
+            if self.ending_signal and output.link.state is LinkState.DOWN:
                 output.use_launcher()  # there is no time to wait for a connection
             self.step()
         self.uplink.send(messages.Finished(self.uplink.started.rank))
@@ -87,7 +87,7 @@ class Agent:
             self.step()
 
     def _awaits_ack(self, control: Link) -> bool:
-        in_a_hurry = self.ending_signal and control.state is State.DOWN
+        in_a_hurry = self.ending_signal and control.state is LinkState.DOWN
         if control.unreachable:
             self.uplink.fall_back_if_unreachable()
             return not self.uplink.output.is_delivered

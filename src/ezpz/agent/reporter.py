@@ -18,7 +18,7 @@ from ezpz.diagnosis import failure
 from ezpz.diagnosis.patterns import Meaning, find
 from ezpz.protocol import messages
 from ezpz.protocol.config import AgentConfig
-from ezpz.protocol.messages import OWN_FAULTS, Event, Failed, Kind, Notice, Snapshot
+from ezpz.protocol.messages import OWN_FAULTS, Event, Failed, Kind, Notice, Reason, Snapshot
 
 # A wrapper that reports a crash this soon after Python began to shut down reports Python's.
 SHUTDOWN_TAKES = 10.0
@@ -293,8 +293,7 @@ class Reporter:
         return failure.describe(self.rank, error["status"], chain, self._text(), probed=True)
 
     def _report(self, failed: Failed, rank: RankState) -> None:
-        is_interrupt = failed.cause.startswith("KeyboardInterrupt")
-        if rank.stopped and is_interrupt:
+        if rank.stopped and failed.reason is Reason.INTERRUPT:
             return
         if self._reported:
             if self._reported.pending and not failed.pending:

@@ -18,7 +18,6 @@ from ezpz.agent.placement import RankSpec
 from ezpz.agent.probe import ProbeSocket
 from ezpz.agent.rank import Rank
 from ezpz.agent.reporter import Reporter
-from ezpz.agent.safe_meter import SafeMeter
 from ezpz.agent.shared_input import SharedInput
 from ezpz.agent.spawn import Streams
 from ezpz.agent.uplink import Uplink
@@ -64,11 +63,12 @@ def main(encoded_config: list[str]) -> NoReturn:
         _report_refusal(uplink, error)
 
     tmpdir_link = environment.shorten_tmpdir()
-    meter = SafeMeter(config, first, uplink.send) if specs and environment.wants_probe() else None
+    meter = Meter(config, first, uplink.send) if specs and environment.wants_probe() else None
     family = Family()
     ranks, guard, fork_server = _start_ranks(config, uplink, secret, specs, meter, family)
     if meter:
-        meter.start(ranks, specs[0].env)
+        with meter.watching:
+            meter.start(ranks, specs[0].env)
         family.outsiders |= {meter.gpus.shell} if meter.gpus else set()
     agent = Agent(config, uplink, guard, ranks, family, fork_server, meter)
     agent.run(early_commands)

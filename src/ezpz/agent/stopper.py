@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from ezpz.agent.family import Family
 from ezpz.agent.link import NEVER
 from ezpz.agent.rank import Rank
-from ezpz.agent.writers import LOOK_EVERY, Writer, Writers
+from ezpz.agent.writers import LOOK_EVERY, Saver, Writers
 from ezpz.protocol.messages import Event, Failed, Kind, Notice, Writing
 
 POLL = 0.02
@@ -31,7 +31,7 @@ class Stopper:
         self.writers = Writers(family, ranks)
         self.is_stopping = False
         self.is_saved_elsewhere = False
-        self._writer: Writer | None = None  # that the supervisor knows of
+        self._writer: Saver | None = None  # that the supervisor knows of
         self._saves_end_at = NEVER
         self._unsent: tuple[int | None, float] | None = None  # a signal, with its grace
         self._kill_at, self._grace = NEVER, 0.0
@@ -119,11 +119,11 @@ class Stopper:
     def _start_the_clock(self) -> None:
         self._saves_end_at = min(self._saves_end_at, time.monotonic() + self._save_limit)
 
-    def _writing(self) -> Writer | None:
+    def _writing(self) -> Saver | None:
         if not self._save_limit or self.writers.watched_since == NEVER:
             return None
         savers = (rank for rank in self._ranks if rank.reporter.is_saving and rank.programs())
-        in_torch = (Writer(rank.number, "saves with torch") for rank in savers)
+        in_torch = (Saver(rank.number, "saves with torch") for rank in savers)
         return self.writers.current() or next(in_torch, None)
 
     def _tend_writer(self) -> None:
@@ -134,7 +134,7 @@ class Stopper:
             writer = None
         for rank in self._ranks if self.is_stopping and not writer else ():
             if now < rank.reporter.saves_until and rank.is_running:
-                writer = Writer(rank.number, f"may need {rank.reporter.margin:g} s to save")
+                writer = Saver(rank.number, f"may need {rank.reporter.margin:g} s to save")
         if writer != self._writer:
             self._writer = writer
             first = min(rank.number for rank in self._ranks)

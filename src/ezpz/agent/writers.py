@@ -33,7 +33,7 @@ _SHARED_NAME = re.compile(r"^/dev/shm/|\.mdb$|-(?:wal|shm|journal|lock)$")
 _BINARY = re.compile(rb"[\x00-\x07\x0e-\x1a]")
 
 
-class Writer(NamedTuple):
+class Saver(NamedTuple):
     rank: int
     what: str  # follows the word "which"
 
@@ -77,10 +77,10 @@ class Writers:
         is_late = not self._looked_at or now > since + IN_A_WAIT
         return is_late and since <= now < since + WITHIN_A_FILE
 
-    def current(self) -> Writer | None:
+    def current(self) -> Saver | None:
         for seen, rank, path in self._found.values():
             if time.monotonic() < seen + (IN_A_WAIT if rank.reporter.is_waiting else BETWEEN_FILES):
-                return Writer(rank.number, f"writes {path}")
+                return Saver(rank.number, f"writes {path}")
         return None
 
     def note_counts(self) -> None:

@@ -17,7 +17,7 @@ BUILT_IN = "the built-in table"
 commands = typer.Typer(help="List, show, check and draft entries of the machine table.")
 
 
-class Entry(NamedTuple):
+class MachineEntry(NamedTuple):
     name: str
     reason: str  # why it is in force
     values: dict[str, str | list[str]]  # by dotted key
@@ -126,13 +126,13 @@ def loaded_modules() -> dict[str, str | list[str]]:
     return {"module_paths": used, "modules": modules}
 
 
-def read_entries(answer: Answer) -> list[Entry]:
+def read_entries(answer: Answer) -> list[MachineEntry]:
     """Parse the records that shell/lib/machine/machine.awk describes."""
-    entries: list[Entry] = []
+    entries: list[MachineEntry] = []
     for record in filter(None, answer.text("records").split("\n")):
         key, origin, text = record.replace("\x1e", "\n").split("\t", 2)
         if key == "name":
-            entries.append(Entry(text, origin, {}, {}))
+            entries.append(MachineEntry(text, origin, {}, {}))
         elif key.endswith("[]"):
             entries[-1].values[key.removesuffix("[]")] = []
         else:

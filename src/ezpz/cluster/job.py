@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ezpz.cluster.hosts import read_hostfile
@@ -29,7 +30,10 @@ class Job(NamedTuple):
 def current_job() -> Job:
     """Read the library's exports, or run the library if they are absent or another job's."""
     key = job_key(os.environ)
-    exports = os.environ if os.environ.get("EZPZ_JOB_KEY") == key else _ask(key)
+    return read_job(os.environ if os.environ.get("EZPZ_JOB_KEY") == key else _ask(key))
+
+
+def read_job(exports: Mapping[str, str]) -> Job:
     return Job(
         scheduler=exports.get("EZPZ_JOB_SCHEDULER", "none"),
         id=exports.get("EZPZ_JOB_ID", ""),

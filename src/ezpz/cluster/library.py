@@ -22,9 +22,9 @@ def library_path() -> str:
 
 
 class Answer(dict[str, list[str]]):
-    """Each key's values, in the order given. `warnings` is what the library wrote to stderr."""
+    """Each key's values, in the order given. `warnings` are the library's, from its stderr."""
 
-    warnings = ""
+    warnings: list[str]
 
     def text(self, key: str) -> str:
         return self.get(key, [""])[-1]
@@ -58,7 +58,7 @@ def ask(question: str, *args: str, environ: Mapping[str, str] | None = None) -> 
         cause, _, fix = messages.strip().removeprefix("ezpz: ").partition("\n  fix: ")
         raise EzpzError(cause or f"the shell library failed with status {done.returncode}", fix)
     answer = Answer()
-    answer.warnings = messages
+    answer.warnings = [line.removeprefix("ezpz: warning: ") for line in messages.splitlines()]
     for record in os.fsdecode(done.stdout).split("\0")[:-1]:
         key, _, value = record.partition("=")
         answer.setdefault(key, []).append(value)

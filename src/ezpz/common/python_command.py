@@ -1,5 +1,6 @@
 """Reading `python [FLAGS] script.py | -m MODULE | -c CODE [ARGS]`."""
 
+import os
 from typing import NamedTuple
 
 # The interpreter flags that mean the same to a forked rank as to a fresh one.
@@ -14,10 +15,14 @@ class PythonCommand(NamedTuple):
     args: list[str]
 
 
+def is_python(program: str) -> bool:
+    return os.path.basename(program).startswith("python")
+
+
 def read_python_command(command: list[str]) -> PythonCommand | None:
-    """None if the words after the interpreter are not of that form."""
+    """Return its parts, or None if it is not of that form."""
     index = 1
-    while index < len(command):
+    while index < len(command) and is_python(command[0]):
         word = command[index]
         flag, value = word[:2], word[2:]
         if not word.startswith("-"):

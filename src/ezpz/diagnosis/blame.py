@@ -7,7 +7,7 @@ from ezpz.diagnosis.evidence import Ending, Evidence
 from ezpz.diagnosis.failure import is_plain_exit, signal_of
 from ezpz.diagnosis.hang import innermost_frame
 from ezpz.diagnosis.stack import user_place
-from ezpz.diagnosis.verdict import Verdict, after_start, the_rest
+from ezpz.diagnosis.verdict import Outcome, Verdict, after_start, the_rest
 from ezpz.protocol.messages import Failed, Kind
 
 MOST_OTHERS, MOST_FRAMES = 3, 6
@@ -48,7 +48,7 @@ def blame(first: Failed, own: list[Failed], evidence: Evidence, ending: Ending) 
         ranks = count(sum(map(len, rest)), "rank")
         details.append(("also", f"{ranks} failed in {count(len(rest), 'other way')}"))
     return Verdict(
-        kind="port" if first.kind is Kind.PORT else "error",
+        kind=Outcome.PORT if first.kind is Kind.PORT else Outcome.ERROR,
         status=first.status,
         cause=first.cause,
         rank=first.rank,

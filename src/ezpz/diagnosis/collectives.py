@@ -44,7 +44,7 @@ def show(collective: Collective) -> str:
     return f"{plain_name(collective)} #{collective.number}{where}"
 
 
-class Record:
+class FlightRecord:
     """All ranks' collectives. Without any flight recorder, the watchdogs' lines stand in."""
 
     def __init__(self, evidence: Evidence) -> None:

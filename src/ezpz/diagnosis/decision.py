@@ -8,10 +8,9 @@ from ezpz.diagnosis import collectives
 from ezpz.diagnosis.blame import blame, signature
 from ezpz.diagnosis.evidence import Ending, Evidence
 from ezpz.diagnosis.failure import is_plain_exit, signal_of
-from ezpz.diagnosis.groups import Activity
+from ezpz.diagnosis.groups import Standing
 from ezpz.diagnosis.hang import Hang
 from ezpz.diagnosis.held_up import held_up
-from ezpz.diagnosis.known_errors import KNOWN_ERRORS
 from ezpz.diagnosis.launcher_end import (
     killed_alone,
     killed_by_launcher,
@@ -20,7 +19,7 @@ from ezpz.diagnosis.launcher_end import (
     signalled_alone,
     vanished,
 )
-from ezpz.diagnosis.verdict import Verdict
+from ezpz.diagnosis.verdict import Outcome, Verdict
 from ezpz.protocol.messages import OWN_FAULTS, SUFFERED, Failed, Kind, TimedOut
 
 # NCCL's watchdog ends its rank within this many seconds; older words of one were only text.
@@ -90,16 +89,12 @@ def _hardware(
     failures: list[Failed], own: list[Failed], evidence: Evidence, ending: Ending
 ) -> Verdict:
     """A broken GPU's peers may notice first, in words that prove less."""
-    proven = [failure for failure in failures if not _is_ambiguous(failure)] or failures
+    proven = [failure for failure in failures if not failure.ambiguous] or failures
     verdict = blame(proven[0], own, evidence, ending)
     is_one_host = len(evidence.hosts_of(failure.rank for failure in proven)) == 1
-    is_everywhere = _is_ambiguous(proven[0]) and len(proven) == evidence.world_size > 1
+    is_everywhere = proven[0].ambiguous and len(proven) == evidence.world_size > 1
     certain = is_one_host and not is_everywhere
-    return verdict._replace(certain=certain, is_hardware=certain and not _is_ambiguous(proven[0]))
-
-
-def _is_ambiguous(failure: Failed) -> bool:
-    return any(each.ambiguous and ("hint", each.hint) in failure.details for each in KNOWN_ERRORS)
+    return verdict._replace(certain=certain, is_hardware=certain and not proven[0].ambiguous)
 
 
 def _after_a_wait(
@@ -107,7 +102,7 @@ def _after_a_wait(
 ) -> Verdict:
     """These ranks failed alike. Had another rank let them down just before?"""
     first = failures[0]
-    record = collectives.Record(evidence)
+    record = collectives.FlightRecord(evidence)
     skipping = record.absent_from_last(first.rank)
     behind = record.finished_behind(first.rank) if is_plain_exit(first) else []
     if not (skipping or behind or first.waited):
@@ -121,7 +116,7 @@ def _after_a_wait(
     # A rank that never moved cannot have ended the wait. But anybody can kill a rank that waits.
     never_moved = bool(snapshot and (snapshot.still or 0) > first.waited > 0)
     gave_up = is_plain_exit(first) and not signal_of(first.status)
-    has_left = set(absent) <= set(hang.ranks_that_are(Activity.LEFT))
+    has_left = set(absent) <= set(hang.ranks_that_are(Standing.LEFT))
     is_recorded = absent and set(absent) <= set(skipping) and (first.waited or has_left)
     if is_recorded or (never_moved and gave_up and not hang.record.has_subgroups):
         return held_up(list(waiters.values()), [], evidence, ending)
@@ -146,17 +141,17 @@ def _without_failure(evidence: Evidence, ending: Ending) -> Verdict:
         return launcher_gave_up(evidence, ending)
     if ending.launcher_status:  # MPI's launchers have rules of their own, such as MPI_Finalize
         cause = f"the ranks ended well, but the launcher with status {ending.launcher_status}"
-        return Verdict("launcher", ending.launcher_status, cause)
+        return Verdict(Outcome.LAUNCHER, ending.launcher_status, cause)
     if len(evidence.finished) + len(unheard) < evidence.world_size:
         return _stopped([], evidence, ending)
     hidden = [each for each in evidence.failures.values() if each.kind is Kind.HIDDEN]
     if hidden:
         cause = f"the commands ended with status 0, but Python failed inside: {hidden[0].cause}"
         where = evidence.name(failure.rank for failure in hidden)
-        return Verdict("success", 0, cause, details=(("where", where),), hides_a_crash=True)
+        return Verdict(Outcome.SUCCESS, 0, cause, details=(("where", where),), hides_a_crash=True)
     if evidence.stopping:
-        return Verdict("stopped", 0, "stopped for time: should_stop() was true")
-    return Verdict("success", 0, f"all {evidence.world_size:,} ranks ended well")
+        return Verdict(Outcome.STOPPED, 0, "stopped for time: should_stop() was true")
+    return Verdict(Outcome.SUCCESS, 0, f"all {evidence.world_size:,} ranks ended well")
 
 
 def _stopped(own: list[Failed], evidence: Evidence, ending: Ending) -> Verdict:
@@ -164,7 +159,7 @@ def _stopped(own: list[Failed], evidence: Evidence, ending: Ending) -> Verdict:
     cause = f"stopped by {signal_name(number) if number else 'the scheduler'}"
     if number == signal.SIGINT:
         cause += " (Ctrl-C)"
-    verdict = Verdict("stopped", 128 + (number or signal.SIGTERM), cause)
+    verdict = Verdict(Outcome.STOPPED, 128 + (number or signal.SIGTERM), cause)
     if raised := next((failure for failure in own if failure.stack), None):  # while saving, perhaps
         return verdict.with_detail("then", f"{evidence.name([raised.rank])}: {raised.cause}")
     # After Slurm's --signal=TERM@N, ranks that save and end well give srun the status 0.

@@ -13,7 +13,7 @@ from ezpz.common.secrets import redact
 from ezpz.diagnosis import stack as stacks
 from ezpz.diagnosis.known_errors import find_known_error
 from ezpz.diagnosis.patterns import Meaning, find
-from ezpz.protocol.messages import Collective, Failed, Kind, Stack, as_stack
+from ezpz.protocol.messages import Collective, Failed, Kind, Reason, Stack, as_stack
 
 LONGEST_CAUSE = 400
 MEMORY_HINT = "SIGKILL often means out of memory: ask for more, or use less"
@@ -124,17 +124,14 @@ def thread_error(stderr: str) -> str:
 
 
 def is_plain_exit(failed: Failed) -> bool:
-    return failed.cause.startswith("exit code")
+    return failed.reason in (Reason.STATUS, Reason.MESSAGE)
 
 
 def with_last_traceback(failed: Failed, stderr: str) -> Failed:
     """It may have been survived, so it is shown beside the cause, and only if there is no other."""
     printed = _last_traceback(re.sub(_DECORATION, "", stderr))
-    if (
-        not printed
-        or printed.message.count("\n") > 2
-        or not re.fullmatch(r"exit code \d+", failed.cause)
-    ):
+    is_bare = failed.reason is Reason.STATUS and not signal_of(failed.status)
+    if not is_bare or not printed or printed.message.count("\n") > 2:
         return failed
     text = f"just before, it printed {redact(_reason(printed.text()))}"[:LONGEST_CAUSE]
     return failed._replace(details=(*failed.details, ("hint", text)))
@@ -180,7 +177,8 @@ def _from_message(rank: int, status: int, exit_call: Error, errors: list[Error])
     if handled and (is_near or handled.kind is not Kind.ERROR):
         return handled._replace(details=(*handled.details, ("hint", f"its last words: {words}")))
     cause, details = f"exit code {status}: {words}", (("from", handled.cause),) if handled else ()
-    return _with_hint(Failed(rank, Kind.ERROR, status, cause, exit_call.stack, details), cause)
+    failed = Failed(rank, Kind.ERROR, status, cause, exit_call.stack, details)
+    return _with_hint(failed._replace(reason=Reason.MESSAGE), cause)
 
 
 def _from_errors(rank: int, status: int, chain: list[Error]) -> Failed:
@@ -209,6 +207,8 @@ def _from_errors(rank: int, status: int, chain: list[Error]) -> Failed:
     is_wrapped = shown[1:] and chain[0].relation == "cause" and shown[-1].stack
     stack = shown[-1].stack if is_wrapped else error.stack
     failed = Failed(rank, Kind.ERROR, status, _reason(error.text()), stack=stack, details=details)
+    if error.name.startswith("KeyboardInterrupt"):
+        failed = failed._replace(reason=Reason.INTERRUPT)
     return _with_hint(failed, "\n".join(each.text() for each in shown))
 
 
@@ -238,7 +238,8 @@ def _from_status(rank: int, status: int, stderr: str) -> Failed:
     if number and status > 0:
         cause += f" ({signal_name(number)})"
     stack = stacks.read_dump(dump, crashed=True) if fatal and number else ()
-    failed = Failed(rank, Kind.ERROR, status, cause, stack=stack)
+    reason = Reason.ERROR if status < 0 else Reason.STATUS
+    failed = Failed(rank, Kind.ERROR, status, cause, stack=stack, reason=reason)
     if number == signal.SIGKILL:
         return failed._replace(details=(("hint", MEMORY_HINT),))
     if number == signal.SIGABRT and (explained := _from_abort(failed, said)):
@@ -267,7 +268,10 @@ def _from_abort(failed: Failed, stderr: str) -> Failed | None:
     else:
         return None
     cause = _reason(error.message)
-    cause = cause if watchdog or "watchdog" in error.message else f"{failed.cause}: {cause}"
+    if watchdog or "watchdog" in error.message:
+        failed = failed._replace(reason=Reason.ERROR)
+    else:
+        cause = f"{failed.cause}: {cause}"
     collective = timed_out_collective(stderr) if kind is Kind.TIMEOUT else None
     return _with_hint(failed._replace(kind=kind, cause=cause, collective=collective), error.message)
 
@@ -294,7 +298,8 @@ def _with_hint(failed: Failed, text: str) -> Failed:
     if not known:
         return failed
     kind = Kind.HARDWARE if known.hardware else failed.kind
-    return failed._replace(kind=kind, details=(*failed.details, ("hint", known.hint)))
+    details = (*failed.details, ("hint", known.hint))
+    return failed._replace(kind=kind, details=details, ambiguous=known.ambiguous)
 
 
 def _kind(error: Error) -> Kind:

@@ -4,15 +4,14 @@ import enum
 from typing import NamedTuple
 
 from ezpz.diagnosis import stack as stacks
-from ezpz.diagnosis.collectives import Record
+from ezpz.diagnosis.collectives import FlightRecord
 from ezpz.diagnosis.evidence import Evidence
 from ezpz.protocol.messages import SUFFERED, Stack
 
-NO_STACK = "running a program that shows no Python stack"
 _WRAPPERS = ("_", "wrapper", "inner", "decorate")
 
 
-class Activity(enum.Enum):
+class Standing(enum.Enum):
     WAITING = enum.auto()  # for other ranks
     BUSY = enum.auto()  # surely not waiting for them
     LEFT = enum.auto()  # it has ended, or is on its way out
@@ -24,7 +23,7 @@ class Group(NamedTuple):
     ranks: list[int]
     stack: Stack
     state: str  # for ranks that show no stack
-    activity: Activity
+    activity: Standing
 
     def where(self, evidence: Evidence) -> str:
         place = stacks.user_place(self.stack)
@@ -33,34 +32,34 @@ class Group(NamedTuple):
         called = self.stack[self.stack.index(place) + 1 :]
         names = [frame.function for frame in called if not frame.function.startswith(_WRAPPERS)]
         at = f"at {evidence.show(place)}"
-        if self.activity is Activity.WAITING:
+        if self.activity is Standing.WAITING:
             return f"waiting in {names[0]} {at}" if names else f"waiting {at}"
-        return f"in {names[0]} {at}" if names and self.activity is Activity.LEFT else at
+        return f"in {names[0]} {at}" if names and self.activity is Standing.LEFT else at
 
 
-def group_ranks(evidence: Evidence, record: Record) -> list[Group]:
+def group_ranks(evidence: Evidence, record: FlightRecord) -> list[Group]:
     """The smallest group first, and of equal ones those that are not waiting."""
     finished = set(evidence.finished)
-    places: dict[tuple[Stack, str, Activity | None], list[int]] = {}
+    places: dict[tuple[Stack, str, Standing | None], list[int]] = {}
     for rank in range(evidence.world_size):
         places.setdefault(_place_of(rank, evidence, record, rank in finished), []).append(rank)
-    waiting = {stack for stack, _, known in places if stack and known is Activity.WAITING}
+    waiting = {stack for stack, _, known in places if stack and known is Standing.WAITING}
     # Ranks wait only in torch.distributed's own calls on CPUs, and before any collective.
     devices = {snapshot.device for snapshot in evidence.snapshots.values()} - {""}
     if any("gloo" in failure.cause.lower() for failure in evidence.failures.values()):
         devices.add("cpu")
     stacks_tell = devices == {"cpu"} or any(stacks.is_at_rendezvous(each) for each, _, _ in places)
-    merged: dict[tuple[Stack, str, Activity], list[int]] = {}
+    merged: dict[tuple[Stack, str, Standing], list[int]] = {}
     for (stack, state, known), ranks in places.items():
         activity = known or _judge_stack(stack, stack in waiting, stacks_tell)
         merged.setdefault((stack, state, activity), []).extend(ranks)
     groups = [Group(sorted(ranks), *place) for place, ranks in merged.items()]
-    return sorted(groups, key=lambda group: (len(group.ranks), group.activity is Activity.WAITING))
+    return sorted(groups, key=lambda group: (len(group.ranks), group.activity is Standing.WAITING))
 
 
 def _place_of(
-    rank: int, evidence: Evidence, record: Record, finished: bool
-) -> tuple[Stack, str, Activity | None]:
+    rank: int, evidence: Evidence, record: FlightRecord, finished: bool
+) -> tuple[Stack, str, Standing | None]:
     """The activity is None where only the stack can tell."""
     failure, snapshot = evidence.failures.get(rank), evidence.snapshots.get(rank)
     stack = snapshot.stack if snapshot else ()
@@ -68,37 +67,37 @@ def _place_of(
         failure = snapshot.failing or snapshot.handling
     if failure and failure.kind in SUFFERED and not failure.late:
         stack = failure.stack or stack
-        return stack, "" if stack else "waiting for the others", Activity.WAITING
+        return stack, "" if stack else "waiting for the others", Standing.WAITING
     if finished:
-        return (), "ended early with status 0", Activity.LEFT
+        return (), "ended early with status 0", Standing.LEFT
     if rank in evidence.timed_out:
-        return stack, "" if stack else "waiting for the others", Activity.WAITING
+        return stack, "" if stack else "waiting for the others", Standing.WAITING
     if not stack:
         return (), *_without_stack(rank, evidence)
     if snapshot and (snapshot.left_group or stacks.is_leaving(stack)):
-        return stack, "", Activity.LEFT
-    elsewhere = Activity.UNKNOWN if snapshot and snapshot.may_wait else None
+        return stack, "", Standing.LEFT
+    elsewhere = Standing.UNKNOWN if snapshot and snapshot.may_wait else None
     if record.is_recorded and rank in record.entries:
         # Some waits are not recorded: for the store, and gloo's send and recv.
         waits = record.unfinished[rank] or stacks.is_in_collective(stack)
-        return stack, "", Activity.WAITING if waits else elsewhere or Activity.BUSY
+        return stack, "", Standing.WAITING if waits else elsewhere or Standing.BUSY
     return stack, "", None if stacks.is_waiting(stack) else elsewhere
 
 
-def _without_stack(rank: int, evidence: Evidence) -> tuple[str, Activity]:
+def _without_stack(rank: int, evidence: Evidence) -> tuple[str, Standing]:
     snapshot = evidence.snapshots.get(rank)
     if rank in evidence.unreachable:
-        return "out of the supervisor's reach", Activity.UNKNOWN
+        return "out of the supervisor's reach", Standing.UNKNOWN
     if rank not in evidence.reported_hosts:
-        return "not started by the launcher", Activity.BUSY
+        return "not started by the launcher", Standing.BUSY
     if snapshot and snapshot.left_group:
-        return "ending early, as its Python shuts down", Activity.LEFT
+        return "ending early, as its Python shuts down", Standing.LEFT
     if snapshot and not snapshot.python:
-        return NO_STACK, Activity.UNKNOWN
-    return "not answering: still preloading, stopped, or stuck in the kernel", Activity.BUSY
+        return "running a program that shows no Python stack", Standing.UNKNOWN
+    return "not answering: still preloading, stopped, or stuck in the kernel", Standing.BUSY
 
 
-def _judge_stack(stack: Stack, same_as_a_waiting_rank: bool, stacks_tell: bool) -> Activity:
+def _judge_stack(stack: Stack, same_as_a_waiting_rank: bool, stacks_tell: bool) -> Standing:
     if same_as_a_waiting_rank or stacks.is_waiting(stack):
-        return Activity.WAITING
-    return Activity.BUSY if stacks_tell or stacks.is_host_work(stack) else Activity.UNKNOWN
+        return Standing.WAITING
+    return Standing.BUSY if stacks_tell or stacks.is_host_work(stack) else Standing.UNKNOWN

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from ezpz.common.text import count, name_ranks
 from ezpz.diagnosis import collectives
-from ezpz.diagnosis.collectives import Mismatch, Record, Stuck
+from ezpz.diagnosis.collectives import FlightRecord, Mismatch, Stuck
 from ezpz.diagnosis.evidence import Evidence
-from ezpz.diagnosis.groups import Activity, Group, group_ranks
+from ezpz.diagnosis.groups import Group, Standing, group_ranks
 from ezpz.diagnosis.stack import is_at_rendezvous, user_place
 from ezpz.protocol.messages import SUFFERED, Collective, Failed, Stack
 
@@ -14,7 +14,7 @@ MOST_GROUPS, MOST_FRAMES = 5, 12
 _HAVE_A_ROOT = ("broadcast", "reduce", "gather", "scatter")  # which torch does not record
 
 
-class Finding(NamedTuple):
+class Culprits(NamedTuple):
     ranks: list[int]  # that are to blame; none without proof
     text: str  # what they did; or else what was seen
     signature: str = ""  # equal if the same happens on another rank
@@ -25,13 +25,13 @@ class Finding(NamedTuple):
 class Hang:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
-        self.record = Record(evidence)
+        self.record = FlightRecord(evidence)
         self.stuck = self.record.stuck()
         self.deadlock = self.record.deadlock()
         self.groups = group_ranks(evidence, self.record)
-        self.waiting = self.ranks_that_are(Activity.WAITING)
+        self.waiting = self.ranks_that_are(Standing.WAITING)
 
-    def ranks_that_are(self, activity: Activity) -> list[int]:
+    def ranks_that_are(self, activity: Standing) -> list[int]:
         return [rank for group in self.groups if group.activity is activity for rank in group.ranks]
 
     def longest_wait(self) -> float:
@@ -40,7 +40,7 @@ class Hang:
         waits = [each.still for each in snapshots if each and each.still is not None]
         return max(waits, default=float("inf"))
 
-    def find(self, connection_lost: bool = False) -> Finding:
+    def find(self, connection_lost: bool = False) -> Culprits:
         """A rank that is merely busy closes no connection, so it cannot explain a lost one."""
         for stuck in self.stuck:
             if mismatch := self.record.mismatch(stuck):
@@ -56,10 +56,10 @@ class Hang:
         return self.describe()
 
     def at_rendezvous(self) -> bool:
-        waiting = (group for group in self.groups if group.activity is Activity.WAITING)
+        waiting = (group for group in self.groups if group.activity is Standing.WAITING)
         return any(is_at_rendezvous(group.stack) for group in waiting)
 
-    def describe(self) -> Finding:
+    def describe(self) -> Culprits:
         """What was seen, with no rank accused."""
         evidence, groups = self.evidence, self.groups
         everyone = f"all {evidence.world_size:,} ranks are" if evidence.world_size > 1 else "it is"
@@ -67,16 +67,16 @@ class Hang:
             if len(forms := self.record.forms(stuck)) > 1:
                 calls = [f"{name_ranks(ranks, 4)} {self._call(call)}" for ranks, call in forms[:3]]
                 number = stuck.collective.number
-                return Finding([], f"the ranks differ in collective #{number}: {'; '.join(calls)}")
+                return Culprits([], f"the ranks differ in collective #{number}: {'; '.join(calls)}")
         if self.deadlock:
-            return Finding([], f"{name_ranks(self.deadlock, 4)} wait for each other")
+            return Culprits([], f"{name_ranks(self.deadlock, 4)} wait for each other")
         for stuck in self.stuck:
             if self.record.all_entered_alike(stuck):
                 on_cpu = stuck.collective.group.startswith("gloo")
                 fault = f"the fault is in {'the network' if on_cpu else 'a GPU or the network'}"
                 if collectives.plain_name(stuck.collective) in _HAVE_A_ROOT:
                     fault = f"they passed different `src` or `dst`, or {fault}"
-                return Finding(
+                return Culprits(
                     [],
                     f"all {count(len(stuck.members), 'rank')} entered "
                     f"{collectives.show(stuck.collective)} alike, and it did not finish: {fault}",
@@ -84,11 +84,11 @@ class Hang:
         if len(groups) == 1:
             where = groups[0].where(evidence)
             stuck_at = f"stuck {where}" if where.startswith("at ") else where
-            return Finding([], f"{everyone} {stuck_at}")
+            return Culprits([], f"{everyone} {stuck_at}")
         if self.stuck:
             waits = f"{count(len(self.stuck[0].waiting), 'rank')} of {evidence.world_size:,}"
-            return Finding([], f"{waits} waited in {collectives.show(self.stuck[0].collective)}")
-        return Finding([], f"the ranks are stuck at {len(groups):,} different places")
+            return Culprits([], f"{waits} waited in {collectives.show(self.stuck[0].collective)}")
+        return Culprits([], f"the ranks are stuck at {len(groups):,} different places")
 
     def where_lines(self) -> list[tuple[str, str]]:
         lines = [
@@ -118,8 +118,8 @@ class Hang:
         return lines
 
     def _suspects(self, connection_lost: bool) -> list[Group]:
-        left = [group for group in self.groups if group.activity is Activity.LEFT]
-        busy = [group for group in self.groups if group.activity is Activity.BUSY]
+        left = [group for group in self.groups if group.activity is Standing.LEFT]
+        busy = [group for group in self.groups if group.activity is Standing.BUSY]
         if connection_lost:
             return left
         # Where the record explains every wait, only members of those groups can be the cause.
@@ -133,14 +133,14 @@ class Hang:
             return [group for group in narrowed if group.ranks]
         return left + busy
 
-    def _blame_group(self, group: Group) -> Finding:
+    def _blame_group(self, group: Group) -> Culprits:
         evidence, rank = self.evidence, group.ranks[0]
         where, details = group.where(evidence), []
         if not group.stack:
             text = f"{where}, while the others needed it"
         elif rank in evidence.absent_from_rendezvous() or self.at_rendezvous():
             text = f"never reached the rendezvous: it is {where}"
-        elif group.activity is Activity.LEFT:
+        elif group.activity is Standing.LEFT:
             text = f"left early, while the others needed it: it is {where}"
         else:
             text = f"hangs {where}"
@@ -152,13 +152,13 @@ class Hang:
         if (snapshot := evidence.snapshots.get(rank)) and snapshot.thread_error:
             details.append(("hint", f"one of its threads had died of {snapshot.thread_error}"))
         # With no majority, leaving too soon looks the same as the others' doing too much.
-        is_tie = group.activity is Activity.LEFT and len(group.ranks) >= len(self.waiting)
+        is_tie = group.activity is Standing.LEFT and len(group.ranks) >= len(self.waiting)
         if is_tie and not self.at_rendezvous():
             note = (
                 f"or {name_ranks(self.waiting, 4)} made a call too many, as under `if rank == 0:`"
             )
-            return Finding(group.ranks, text, where, (*details, ("note", note)), certain=False)
-        return Finding(group.ranks, text, where, tuple(details))
+            return Culprits(group.ranks, text, where, (*details, ("note", note)), certain=False)
+        return Culprits(group.ranks, text, where, tuple(details))
 
     def _missed_by(self, rank: int) -> Stuck | None:
         if rank not in self.record.entries:
@@ -169,12 +169,12 @@ class Hang:
                 return stuck
         return None
 
-    def _blame_mismatch(self, mismatch: Mismatch) -> Finding:
+    def _blame_mismatch(self, mismatch: Mismatch) -> Culprits:
         theirs, others = mismatch.theirs, mismatch.others
         same_name = not theirs or collectives.plain_name(theirs) == collectives.plain_name(others)
         mine = self._call(theirs, same_name) if theirs else "passed a tensor of another size"
         rest = f"{count(mismatch.other_count, 'rank')} {self._call(others, same_name)}"
-        return Finding(mismatch.ranks, f"{mine}, where {rest} (collective #{others.number})", mine)
+        return Culprits(mismatch.ranks, f"{mine}, where {rest} (collective #{others.number})", mine)
 
     def _call(self, call: Collective, with_size: bool = True) -> str:
         text = f"called {collectives.plain_name(call)}"

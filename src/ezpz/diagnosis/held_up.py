@@ -5,10 +5,10 @@ import re
 from ezpz.diagnosis import collectives
 from ezpz.diagnosis.blame import blame, place_lines
 from ezpz.diagnosis.evidence import Ending, Evidence
-from ezpz.diagnosis.groups import Activity
+from ezpz.diagnosis.groups import Standing
 from ezpz.diagnosis.hang import Hang
 from ezpz.diagnosis.launcher_end import launcher_gave_up
-from ezpz.diagnosis.verdict import TIMEOUT_STATUS, Verdict, after_start
+from ezpz.diagnosis.verdict import TIMEOUT_STATUS, Outcome, Verdict, after_start
 from ezpz.protocol.messages import OWN_FAULTS, Failed, Kind
 
 # Ranks that have stood still for this long, or for half of --timeout, are not just slow.
@@ -33,7 +33,7 @@ def held_up(
         finding = hang.describe()
     if own and own[0].rank in finding.ranks and connection_lost:
         return blame(own[0], own, evidence, ending)  # it was on its way out when we stopped it
-    if connection_lost and not finding.ranks and not hang.ranks_that_are(Activity.LEFT):
+    if connection_lost and not finding.ranks and not hang.ranks_that_are(Standing.LEFT):
         return _network(suffered, hang, ending)
     if not suffered and hang.longest_wait() < min(ending.idle_limit / 2, SURELY_STUCK) - 1:
         finding = finding._replace(ranks=[], text="the ranks were silent, but not stuck")
@@ -42,9 +42,9 @@ def held_up(
         hints = [line for failure in suffered[:1] for line in failure.details]
         unclear = ("note", "the evidence is unclear, so no rank is blamed")
         details = (why, *hints, *hang.where_lines(), unclear)
-        return Verdict("hang", status, finding.text, certain=False, details=details)
+        return Verdict(Outcome.HANG, status, finding.text, certain=False, details=details)
     return Verdict(
-        kind="hang",
+        kind=Outcome.HANG,
         status=status,
         cause=finding.text,
         rank=finding.ranks[0],
@@ -57,7 +57,7 @@ def held_up(
 
 def _unreported_failures(hang: Hang) -> list[Failed]:
     """Errors of the ranks' own that clean-up code or a wrapper kept from ending them."""
-    evidence, left = hang.evidence, set(hang.ranks_that_are(Activity.LEFT))
+    evidence, left = hang.evidence, set(hang.ranks_that_are(Standing.LEFT))
     found = [
         each for each in evidence.failures.values() if each.kind in (Kind.HIDDEN, Kind.SHUTDOWN)
     ]
@@ -92,7 +92,7 @@ def _network(suffered: list[Failed], hang: Hang, ending: Ending) -> Verdict:
         peer = f"{hosts[0]} ({address[0]})" if len(hosts) == 1 else address[0]
     note = f"no rank had ended before, so the fault may be on {host}, on {peer}, or between them"
     return Verdict(
-        kind="network",
+        kind=Outcome.NETWORK,
         status=first.status,
         cause=f"network error: {first.cause}",
         rank=first.rank,

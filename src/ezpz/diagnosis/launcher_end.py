@@ -6,7 +6,7 @@ from collections.abc import Collection
 from ezpz.cluster.hosts import first_host
 from ezpz.diagnosis.evidence import KILLED_STATUS, Ending, Evidence
 from ezpz.diagnosis.patterns import Meaning, find
-from ezpz.diagnosis.verdict import Verdict, after_start, the_rest
+from ezpz.diagnosis.verdict import Outcome, Verdict, after_start, the_rest
 from ezpz.protocol.messages import Aborted, Failed, Signalled
 
 # An abort ends a launch within this many seconds; older words of one were only text.
@@ -22,7 +22,7 @@ def killed_by_launcher(evidence: Evidence, ending: Ending) -> Verdict | None:
         if ending.seconds - evidence.seconds[Aborted, rank] < ABORT_TAKES and rank not in finished:
             host = evidence.host_of(rank)
             return Verdict(
-                "error", status, "it aborted MPI", rank=rank, host=host, signature="abort"
+                Outcome.ERROR, status, "it aborted MPI", rank=rank, host=host, signature="abort"
             )
     if not evidence.running():
         return None
@@ -32,23 +32,23 @@ def killed_by_launcher(evidence: Evidence, ending: Ending) -> Verdict | None:
         ranks = evidence.running_on(hosts[0]) if hosts else []
         cause = "out of memory, says Slurm: ask for more, or use less"
         if not ranks:
-            return Verdict("error", KILLED_STATUS, cause, certain=False)
+            return Verdict(Outcome.ERROR, KILLED_STATUS, cause, certain=False)
         host = evidence.host_of(ranks[0])
         return Verdict(
-            "error", KILLED_STATUS, cause, rank=ranks[0], host=host, signature="out of memory"
+            Outcome.ERROR, KILLED_STATUS, cause, rank=ranks[0], host=host, signature="out of memory"
         )
     if ending.cancelled and any(find(Meaning.NOT_LAUNCHED, x) for x in evidence.launcher_lines):
         return launcher_gave_up(evidence, ending)
     if ending.cancelled and any(find(Meaning.PMI_ERROR, line) for line in evidence.launcher_lines):
         cause = "Slurm killed the step for PMIx, as it does when a rank aborts MPI"
-        return Verdict("launcher", status, cause, certain=False)
+        return Verdict(Outcome.LAUNCHER, status, cause, certain=False)
     # Open MPI 5 aborts in silence. The end of a job differs: it begins with a SIGTERM.
     is_sudden = ending.cancelled and not ending.agents_signal and not ending.node_failed
     job_ended = any(find(Meaning.JOB_ENDED, line) for line in evidence.launcher_lines)
     if is_sudden and not job_ended and any(agent.pmix for agent in evidence.agents.values()):
         cause = "Slurm killed the step without warning, as it does when a rank aborts MPI"
         note = ("note", "scancel of the step looks the same, and Slurm names no rank")
-        return Verdict("launcher", status, cause, certain=False, details=(note,))
+        return Verdict(Outcome.LAUNCHER, status, cause, certain=False, details=(note,))
     return None
 
 
@@ -91,7 +91,7 @@ def vanished(ranks: Collection[int], evidence: Evidence, ending: Ending) -> Verd
     hosts = evidence.hosts_of(ranks)
     lost = ("lost", f"{evidence.name(ranks)}, noticed {after_start(ending.seconds)}")
     return Verdict(
-        kind="lost",
+        kind=Outcome.LOST,
         status=KILLED_STATUS,
         cause="vanished: the node died or was cut off, or its agent was killed",
         rank=min(ranks),
@@ -115,7 +115,7 @@ def launcher_gave_up(evidence: Evidence, ending: Ending) -> Verdict:
     else:
         cause += f" while {evidence.name(missing)} still ran"
     hint = "the launcher's own messages are above; `ezpz doctor` checks the set-up"
-    return Verdict("launcher", status, cause, certain=False, details=(("hint", hint),))
+    return Verdict(Outcome.LAUNCHER, status, cause, certain=False, details=(("hint", hint),))
 
 
 def _lost_ranks(evidence: Evidence) -> list[int]:

@@ -4,8 +4,9 @@ from typing import Any, cast
 
 from ezpz.common.secrets import redact
 from ezpz.diagnosis.evidence import Ending, Evidence
+from ezpz.diagnosis.known_errors import find_known_error
 from ezpz.protocol import messages
-from ezpz.protocol.messages import Aborted, Event, Rendezvous, TimedOut
+from ezpz.protocol.messages import Aborted, Event, Failed, Reason, Rendezvous, TimedOut
 
 
 def to_json(evidence: Evidence, ending: Ending) -> dict[str, Any]:
@@ -40,10 +41,19 @@ def to_json(evidence: Evidence, ending: Ending) -> dict[str, Any]:
     }
 
 
+def _from_its_words(failed: Failed) -> Failed:
+    """Fill in the fields that the evidence of release 0.1.0 lacks."""
+    known = find_known_error(failed.cause)
+    reason = Reason.STATUS if failed.cause.startswith("exit code") else Reason.ERROR
+    return failed._replace(reason=reason, ambiguous=bool(known and known.ambiguous))
+
+
 def from_json(stored: dict[str, Any]) -> tuple[Evidence, Ending]:
     evidence = Evidence(stored["hosts"], stored["counts"], stored["directory"])
     for entry in stored["events"]:
         event = cast(Event, messages.from_json(entry["event"]))
+        if isinstance(event, Failed) and "reason" not in entry["event"]:
+            event = _from_its_words(event)
         for rank, seconds in zip(entry["ranks"], entry["seconds"], strict=True):
             evidence.add(event._replace(rank=rank), seconds)
     evidence.failures = {rank: evidence.failures[rank] for rank in stored["failure_order"]}

@@ -1,5 +1,6 @@
 """A verdict: a few lines that name the rank, the host and the cause, or say why not."""
 
+import enum
 from typing import NamedTuple
 
 from ezpz.diagnosis.evidence import Evidence
@@ -9,8 +10,21 @@ TIMEOUT_STATUS = 124
 Details = tuple[tuple[str, str], ...]
 
 
+class Outcome(str, enum.Enum):
+    """How a launch ended. verdict.json keeps the value."""
+
+    SUCCESS = "success"
+    ERROR = "error"
+    PORT = "port"
+    HANG = "hang"
+    NETWORK = "network"
+    LOST = "lost"
+    LAUNCHER = "launcher"
+    STOPPED = "stopped"
+
+
 class Verdict(NamedTuple):
-    kind: str  # success, error, port, hang, network, lost, launcher or stopped
+    kind: Outcome
     status: int
     cause: str = ""
     rank: int | None = None

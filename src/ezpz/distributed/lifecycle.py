@@ -20,7 +20,7 @@ from ezpz.distributed.callbacks import run_cleanup_callbacks
 from ezpz.distributed.collectives import all_gather_object, barrier, broadcast, let_threads_finish
 from ezpz.distributed.logs import get_logger
 from ezpz.distributed.ranks import place
-from ezpz.distributed.rendezvous import Node, as_timeout, group_by_node, node_name, rendezvous
+from ezpz.distributed.rendezvous import NodePlace, as_timeout, group_by_node, node_name, rendezvous
 from ezpz.distributed.workers import prepare_for_workers
 from ezpz.errors import EzpzError
 
@@ -202,7 +202,7 @@ def _adopt() -> None:
     _local_groups[dist.group.WORLD] = local
 
 
-def _export(me: Identity, node: Node) -> None:
+def _export(me: Identity, node: NodePlace) -> None:
     """Set torchrun's variables for this rank."""
     # If the launcher gave no local size, a local rank of 0 may be only our default.
     trusted = me.local_size is not None or me.local_rank > 0

@@ -29,7 +29,7 @@ _rendezvous_count = itertools.count()
 _stores: dict[tuple[str, int], Store] = {}
 
 
-class Node(NamedTuple):
+class NodePlace(NamedTuple):
     number: int
     ranks: list[int]
 
@@ -49,22 +49,22 @@ def node_name(me: Identity) -> str:
     return socket.gethostname() if me.node_index is None else f"#{me.node_index}"
 
 
-def group_by_node(names: Iterable[str]) -> dict[str, Node]:
+def group_by_node(names: Iterable[str]) -> dict[str, NodePlace]:
     """Number the nodes and list their ranks, given each rank's node name in rank order."""
-    nodes: dict[str, Node] = {}
+    nodes: dict[str, NodePlace] = {}
     for rank, name in enumerate(names):
-        nodes.setdefault(name, Node(len(nodes), [])).ranks.append(rank)
+        nodes.setdefault(name, NodePlace(len(nodes), [])).ranks.append(rank)
     return nodes
 
 
-def rendezvous(me: Identity, port: int | str | None, timeout: timedelta) -> tuple[Store, Node]:
+def rendezvous(me: Identity, port: int | str | None, timeout: timedelta) -> tuple[Store, NodePlace]:
     """Export the master's address and port, and wait there for every rank."""
     address, number = master.master_address(me), master.master_port(me, port)
     if str(number) != os.environ.get("MASTER_PORT", "").strip():
         os.environ.pop("TORCHELASTIC_USE_AGENT_STORE", None)  # torchrun listens on its own port
     os.environ.update(MASTER_ADDR=address, MASTER_PORT=str(number))
     if me.world_size == 1:
-        return HashStore(), Node(0, [0])
+        return HashStore(), NodePlace(0, [0])
 
     reminder = threading.Timer(SILENT_SECONDS, _say_waiting, (me, address, number, timeout))
     if me.local_rank == 0 and agent_pipe() is None:  # under ezpz launch, the supervisor warns
@@ -126,13 +126,13 @@ def _await_listener(address: str, port: int, world_size: int, limit: float) -> N
         time.sleep(min(max(0.01, waited / 50, world_size / 5000), 1))
 
 
-def _find_node(store: Store, me: Identity) -> Node:
+def _find_node(store: Store, me: Identity) -> NodePlace:
     store.set(f"rank/{me.rank}", node_name(me))
     if me.rank == 0:
         for name, node in group_by_node(_node_names(store, me.world_size)).items():
             store.set(f"node/{name}", " ".join(map(str, [node.number, *node.ranks])))
     number, *ranks = map(int, store.get(f"node/{node_name(me)}").split())
-    return Node(number, ranks)
+    return NodePlace(number, ranks)
 
 
 def _node_names(store: Store, size: int) -> list[str]:
@@ -149,7 +149,7 @@ def _node_names(store: Store, size: int) -> list[str]:
         ) from error
 
 
-def _avoid_loopback(store: Store, me: Identity, node: Node, master_host: str) -> None:
+def _avoid_loopback(store: Store, me: Identity, node: NodePlace, master_host: str) -> None:
     """Name an interface for gloo and RPC if this node's name resolves to a loopback address.
 
     They would give that address to their peers, who could not connect to it.

@@ -6,12 +6,12 @@ def run(args: list[str]) -> int:
 
     Bad input raises `ezpz.errors.EzpzError` before anything starts.
     """
-    # Agents import this package too, and should not pay for the supervisor.
+    # Here, so that `import ezpz.launch` stays light.
+    from ezpz.launch.steps import launch
     from ezpz.plan.options import help_text, parse_options
-    from ezpz.supervisor.launch import supervise
 
     options = parse_options(args)
     if options.help:
         print(help_text())
         return 0
-    return supervise(options)
+    return launch(options)

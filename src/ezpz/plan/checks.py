@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from ezpz.cluster import cpus
 from ezpz.cluster.identity import Identity, identity
@@ -16,13 +15,11 @@ from ezpz.common.secrets import show_command
 from ezpz.errors import EzpzError
 from ezpz.plan import nested
 from ezpz.plan.options import Options
+from ezpz.plan.plan import Plan
 from ezpz.protocol.config import RUN_DIR, SNAPSHOT
 
-if TYPE_CHECKING:
-    from ezpz.plan.plan import Plan
 
-
-def check(plan: "Plan", options: Options) -> None:
+def check(plan: Plan, options: Options) -> None:
     cpus.read_binding(plan.bind)
     nested.check(options.command, plan.world_size, len(plan.hosts), plan.env)
     _check_quoting(options.command)
@@ -52,11 +49,11 @@ def check(plan: "Plan", options: Options) -> None:
             )
 
 
-def doubts(plan: "Plan", options: Options) -> Iterator[str]:
+def doubts(plan: Plan, options: Options) -> Iterator[str]:
     """What is allowed, but seldom meant."""
     if not LAUNCHERS[plan.launcher].starts_tasks and options.launcher_flags:
         yield f"the local launcher ignores {show_command(options.launcher_flags)}"
-    most, gpus = max(expand_counts(plan.counts)), int(plan.env.get("NGPU_PER_HOST") or 0)
+    most, gpus = max(expand_counts(plan.counts)), plan.job.gpus_per_host
     was_sized = options.ranks or options.ranks_per_node or "WORLD_SIZE" in os.environ
     if most < gpus and not was_sized and not nested.find(options.command):
         idle = f"{gpus - most} of {gpus} GPUs idle on each node"
@@ -65,8 +62,7 @@ def doubts(plan: "Plan", options: Options) -> Iterator[str]:
 
 def _check_quoting(command: list[str]) -> None:
     """The older ezpz split its arguments again, so its users quote code twice."""
-    is_python = os.path.basename(command[0]).startswith("python")
-    python = read_python_command(command) if is_python else None
+    python = read_python_command(command)
     if python and python.mode == "-c" and re.fullmatch("'[^']+'|\"[^\"]+\"", python.target):
         raise EzpzError(
             "the code after -c is quoted twice, so Python would read one string and do nothing",
@@ -74,9 +70,8 @@ def _check_quoting(command: list[str]) -> None:
         )
 
 
-def _check_script(plan: "Plan") -> None:
-    is_python = os.path.basename(plan.command[0]).startswith("python")
-    python = read_python_command(plan.command) if is_python else None
+def _check_script(plan: Plan) -> None:
+    python = read_python_command(plan.command)
     # An absolute path may lie on the nodes' own disks.
     if not python or python.mode != "script" or os.path.isabs(python.target):
         return

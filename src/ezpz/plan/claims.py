@@ -11,8 +11,7 @@ import json
 import os
 import time
 import zlib
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
 from ezpz.cluster import cpus, devices
 from ezpz.cluster.hosts import host_key
@@ -24,7 +23,8 @@ from ezpz.common.files import write_atomically
 from ezpz.common.text import listing, plural
 from ezpz.plan.named_gpus import named_gpus
 from ezpz.plan.options import Options
-from ezpz.plan.plan import Plan, make_plan
+from ezpz.plan.plan import Plan
+from ezpz.plan.planning import make_plan
 from ezpz.plan.slot_choice import Choice, choose
 from ezpz.protocol.config import RUN_DIR, SET_PREFIX
 
@@ -35,13 +35,6 @@ PLACING_WORDS = ("node", "host", "exclude", "relative", "gpu", "gres", "map-by",
 Claim = dict[str, Choice]  # for each host, in the job's order
 
 
-class Placement(NamedTuple):
-    """What the agents must know of a claim."""
-
-    devices: tuple[Choice, ...] = ()  # for each node; none leaves the masks alone
-    cpus: str = ""  # on each node, for the ranks' threads; empty for all of the job's
-
-
 class Claims:
     def __init__(self, plan: Plan, named: list[int] | None = None) -> None:
         """`named` are the numbers of the GPUs that the program is told to use."""
@@ -49,7 +42,7 @@ class Claims:
         self._patience = LOCK_TIMEOUT
         self.are_gpus = gpus_per_host(plan) > 0
         self.slots = _slots_of(plan)
-        self._folder = os.path.dirname(plan.env["EZPZ_JOB_HOSTS"])
+        self._folder = os.path.dirname(plan.job.hosts_path)
         self._job = _job_key(plan)
         self._path = os.path.join(self._folder, f"claim-{self._job}-{os.urandom(6).hex()}")
         self._file = -1
@@ -175,20 +168,20 @@ def _read_claim(path: str) -> set[tuple[str, str]]:
 
 def _job_key(plan: Plan) -> str:
     """Empty outside a job. One host may serve several clusters, whose job ids can be equal."""
-    if not plan.env.get("EZPZ_JOB_ID") or is_switched_on("EZPZ_NO_CLAIMS"):
+    if not plan.job.id or is_switched_on("EZPZ_NO_CLAIMS"):
         return ""
     cluster = [os.environ.get(name) for name in ("SLURM_CONF", "PBS_NODEFILE")]
-    return f"{zlib.crc32(ascii([plan.env['EZPZ_JOB_ID'], cluster]).encode()):08x}"
+    return f"{zlib.crc32(ascii([plan.job.id, cluster]).encode()):08x}"
 
 
 def gpus_per_host(plan: Plan) -> int:
     on_cpu = plan.preset("TORCH_DEVICE").startswith("cpu")
-    return 0 if on_cpu else int(plan.env.get("NGPU_PER_HOST") or 0)
+    return 0 if on_cpu else plan.job.gpus_per_host
 
 
 def cpus_of(plan: Plan) -> dict[str, int]:
     """For each of the job's hosts. One that the scheduler says nothing of is like this one."""
-    counts, here = expand_counts(plan.env.get("EZPZ_JOB_CPUS", "")), len(cpus.allowed_cpus())
+    counts, here = expand_counts(plan.cpus), len(cpus.allowed_cpus())
     if len(counts) != len(plan.job_hosts):
         counts = [0] * len(plan.job_hosts)
     return {host: count or here for host, count in zip(plan.job_hosts, counts, strict=True)}
@@ -218,7 +211,7 @@ def plan_on(options: Options, plan: Plan, ranks: dict[str, int], ask: Ask = ask)
     if list(ranks) != plan.job_hosts[: len(ranks)]:
         text = "\n".join([*ranks, ""])
         name = f"{next(iter(ranks))}-{len(ranks)}-{zlib.crc32(text.encode()):08x}"
-        hostfile = os.path.join(os.path.dirname(plan.env["EZPZ_JOB_HOSTS"]), name)
+        hostfile = os.path.join(os.path.dirname(plan.job.hosts_path), name)
         write_atomically(hostfile, text)
     return make_plan(options, hostfile, plan.counts if _same(counts, plan.counts) else counts, ask)
 
@@ -228,10 +221,10 @@ def _same(counts: str, other: str) -> bool:
 
 
 @contextlib.contextmanager
-def sharing_the_job(options: Options, plan: Plan) -> Iterator[tuple[Plan, Placement]]:
+def sharing_the_job(options: Options, plan: Plan) -> Iterator[Plan]:
     """The plan, moved if need be to slots that no other launch holds. It holds them meanwhile."""
     if not _job_key(plan) or _is_placed_by_hand(options, plan):
-        yield plan, Placement()
+        yield plan
         return
     named = named_gpus(plan.command, os.environ | options.env) if gpus_per_host(plan) else []
     with contextlib.closing(Claims(plan, named)) as claims:
@@ -255,7 +248,7 @@ def sharing_the_job(options: Options, plan: Plan) -> Iterator[tuple[Plan, Placem
             claim = {}
         as_it_is = list(range(gpus_per_host(plan)))
         needs_masks = claims.are_gpus and any(own.seen != as_it_is for own in claim.values())
-        yield plan, Placement(tuple(claim.values()) if needs_masks else ())
+        yield plan._replace(devices=tuple(claim.values()) if needs_masks else ())
 
 
 def _is_placed_by_hand(options: Options, plan: Plan) -> bool:
@@ -269,7 +262,7 @@ def _is_placed_by_hand(options: Options, plan: Plan) -> bool:
     )
 
 
-def describe(hosts: list[str], placement: Placement) -> str:
+def describe(hosts: list[str], choices: Iterable[Choice]) -> str:
     """`GPUs 2, 3 of node001`, for the first few hosts."""
-    each = zip(hosts, (own.held for own in placement.devices), strict=True)
+    each = zip(hosts, (own.held for own in choices), strict=True)
     return listing([f"{plural(len(at), 'GPU')} {', '.join(map(str, at))} of {h}" for h, at in each])

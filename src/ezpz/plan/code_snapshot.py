@@ -20,13 +20,13 @@ from ezpz.common.files import read_text, write_atomically
 from ezpz.errors import EzpzError
 from ezpz.protocol.config import SNAPSHOT
 
-# The snapshot holds the file ORIGIN, which is a Snapshot as JSON.
+# The snapshot holds the file ORIGIN, which is a CodeSnapshot as JSON.
 ORIGIN, FORMAT = ".ezpz-origin.json", 2
 STAND_IN = "stand-in-"  # in OWN: a link to each file that `redirect` has put in the project
 SHELLS = ("bash", "sh", "zsh")
 
 
-class Snapshot(NamedTuple):
+class CodeSnapshot(NamedTuple):
     folder: str
     root: str  # of the project
     commit: str | None
@@ -100,20 +100,20 @@ def is_shell_script(path: str, name: str = "") -> bool:
     return is_named or bool(re.match(r"#!.*sh\b", read_text(path, 256)))
 
 
-def read_snapshot(folder: str) -> Snapshot:
+def read_snapshot(folder: str) -> CodeSnapshot:
     with open(os.path.join(folder, ORIGIN)) as file:
         content = json.load(file)
     if content["format"] > FORMAT:
         raise ValueError
-    fields = {name: content[name] for name in Snapshot._fields if name in content}
-    snapshot = Snapshot(**fields)._replace(folder=folder)
+    fields = {name: content[name] for name in CodeSnapshot._fields if name in content}
+    snapshot = CodeSnapshot(**fields)._replace(folder=folder)
     if content["format"] == 1 and not os.path.exists(os.path.join(folder, OWN, INDEX)):
         files = ((os.path.join(snapshot.root, name), name, "") for name in content["code"])
         snapshot.write_index(files, is_shell=False)
     return snapshot
 
 
-def current_snapshot() -> Snapshot | None:
+def current_snapshot() -> CodeSnapshot | None:
     if is_inherited():
         os.environ.pop(SNAPSHOT, None)
     if not (folder := os.environ.get(SNAPSHOT)):

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
+from ezpz.common.python_command import is_python
 from ezpz.common.secrets import show_command
 from ezpz.errors import EzpzError
 
@@ -42,7 +43,7 @@ def find(command: list[str]) -> Nested | None:
         return Nested(program, rest)
     if [program, *rest[:1]] == ["accelerate", "launch"]:
         return Nested("accelerate launch", rest[1:])
-    if program.startswith("python") and "-m" in rest[:2]:
+    if is_python(program) and "-m" in rest[:2]:
         module, *arguments = rest[rest.index("-m") + 1 :] or [""]
         return Nested(module, arguments) if module in MODULES else None
     return None

@@ -12,6 +12,10 @@ from ezpz.errors import EzpzError
 DEFAULT_GRACE, DEFAULT_SAVING_GRACE = 10.0, 30.0
 
 
+class NoCommand(EzpzError):
+    pass
+
+
 class Options(NamedTuple):
     command: list[str]
     launcher_flags: list[str]
@@ -174,7 +178,7 @@ def parse_options(args: list[str]) -> Options:
     if command[:1] in (["-m"], ["-c"]):
         command = [sys.executable, *command]
     if not command and not values.get("help"):
-        raise EzpzError("there is no command to launch", "ezpz launch [FLAGS] [--] python train.py")
+        raise NoCommand("there is no command to launch", "ezpz launch [FLAGS] [--] python train.py")
     if values.get("spare_nodes") or values.get("max_failover_retries"):
         values["auto_retry"] = True
     return Options(command, foreign, **values)

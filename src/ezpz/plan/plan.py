@@ -1,32 +1,42 @@
-"""What a launch will be: the shell library's launcher line, checked, and the ranks' variables."""
+"""What a launch will be. Nothing after this reads a flag, or looks a fact up in a variable."""
 
-import os
-import re
-import shutil
-import sys
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from ezpz.cluster.launchers import LAUNCHERS
-from ezpz.cluster.library import Answer, Ask, ask
+from ezpz.cluster.job import Job
 from ezpz.cluster.slurm import expand_counts
-from ezpz.common.env import is_switched_on
-from ezpz.common.files import read_text
-from ezpz.common.guard import isolated_entry
-from ezpz.common.python_command import PythonCommand, read_python_command
 from ezpz.common.secrets import show_command
 from ezpz.common.text import count
-from ezpz.errors import EzpzError
-from ezpz.plan import checks, containers, wrappers
-from ezpz.plan.code_snapshot import current_snapshot
-from ezpz.plan.containers import MOUNT_HOME
-from ezpz.plan.options import Options
-from ezpz.plan.stdin_program import reads_program
-from ezpz.protocol.config import RUN_COMMAND, RUN_DIR, SECRET, SET_PREFIX
+from ezpz.plan.containers import Container
+from ezpz.plan.limits import Limits
+from ezpz.plan.slot_choice import Choice
+from ezpz.protocol.config import SET_PREFIX
 
 
-class NoSuchCommand(EzpzError):
-    status = 127
+class Asked(NamedTuple):
+    """What the user asked of the supervisor. `Options` has each under the same name."""
+
+    command: list[str]  # as it was typed
+    env: dict[str, str]
+    launcher_flags: list[str]
+    retries: int
+    auto_retry: bool
+    max_failover_retries: int | None
+    label: bool
+    log_ranks: bool
+    stdin_rank: int
+    no_torchelastic: bool
+    quiet: bool
+
+
+class SweepLine(NamedTuple):
+    """Which trial of which sweep a launch is. run.json keeps it."""
+
+    file: str
+    line: int
+    trial: str  # its id
+    variables: dict[str, str]
+    start: str  # tells one `ezpz sweep` of the file from the next
+    to_run: int
 
 
 class Plan(NamedTuple):
@@ -36,6 +46,7 @@ class Plan(NamedTuple):
     forward_flags: list[str]  # for supervision, and to carry variables to other nodes
     agent: list[str]
     counts: str
+    job: Job
     job_hosts: list[str]  # the launch takes the first ones
     per_node: bool
     preload: list[str]
@@ -43,8 +54,13 @@ class Plan(NamedTuple):
     master: str
     env: dict[str, str]  # the launcher's
     end: str  # of the job, in epoch seconds; empty without a limit
+    cpus: str  # on each node, for the ranks' threads, run-length coded
+    asked: Asked
+    limits: Limits
     warnings: list[str]
-    container: containers.Container | None = None  # if the agents run in an image
+    container: Container | None = None  # if the agents run in an image
+    devices: tuple[Choice, ...] = ()  # for each node; none leaves the masks alone
+    trial: SweepLine | None = None
 
     @property
     def hosts(self) -> list[str]:
@@ -59,7 +75,7 @@ class Plan(NamedTuple):
         return len(self.hosts) if self.per_node else self.world_size
 
     def preset(self, name: str) -> str:
-        """What the user gave for a variable, with -x or in the environment."""
+        """Return what the user gave for a variable, with -x or in the environment."""
         return self.env.get(SET_PREFIX + name, self.env.get(name, ""))
 
     def summary(self) -> str:
@@ -69,164 +85,3 @@ class Plan(NamedTuple):
     def shown(self) -> str:
         runtime = self.container.prefix if self.container else []
         return show_command([*self.line, *runtime, *self.command])
-
-
-def make_plan(options: Options, hostfile: str = "", counts: str = "", ask: Ask = ask) -> Plan:
-    """Plan a launch. `hostfile` and `counts` repeat an earlier plan's shape on other hosts."""
-    snapshot, env = current_snapshot(), _base_environment(options)
-    if snapshot:
-        options = options._replace(command=snapshot.redirect(options.command))
-    obstacle = _preload_obstacle(options, env) if options.preload else ""
-    arguments = {
-        "ranks": options.ranks,
-        "per_host": options.ranks_per_node,
-        "nodes": options.nodes,
-        "spares": options.spare_nodes,
-        "counts": counts,
-        "kind": options.launcher,
-        "bind": options.cpu_bind,
-        "per_node": int(bool(options.preload) and not obstacle),
-    }
-    answer = ask(
-        "plan",
-        hostfile or options.hostfile,
-        *(f"{key}={value}" for key, value in arguments.items() if value),
-        *(f"flag={flag}" for flag in options.launcher_flags),
-        environ=env,
-    )
-    for name in answer.get("stale", ()):
-        env.pop(name, None)
-    env.update(dict(entry.split("=", 1) for entry in answer["export"]))
-    is_srun = LAUNCHERS[answer.text("kind")].is_slurm_step
-    container = containers.find_container(options.container, answer.get("line", []), is_srun, env)
-    if container:
-        if MOUNT_HOME in container.line and MOUNT_HOME not in answer.get("line", []):
-            env.setdefault("PYTHONNOUSERSITE", "1")  # ~/.local is not the image's
-        obstacle = "the command runs in a container"
-    obstacle = obstacle or _site_obstacle(answer, env)
-    if obstacle and answer.text("per_node"):
-        plan = make_plan(options._replace(preload=()), hostfile, counts, ask)
-    else:
-        plan = _from_answer(options, answer, env, container, preload=not obstacle)
-    if options.preload and obstacle:
-        plan.warnings.append(f"not preloading, because {obstacle}")
-    return plan
-
-
-def _from_answer(
-    options: Options,
-    answer: Answer,
-    env: dict[str, str],
-    container: containers.Container | None,
-    preload: bool,
-) -> Plan:
-    launcher = answer.text("kind")
-    with open(env["EZPZ_JOB_HOSTS"]) as file:
-        job_hosts = file.read().split()
-    plan = Plan(
-        command=_command_in_image(options) if container else _command_here(options, answer, env),
-        launcher=launcher,
-        line=container.line if container else answer.get("line", []),
-        forward_flags=answer.get("forward", []),
-        agent=container.agent if container else isolated_entry(),
-        counts=answer.text("counts"),
-        job_hosts=job_hosts,
-        per_node=not LAUNCHERS[launcher].starts_tasks or bool(answer.text("per_node")),
-        preload=list(options.preload) if preload else [],
-        bind=answer.text("bind"),
-        master=answer.text("master"),
-        env=env,
-        end=answer.text("end"),
-        warnings=[line.removeprefix("ezpz: warning: ") for line in answer.warnings.splitlines()],
-        container=container,
-    )
-    checks.check(plan, options)
-    plan.warnings.extend(checks.doubts(plan, options))
-    if doubt := wrappers.doubt(plan.command):
-        plan.warnings.append(doubt)
-    return plan
-
-
-def _command_here(options: Options, answer: Answer, env: dict[str, str]) -> list[str]:
-    wrapper = answer.get("wrapper", [])
-    command = wrapper + options.command if wrapper else _find_program(options.command, env)
-    return wrappers.with_probe_mounted(command)
-
-
-def _command_in_image(options: Options) -> list[str]:
-    if options.stage:
-        raise EzpzError(
-            "--stage copies this environment, and a container has its own", "leave --stage out"
-        )
-    program, *arguments = options.command  # `-m MODULE` stands for the Python that runs ezpz
-    return ["python3" if program == sys.executable else program, *arguments]
-
-
-def _base_environment(options: Options) -> dict[str, str]:
-    env = dict(os.environ)
-    if env.get(RUN_DIR):  # inside a rank, the rendezvous is the outer launch's
-        for name in ("MASTER_ADDR", "MASTER_PORT", "EZPZ_AGENT_PIPE"):
-            env.pop(name, None)
-    # `venv/bin/ezpz launch python ...` means that venv's Python, if none is active.
-    folder, search = os.path.dirname(sys.executable), env.get("PATH", os.defpath)
-    is_active = env.get("VIRTUAL_ENV") or env.get("CONDA_PREFIX") or folder in search.split(":")
-    if sys.prefix != sys.base_prefix and not is_active:
-        env["PATH"] = f"{folder}:{search}"
-    if "TORCH_DEVICE" in options.env:  # ranks on the CPU may outnumber the GPUs
-        env["TORCH_DEVICE"] = options.env["TORCH_DEVICE"]
-    env[RUN_DIR] = env[SECRET] = ""  # not made yet, but the launcher must be told to carry them
-    env[RUN_COMMAND] = show_command(options.command)[:1000]
-    return env | {SET_PREFIX + name: value for name, value in options.env.items()}
-
-
-def _which(program: str, env: dict[str, str]) -> str | None:
-    return shutil.which(program, path=env.get(SET_PREFIX + "PATH", env.get("PATH")))
-
-
-def _find_program(command: list[str], env: dict[str, str]) -> list[str]:
-    program = command[0]
-    if _which(program, env):
-        return command
-    if program in ("python", "python3"):
-        return [sys.executable, *command[1:]]
-    if program.endswith(".py"):
-        fix = f"start it with an interpreter: python {program}"
-    elif os.path.isfile(program):
-        fix = f"make it executable, and name it with its folder: ./{os.path.basename(program)}"
-    else:
-        fix = "check its spelling, and that its module or venv is loaded"
-    raise NoSuchCommand(f"cannot run {program!r}: there is no such command", fix)
-
-
-def _preload_obstacle(options: Options, env: dict[str, str]) -> str:
-    program = _which(options.command[0], env) or sys.executable
-    if not os.path.basename(program).startswith("python"):
-        return f"{options.command[0]} is not a Python interpreter"
-    ours = (
-        os.path.samefile(path(program), path(sys.executable)) for path in (str, os.path.dirname)
-    )
-    if not all(ours):
-        return f"{program} is not the interpreter that runs ezpz, {sys.executable}"
-    if reads_program(options.command) or not (python := read_python_command(options.command)):
-        return "the command is not `python script.py`, `python -m MODULE` or `python -c CODE`"
-    if not sys.platform.startswith("linux"):
-        return "forking after an import is safe only on Linux"
-    if options.env.get("TORCH_BACKEND", env.get("TORCH_BACKEND", "")).lower() == "mpi":
-        return "the mpi backend needs one MPI task for each rank"
-    if any(re.search(r"\b(import|from) mpi4py", text) for text in _sources(python)):
-        return "mpi4py needs one MPI task for each rank"
-    return ""
-
-
-def _sources(python: PythonCommand) -> Iterator[str]:
-    yield python.target
-    file = python.target.replace(".", os.sep) + ".py" if python.mode == "-m" else python.target
-    yield read_text(file)
-
-
-def _site_obstacle(answer: Answer, env: dict[str, str]) -> str:
-    if is_switched_on("EZPZ_MPI_FIRST", environ=env):
-        return "this machine's backend needs one MPI task for each rank"
-    if "wrapper" in answer:
-        return "this machine runs the command inside a wrapper"
-    return answer.text("obstacle")

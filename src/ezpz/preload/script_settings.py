@@ -41,7 +41,7 @@ _OF_PATHS = ("parent", "parents", "resolve", "absolute", "as_posix", "joinpath")
 
 def find_obstacle(watch: ImportWatch, command: PythonCommand, script: bytes | None) -> str:
     """Why this program would find the modules other than as they were imported, if it would."""
-    reading = Reading(watch)
+    reading = Scope(watch)
     if file := reading.hidden_by(sys.path[0], is_first=True):
         return f"{file} takes the place of a module that is loaded already"
     try:
@@ -57,7 +57,7 @@ def find_obstacle(watch: ImportWatch, command: PythonCommand, script: bytes | No
         else:
             reading.follow(command.target, as_main=True)
             reading.follow(f"{command.target}.__main__", as_main=True)
-    except Found as found:
+    except Obstacle as found:
         return str(found)
     except Exception as error:  # such as a RecursionError
         return f"the program could not be read: {type(error).__name__}: {error}"
@@ -67,11 +67,11 @@ def find_obstacle(watch: ImportWatch, command: PythonCommand, script: bytes | No
     )
 
 
-class Found(Exception):
+class Obstacle(Exception):
     """Its text says why the ranks cannot be forked."""
 
 
-class Reading:
+class Scope:
     """What is known at one point of the program."""
 
     def __init__(self, watch: ImportWatch) -> None:
@@ -94,7 +94,7 @@ class Reading:
         parent = self.follow(package) if package else None
         self.unnamed.pop(name, None)
         if self.pending.pop(name, None) and name in self.doubts:
-            raise Found(self.doubts[name])
+            raise Obstacle(self.doubts[name])
         loaded = getattr(sys.modules.get(name), "__spec__", None)
         if not self.pending or (package and not (parent and parent.submodule_search_locations)):
             return None
@@ -118,7 +118,7 @@ class Reading:
         if not is_own and not self.in_function:  # it may import one, as most do torch
             for module in self.pending.keys() & self.doubts.keys():
                 if "." not in module:
-                    raise Found(self.doubts[module])
+                    raise Obstacle(self.doubts[module])
         key = (file, frozenset(self.pending))
         if key not in self._done:
             self._done[key] = self.pending  # for a circle of imports
@@ -140,7 +140,7 @@ class Reading:
 
 
 class _Module(ast.NodeVisitor):
-    def __init__(self, reading: Reading, file: str, name: str, package: str, is_own: bool) -> None:
+    def __init__(self, reading: Scope, file: str, name: str, package: str, is_own: bool) -> None:
         self.reading, self.file, self.name = reading, file, name
         self.package, self.is_own = package, is_own
         self.imports: dict[str, str] = {}  # the dotted name that each local one stands for
@@ -305,7 +305,9 @@ class _Module(ast.NodeVisitor):
         for each in self.reading.pending.values():
             if each.environ.get(name) != value and (name in each.renewed or each.depends_on(name)):
                 fix = f"; to preload, give the value with -x {name}=VALUE"
-                raise Found(self._before(f"sets {name}", each.name) + fix * isinstance(value, str))
+                raise Obstacle(
+                    self._before(f"sets {name}", each.name) + fix * isinstance(value, str)
+                )
 
     def _search(self, folder: Any, is_first: bool) -> None:
         if not isinstance(folder, str):
@@ -331,7 +333,7 @@ class _Module(ast.NodeVisitor):
                 reading.doubts.setdefault(each.name, self._before(does, each.name))
 
     def _found(self, does: str) -> None:
-        raise Found(self._before(does, next(iter(self.reading.pending))))
+        raise Obstacle(self._before(does, next(iter(self.reading.pending))))
 
     def _before(self, does: str, module: str) -> str:
         file = self.file.removeprefix(os.path.join(os.getcwd(), ""))

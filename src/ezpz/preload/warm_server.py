@@ -48,7 +48,7 @@ def main(name: str) -> None:
     _run_ranks(request, imports, in_use)
 
 
-class Request:
+class ForkRequest:
     """What an agent has sent. Its descriptors have new numbers in this process."""
 
     def __init__(self, connection: _socket.socket) -> None:
@@ -103,7 +103,7 @@ class Request:
 class Imports:
     """Imports the modules for the first request, and remembers what a later one must share."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: ForkRequest) -> None:
         self.depend_on = request.imports_depend_on()
         request.adopt()
         specs = placement.specify_ranks(request.config)
@@ -116,7 +116,7 @@ class Imports:
             os.dup2(nothing, standard)
         os.close(nothing)
 
-    def suit(self, request: Request, first_rank: placement.RankSpec) -> bool:
+    def suit(self, request: ForkRequest, first_rank: placement.RankSpec) -> bool:
         """Would they be the same with this request's arguments, and the variables adopted?"""
         if self.preloaded.watch.reads_arguments and request.config.command != self._command:
             return False
@@ -147,13 +147,13 @@ def _stamp(path: str) -> tuple[int, int, int] | None:
     return None
 
 
-def _serve(listener: _socket.socket) -> tuple[Request, Imports]:
+def _serve(listener: _socket.socket) -> tuple[ForkRequest, Imports]:
     """Returns in the child that is forked for a request. Closing a connection refuses it."""
     imports = None
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDING)
     while True:
-        request = Request(_socket.socket(fileno=listener._accept()[0]))  # type: ignore[attr-defined]
+        request = ForkRequest(_socket.socket(fileno=listener._accept()[0]))  # type: ignore[attr-defined]
         with contextlib.suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
@@ -170,7 +170,7 @@ def _serve(listener: _socket.socket) -> tuple[Request, Imports]:
         request.close()
 
 
-def _run_ranks(request: Request, imports: Imports, in_use: int) -> None:
+def _run_ranks(request: ForkRequest, imports: Imports, in_use: int) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, ENDING)
     os.setpgid(0, 0)
     family.adopt_orphans()  # so that the agent finds what its ranks leave running

@@ -90,7 +90,7 @@ def _callbacks(package: str) -> list[Any]:
                 return
             self._save = lambda *_: handler(trainer._signal_connector, signal.SIGUSR1, None)
             has_peers = trainer.world_size > 1 and sys.modules["torch.distributed"].is_initialized()
-            self._vote = _Vote() if has_peers else None
+            self._vote = _RequeueVote() if has_peers else None
             signal.signal(signal.SIGUSR1, self._on_signal if self._vote else self._save)
 
         def __reduce__(self) -> tuple[object, ...]:
@@ -106,7 +106,7 @@ class _Saver:
     """
 
     _save: Any
-    _vote: _Vote | None = None
+    _vote: _RequeueVote | None = None
     _is_in_batch = False
 
     def _on_signal(self, *_: object) -> None:
@@ -137,7 +137,7 @@ class _Saver:
         self._vote = None
 
 
-class _Vote:
+class _RequeueVote:
     """Finds a place at which all ranks save. Nothing is sent unwarned."""
 
     _rounds = 0
@@ -147,8 +147,8 @@ class _Vote:
         self._start_round()
 
     def _start_round(self) -> None:
-        _Vote._rounds += 1
-        self._key, self.was_warned = f"ezpz/requeue/{_Vote._rounds}", False
+        _RequeueVote._rounds += 1
+        self._key, self.was_warned = f"ezpz/requeue/{_RequeueVote._rounds}", False
 
     def all_are_here(self) -> bool:
         """Whether the signal found all ranks after the same batch and the same collective."""

@@ -48,6 +48,15 @@ class Kind(str, enum.Enum):
     MISMATCH = "mismatch"  # another rank's collective did not fit its own, or the other way round
 
 
+class Reason(str, enum.Enum):
+    """What a failure's cause was read from."""
+
+    ERROR = "error"  # an exception, or a signal that killed the rank
+    INTERRUPT = "interrupt"  # KeyboardInterrupt
+    STATUS = "status"  # the exit status alone
+    MESSAGE = "message"  # sys.exit("words")
+
+
 OWN_FAULTS = frozenset({Kind.ERROR, Kind.HARDWARE, Kind.PORT})
 SUFFERED = frozenset({Kind.LOST, Kind.TIMEOUT, Kind.NETWORK, Kind.MISMATCH})
 
@@ -147,6 +156,8 @@ class Failed(NamedTuple):
     late: bool = False  # it came after the rank was told to stop
     waited: int = 0  # seconds for other ranks, just before it failed
     pending: bool = False  # its threads or exit handlers still run, and it is sent again at its end
+    reason: Reason = Reason.ERROR
+    ambiguous: bool = False  # the program, or a peer's GPU, can cause this hardware error too
 
 
 class Lingering(NamedTuple):
@@ -351,6 +362,7 @@ def as_steps(fields: Any) -> Steps:
 # JSON has only lists; these fields get their types back.
 _READERS: dict[str, Callable[[Any], Any]] = {
     "kind": Kind,
+    "reason": Reason,
     "stack": as_stack,
     "worker": as_stack,
     "details": lambda lines: tuple((label, text) for label, text in lines),

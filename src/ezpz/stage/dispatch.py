@@ -5,10 +5,10 @@ import subprocess
 
 from ezpz.common.records import Record, last
 from ezpz.errors import EzpzError
-from ezpz.stage import NodesFailed, node
-from ezpz.stage.progress import Progress
-from ezpz.supervisor.limits import seconds_setting
-from ezpz.supervisor.on_nodes import NodeRun, module_command, run_on_nodes
+from ezpz.plan.limits import seconds_setting
+from ezpz.stage import node
+from ezpz.stage.progress import StagingProgress
+from ezpz.supervisor.on_nodes import NodeRun, NodesFailed, module_command, run_on_nodes
 
 
 class NodesSilent(NodesFailed):
@@ -16,7 +16,7 @@ class NodesSilent(NodesFailed):
 
 
 def run_task(
-    task: node.Task, hosts: list[str], launcher: str, progress: Progress
+    task: node.Task, hosts: list[str], launcher: str, progress: StagingProgress
 ) -> dict[str, Record]:
     """Each host's answer. Raises NodesFailed if any has failed or is silent."""
     command = module_command(node.__name__, json.dumps(task._replace(nodes=len(hosts))))

@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple
 from ezpz.common.files import cache_folder, hide_from_git, replacing
 from ezpz.errors import EzpzError
 from ezpz.stage.folders import make_private, remove_leftovers
-from ezpz.stage.progress import Progress, show_size
+from ezpz.stage.progress import StagingProgress, show_size
 from ezpz.stage.relocate import INTERPRETER
 from ezpz.stage.source import PACKS, Entry, Source, read_source
 from ezpz.stage.transfer import read_chunks
@@ -27,7 +27,7 @@ class Pack(NamedTuple):
     checksum: str
 
 
-def get_pack(source: Source, compress: bool, progress: Progress) -> Pack:
+def get_pack(source: Source, compress: bool, progress: StagingProgress) -> Pack:
     try:
         if source.is_tarball:
             return Pack(source.path, source.size, _checksum(source.path))
@@ -46,7 +46,7 @@ def get_pack(source: Source, compress: bool, progress: Progress) -> Pack:
 
 def write_tarball(source: Source) -> str:
     """NAME.tar.gz in the current folder, with NAME as its top folder."""
-    path, progress = os.path.abspath(f"{source.name}.tar.gz"), Progress()
+    path, progress = os.path.abspath(f"{source.name}.tar.gz"), StagingProgress()
     if source.is_tarball:
         raise EzpzError(f"{source.path} is a tarball already", "name a folder")
     if os.path.lexists(path) and not _is_ours(path):
@@ -83,7 +83,7 @@ def _folder(source: Source) -> str:
     return folder
 
 
-def _make(source: Source, stem: str, suffix: str, progress: Progress) -> str:
+def _make(source: Source, stem: str, suffix: str, progress: StagingProgress) -> str:
     progress.say(f"packing {source.name}, {show_size(source.size)}")
     for stale in glob.glob(f"{glob.escape(stem)}*"):
         if not stale.startswith(stem + source.digest):
@@ -102,7 +102,7 @@ def _make(source: Source, stem: str, suffix: str, progress: Progress) -> str:
     return path
 
 
-def _write(source: Source, file: Any, progress: Progress, top: str = "tree") -> None:
+def _write(source: Source, file: Any, progress: StagingProgress, top: str = "tree") -> None:
     done, total = 0, source.size or 1
     with tarfile.open(fileobj=file, mode="w", format=tarfile.GNU_FORMAT) as archive:
         for entry in [Entry("", source.path, os.stat(source.path)), *source.entries]:

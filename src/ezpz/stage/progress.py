@@ -8,7 +8,7 @@ from ezpz.common import messages
 INTERVAL = 5.0
 
 
-class Progress:
+class StagingProgress:
     def __init__(self) -> None:
         self.began = self._last = time.monotonic()
 

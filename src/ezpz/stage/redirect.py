@@ -1,9 +1,12 @@
 """`ezpz launch --stage`: the same plan, run from the staged copy."""
 
+import functools
 import os
 import shutil
+from collections.abc import Callable
 
 from ezpz.common import messages
+from ezpz.common.python_command import is_python
 from ezpz.plan.plan import Plan
 from ezpz.protocol.config import SET_PREFIX
 from ezpz.stage.source import active_environment, read_source
@@ -16,12 +19,14 @@ VARIABLES = (
 )
 
 
-def staged_plan(plan: Plan) -> Plan:
-    """Stage the active environment on the plan's hosts, and have the plan run from the copy."""
+def stage_for(plan: Plan) -> Callable[[Plan], Plan]:
+    """Stage the active environment on the plan's hosts. The result moves a plan to the copy."""
     staging = Staging(read_source(active_environment(plan.env)), plan)
     staging.run()
-    copy, origins = staging.task.copy, staging.task.origins
+    return functools.partial(_on_the_copy, staging.task.copy, staging.task.origins)
 
+
+def _on_the_copy(copy: str, origins: dict[str, str], plan: Plan) -> Plan:
     def move(path: str) -> str:
         # First resolve only the folder, because bin/python is a link that leads out of the venv.
         folder, name = os.path.split(path)
@@ -40,8 +45,8 @@ def staged_plan(plan: Plan) -> Plan:
         if name.removeprefix(SET_PREFIX) in VARIABLES
     }
     program = shutil.which(plan.command[0], path=plan.preset("PATH")) or ""
-    if os.path.basename(program).startswith("python") and move(program) == program:
-        messages.warn(f"{program} is not the staged environment's Python")
+    if is_python(program) and move(program) == program:
+        messages.warn_once(f"{program} is not the staged environment's Python")
     # The launcher runs on this host, which may have no copy.
     line = list(plan.line)
     launcher = line and shutil.which(line[0], path=plan.env.get("PATH"))

@@ -21,12 +21,12 @@ from ezpz.common.signals import ENDING
 from ezpz.common.text import count, listing
 from ezpz.errors import EzpzError
 from ezpz.plan.plan import Plan
-from ezpz.stage import NodesFailed
 from ezpz.stage.dispatch import NodesSilent, run_task
 from ezpz.stage.node import DAMAGED, ELSEWHERE, Task
 from ezpz.stage.pack import get_pack
-from ezpz.stage.progress import Progress, show_size
+from ezpz.stage.progress import StagingProgress, show_size
 from ezpz.stage.source import Source
+from ezpz.supervisor.on_nodes import NodesFailed
 
 USUAL_SCRATCH = "/tmp"
 _FIND_TORCH = "import importlib.util as u; print(getattr(u.find_spec('torch'), 'origin', 0) or '')"
@@ -41,7 +41,7 @@ class Staging:
 
     def __init__(self, source: Source, plan: Plan, link: str = "", dst: str = "") -> None:
         self.source, self.hosts, self.launcher = source, plan.hosts, _choose_launcher(plan)
-        self.progress = Progress()
+        self.progress = StagingProgress()
         scratch = os.path.dirname(dst) or os.environ.get("EZPZ_SCRATCH")
         scratch = os.path.abspath(scratch or ask("scratch").text("folder") or USUAL_SCRATCH)
         _check_scratch(scratch, source)
@@ -153,7 +153,7 @@ def _choose_launcher(plan: Plan) -> str:
     is_only_here = len(plan.hosts) == 1 and same_host(plan.hosts[0], os.uname().nodename)
     if is_only_here or not LAUNCHERS[plan.launcher].starts_tasks:
         return "local"
-    in_slurm = plan.env["EZPZ_JOB_SCHEDULER"] == "slurm" and plan.env.get("EZPZ_JOB_ID")
+    in_slurm = plan.job.scheduler == "slurm" and plan.job.id
     return "srun" if in_slurm else plan.launcher
 
 

@@ -43,7 +43,7 @@ def _shell_text(path: str) -> str:
 def command_warnings(command: list[str], launched: bool, same_environment: bool) -> Iterator[str]:
     """Likely mistakes. They are no errors, since the job may see files that this host does not."""
     program = os.path.basename(command[0])
-    python = read_python_command(command) if program.startswith("python") else None
+    python = read_python_command(command)
     if launched and (inner := nested.find(command)):
         yield (
             f"every rank will run {inner.name}, which a launch of several ranks refuses; "

@@ -24,7 +24,7 @@ from ezpz.common.files import read_text, write_atomically
 from ezpz.common.text import listing
 from ezpz.errors import EzpzError
 from ezpz.plan import code_files
-from ezpz.plan.code_snapshot import Snapshot, current_snapshot, is_shell_script
+from ezpz.plan.code_snapshot import CodeSnapshot, current_snapshot, is_shell_script
 from ezpz.plan.mentions import Mentions
 from ezpz.store import submission as record
 from ezpz.submit import leftovers
@@ -93,7 +93,7 @@ def _begin_without_record(stem: str) -> None:
     _refuse({file for file in files if _is_newer(file, submitted)}, "it has no copy of the code")
 
 
-def _serve(snapshot: Snapshot, start: int) -> Submitted:
+def _serve(snapshot: CodeSnapshot, start: int) -> Submitted:
     """List the edited files for the job's Pythons. This one, too, then reads them as they were."""
     code = Submitted(snapshot.folder)
     if changed := list(filter(code.is_edited, code.files)):

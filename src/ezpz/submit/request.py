@@ -189,8 +189,7 @@ def _count_nodes(given: int | None, launch: Options) -> int:
 
 def _job_name(given: str, command: list[str]) -> str:
     """The job's name, with only harmless characters: it goes into a directive and a file name."""
-    is_python = os.path.basename(command[0]).startswith("python")
-    python = read_python_command(command) if is_python else None
+    python = read_python_command(command)
     program = python.target if python and python.mode != "-c" else command[0]
     name = given or os.path.basename(program).removesuffix(".py").removesuffix(".sh")
     return re.sub(r"[^\w.+-]+", "_", name, flags=re.ASCII).strip("_.+-")[:LONGEST_NAME] or "job"

@@ -14,7 +14,7 @@ from ezpz.common import messages
 from ezpz.common.files import read_text
 from ezpz.plan import code_files
 from ezpz.plan.code import is_dirty, read_commit
-from ezpz.plan.code_snapshot import ORIGIN, STAND_IN, Snapshot, is_shell_script, read_snapshot
+from ezpz.plan.code_snapshot import ORIGIN, STAND_IN, CodeSnapshot, is_shell_script, read_snapshot
 from ezpz.submit.command import is_shell
 from ezpz.submit.request import Request
 
@@ -51,7 +51,7 @@ def write_snapshot(folder: str, request: Request, is_kept: bool) -> None:
         stamps = list(pool.map(_copy, files, (os.path.join(folder, name) for name in names)))
     uncopied += found.unsearched
     state = commit.result(), dirty.result() if commit.result() else None
-    snapshot = Snapshot(folder, root, *state, tuple(uncopied), is_kept)
+    snapshot = CodeSnapshot(folder, root, *state, tuple(uncopied), is_kept)
     index = {file: (name, was) for file, name, was in zip(files, names, stamps, strict=True) if was}
     real = functools.cache(os.path.realpath)  # once for each folder
     for file, entry in list(index.items()):

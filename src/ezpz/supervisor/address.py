@@ -39,7 +39,7 @@ def listen(plan: Plan) -> Listener:
     is_here = [same_host(host, own_name) or host == "localhost" for host in plan.hosts]
     only_here = not LAUNCHERS[plan.launcher].starts_tasks or all(is_here)
     ports = given_port_range()
-    if not ports and not any(is_here) and plan.env["EZPZ_JOB_SCHEDULER"] == "slurm":
+    if not ports and not any(is_here) and plan.job.scheduler == "slurm":
         ports = _sruns_ports(plan.env)
     start = int.from_bytes(os.urandom(4), "big")
     for index in range(len(ports or [0])):

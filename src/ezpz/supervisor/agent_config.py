@@ -22,7 +22,7 @@ DEFAULTS = (
 
 
 def make_agent_config(session: Session, plan: Plan) -> AgentConfig:
-    options, limits = session.options, session.limits
+    asked, limits = plan.asked, plan.limits
     given_flags = {flag.partition("=")[0] for flag in plan.line[1:]}
     return AgentConfig(
         command=plan.command,
@@ -31,7 +31,7 @@ def make_agent_config(session: Session, plan: Plan) -> AgentConfig:
         per_node=plan.per_node,
         preload=plan.preload,
         bind=plan.bind,
-        cpus=session.placement.cpus or plan.env.get("EZPZ_JOB_CPUS", ""),
+        cpus=plan.cpus,
         env=_rank_variables(session, plan),
         torch_version="" if plan.container else session.torch_version,
         own_address=not plan.preset("MASTER_ADDR"),
@@ -39,62 +39,57 @@ def make_agent_config(session: Session, plan: Plan) -> AgentConfig:
         addresses=[],
         port=0,
         output_connection=given_flags.isdisjoint(LAUNCHERS[plan.launcher].labelling_flags),
-        label=options.label,
-        stdin_rank=options.stdin_rank,
-        input_to_all=goes_to_all(plan.launcher, options.stdin_rank),
+        label=asked.label,
+        stdin_rank=asked.stdin_rank,
+        input_to_all=goes_to_all(plan.launcher, asked.stdin_rank),
         one_stream=session.output.writer.same_file,
         grace=limits.grace,
         save_limit=limits.save,
         heartbeat=heartbeat_interval(plan.agents),
         report_waits=sorted({limits.late_after, limits.stall} - {0}),
-        devices=tuple(own.seen for own in session.placement.devices),
-        only_devices=all(own.seen == own.held for own in session.placement.devices),
-        gpus=int(plan.env.get("NGPU_PER_HOST") or 0),
+        devices=tuple(own.seen for own in plan.devices),
+        only_devices=all(own.seen == own.held for own in plan.devices),
+        gpus=plan.job.gpus_per_host,
         warm_server=session.warm_server_for(plan),
         folder_in_image=session.directory if plan.container else "",
-        defaults=_defaults(session, plan),
+        defaults=_defaults(plan),
     )
 
 
-def _defaults(session: Session, plan: Plan) -> tuple[str, ...]:
+def _defaults(plan: Plan) -> tuple[str, ...]:
     # Slurm gives each job a mask of its own, which may equal this launch's by chance.
-    masks = () if plan.env.get("EZPZ_JOB_SCHEDULER") == "slurm" else MASKS
-    users = os.environ | session.options.env
+    masks = () if plan.job.scheduler == "slurm" else MASKS
+    users = os.environ | plan.asked.env
     return tuple(name for name in (*DEFAULTS, *masks) if name not in users)
 
 
 def _run_id(session: Session, plan: Plan) -> str:
     """A name that this launch has again after a requeue, or in the next job of --until-done."""
-    job = os.path.basename(plan.env.get(unfinished.VARIABLE, "")) or plan.env.get("EZPZ_JOB_ID")
+    job = os.path.basename(plan.env.get(unfinished.VARIABLE, "")) or plan.job.id
     if not job:
         return os.path.basename(session.folder.path)
-    options, sweep = session.options, session.about.get("sweep")
-    work = sweep["trial"] if isinstance(sweep, dict) else [options.command, options.env]
+    work = plan.trial.trial if plan.trial else [plan.asked.command, plan.asked.env]
     return f"{job}-{zlib.crc32(json.dumps(work).encode()):08x}"
 
 
 def _rank_variables(session: Session, plan: Plan) -> dict[str, str]:
-    options, folder, attempt = session.options, session.folder, len(session.verdicts)
+    asked, folder, attempt = plan.asked, session.folder, len(session.verdicts)
     env = {
         "MASTER_ADDR": plan.preset("MASTER_ADDR") or plan.master,
         "MASTER_PORT": plan.preset("MASTER_PORT") or str(ports.choose_port()),
         "TORCHELASTIC_RESTART_COUNT": str(attempt),
         "EZPZ_ATTEMPT": str(attempt),
-        "EZPZ_STDIN_RANK": str(options.stdin_rank) if has_input() else "none",
+        "EZPZ_STDIN_RANK": str(asked.stdin_rank) if has_input() else "none",
         "EZPZ_RUN_ID": _run_id(session, plan),
     }
     # For probe/ezpz_lightning.py. A trial's requeue would cut the other trials short.
-    may_requeue = LAUNCHERS[plan.launcher].is_slurm_step and not session.is_trial
-    env["EZPZ_REQUEUE"] = "1" if may_requeue and not options.no_torchelastic else ""
-    if not options.no_torchelastic:
+    may_requeue = LAUNCHERS[plan.launcher].is_slurm_step and not plan.trial
+    env["EZPZ_REQUEUE"] = "1" if may_requeue and not asked.no_torchelastic else ""
+    if not asked.no_torchelastic:
         env["TORCHELASTIC_RUN_ID"] = os.path.basename(folder.path)
     # For probe/ezpz_trial.py.
-    sweep = session.about.get("sweep")
-    env["EZPZ_RUN_TRIAL"] = (
-        f"{zlib.crc32(os.fsencode(sweep['file']))} {sweep['trial']}"
-        if isinstance(sweep, dict)
-        else ""
-    )
+    trial = plan.trial
+    env["EZPZ_RUN_TRIAL"] = f"{zlib.crc32(os.fsencode(trial.file))} {trial.trial}" if trial else ""
     if plan.end:
         env[job_end.END] = env[job_end.SCHEDULERS_END] = plan.end
     if os.isatty(2):

@@ -22,12 +22,12 @@ def announce(session: Session, plan: Plan, has_spares: bool) -> None:
         session.warn(f"{folder.warning}; using {folder.shown}")
     for warning in plan.warnings:
         session.warn(warning)
-    if session.options.auto_retry:
+    if plan.asked.auto_retry:
         _check_failover(session, plan, has_spares)
-    if not session.options.quiet:
+    if not plan.asked.quiet:
         session.printer.info(f"launching {plan.summary()}: {plan.shown()}")
-        if session.placement.devices:
-            session.printer.info(f"taking {describe(plan.hosts, session.placement)}")
+        if plan.devices:
+            session.printer.info(f"taking {describe(plan.hosts, plan.devices)}")
         session.printer.info(f"run folder {folder.shown}")
     folder.write_code(session.directory)
     folder.write_now(HOSTS, "\n".join([*plan.job_hosts, ""]))
@@ -38,12 +38,12 @@ def announce(session: Session, plan: Plan, has_spares: bool) -> None:
     runtime = plan.container.prefix if plan.container else []
     is_copy = SNAPSHOT in plan.env  # then the plan may have paths that no user typed
     about = {
-        "command": show_command(session.options.command if is_copy else plan.command),
+        "command": show_command(plan.asked.command if is_copy else plan.command),
         "directory": session.directory,
         "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
-        "machine": plan.env.get("EZPZ_JOB_MACHINE", ""),
-        "scheduler": plan.env["EZPZ_JOB_SCHEDULER"],
-        "job": plan.env.get("EZPZ_JOB_ID", ""),
+        "machine": plan.job.machine,
+        "scheduler": plan.job.scheduler,
+        "job": plan.job.id,
         "array_task": plan.env.get("SLURM_ARRAY_TASK_ID", plan.env.get("PBS_ARRAY_INDEX", "")),
         "array_job": plan.env.get("SLURM_ARRAY_JOB_ID", plan.env.get("PBS_ARRAY_ID", "")),
         "until_done": plan.env.get(unfinished.VARIABLE, ""),
@@ -55,14 +55,14 @@ def announce(session: Session, plan: Plan, has_spares: bool) -> None:
         "versions": {name: version for name, version in versions.items() if version},
         "supervisor": {"host": os.uname().nodename, "pid": os.getpid()},
     }
-    folder.write_now(RUN, as_json(about | session.about))
+    folder.write_now(RUN, as_json(about | ({"sweep": plan.trial._asdict()} if plan.trial else {})))
 
 
 def _check_failover(session: Session, plan: Plan, has_spares: bool) -> None:
     if not has_spares:
         session.warn("--auto-retry has no spare node; keep some back with --spare-nodes N")
-    elif plan.env.get("EZPZ_JOB_ID") and (outcome := ask("node_loss").text("outcome")) != "0":
-        slurm = plan.env["EZPZ_JOB_SCHEDULER"] == "slurm"
+    elif plan.job.id and (outcome := ask("node_loss").text("outcome")) != "0":
+        slurm = plan.job.scheduler == "slurm"
         flag = "--no-kill" if slurm else "-W tolerate_node_failures=all"
         lacks = "lacks" if outcome == "1" else "may lack"
         session.warn(f"this job {lacks} {flag}, without which losing a node ends it")

@@ -10,7 +10,7 @@ from ezpz.cluster.slurm import expand_counts
 from ezpz.common.processes import raise_open_files_limit, send_signal
 from ezpz.diagnosis.decision import decide
 from ezpz.diagnosis.evidence import Evidence
-from ezpz.diagnosis.verdict import Verdict
+from ezpz.diagnosis.verdict import Outcome, Verdict
 from ezpz.plan.plan import Plan
 from ezpz.protocol.config import RUN_DIR, SECRET, AgentConfig
 from ezpz.protocol.messages import Aborted, AllEnded, Command, Usage
@@ -20,7 +20,7 @@ from ezpz.supervisor.launcher_process import LauncherProcess
 from ezpz.supervisor.phases import Phase, Supervision
 from ezpz.supervisor.server import Server
 from ezpz.supervisor.session import Session
-from ezpz.supervisor.stdin import Input
+from ezpz.supervisor.stdin import InputRelay
 from ezpz.supervisor.usage import UsageKeeper
 
 TICK, EXIT_POLL = 0.1, 0.002
@@ -34,16 +34,16 @@ class Attempt:
     def __init__(self, session: Session, plan: Plan, config: AgentConfig) -> None:
         self.session, self.output = session, session.output
         self.evidence = Evidence(plan.hosts, expand_counts(plan.counts), session.directory)
-        self.supervision = Supervision(self.evidence, session.limits, config.heartbeat)
-        self.usage = UsageKeeper(session, plan, self.evidence, config.gpus)
-        self._ends_with_reader = len(plan.hosts) == 1 and not plan.env.get("EZPZ_JOB_ID")
+        self.supervision = Supervision(self.evidence, plan.limits, config.heartbeat)
+        self.usage = UsageKeeper(session, plan, self.evidence)
+        self._ends_with_reader = len(plan.hosts) == 1 and not plan.job.id
         self._selector = selectors.DefaultSelector()
         self._selector.register(session.signals, selectors.EVENT_READ)
         self._selector.register(self.output.news, selectors.EVENT_READ, self.output.news)
         secret = os.urandom(16).hex()
         self._server: Server | None = None
         config = self._listen(plan, config, secret)
-        self._input = Input(config.stdin_rank, self._broadcast)
+        self._input = InputRelay(config.stdin_rank, self._broadcast)
         argv = [*plan.line, *plan.forward_flags, *plan.agent, "agent", *config.encode()]
         env = plan.env | {RUN_DIR: session.folder.path, SECRET: secret}
         # If we are killed, a local agent outlives us until its ranks have saved.
@@ -76,7 +76,7 @@ class Attempt:
         self.session.warned_of_the_end |= self.supervision.warned_of_the_end
         self.session.program_was_warned |= self.evidence.warned
         verdict = decide(self.evidence, ending)
-        if verdict.kind not in ("success", "stopped"):
+        if verdict.kind not in (Outcome.SUCCESS, Outcome.STOPPED):
             self.session.keep_evidence(self.evidence, ending)
         self.usage.finish()
         self.session.findings = self.usage.findings
@@ -93,7 +93,7 @@ class Attempt:
                 f"{plan.agents:,} agents; the rest run unwatched. --preload needs one on each node"
             )
         with_output = config.output_connection and 2 * plan.agents <= room
-        if self.session.options.log_ranks and not with_output:
+        if plan.asked.log_ranks and not with_output:
             self.session.warn(
                 "--log-ranks keeps nothing, as the output passes through the launcher"
             )
@@ -188,7 +188,7 @@ class Attempt:
     def _have_all_ended(self) -> bool:
         """As far as can be known: a rank whose agent cannot connect never says so."""
         evidence = self.evidence
-        is_late = self.supervision.now > self.session.limits.late_after
+        is_late = self.supervision.now > self.supervision.limits.late_after
         expected = len(evidence.reported_hosts) if is_late else evidence.world_size
         unheard = evidence.unreachable.difference(evidence.ended)
         return bool(evidence.ended) and len(evidence.ended) + len(unheard) >= expected

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from ezpz.common.text import listing
 from ezpz.common.watching import Watching
 from ezpz.diagnosis.evidence import Evidence
-from ezpz.diagnosis.groups import Activity
+from ezpz.diagnosis.groups import Standing
 from ezpz.diagnosis.hang import Hang
+from ezpz.plan.limits import Limits
 from ezpz.supervisor.actions import Action, AnswerStacks, Say, Warn
 from ezpz.supervisor.heartbeats import Heartbeats
-from ezpz.supervisor.limits import Limits
 from ezpz.supervisor.snapshots import SnapshotRound
 
 # NCCL's watchdogs log one after another. Their ranks are looked at no more often than this.
@@ -146,7 +146,7 @@ class Notices:
         if Topic.WATCHDOG in due:
             self._do(Say(self._who_waits("NCCL's watchdog has reported a fault", hang)))
         elif Topic.LONG_WAIT in due and hang.at_rendezvous():
-            self._name_absent(sorted(hang.ranks_that_are(Activity.BUSY)))
+            self._name_absent(sorted(hang.ranks_that_are(Standing.BUSY)))
         elif Topic.LONG_WAIT in due and hang.waiting:
             waited = f"ranks have waited {self._limits.late_after:g} s in one collective"
             self._do(Say(self._who_waits(f"{waited}; the job goes on", hang)))

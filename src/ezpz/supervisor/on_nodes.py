@@ -17,8 +17,11 @@ from collections.abc import Callable, Sequence
 from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.common.layout import PACKAGE_PARENT
 from ezpz.common.records import Record
+from ezpz.common.text import listing
+from ezpz.errors import EzpzError
 from ezpz.plan.options import Options
-from ezpz.plan.plan import Plan, make_plan
+from ezpz.plan.plan import Plan
+from ezpz.plan.planning import make_plan
 from ezpz.store.run_folder import VERDICT
 from ezpz.supervisor.child import Child, wait
 
@@ -36,6 +39,14 @@ def follow_parent():
 threading.Thread(target=follow_parent, daemon=True).start()
 from ezpz.cli import launch_main
 launch_main()"""
+
+
+class NodesFailed(EzpzError):
+    """Some nodes have no copy: they are full, or did not answer."""
+
+    def __init__(self, hosts: list[str], reason: str, fix: str) -> None:
+        super().__init__(f"cannot stage on {listing(hosts)}: {reason}", fix)
+        self.hosts, self.reason = hosts, reason
 
 
 def isolated_python() -> list[str]:

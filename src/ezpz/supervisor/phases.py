@@ -17,12 +17,12 @@ from ezpz.common.signals import WARNINGS
 from ezpz.diagnosis.evidence import Ending, Evidence
 from ezpz.diagnosis.launcher_end import signalled_alone
 from ezpz.diagnosis.patterns import Meaning, find
+from ezpz.plan.limits import SETTLE, Limits
 from ezpz.protocol import messages, plain
 from ezpz.protocol.messages import OWN_FAULTS, SUFFERED, Event, Kind
 from ezpz.supervisor.actions import Action, RecordVerdict, Say, SignalLauncher, Warn
 from ezpz.supervisor.heartbeats import Heartbeats
 from ezpz.supervisor.launcher_process import LAUNCHER_GRACE
-from ezpz.supervisor.limits import SETTLE, Limits
 from ezpz.supervisor.lingering import LingeringRanks
 from ezpz.supervisor.notices import Notices
 from ezpz.supervisor.saves import Saves

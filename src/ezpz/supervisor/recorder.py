@@ -26,7 +26,7 @@ REQUEST_POLL, CLOSE_TIMEOUT, CODE_TIMEOUT = 0.5, 10.0, 0.5
 RESERVE, RESERVE_BYTES = "reserve", 16 << 10
 
 
-class Recorder:
+class FolderWriter:
     """Once the folder is made, only its own thread touches the file system."""
 
     def __init__(self) -> None:

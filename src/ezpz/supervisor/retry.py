@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from ezpz.cluster.hosts import same_host
 from ezpz.common.text import listing, plural
-from ezpz.diagnosis.verdict import Verdict
-from ezpz.plan.options import Options
-from ezpz.supervisor.limits import SETTLE
+from ezpz.diagnosis.verdict import Outcome, Verdict
+from ezpz.plan.limits import SETTLE
+from ezpz.plan.plan import Asked
 
 SECOND_PAUSE, LONGEST_PAUSE = 10, 60  # the first retry waits for nothing
 SETTLE_BEFORE_RETRY = 0.1
@@ -20,12 +20,12 @@ class Next(NamedTuple):
 
 
 class Retries:
-    def __init__(self, options: Options, hosts: list[str], job_hosts: list[str]) -> None:
-        self.options = options
+    def __init__(self, asked: Asked, hosts: list[str], job_hosts: list[str]) -> None:
+        self.asked = asked
         self.hosts = list(hosts)
-        self.spares = job_hosts[len(hosts) :] if options.auto_retry else []
+        self.spares = job_hosts[len(hosts) :] if asked.auto_retry else []
         self._order = {host: index for index, host in enumerate(job_hosts)}
-        self._swaps_left = options.max_failover_retries
+        self._swaps_left = asked.max_failover_retries
         if self._swaps_left is None:
             self._swaps_left = len(self.spares)
         self._reruns = 0
@@ -33,14 +33,14 @@ class Retries:
 
     def settle(self) -> float:
         """A plain retry follows whoever else would have failed, so it hardly waits for them."""
-        is_sure = self._reruns < self.options.retries and not self.options.auto_retry
+        is_sure = self._reruns < self.asked.retries and not self.asked.auto_retry
         return SETTLE_BEFORE_RETRY if is_sure else SETTLE
 
     def after(self, verdict: Verdict) -> Next:
-        if verdict.kind in ("success", "stopped"):
+        if verdict.kind in (Outcome.SUCCESS, Outcome.STOPPED):
             return Next(False)
         why = ""
-        if self.options.auto_retry:
+        if self.asked.auto_retry:
             if verdict.signature and verdict.signature == self._swapped_for:
                 return Next(
                     False, "not retrying: the same error followed the program to other nodes"
@@ -48,10 +48,10 @@ class Retries:
             why = self._why_not_swap(verdict)
             if not why:
                 return self._swap(verdict)
-        if self._reruns >= self.options.retries:
+        if self._reruns >= self.asked.retries:
             return Next(False, why and f"not swapping a node: {why}")
         self._reruns += 1
-        retry = f"retry {self._reruns} of {self.options.retries}"
+        retry = f"retry {self._reruns} of {self.asked.retries}"
         if self._reruns == 1:
             return Next(True, retry)
         pause = min(SECOND_PAUSE * 2 ** min(self._reruns - 2, 10), LONGEST_PAUSE)

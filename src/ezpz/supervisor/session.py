@@ -1,4 +1,4 @@
-"""What a launch keeps across its attempts: options, output, signals and the run folder."""
+"""What a launch keeps across its attempts: output, signals and the run folder."""
 
 import os
 import select
@@ -8,37 +8,30 @@ from collections.abc import Callable
 from ezpz.common.messages import Printer
 from ezpz.common.signals import ENDING, job_signals
 from ezpz.diagnosis.evidence import Ending, Evidence
-from ezpz.diagnosis.slow.findings import Finding
+from ezpz.diagnosis.slow.findings import UsageFinding
 from ezpz.diagnosis.verdict import Verdict
-from ezpz.plan.claims import Placement
 from ezpz.plan.code import installed_packages
-from ezpz.plan.options import Options
 from ezpz.plan.plan import Plan
-from ezpz.supervisor.limits import read_limits
 from ezpz.supervisor.output import OutputRelay
-from ezpz.supervisor.recorder import Recorder
+from ezpz.supervisor.recorder import FolderWriter
 from ezpz.supervisor.warm_launch import WarmLaunch
 from ezpz.supervisor.writer import Writer
 
 
 class Session:
-    def __init__(self, options: Options) -> None:
-        self.options, self.limits = options, read_limits(options)
+    def __init__(self, plan: Plan) -> None:
         self.directory, self.torch_version = os.getcwd(), installed_packages().get("torch", "")
-        self.folder = Recorder()
+        self.folder = FolderWriter()
         self.ending_signal = 0
         self.warned_of_the_end = False
         self.program_was_warned = False  # and not only the launch
         self.verdicts: list[Verdict] = []  # of the attempts before this one
-        self.findings: Callable[[], list[Finding]] = list  # of the last attempt
-        self.placement = Placement()
-        self.about: dict[str, object] = {}  # more for run.json
-        self.is_trial = False  # of a sweep
+        self.findings: Callable[[], list[UsageFinding]] = list  # of the last attempt
         self.warm_server = ""  # a sweep's, which all of its trials share
         self._warm_launch: WarmLaunch | None = None
-        log_folder = self.folder.path if options.log_ranks else None
+        log_folder = self.folder.path if plan.asked.log_ranks else None
         self.output = OutputRelay(
-            Writer(options.label, log_folder, lambda: bool(self.ending_signal))
+            Writer(plan.asked.label, log_folder, lambda: bool(self.ending_signal))
         )
         self.printer = Printer(self.output.say)
         self.signals = job_signals()
@@ -52,7 +45,7 @@ class Session:
 
     def warm_server_for(self, plan: Plan) -> str:
         """Where there may be a retry, the imports are kept in a launch of their own."""
-        if self.warm_server or not (plan.preload and self.options.retries):
+        if self.warm_server or not (plan.preload and plan.asked.retries):
             return self.warm_server
         if self._warm_launch and not self._warm_launch.serves(plan):
             self._warm_launch.close()

@@ -26,7 +26,7 @@ def goes_to_all(launcher: str, rank: int) -> bool:
     return launcher in FEED_EVERY_RANK and not rank and has_input() and not os.isatty(0)
 
 
-class Input:
+class InputRelay:
     """A launcher reads a file or a pipe itself. It has no terminal to read."""
 
     def __init__(self, rank: int, broadcast: Callable[[messages.Input], None]) -> None:

@@ -12,7 +12,7 @@ from ezpz.common.text import size
 from ezpz.common.watching import FIGURES, Watching
 from ezpz.diagnosis.evidence import Evidence
 from ezpz.diagnosis.slow import findings, record
-from ezpz.diagnosis.slow.record import About, Record, Row
+from ezpz.diagnosis.slow.record import About, RankRow, UsageRecord
 from ezpz.plan.plan import Plan
 from ezpz.protocol.messages import Usage, usage_interval
 from ezpz.store.run_folder import USAGE
@@ -29,18 +29,17 @@ _CONTROL = r"\x1b\[[\d;?]*[A-Za-z]|[\x00-\x09\x0b\x0c\x0e-\x1f\x7f-\x9f]"
 class UsageKeeper:
     """One for each attempt."""
 
-    def __init__(self, session: Session, plan: Plan, evidence: Evidence, gpus: int) -> None:
+    def __init__(self, session: Session, plan: Plan, evidence: Evidence) -> None:
         self._session, self._evidence = session, evidence
-        cpus = session.placement.cpus or plan.env.get("EZPZ_JOB_CPUS", "")
         self._about = About(
             attempt=len(session.verdicts),
             began=round(time.time(), 1),
             hosts=evidence.hosts,
             counts=evidence.counts,
-            in_job=bool(plan.env.get("EZPZ_JOB_ID")),
+            in_job=bool(plan.job.id),
             job_end=float(plan.end or 0),
-            cpus=max(expand_counts(cpus), default=0),
-            gpus=gpus,
+            cpus=max(expand_counts(plan.cpus), default=0),
+            gpus=plan.job.gpus_per_host,
         )
         self._rows: dict[int, str] = {}
         self._nodes: dict[str, dict[int, Usage]] = {}  # only what tells of memory
@@ -54,7 +53,7 @@ class UsageKeeper:
 
     def _add(self, usage: Usage) -> None:
         host = self._evidence.host_of(usage.rank)
-        self._rows[usage.rank] = record.encode_row(Row(host, round(time.time(), 1), usage))
+        self._rows[usage.rank] = record.encode_row(RankRow(host, round(time.time(), 1), usage))
         node = self._nodes.setdefault(host, {})
         node[usage.rank] = usage._replace(recent=(), steps=None, gpus=())
         if usage.ended:
@@ -71,10 +70,10 @@ class UsageKeeper:
     def finish(self) -> None:
         self._write(final=True)
 
-    def findings(self) -> list[findings.Finding]:
+    def findings(self) -> list[findings.UsageFinding]:
         with self._watching:
             rows = (record.read_row(json.loads(row)) for row in self._rows.values())
-            return findings.find(Record(self._about, rows))
+            return findings.find(UsageRecord(self._about, rows))
         return []
 
     def _write(self, final: bool) -> None:
@@ -91,7 +90,9 @@ class UsageKeeper:
         about, text = self._about._replace(written=now), ""
         own = sum(usage.memory for usage in ranks)  # on a shared host, others may have filled it
         if node.growth and now + node.seconds_left < (about.job_end or now + findings.FAR_AWAY):
-            leaks = findings.leaks(Record(about, (Row(host, now, usage) for usage in ranks)))
+            leaks = findings.leaks(
+                UsageRecord(about, (RankRow(host, now, usage) for usage in ranks))
+            )
             text = "".join(leak.text for leak in leaks)
         elif node.used >= NEARLY_FULL * node.limit and 4 * own >= node.used:
             most = max(ranks, key=lambda usage: usage.memory)

@@ -10,7 +10,7 @@ from ezpz.common.signals import ENDING
 from ezpz.common.text import columns, count
 from ezpz.errors import EzpzError
 from ezpz.plan.code_snapshot import current_snapshot
-from ezpz.plan.options import FLAGS, Options, parse_options
+from ezpz.plan.options import FLAGS, NoCommand, Options, parse_options
 from ezpz.sweep.ledger import CHOICES, Ledger
 from ezpz.sweep.packing import Layout, Packer
 from ezpz.sweep.trial_process import LOG, Result
@@ -70,10 +70,8 @@ def parse_sweep_options(args: list[str]) -> tuple[Options, int | None, str]:
     if_changed = _take(args, "--if-changed", "rerun|keep", "rerun or keep")
     try:
         options = parse_options(args)
-    except EzpzError as error:
-        if error.fix.startswith("ezpz launch"):
-            raise EzpzError("there is no file of commands", USAGE) from None
-        raise
+    except NoCommand:
+        raise EzpzError("there is no file of commands", USAGE) from None
     if len(options.command) != 1 and not options.help:
         raise EzpzError("ezpz sweep takes one file, after its flags", USAGE)
     if options.auto_retry:

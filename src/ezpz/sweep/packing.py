@@ -5,6 +5,7 @@ import os
 import selectors
 import sys
 from collections import deque
+from collections.abc import Callable
 
 from ezpz.cluster.hosts import same_host
 from ezpz.cluster.library import Answer, ask
@@ -17,12 +18,13 @@ from ezpz.common.signals import ENDING, job_signals
 from ezpz.common.text import count
 from ezpz.errors import EzpzError
 from ezpz.plan import claims
-from ezpz.plan.claims import Claim, Claims, Placement
+from ezpz.plan.claims import Claim, Claims
 from ezpz.plan.options import Options
-from ezpz.plan.plan import make_plan
+from ezpz.plan.plan import Plan, SweepLine
+from ezpz.plan.planning import make_plan
 from ezpz.plan.slot_choice import Choice
 from ezpz.protocol.config import RUN_COMMAND
-from ezpz.stage.redirect import staged_plan
+from ezpz.stage.redirect import stage_for
 from ezpz.supervisor.warm_launch import OVERLAP, WarmLaunch
 from ezpz.sweep.ledger import Ledger
 from ezpz.sweep.trial_process import Launch, Result, TrialProcess
@@ -43,6 +45,7 @@ class Layout:
             options = options._replace(nodes=options.nodes or 1)
         self.options = options._replace(command=[sys.executable, "-c", ""])
         self.plan = make_plan(self.options)
+        self.on_copy: Callable[[Plan], Plan] = lambda plan: plan  # with --stage
         self.claims, self.counts = Claims(self.plan), expand_counts(self.plan.counts)
         self.hosts = claims.hosts_open_to(self.plan, options)
         slots = self.claims.slots
@@ -52,18 +55,18 @@ class Layout:
         for host in self.hosts if max(self.counts) > most else ():  # one trial overfills a node
             slots[host] = (slots[host] * max(self.counts))[: max(self.counts)]
         self._is_overfull, self._cpus = max(self.counts) > most, claims.cpus_of(self.plan)
-        if self.plan.env["EZPZ_JOB_SCHEDULER"] == "slurm":
+        if self.plan.job.scheduler == "slurm":
             os.environ.update(OVERLAP)
             # Or srun would bind every trial of a node to the same few CPUs.
             os.environ.pop("SLURM_CPUS_PER_TASK", None)
 
-    def placement(self, claim: Claim) -> Placement:
+    def placed(self, plan: Plan, claim: Claim) -> Plan:
         slots = self.claims.slots
         held = {host: own.held for host, own in claim.items()}
         shares = (max(self._cpus[h] * len(at) // len(slots[h]), 1) for h, at in held.items())
         is_masked = self.claims.are_gpus and not self._is_overfull
         devices = tuple(Choice(at, seen=at) for at in held.values()) if is_masked else ()
-        return Placement(devices, cpus=",".join(map(str, shares)))
+        return plan._replace(devices=devices, cpus=",".join(map(str, shares)))
 
     def summary(self) -> str:
         slots = sum(len(self.claims.slots[host]) for host in self.hosts)
@@ -75,11 +78,12 @@ class Layout:
         """Stage and start the warm servers, once for all trials."""
         if not (self.options.stage or self.plan.preload):
             return None
-        commands = (t.command for t in trials if "python" in os.path.basename(t.command[0]))
-        first = next(filter(None, map(read_python_command, commands)), None)
+        first = next(filter(None, (read_python_command(trial.command) for trial in trials)), None)
         command = [sys.executable, *(first.interpreter[1:] if first else ()), "-c", ""]
         plan = make_plan(self.options._replace(command=command), counts=f"1(x{len(self.hosts)})")
-        plan = staged_plan(plan) if self.options.stage else plan
+        if self.options.stage:
+            self.on_copy = stage_for(plan)
+        plan = self.on_copy(plan)
         return WarmLaunch(plan, path) if first and plan.preload else None
 
 
@@ -163,22 +167,19 @@ class Packer:
         try:
             options = options._replace(env=options.env | trial.env)
             ranks = dict(zip(claim, layout.counts, strict=False))
-            plan = claims.plan_on(options, layout.plan, ranks, self._ask_once)
+            plan = layout.on_copy(claims.plan_on(options, layout.plan, ranks, self._ask_once))
         except (EzpzError, OSError) as error:
             refusal = error if isinstance(error, EzpzError) else EzpzError(str(error))
-            plan, options = layout.plan, options._replace(quiet=True)
+            asked = layout.plan.asked._replace(command=trial.command, quiet=True)
+            plan = layout.plan._replace(command=trial.command, asked=asked)
         variables = {
             name: redact(f"{name}={text}").partition("=")[2] for name, text in trial.env.items()
         }
-        about = {"file": self._path, "line": trial.line, "trial": trial_id, "variables": variables}
-        about |= {"start": self._start_id, "to_run": self._total}
+        line = SweepLine(self._path, trial.line, trial_id, variables, self._start_id, self._total)
         launch = Launch(
-            options=options,
-            plan=plan,
-            placement=layout.placement(claim),
+            plan=layout.placed(plan, claim)._replace(trial=line),
             # A module may read a line's own variables as it is imported.
             warm_server=self._warm.name() if self._warm and not trial.env else "",
-            about={"sweep": about},
             sources=self._ledger.sources.of(trial),
             refusal=refusal,
         )
@@ -206,7 +207,7 @@ class Packer:
             claim = {host: own for host, own in claim.items() if host not in broken}
             self._has_lost_gpus = True
             self._waiting.appendleft((trial, trial_id))
-            where = claims.describe(list(broken), Placement(tuple(broken.values())))
+            where = claims.describe(list(broken), broken.values())
             messages.warn(
                 f"no more trials go to {where}, and line {trial.line} runs again elsewhere"
             )

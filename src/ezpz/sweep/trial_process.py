@@ -14,17 +14,15 @@ from typing import NamedTuple, NoReturn
 from ezpz.common import messages
 from ezpz.common.secrets import redact
 from ezpz.common.signals import ENDING, WARNINGS
-from ezpz.diagnosis.verdict import Verdict
+from ezpz.diagnosis.verdict import Outcome, Verdict
 from ezpz.errors import EzpzError
-from ezpz.plan.claims import Placement
-from ezpz.plan.options import Options
 from ezpz.plan.plan import Plan
 from ezpz.store.run_folder import SOURCES
 from ezpz.supervisor.announce import announce
-from ezpz.supervisor.launch import run_session
 from ezpz.supervisor.launcher_process import leave_terminal
 from ezpz.supervisor.recorder import as_json
 from ezpz.supervisor.session import Session
+from ezpz.supervisor.supervise import supervise
 
 LOG = "output.log"
 LONGEST_CAUSE = 300  # so that a result always fits in a pipe
@@ -39,11 +37,8 @@ class Result(NamedTuple):
 
 
 class Launch(NamedTuple):
-    options: Options
     plan: Plan
-    placement: Placement
     warm_server: str
-    about: dict[str, object]  # for run.json
     sources: dict[str, str]
     refusal: EzpzError | None = None  # why it cannot start; it still gets its run folder
 
@@ -93,9 +88,8 @@ def _end_with_sweep(lifeline: int) -> None:
 
 def _supervise(launch: Launch) -> Result:
     _redirect(os.devnull, (0, 1, 2))
-    session = Session(launch.options)
-    session.placement, session.warm_server = launch.placement, launch.warm_server
-    session.about, session.is_trial = launch.about, True
+    session = Session(launch.plan)
+    session.warm_server = launch.warm_server
     folder = session.folder.shown
     try:
         _redirect(session.folder.file(LOG), (1, 2))
@@ -107,15 +101,15 @@ def _supervise(launch: Launch) -> Result:
     try:
         if launch.refusal:
             _refuse(session, launch.plan, launch.refusal)
-        verdict = run_session(session, launch.plan)
+        verdict = supervise(session, launch.plan)
     except EzpzError as error:
         messages.error(error.cause, error.fix)
         return Result("failed", folder, error.cause)
     finally:
         signal.pthread_sigmask(signal.SIG_BLOCK, (*ENDING, *WARNINGS))
-    if verdict.kind == "success":
+    if verdict.kind is Outcome.SUCCESS:
         return Result("done", folder)
-    is_stopped = verdict.kind == "stopped" or not verdict.status
+    is_stopped = verdict.kind is Outcome.STOPPED or not verdict.status
     broken_host = verdict.host if verdict.is_hardware else ""
     return Result("stopped" if is_stopped else "failed", folder, verdict.cause, None, broken_host)
 
@@ -123,8 +117,8 @@ def _supervise(launch: Launch) -> Result:
 def _refuse(session: Session, plan: Plan, error: EzpzError) -> NoReturn:
     """Record the failure, or lists and reports would show only the trials that went well."""
     with contextlib.closing(session):
-        announce(session, plan._replace(command=session.options.command), has_spares=False)
-        session.record(Verdict("launcher", error.status, redact(error.cause)), final=True)
+        announce(session, plan, has_spares=False)
+        session.record(Verdict(Outcome.LAUNCHER, error.status, redact(error.cause)), final=True)
     raise error
 
 

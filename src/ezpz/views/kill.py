@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ezpz.cluster.inherited import is_from_another_job
+from ezpz.common.layout import ENTRY, PACKAGE_PARENT
 from ezpz.common.messages import show
 from ezpz.common.processes import command_of, lineage, own_processes, read_process, send_signal
 from ezpz.common.records import emit, last
@@ -75,7 +76,8 @@ def _launched_in(run: str, pid: int) -> Path:
 def _command(pid: int) -> str:
     words = command_of(pid)
     # An agent's arguments are encoded, and would match a short pattern by chance.
-    return "" if any(word.endswith("agent/entry.py") for word in words) else show_command(words)
+    is_ours = any(word.endswith(ENTRY.removeprefix(PACKAGE_PARENT)) for word in words)
+    return "" if is_ours else show_command(words)
 
 
 def _supervisor_of(pid: int, run: str) -> int | None:

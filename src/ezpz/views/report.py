@@ -4,6 +4,7 @@ from ezpz.common.text import listing
 from ezpz.diagnosis import stored
 from ezpz.diagnosis.decision import decide
 from ezpz.diagnosis.hang import Hang, stacks_of_failures
+from ezpz.diagnosis.verdict import Outcome
 from ezpz.errors import EzpzError
 from ezpz.store.reading import Run, read_evidence
 from ezpz.store.state import FOR_TIME
@@ -50,7 +51,7 @@ def _stacks(run: Run, attempt: int) -> list[str]:
         return ["", f"its evidence cannot be read: {getattr(error, 'cause', error)}"]
     lines = stacks_of_failures(evidence)
     # Where a rank's own error is the cause, the others' stacks only show that they were stopped.
-    is_error = decide(evidence, ending).kind == "error" and lines
+    is_error = decide(evidence, ending).kind is Outcome.ERROR and lines
     if not is_error and any(snapshot.stack for snapshot in evidence.snapshots.values()):
         lines += Hang(evidence).stacks_report(whole=True)
     return ["", "stacks", *lines] if lines else []

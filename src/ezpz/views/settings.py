@@ -63,7 +63,7 @@ def read_command(command: str) -> tuple[str, Settings]:
     except ValueError:
         words = command.split()
     program, args = os.path.basename(words[0]), words[1:]
-    if program.startswith("python") and (python := read_python_command(words)):
+    if python := read_python_command(words):
         is_code = python.mode == "-c"
         program = "python -c" if is_code else os.path.normpath(python.target)
         args = [python.target, *python.args] if is_code else python.args

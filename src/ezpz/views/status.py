@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from ezpz.common.text import name_ranks, size
 from ezpz.diagnosis.slow import findings
-from ezpz.diagnosis.slow.findings import Finding
-from ezpz.diagnosis.slow.record import Record
+from ezpz.diagnosis.slow.findings import UsageFinding
+from ezpz.diagnosis.slow.record import UsageRecord
 from ezpz.diagnosis.slow.waiting import STARVED
 from ezpz.protocol.messages import Activity, Usage, usage_interval
 from ezpz.store.reading import Run
@@ -55,7 +55,7 @@ class Status(NamedTuple):
     line_rank: int | None = None
     line_age: float | None = None
     nodes: tuple[Node, ...] = ()
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[UsageFinding, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         nodes = [node._asdict() for node in self.nodes]
@@ -63,7 +63,7 @@ class Status(NamedTuple):
         return {"format": FORMAT, **self._asdict(), "nodes": nodes, "findings": found}
 
 
-def describe(run: Run, record: Record | None, now: float) -> Status:
+def describe(run: Run, record: UsageRecord | None, now: float) -> Status:
     state = run.state()
     status = Status(
         run=str(run.folder),
@@ -107,7 +107,9 @@ def _age(then: float, now: float) -> float:
     return round(max(now - then, 0), 1)
 
 
-def _nodes(record: Record, found: list[Finding], now: float, is_current: bool) -> list[Node]:
+def _nodes(
+    record: UsageRecord, found: list[UsageFinding], now: float, is_current: bool
+) -> list[Node]:
     about = record.about
     interval = usage_interval(record.world_size, now - about.began)
     stale_after = STALE_INTERVALS * interval + STALE_SECONDS
@@ -171,7 +173,9 @@ def _with_figures(node: Node, ranks: list[Usage], is_current: bool) -> Node:
     )
 
 
-def _odd_ranks(record: Record, found: list[Finding], is_current: bool) -> dict[int, list[str]]:
+def _odd_ranks(
+    record: UsageRecord, found: list[UsageFinding], is_current: bool
+) -> dict[int, list[str]]:
     """What is said of each rank that stands out. What holds for most ranks makes none odd."""
     odd: dict[str, list[int]] = {}
     for finding in found:

@@ -6,8 +6,8 @@ import math
 from ezpz.common.files import read_whole
 from ezpz.common.text import count, size
 from ezpz.diagnosis.slow import findings, record
-from ezpz.diagnosis.slow.findings import Finding
-from ezpz.diagnosis.slow.record import Record
+from ezpz.diagnosis.slow.findings import UsageFinding
+from ezpz.diagnosis.slow.record import UsageRecord
 from ezpz.diagnosis.slow.waiting import STARVED
 from ezpz.errors import EzpzError
 from ezpz.protocol.messages import Activity, Usage
@@ -25,7 +25,7 @@ ACTIVITIES = {
 }
 
 
-def read_usage(run: Run) -> Record | None:
+def read_usage(run: Run) -> UsageRecord | None:
     """None if the run has none: its probe was off, it has just begun, or an older ezpz made it."""
     path = run.folder / run_folder.USAGE
     try:
@@ -72,7 +72,7 @@ def show_cores(cores: float) -> str:
     return f"{cores:.{2 if cores < 1 else 1}f}"
 
 
-def _memory(usage: Record, advise: bool, found: list[Finding]) -> str:
+def _memory(usage: UsageRecord, advise: bool, found: list[UsageFinding]) -> str:
     largest = max(usage.ranks, key=lambda rank: rank.peak)
     host, ranks = max(usage.nodes.items(), key=lambda node: sum(rank.peak for rank in node[1]))
     peak, node = sum(rank.peak for rank in ranks), findings.node_memory(ranks)
@@ -84,7 +84,7 @@ def _memory(usage: Record, advise: bool, found: list[Finding]) -> str:
     return text
 
 
-def _cpu(usage: Record, advise: bool) -> str:
+def _cpu(usage: UsageRecord, advise: bool) -> str:
     used = {host: sum(map(mean_cores, ranks)) for host, ranks in usage.nodes.items()}
     host, asked = max(used, key=used.__getitem__), usage.about.cpus
     ranks = usage.nodes[host]
@@ -102,7 +102,7 @@ def _cpu(usage: Record, advise: bool) -> str:
     return text
 
 
-def _gpu(usage: Record, advise: bool) -> str:
+def _gpu(usage: UsageRecord, advise: bool) -> str:
     nodes = [[gpu for rank in ranks for gpu in rank.gpus] for ranks in usage.nodes.values()]
     gpus = [gpu for node in nodes for gpu in node]
     if not gpus:
@@ -125,7 +125,7 @@ def _gpu(usage: Record, advise: bool) -> str:
     return ", ".join(parts) + advice
 
 
-def _time(usage: Record) -> str:
+def _time(usage: UsageRecord) -> str:
     """On a GPU, a collective in flight need not keep the rank waiting."""
     shares = [each for each in map(findings.shares, usage.ranks) if each]
     if not shares:

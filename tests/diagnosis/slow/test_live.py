@@ -7,8 +7,8 @@ import time
 from collections import deque
 
 import pytest
-from launch.agent.test_meter import NVIDIA
 
+from agent.test_meter import NVIDIA
 from ezpz.diagnosis.slow.record import About
 from ezpz.store.reading import open_run
 from ezpz.supervisor.usage import with_latest_output

@@ -8,7 +8,7 @@ import resource
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from ezpz.agent.meter import processes
@@ -18,9 +18,10 @@ from ezpz.agent.meter.memory import MemoryLimit, Room, Trend
 from ezpz.agent.meter.processes import Budget, RankProcesses, Reading
 from ezpz.cluster.identity import Identity
 from ezpz.common.text import size
+from ezpz.common.watching import FIGURES, Watching
 from ezpz.diagnosis.failure import MEMORY_HINT
 from ezpz.protocol.config import AgentConfig
-from ezpz.protocol.messages import Failed, Usage, usage_interval
+from ezpz.protocol.messages import Event, Failed, Notice, Usage, usage_interval
 
 FIRST_PAUSE, SHORTEST_PAUSE, SHARE_FOR_EACH_RANK = 0.25, 1.0, 0.0006
 # Before its steps begin, a rank may rightly grow: it loads its model and its data.
@@ -29,7 +30,7 @@ ENDING_SHARE = 0.25  # of a rank's time
 STALE_AFTER = 10.0  # without a sample, as when the program keeps the GIL
 
 
-class RankState(Protocol):
+class MeteredRank(Protocol):
     pid: int
     status: int | None
 
@@ -51,14 +52,14 @@ class RankMeter:
         self._cores = self._sampled_at = 0.0
 
     def on_note(self, note: dict[str, Any]) -> None:
-        with contextlib.suppress(IndexError):
+        with self._node.watching, contextlib.suppress(IndexError):
             if note["note"] == "samples":
                 self._sampled_at = time.monotonic()
                 self.profile.add_samples(note["stacks"], note["samples"], note["device"])
             elif note["note"] == "worker":
                 self.profile.add_worker_sample(note["stack"], note["seconds"])
 
-    def read(self, rank: RankState, groups: dict[int, list[int]]) -> None:
+    def read(self, rank: MeteredRank, groups: dict[int, list[int]]) -> None:
         programs, pids = rank.programs(), {*groups.get(rank.pid, ())}
         for program in programs:  # a wrapper such as `timeout` makes a group of its own
             with contextlib.suppress(OSError):
@@ -75,6 +76,18 @@ class RankMeter:
             self._fullest = (reading, self._growth)
 
     def usage(self, ended: bool) -> Usage:
+        with self._node.watching:
+            return self._usage(ended)
+        return Usage(self.rank, ended=ended)
+
+    def explain(self, failed: Failed) -> Failed:
+        """For SIGKILL, put the last figures in the place of the guess that memory ran out."""
+        with self._node.watching:
+            if failed.status == 128 + signal.SIGKILL and self.reading:
+                return self._with_memory(failed, self.reading)
+        return failed
+
+    def _usage(self, ended: bool) -> Usage:
         node, profile = self._node, self.profile
         reading = self.reading or Reading(time.monotonic(), *_ended_children(ended), 0, 0)
         if (elapsed := reading.at - self._at_last_message.at) >= SHORTEST_PAUSE:
@@ -110,12 +123,9 @@ class RankMeter:
             gpus=node.gpus.gpus if node.gpus and self is node.ranks[0] else (),
         )
 
-    def explain(self, failed: Failed) -> Failed:
-        """For SIGKILL, the last figures take the place of the guess that memory ran out."""
-        if failed.status != 128 + signal.SIGKILL or not self.reading:
-            return failed
-        room, age = self._node.room, max(time.monotonic() - self.reading.at, 1)
-        text = f"it held {size(self.reading.memory)} {age:.0f} s before"
+    def _with_memory(self, failed: Failed, reading: Reading) -> Failed:
+        room, age = self._node.room, max(time.monotonic() - reading.at, 1)
+        text = f"it held {size(reading.memory)} {age:.0f} s before"
         if self._growth:
             text += f", and grew by {size(self._growth)} a minute"
         if room.limit:
@@ -129,8 +139,9 @@ class RankMeter:
 class Meter:
     """A thread does the reading, since /proc can wait for a process that waits for a disk."""
 
-    def __init__(self, config: AgentConfig, first: Identity) -> None:
+    def __init__(self, config: AgentConfig, first: Identity, send: Callable[[Event], None]) -> None:
         self._config, self._first = config, first
+        self.watching = Watching(FIGURES, lambda text: send(Notice(first.rank, text)))
         self.began, self.world_size = time.monotonic(), first.world_size
         self.gpus: GpuMonitor | None = None
         self.directory = ""
@@ -146,7 +157,7 @@ class Meter:
         self.ranks.append(RankMeter(rank, self))
         return self.ranks[-1]
 
-    def start(self, states: Sequence[RankState], rank_env: dict[str, str]) -> None:
+    def start(self, states: Sequence[MeteredRank], rank_env: dict[str, str]) -> None:
         """Call it after the ranks' forks. `states` are in the order of `add_rank`."""
         config, first = self._config, self._first
         if config.gpus and first.local_rank == 0:
@@ -169,7 +180,7 @@ class Meter:
         self._next_message = now + usage_interval(self.world_size, now - self.began)
         return True
 
-    def _run(self, states: Sequence[RankState]) -> None:
+    def _run(self, states: Sequence[MeteredRank]) -> None:
         pause, cost = FIRST_PAUSE, 0.0
         search = Budget(processes.SHARE_FOR_SEARCHES * len(states))
         while True:
@@ -182,7 +193,7 @@ class Meter:
             affordable = min(previous, cost) / (SHARE_FOR_EACH_RANK * len(states))
             pause = max(min(2 * pause, SHORTEST_PAUSE), affordable)
 
-    def _read(self, states: Sequence[RankState], search: Budget) -> None:
+    def _read(self, states: Sequence[MeteredRank], search: Budget) -> None:
         self.room = self._limit.room()
         running = [state for state in states if state.pid and state.status is None]
         if search.is_due or any(state.pid not in self._groups for state in running):

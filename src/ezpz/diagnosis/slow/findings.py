@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ezpz.common.text import count, plural, rough_duration, size
 from ezpz.diagnosis.slow import waiting
-from ezpz.diagnosis.slow.record import Record
+from ezpz.diagnosis.slow.record import UsageRecord
 from ezpz.protocol.messages import Activity, Gpu, Usage
 
 MOST_OF_A_KIND = 3
@@ -15,7 +15,7 @@ FAR_AWAY = 24 * 3600
 EMPTY_GPU, FEWEST_READINGS = 256, 3
 
 
-class Finding(NamedTuple):
+class UsageFinding(NamedTuple):
     kind: str  # slow, memory or idle
     text: str
     ranks: tuple[int, ...] = ()
@@ -52,7 +52,7 @@ def node_memory(ranks: list[Usage]) -> NodeMemory:
     return NodeMemory(used, limit, growth, any(usage.is_jobs_limit for usage in ranks))
 
 
-def find(record: Record) -> list[Finding]:
+def find(record: UsageRecord) -> list[UsageFinding]:
     stragglers = waiting.stragglers(record.ranks)
     named = {each.rank for each in stragglers}
     return [
@@ -67,7 +67,7 @@ def _verb(ranks: list[int], verb: str) -> str:
     return verb if len(ranks) > 1 else f"{verb}s"
 
 
-def _held_up(record: Record, stragglers: list[waiting.Loss]) -> list[Finding]:
+def _held_up(record: UsageRecord, stragglers: list[waiting.Loss]) -> list[UsageFinding]:
     alike: dict[tuple[str, bool], list[waiting.Loss]] = {}
     for loss in sorted(stragglers, key=lambda loss: -loss.share):
         alike.setdefault((loss.place, loss.for_data), []).append(loss)
@@ -80,11 +80,11 @@ def _held_up(record: Record, stragglers: list[waiting.Loss]) -> list[Finding]:
             text += f", waiting for data{_loader_place(worst, ranks)}"
         elif worst.place:
             text += f", at {worst.place}"
-        findings.append(Finding("slow", text, tuple(ranks), worst.place, worst.for_data))
+        findings.append(UsageFinding("slow", text, tuple(ranks), worst.place, worst.for_data))
     return findings
 
 
-def _waits_for_data(record: Record, already_named: set[int]) -> list[Finding]:
+def _waits_for_data(record: UsageRecord, already_named: set[int]) -> list[UsageFinding]:
     by_host = {host: _mean_use(ranks) for host, ranks in record.nodes.items()}
     gpu_use = {rank: by_host[row.host] for rank, row in record.rows.items()}
     losses = waiting.waits_for_data(record.ranks, already_named, gpu_use)
@@ -96,7 +96,7 @@ def _waits_for_data(record: Record, already_named: set[int]) -> list[Finding]:
     share = sum(loss.share for loss in losses) / len(losses)
     text = f"{record.name(ranks)} {_verb(ranks, 'wait')} for data for {share:.0%} of the time"
     text += _loader_place(usual, ranks)
-    return [Finding("slow", text, tuple(ranks), usual.place, for_data=True)]
+    return [UsageFinding("slow", text, tuple(ranks), usual.place, for_data=True)]
 
 
 def _loader_place(loss: waiting.Loss, ranks: list[int]) -> str:
@@ -114,7 +114,7 @@ def _mean_use(ranks: list[Usage]) -> float:
     return max((gpu.summed_use / gpu.readings / 100 for gpu in gpus), default=0)
 
 
-def leaks(record: Record) -> list[Finding]:
+def leaks(record: UsageRecord) -> list[UsageFinding]:
     about = record.about
     horizon = max(FAR_AWAY, about.job_end - about.written)
     nodes = {host: node_memory(ranks) for host, ranks in record.nodes.items()}
@@ -141,14 +141,14 @@ def leaks(record: Record) -> list[Finding]:
         text += f"; {known.container_place} keeps adding to {known.container}"
     elif known.container:
         text += f"; {known.container} keeps growing"
-    return [Finding("memory", text, tuple(ranks), known.container_place)]
+    return [UsageFinding("memory", text, tuple(ranks), known.container_place)]
 
 
 def never_used(gpu: Gpu) -> bool:
     return gpu.readings >= FEWEST_READINGS and not gpu.summed_use and 0 <= gpu.peak < EMPTY_GPU
 
 
-def _idle_gpus(record: Record) -> list[Finding]:
+def _idle_gpus(record: UsageRecord) -> list[UsageFinding]:
     """Outside a job nobody has asked for them, and during start-up they may yet be used."""
     counts: dict[str, tuple[int, int]] = {}
     for host, ranks in record.nodes.items():
@@ -166,7 +166,7 @@ def _idle_gpus(record: Record) -> list[Finding]:
     else:
         where = f"{count(len(counts), 'node')}, from {next(iter(counts))},"
     which = f"the {plural(total, 'GPU')}" if idle == total else f"{idle:,} of the {total:,} GPUs"
-    return [Finding("idle", f"{which} of {where} {'was' if idle == 1 else 'were'} never used")]
+    return [UsageFinding("idle", f"{which} of {where} {'was' if idle == 1 else 'were'} never used")]
 
 
 def shares(usage: Usage) -> dict[Activity, float]:

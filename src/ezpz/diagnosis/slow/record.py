@@ -31,14 +31,14 @@ class About(NamedTuple):
     step_time: float = 0
 
 
-class Row(NamedTuple):
+class RankRow(NamedTuple):
     host: str
     heard: float
     usage: Usage
 
 
-class Record:
-    def __init__(self, about: About, rows: Iterable[Row]) -> None:
+class UsageRecord:
+    def __init__(self, about: About, rows: Iterable[RankRow]) -> None:
         self.about = about
         self.rows = {row.usage.rank: row for row in sorted(rows, key=lambda row: row.usage.rank)}
         self.ranks = [row.usage for row in self.rows.values()]
@@ -58,7 +58,7 @@ class Record:
         return name_ranks_on(ranks, list(hosts))
 
 
-def encode_row(row: Row) -> str:
+def encode_row(row: RankRow) -> str:
     """The supervisor keeps this text, which is a fraction of the objects' size."""
     return json.dumps(row, separators=(",", ":"))
 
@@ -68,12 +68,12 @@ def to_text(about: About, rows: Iterable[str]) -> str:
     return head.removesuffix("}") + ', "ranks": [\n' + ",\n".join(rows) + "\n]}\n"
 
 
-def from_json(content: dict[str, Any]) -> Record:
+def from_json(content: dict[str, Any]) -> UsageRecord:
     about = About(**{name: content[name] for name in About._fields if name in content})
-    return Record(about, (read_row(row, content["fields"]) for row in content["ranks"]))
+    return UsageRecord(about, (read_row(row, content["fields"]) for row in content["ranks"]))
 
 
-def read_row(row: list[Any], fields: Iterable[str] = Usage._fields) -> Row:
+def read_row(row: list[Any], fields: Iterable[str] = Usage._fields) -> RankRow:
     host, heard, values = row
     known = {name: each for name, each in zip(fields, values, strict=True) if name in Usage._fields}
-    return Row(host, heard, cast(Usage, messages.from_json({"type": "Usage", **known})))
+    return RankRow(host, heard, cast(Usage, messages.from_json({"type": "Usage", **known})))

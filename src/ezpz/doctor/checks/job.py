@@ -22,7 +22,8 @@ from ezpz.doctor.children import run_checks
 from ezpz.doctor.finding import ERROR, OK, WARNING, Check, CheckContext, Finding, setup_command
 from ezpz.errors import EzpzError
 from ezpz.plan.options import Options
-from ezpz.plan.plan import Plan, make_plan
+from ezpz.plan.plan import Plan
+from ezpz.plan.planning import make_plan
 
 FIND_MPI = "module -t avail 2>&1 | grep -i -E 'mpi|pals'"
 
@@ -96,10 +97,10 @@ def check_job(context: CheckContext) -> Iterator[Finding]:
     scheduler, job_id = exports["EZPZ_JOB_SCHEDULER"], exports["EZPZ_JOB_ID"]
     outside = "none" if scheduler == "none" else f"{scheduler}, but this shell is in no job"
     yield Finding("scheduler", OK, f"{scheduler} job {job_id}" if job_id else outside)
-    for line in answer.warnings.splitlines():
+    for line in answer.warnings:
         show = ["scontrol", "show", "job"] if scheduler == "slurm" else ["qstat", "-f"]
         remedy = shlex.join([*show, job_id]).removesuffix(" ''")
-        yield Finding("scheduler", WARNING, line.removeprefix("ezpz: warning: "), remedy)
+        yield Finding("scheduler", WARNING, line, remedy)
 
     before = dict(os.environ)
     try:
@@ -186,7 +187,7 @@ def _check_threads(plan: Plan, remote: bool, login: bool) -> Iterator[Finding]:
         return
     # On a login node the number of ranks is unknown, and a host file gives no CPUs.
     ranks_on = [1] if login else expand_counts(plan.counts)
-    cpus_on = expand_counts(plan.env.get("EZPZ_JOB_CPUS", "")) if remote else [len(allowed_cpus())]
+    cpus_on = expand_counts(plan.cpus) if remote else [len(allowed_cpus())]
     for host, ranks, cpus in zip(plan.hosts, ranks_on, cpus_on, strict=False):
         threads = int(thread_setting(max(cpus // ranks, 1)).partition(",")[0])
         message = f"{count(ranks, 'rank')} of {count(threads, 'thread')} on {count(cpus, 'CPU')}"

@@ -23,7 +23,7 @@ class Limits(NamedTuple):
     silent_after: float = 600  # before the stacks of a job without output are shown
 
 
-def read_limits(options: Options) -> Limits:
+def read_limits(options: Options, in_job: bool = False) -> Limits:
     node = 0.0
     if os.environ.get("EZPZ_NODE_TIMEOUT") or options.auto_retry:
         node = max(seconds_setting("EZPZ_NODE_TIMEOUT", NODE_TIMEOUT), 0.001)
@@ -32,16 +32,13 @@ def read_limits(options: Options) -> Limits:
     limits = Limits(idle=options.timeout, stall=options.stall_timeout, node=node)
     if options.grace is not None:
         limits = limits._replace(grace=options.grace, saving_grace=options.grace)
+    # In a job the scheduler keeps the time, unless the user has set a limit on saves.
+    is_open = in_job and not os.environ.get("EZPZ_SAVE_TIMEOUT")
     return limits._replace(
-        save=seconds_setting("EZPZ_SAVE_TIMEOUT", limits.save),
+        save=float("inf") if is_open else seconds_setting("EZPZ_SAVE_TIMEOUT", limits.save),
         late_after=seconds_setting("EZPZ_LATE_AFTER", limits.late_after),
         silent_after=seconds_setting("EZPZ_SILENT_AFTER", limits.silent_after),
     )
-
-
-def for_job(limits: Limits) -> Limits:
-    """In a job the scheduler keeps the time, unless the user has set a limit on saves."""
-    return limits if os.environ.get("EZPZ_SAVE_TIMEOUT") else limits._replace(save=float("inf"))
 
 
 def seconds_setting(name: str, default: float) -> float:
