@@ -59,7 +59,7 @@ def kill_groups_with_descendants(groups: set[int]) -> None:
 
 class Family:
     def __init__(self) -> None:
-        self.forker = 0  # the fork server or the warm server's child, which is no member itself
+        self.forker = 0  # the parent of preloaded ranks, which is no member itself
         self.outsiders: set[int] = set()  # the agent's own children, with all below them
         self.groups: set[int] = set()  # of the ranks
 

@@ -201,7 +201,7 @@ class Agent:
             elif "pid" in news:
                 self._by_number[news["rank"]].on_start(news["pid"])
                 self.family.forker = news["parent"]
-                if news["parent"] != server.pid:  # it only speaks for the warm server
+                if news["parent"] != server.pid:  # it only speaks for the resident's
                     self.family.outsiders.add(server.pid)
                 self._update_guard()
                 if news["rank"] == self.uplink.started.rank:

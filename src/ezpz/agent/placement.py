@@ -71,6 +71,8 @@ def specify_rank(config: AgentConfig, me: Identity) -> RankSpec:
 def _own_task(config: AgentConfig, tasks: int) -> Identity:
     if not LAUNCHERS[config.launcher].starts_tasks:
         return Identity()
+    if config.node is not None:
+        return Identity(rank=config.node)
     task = read_identity(config.launcher, {**os.environ, "WORLD_SIZE": str(tasks)})
     if task is None or task.world_size != tasks:
         found = f"one of {task.world_size} tasks" if task else "a task without its rank variables"

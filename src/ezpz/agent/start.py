@@ -8,8 +8,9 @@ import signal
 import sys
 from typing import NoReturn
 
-from ezpz.agent import environment, leftovers, placement, spawn, warm_client
+from ezpz.agent import environment, leftovers, placement, spawn
 from ezpz.agent.family import Family, adopt_orphans, kill_groups_with_descendants
+from ezpz.agent.hand_over import hand_over
 from ezpz.agent.host import Host
 from ezpz.agent.link import Link
 from ezpz.agent.loop import SIGNALS, Agent, ForkServer
@@ -36,9 +37,9 @@ FIRST_CONTACT = 2.0
 GUARD_TIMEOUT = 5.0
 
 
-def main(encoded_config: list[str]) -> NoReturn:
+def main(config: AgentConfig) -> NoReturn:
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # they are kept for the loop
-    config, secret = AgentConfig.decode(encoded_config), os.environ.pop(SECRET, "")
+    secret = os.environ.pop(SECRET, "")
     environment.adopt_environment(config)
     try:
         identities = placement.find_ranks(config)
@@ -156,9 +157,14 @@ def _make_streams(stderr: tuple[int, int], with_input: bool) -> tuple[Streams, S
     return ours, Streams(stdin[0], stdout[1], stderr[1], probe[1])
 
 
-def _start_fork_server(config: AgentConfig, streams: list[Streams]) -> ForkServer:
+def python_for(config: AgentConfig, *role: str) -> list[str]:
+    """Return the command for one of our programs, with the flags of the ranks' interpreter."""
     command = read_python_command(config.command)
     assert command
+    return [sys.executable, *command.interpreter[1:], ENTRY, *role]
+
+
+def _start_fork_server(config: AgentConfig, streams: list[Streams]) -> ForkServer:
     read, write = os.pipe()
     if not (pid := os.fork()):
         os.setpgid(0, 0)
@@ -167,11 +173,11 @@ def _start_fork_server(config: AgentConfig, streams: list[Streams]) -> ForkServe
         os.dup2(streams[0].stderr, 2)
         for descriptor in (write, *(end for each in streams for end in each if end >= 0)):
             os.set_inheritable(descriptor, True)
-        arguments = [ENTRY, "fork-server", json.dumps([write, *streams]), *config.encode()]
+        arguments = ["fork-server", json.dumps([write, *streams]), *config.encode()]
         try:
-            if config.warm_server:
-                warm_client.hand_over(config, write, [list(each) for each in streams])
-            os.execv(sys.executable, [sys.executable, *command.interpreter[1:], *arguments])
+            if config.fork_server:
+                hand_over(config, write, [list(each) for each in streams])
+            os.execv(sys.executable, python_for(config, *arguments))
         finally:
             os._exit(127)
     os.close(write)

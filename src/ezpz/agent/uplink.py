@@ -10,15 +10,23 @@ from ezpz.protocol.config import AgentConfig
 from ezpz.protocol.messages import Event, Failed, Kind, Notice, Started
 
 
+def own_host(config: AgentConfig) -> str:
+    return os.environ.get(LAUNCHERS[config.launcher].host_variable) or os.uname().nodename
+
+
+def addresses_of(config: AgentConfig) -> list[str]:
+    """Return the supervisor's, first the one that the launcher has seen."""
+    seen_by_launcher = os.environ.get(LAUNCHERS[config.launcher].address_variable)
+    known = filter(None, [seen_by_launcher, *config.addresses]) if config.addresses else ()
+    return list(dict.fromkeys(known))
+
+
 class Uplink:
     def __init__(self, config: AgentConfig, secret: str, rank: int, ranks: int) -> None:
         self._launcher = LAUNCHERS[config.launcher]
-        host = os.environ.get(self._launcher.host_variable) or os.uname().nodename
         pmix = "SLURM_PMIX_MAPPING_SERV" in os.environ
-        self.started = Started(rank, ranks, host, pmix=pmix)
-        seen_by_launcher = os.environ.get(self._launcher.address_variable)
-        known = filter(None, [seen_by_launcher, *config.addresses]) if config.addresses else ()
-        self.addresses = list(dict.fromkeys(known))
+        self.started = Started(rank, ranks, own_host(config), pmix=pmix)
+        self.addresses = addresses_of(config)
         self.control = Link(self.addresses, config.port, secret, rank, messages.CONTROL)
         self.output = Output(
             Link(self.addresses, config.port, secret, rank, messages.OUTPUT),

@@ -90,6 +90,10 @@ def drop(environ: MutableMapping[str, str], in_new_job: bool) -> None:
         environ["TMPDIR"] = real_tmpdir
 
 
+def set_by_launchers(environ: Mapping[str, str]) -> list[str]:
+    return list(filter(re.compile("|".join(_LAUNCHERS.values())).fullmatch, environ))
+
+
 def _listed(environ: Mapping[str, str], in_new_job: bool) -> Iterator[str]:
     counts = True
     for word in environ[RECORD].split(" ")[1:]:

@@ -92,6 +92,8 @@ class Launcher(NamedTuple):
     labelling_flags: tuple[str, ...] = ()
     # With these it would write its own messages where the supervisor cannot read them.
     diverting_flags: tuple[str, ...] = ()
+    # With these, the loss of one node leaves its tasks on the others running.
+    survival_flags: tuple[str, ...] = ()
     # The file names of its MPI library, with which staging broadcasts. Empty if it is no MPI.
     mpi_libraries: tuple[str, ...] = ()
 
@@ -109,6 +111,7 @@ LAUNCHERS = {
             address_variable="SLURM_LAUNCH_NODE_IPADDR",
             labelling_flags=("-l", "--label", "-ul", "-lu"),
             diverting_flags=("-o", "--output", "-e", "--error", "--pty"),
+            survival_flags=("--no-kill",),
         ),
         Launcher(
             "openmpi",

@@ -11,22 +11,27 @@ def main(role: str, *args: str) -> None:
 
         sys.path.pop()
         fork_server.main(args[0], list(args[1:]))
-    elif role == "warm-server":
-        from ezpz.preload import warm_server
+    elif role == "staying":
+        from ezpz.preload import staying
 
         sys.path.pop()
-        warm_server.main(args[0])
+        staying.main(int(args[0]))
+    elif role == "resident":
+        from ezpz.agent import resident
+
+        resident.main(int(args[0]), list(args[1:]))
     elif role == "launcher-guard":
         from ezpz.common.guard import kill_groups_after
 
         kill_groups_after(map(int, args[1:]), grace=float(args[0]))
     else:
         from ezpz.agent import start
+        from ezpz.protocol.config import AgentConfig
 
         if role == "agent-guard":
             start.report_killed_agent(args[0], set(map(int, args[1:])))
         else:
-            start.main(list(args))
+            start.main(AgentConfig.decode(list(args)))
 
 
 if __name__ == "__main__":

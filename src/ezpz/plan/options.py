@@ -45,6 +45,7 @@ class Options(NamedTuple):
     dry_run: bool = False
     help: bool = False
     allow_in_rank: bool = False  # for `ezpz kill`, which does no harm if every rank runs it
+    per_node: bool = False  # for a sweep's residents: one task on each node, with all of its GPUs
 
 
 def _whole(text: str) -> int:

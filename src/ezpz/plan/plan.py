@@ -57,6 +57,7 @@ class Plan(NamedTuple):
     cpus: str  # on each node, for the ranks' threads, run-length coded
     asked: Asked
     limits: Limits
+    uses_mpi: bool  # as far as can be told
     warnings: list[str]
     container: Container | None = None  # if the agents run in an image
     devices: tuple[Choice, ...] = ()  # for each node; none leaves the masks alone

@@ -44,7 +44,7 @@ def make_plan(options: Options, hostfile: str = "", counts: str = "", ask: Ask =
         "counts": counts,
         "kind": options.launcher,
         "bind": options.cpu_bind,
-        "per_node": int(bool(options.preload) and not obstacle),
+        "per_node": int(options.per_node or (bool(options.preload) and not obstacle)),
     }
     answer = ask(
         "plan",
@@ -62,8 +62,8 @@ def make_plan(options: Options, hostfile: str = "", counts: str = "", ask: Ask =
         if MOUNT_HOME in container.line and MOUNT_HOME not in answer.get("line", []):
             env.setdefault("PYTHONNOUSERSITE", "1")  # ~/.local is not the image's
         obstacle = "the command runs in a container"
-    obstacle = obstacle or _site_obstacle(answer, env)
-    if obstacle and answer.text("per_node"):
+    obstacle = obstacle or _site_obstacle(options, answer, env)
+    if obstacle and answer.text("per_node") and options.preload:
         plan = make_plan(options._replace(preload=(), command=asked.command), hostfile, counts, ask)
     else:
         plan = _from_answer(options, asked, answer, env, container, preload=not obstacle)
@@ -101,6 +101,7 @@ def _from_answer(
         cpus=env.get("EZPZ_JOB_CPUS", ""),
         asked=asked,
         limits=read_limits(options, in_job=bool(job.id)),
+        uses_mpi=bool(_mpi_obstacle(options, env)),
         warnings=list(answer.warnings),
         container=container,
     )
@@ -171,13 +172,20 @@ def _preload_obstacle(options: Options, env: dict[str, str]) -> str:
     )
     if not all(ours):
         return f"{program} is not the interpreter that runs ezpz, {sys.executable}"
-    if reads_program(options.command) or not (python := read_python_command(options.command)):
+    if reads_program(options.command) or not read_python_command(options.command):
         return "the command is not `python script.py`, `python -m MODULE` or `python -c CODE`"
     if not sys.platform.startswith("linux"):
         return "forking after an import is safe only on Linux"
+    return ""
+
+
+def _mpi_obstacle(options: Options, env: dict[str, str]) -> str:
+    python = read_python_command(options.command)
+    if is_switched_on("EZPZ_MPI_FIRST", environ=env):
+        return "this machine's backend needs one MPI task for each rank"
     if options.env.get("TORCH_BACKEND", env.get("TORCH_BACKEND", "")).lower() == "mpi":
         return "the mpi backend needs one MPI task for each rank"
-    if any(re.search(r"\b(import|from) mpi4py", text) for text in _sources(python)):
+    if python and any(re.search(r"\b(import|from) mpi4py", text) for text in _sources(python)):
         return "mpi4py needs one MPI task for each rank"
     return ""
 
@@ -188,9 +196,9 @@ def _sources(python: PythonCommand) -> Iterator[str]:
     yield read_text(file)
 
 
-def _site_obstacle(answer: Answer, env: dict[str, str]) -> str:
-    if is_switched_on("EZPZ_MPI_FIRST", environ=env):
-        return "this machine's backend needs one MPI task for each rank"
+def _site_obstacle(options: Options, answer: Answer, env: dict[str, str]) -> str:
+    if obstacle := _mpi_obstacle(options, env):
+        return obstacle
     if "wrapper" in answer:
         return "this machine runs the command inside a wrapper"
     return answer.text("obstacle")

@@ -46,7 +46,7 @@ class Preloaded:
 
     def __init__(self, config: AgentConfig, specs: list[RankSpec]) -> None:
         command = _python_command(config)
-        if snapshot := os.environ.get(SNAPSHOT):  # a warm server starts without it
+        if snapshot := os.environ.get(SNAPSHOT):
             ezpz_snapshot.install(snapshot)
         forked_program.set_arguments(command, config.command)
         if not getattr(sys.flags, "safe_path", False):
@@ -59,7 +59,7 @@ class Preloaded:
         start = dict(os.environ)
         differing = {name for spec in specs for name, _ in spec.env.items() - specs[0].env.items()}
         self.watch = ImportWatch({"RANK", "MASTER_ADDR", *differing})
-        self.watch.run(config.preload, config.one_stream)
+        self.watch.run(list(config.preload), config.one_stream)
         if "torch" in sys.modules and not self.watch.obstacle:
             with contextlib.suppress(ImportError):  # what `setup_torch` needs; it keeps no state
                 importlib.import_module("ezpz.distributed.lifecycle")
@@ -90,7 +90,7 @@ def fork_ranks(
     pipe: int,
     streams: list[spawn.Streams],
     preloaded: Preloaded,
-    private: tuple[int, ...] = (),
+    *private: int,
 ) -> dict[int, int]:
     """Returns the ranks by process id; but in a rank nothing, when its program has run.
 

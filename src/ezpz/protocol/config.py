@@ -2,6 +2,7 @@
 
 import binascii
 import json
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 # Linux takes 128 KiB in one argument.
@@ -24,26 +25,28 @@ class AgentConfig(NamedTuple):
     command: list[str]
     launcher: str
     counts: str  # ranks on each node, run-length coded
-    per_node: bool  # one agent starts all of its node's ranks
-    preload: list[str]
-    bind: str  # a CPU binding that the launcher could not apply
-    cpus: str  # the job's CPUs on each node, run-length coded
-    env: dict[str, str]
-    torch_version: str  # beside the supervisor; empty if there is none
-    own_address: bool  # MASTER_ADDR is our choice, not the user's
-    own_port: bool
-    addresses: list[str]  # the supervisor's; none if it could not listen
-    port: int
-    output_connection: bool  # False sends the output through the launcher
-    label: bool
-    stdin_rank: int
-    one_stream: bool  # stdout and stderr end in the same place, so their order must be kept
-    grace: float
-    heartbeat: float
-    report_waits: list[float]  # report a rank that has waited so many seconds in one collective
+    per_node: bool = True  # one agent starts all of its node's ranks
+    preload: Sequence[str] = ()
+    bind: str = ""  # a CPU binding that the launcher could not apply
+    cpus: str = ""  # the job's CPUs on each node, run-length coded
+    env: Mapping[str, str] = {}
+    torch_version: str = ""  # beside the supervisor; empty if there is none
+    own_address: bool = True  # MASTER_ADDR is our choice, not the user's
+    own_port: bool = True
+    addresses: Sequence[str] = ()  # the supervisor's; none if it could not listen
+    port: int = 0
+    output_connection: bool = True  # False sends the output through the launcher
+    label: bool = False
+    stdin_rank: int = 0
+    one_stream: bool = False  # stdout and stderr end in the same place, so their order must be kept
+    grace: float = 0
+    heartbeat: float = 0
+    report_waits: Sequence[float] = ()  # report a rank that has waited so long in one collective
     devices: tuple[list[int], ...] = ()  # for each node: the visible ones that the ranks see
     only_devices: bool = False  # and the launch holds all of those
-    warm_server: str = ""  # its name, if one may fork the ranks
+    # A resident sets these two for the agents that it forks.
+    fork_server: int = 0  # the socket to its own
+    node: int | None = None  # the agent's place, where the launcher's variables are not its own
     folder_in_image: str = ""  # the launch's current folder, if the agent runs in a container
     save_limit: float = 0  # seconds for which a save holds our signals back
     gpus: int = 0  # that the job has on each node

@@ -284,6 +284,14 @@ class AgentKilled(NamedTuple):
     stderr: str  # what the agent had not yet read of its first rank's
 
 
+class Exited(NamedTuple):
+    """From a resident, which is known by its node's number: the agent of a `Start` has ended."""
+
+    rank: int
+    number: int
+    status: int
+
+
 # From the supervisor to an agent.
 
 
@@ -304,7 +312,7 @@ class Hold(NamedTuple):
 
 
 class AllEnded(NamedTuple):
-    """No rank is left that could need what another has left running."""
+    """No rank is left that could need what another has left running. A resident may go."""
 
 
 class SendSignal(NamedTuple):
@@ -317,6 +325,22 @@ class TakeSnapshot(NamedTuple):
 
 class Input(NamedTuple):
     text: str  # bytes as Latin-1; empty at the end
+
+
+class Start(NamedTuple):
+    """To a resident: fork an agent."""
+
+    number: int
+    config: list[str]  # an encoded AgentConfig
+    env: tuple[tuple[str, str | None], ...] = ()  # changes to the resident's; None removes one
+    node: int | None = None  # its place in a trial, which has only some of the residents
+    shares_imports: bool = True
+
+
+class Kill(NamedTuple):
+    """To a resident: kill the agent of this `Start`."""
+
+    number: int
 
 
 Event = (
@@ -337,8 +361,9 @@ Event = (
     | Notice
     | Finished
     | AgentKilled
+    | Exited
 )
-Command = Stop | Hold | AllEnded | SendSignal | TakeSnapshot | Input
+Command = Stop | Hold | AllEnded | SendSignal | TakeSnapshot | Input | Start | Kill
 Message = Hello | Event | Ack | Command
 
 _TYPES = {kind.__name__: kind for kind in get_args(Message)}

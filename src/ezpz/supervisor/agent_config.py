@@ -36,8 +36,6 @@ def make_agent_config(session: Session, plan: Plan) -> AgentConfig:
         torch_version="" if plan.container else session.torch_version,
         own_address=not plan.preset("MASTER_ADDR"),
         own_port=not plan.preset("MASTER_PORT"),
-        addresses=[],
-        port=0,
         output_connection=given_flags.isdisjoint(LAUNCHERS[plan.launcher].labelling_flags),
         label=asked.label,
         stdin_rank=asked.stdin_rank,
@@ -50,7 +48,6 @@ def make_agent_config(session: Session, plan: Plan) -> AgentConfig:
         devices=tuple(own.seen for own in plan.devices),
         only_devices=all(own.seen == own.held for own in plan.devices),
         gpus=plan.job.gpus_per_host,
-        warm_server=session.warm_server_for(plan),
         folder_in_image=session.directory if plan.container else "",
         defaults=_defaults(plan),
     )

@@ -5,19 +5,19 @@ import selectors
 import signal
 import time
 
-from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.cluster.slurm import expand_counts
 from ezpz.common.processes import raise_open_files_limit, send_signal
 from ezpz.diagnosis.decision import decide
-from ezpz.diagnosis.evidence import Evidence
+from ezpz.diagnosis.evidence import KILLED_STATUS, Evidence
 from ezpz.diagnosis.verdict import Outcome, Verdict
 from ezpz.plan.plan import Plan
 from ezpz.protocol.config import RUN_DIR, SECRET, AgentConfig
 from ezpz.protocol.messages import Aborted, AllEnded, Command, Usage
 from ezpz.supervisor import actions, address
 from ezpz.supervisor.connection import Connection
-from ezpz.supervisor.launcher_process import LauncherProcess
+from ezpz.supervisor.launcher_process import LauncherProcess, grace_of
 from ezpz.supervisor.phases import Phase, Supervision
+from ezpz.supervisor.residents import Residents, Round, stand_in
 from ezpz.supervisor.server import Server
 from ezpz.supervisor.session import Session
 from ezpz.supervisor.stdin import InputRelay
@@ -26,6 +26,8 @@ from ezpz.supervisor.usage import UsageKeeper
 TICK, EXIT_POLL = 0.1, 0.002
 # After the launcher has ended, something that it started may hold its pipes open.
 PIPES_TAKE = 1.0
+# A resident that has not told of an agent's end by then is gone itself.
+RESIDENTS_TAKE = 10.0
 # Open files that the supervisor needs beside the agents' connections.
 OWN_FILES = 40
 
@@ -44,14 +46,9 @@ class Attempt:
         self._server: Server | None = None
         config = self._listen(plan, config, secret)
         self._input = InputRelay(config.stdin_rank, self._broadcast)
-        argv = [*plan.line, *plan.forward_flags, *plan.agent, "agent", *config.encode()]
         env = plan.env | {RUN_DIR: session.folder.path, SECRET: secret}
-        # If we are killed, a local agent outlives us until its ranks have saved.
-        grace = config.grace + (0 if LAUNCHERS[plan.launcher].starts_tasks else config.save_limit)
         try:
-            self._launcher = LauncherProcess(
-                argv, env, self._input.for_launcher, grace, config.one_stream
-            )
+            self._launcher = self._start(plan, config, env)
         except BaseException:
             self._close()
             raise
@@ -59,6 +56,7 @@ class Attempt:
         self._began = self._last_tick = time.monotonic()
         self._pieces = self.output.pieces
         self._launcher_ended_at: float | None = None
+        self._agents, self._all_gone_at = plan.agents, float("inf")
         self._all_ended = False
 
     def run(self) -> Verdict:
@@ -81,6 +79,31 @@ class Attempt:
         self.usage.finish()
         self.session.findings = self.usage.findings
         return verdict
+
+    def _start(
+        self, plan: Plan, config: AgentConfig, env: dict[str, str]
+    ) -> LauncherProcess | Round:
+        """Start the agents: on residents where that is the same to the ranks, or by a launcher."""
+        session, residents = self.session, self.session.residents
+        fits = config.addresses and config.output_connection
+        may_reuse = fits and residents and (plan.trial or residents.line == plan.line)
+        if may_reuse and residents and (client := residents.start(plan, config, env)):
+            os.close(self._input.for_launcher)
+            if session.input and not config.stdin_rank:  # their launcher reads what this passes on
+                self._input.close()
+                self._input = session.input
+            if plan.trial:
+                return stand_in(client, env, config.one_stream)
+            return Round(residents, client)
+        session.dismiss_residents()
+        may_stay = fits and plan.preload and plan.asked.retries and not plan.trial
+        if may_stay and (listener := address.listen(plan)).socket:
+            session.residents = Residents(plan, config, env, listener, self._input.for_launcher)
+            session.input = self._input
+            return Round(session.residents, session.residents.first)
+        argv = [*plan.line, *plan.forward_flags, *plan.agent, "agent", *config.encode()]
+        stdin = self._input.for_launcher
+        return LauncherProcess(argv, env, stdin, grace_of(plan), config.one_stream)
 
     def _listen(self, plan: Plan, config: AgentConfig, secret: str) -> AgentConfig:
         listener = address.listen(plan)
@@ -111,7 +134,8 @@ class Attempt:
         )
 
     def _close(self) -> None:
-        self._input.close()
+        if self._input is not self.session.input:
+            self._input.close()
         if self._server:
             self._server.close()
         self._selector.close()
@@ -119,12 +143,11 @@ class Attempt:
 
     def _step(self) -> None:
         supervision = self.supervision
-        is_about_to_end = not self.output.launcher_pipes and self._launcher_ended_at is None
+        is_closing = not self.output.launcher_pipes or supervision.agents_gone == self._agents
+        is_about_to_end = is_closing and self._launcher_ended_at is None
         for key, _ in self._selector.select(EXIT_POLL if is_about_to_end else TICK):
-            if isinstance(key.data, Connection) and self._server:
-                self._server.read(key.data)
-            elif isinstance(key.data, Server):
-                key.data.accept(supervision.now)
+            if isinstance(key.data, Server | Connection) and self._server:
+                self._server.handle(key.data, supervision.now)
             elif key.data:
                 key.data.clear()
         self._gather()
@@ -141,6 +164,8 @@ class Attempt:
         for number in self.session.take_signals():
             supervision.on_signal(number)
         self._take_aborts()
+        if supervision.agents_gone == self._agents and self.session.residents:
+            self._end_round()
         pipes_are_closed = not output.launcher_pipes  # so all of its lines are there
         while output.launcher_lines:
             supervision.on_launcher_line(output.launcher_lines.popleft())
@@ -151,6 +176,15 @@ class Attempt:
                 self._launcher_ended_at = supervision.now
             if pipes_are_closed or supervision.now > self._launcher_ended_at + PIPES_TAKE:
                 supervision.on_launcher_ended(status)
+
+    def _end_round(self) -> None:
+        """End an attempt whose agents are gone, though the residents' launcher stays."""
+        self._all_gone_at = min(self._all_gone_at, self.supervision.now)
+        status = self._launcher.status()
+        if isinstance(self._launcher, Round) and self._launcher.agents_status is not None:
+            self.supervision.on_launcher_ended(self._launcher.agents_status)
+        elif status is None and self.supervision.now > self._all_gone_at + RESIDENTS_TAKE:
+            self.supervision.on_launcher_ended(KILLED_STATUS if self.evidence.killed else 0)
 
     def _take_aborts(self) -> None:
         while self.output.aborts:

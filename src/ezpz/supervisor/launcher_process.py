@@ -7,9 +7,11 @@ import signal
 import subprocess
 import termios
 
+from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.common.guard import Guard
 from ezpz.common.processes import send_signal
 from ezpz.errors import EzpzError
+from ezpz.plan.plan import Plan
 
 # Time for a launcher to pass SIGTERM on and end, beyond the ranks' own grace.
 LAUNCHER_GRACE = 3.0
@@ -24,6 +26,11 @@ def leave_terminal() -> None:
     os.setpgid(0, 0)
     with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
         fcntl.ioctl(terminal, termios.TIOCNOTTY)
+
+
+def grace_of(plan: Plan) -> float:
+    """Return its time to end if we are killed. A local agent stays until its ranks have saved."""
+    return plan.limits.grace + (0 if LAUNCHERS[plan.launcher].starts_tasks else plan.limits.save)
 
 
 class LauncherProcess:
@@ -55,7 +62,7 @@ class LauncherProcess:
         finally:
             for descriptor in (stdin, *(write for _, write in ends)):
                 os.close(descriptor)
-        self.pid = self._process.pid
+        self.pid, self._is_closed = self._process.pid, False
         self._guard.watch({self.pid})
 
     def status(self) -> int | None:
@@ -63,6 +70,9 @@ class LauncherProcess:
         return status if status is None or status >= 0 else 128 - status
 
     def close(self) -> None:
+        if self._is_closed:
+            return
+        self._is_closed = True
         if self._process.poll() is None:
             send_signal(self.pid, signal.SIGTERM)
             with contextlib.suppress(subprocess.TimeoutExpired):

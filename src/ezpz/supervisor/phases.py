@@ -76,6 +76,10 @@ class Supervision:
         self._finished: set[int] = set()  # agents
         self._launcher_told = False
 
+    @property
+    def agents_gone(self) -> int:
+        return len(self._finished)
+
     def on_heard(self, agent: int) -> None:
         if agent not in self._finished:
             self.heartbeats.hear(agent, self.now)

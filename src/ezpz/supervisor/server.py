@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Protocol, cast
 
+from ezpz.common.processes import MOST_OPEN_FILES
 from ezpz.protocol import messages, wire
 from ezpz.protocol.messages import Command, Event, Hello
 from ezpz.protocol.wire import ProtocolError
@@ -39,9 +40,9 @@ class Server:
         secret: str,
         selector: selectors.BaseSelector,
         receiver: Receiver,
-        take_output: Callable[[Connection], None],
+        take_output: Callable[[Connection], None] | None,
         expected: int,
-        most: int,
+        most: int = MOST_OPEN_FILES,
     ) -> None:
         """It expects so many connections, and has open files for `most`."""
         self._listening, self._secret, self._selector = listening, secret, selector
@@ -53,6 +54,7 @@ class Server:
         self._output_agents: set[int] = set()
         self._received: dict[tuple[str, int], int] = {}
         self._commands: list[bytes] = []  # all of them, for agents that connect later
+        self._own_commands: dict[int, list[bytes]] = {}  # a server broadcasts, or sends these
         selector.register(listening, selectors.EVENT_READ, self)
 
     def broadcast(self, command: Command) -> None:
@@ -61,7 +63,20 @@ class Server:
         for connection in self._agents.values():
             connection.send(framed)
 
-    def accept(self, now: float) -> None:
+    def send(self, agent: int, command: Command) -> None:
+        framed = wire.frame(messages.encode(command))
+        self._own_commands.setdefault(agent, []).append(framed)
+        if connection := self._agents.get(agent):
+            connection.send(framed)
+
+    def handle(self, ready: "Server | Connection", now: float) -> None:
+        """Take the data of one of its keys in the selector."""
+        if isinstance(ready, Connection):
+            self._read(ready)
+        else:
+            self._accept(now)
+
+    def _accept(self, now: float) -> None:
         for _ in range(ACCEPTS_AT_ONCE):
             try:
                 accepted, _ = self._listening.accept()
@@ -79,9 +94,9 @@ class Server:
             connection = Connection(accepted)
             self._newcomers[connection] = _Newcomer(self._secret, now + HANDSHAKE_TIMEOUT)
             connection.watch_with(self._selector)
-            self.read(connection)
+            self._read(connection)
 
-    def read(self, connection: Connection) -> None:
+    def _read(self, connection: Connection) -> None:
         try:
             if connection in self._newcomers:
                 self._shake_hands(connection, self._newcomers[connection])
@@ -115,7 +130,7 @@ class Server:
 
     def _admit(self, connection: Connection, hello: Hello) -> None:
         connection.hello = hello
-        if hello.purpose == messages.OUTPUT:
+        if hello.purpose == messages.OUTPUT and self._take_output:
             connection.watch_with(None)
             self._output_agents.add(hello.rank)
             self._take_output(connection)
@@ -127,7 +142,8 @@ class Server:
         if earlier := self._agents.get(hello.rank):
             earlier.close()
         self._agents[hello.rank] = connection
-        connection.send(b"".join(self._commands[hello.commands :]))
+        commands = self._own_commands.get(hello.rank, self._commands)
+        connection.send(b"".join(commands[hello.commands :]))
         self._receiver.on_heard(hello.rank)
 
     def _read_events(self, connection: Connection) -> None:

@@ -14,12 +14,13 @@ from ezpz.plan.code import installed_packages
 from ezpz.plan.plan import Plan
 from ezpz.supervisor.output import OutputRelay
 from ezpz.supervisor.recorder import FolderWriter
-from ezpz.supervisor.warm_launch import WarmLaunch
+from ezpz.supervisor.residents import Residents
+from ezpz.supervisor.stdin import InputRelay
 from ezpz.supervisor.writer import Writer
 
 
 class Session:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, residents: Residents | None = None) -> None:
         self.directory, self.torch_version = os.getcwd(), installed_packages().get("torch", "")
         self.folder = FolderWriter()
         self.ending_signal = 0
@@ -27,8 +28,8 @@ class Session:
         self.program_was_warned = False  # and not only the launch
         self.verdicts: list[Verdict] = []  # of the attempts before this one
         self.findings: Callable[[], list[UsageFinding]] = list  # of the last attempt
-        self.warm_server = ""  # a sweep's, which all of its trials share
-        self._warm_launch: WarmLaunch | None = None
+        self.residents = residents  # a sweep's; or the launch's own, once it has started them
+        self.input: InputRelay | None = None  # to its own residents
         log_folder = self.folder.path if plan.asked.log_ranks else None
         self.output = OutputRelay(
             Writer(plan.asked.label, log_folder, lambda: bool(self.ending_signal))
@@ -43,15 +44,12 @@ class Session:
             self._warnings.add(text)
             self.printer.warn(f"{subject} {text}" if subject else text)
 
-    def warm_server_for(self, plan: Plan) -> str:
-        """Where there may be a retry, the imports are kept in a launch of their own."""
-        if self.warm_server or not (plan.preload and plan.asked.retries):
-            return self.warm_server
-        if self._warm_launch and not self._warm_launch.serves(plan):
-            self._warm_launch.close()
-            self._warm_launch = None
-        self._warm_launch = self._warm_launch or WarmLaunch(plan, self.folder.path)
-        return self._warm_launch.name()
+    def dismiss_residents(self) -> None:
+        """End the launch's own."""
+        if self.residents and self.input:
+            self.input.close()
+            self.residents.close()
+            self.residents = self.input = None
 
     def take_signals(self) -> list[int]:
         numbers = self.signals.take()
@@ -85,8 +83,7 @@ class Session:
         self.folder.write_evidence(len(self.verdicts), evidence, ending)
 
     def close(self) -> None:
-        if self._warm_launch:
-            self._warm_launch.close()
+        self.dismiss_residents()
         if not self.folder.close():
             self.warn(
                 f"the file system of {self.folder.shown} does not answer; it lacks the verdict"

@@ -8,11 +8,11 @@ from collections import deque
 from collections.abc import Callable
 
 from ezpz.cluster.hosts import same_host
+from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.cluster.library import Answer, ask
 from ezpz.cluster.slurm import expand_counts
 from ezpz.common import messages
 from ezpz.common.processes import raise_open_files_limit, send_signal, signal_name
-from ezpz.common.python_command import read_python_command
 from ezpz.common.secrets import redact
 from ezpz.common.signals import ENDING, job_signals
 from ezpz.common.text import count
@@ -23,14 +23,16 @@ from ezpz.plan.options import Options
 from ezpz.plan.plan import Plan, SweepLine
 from ezpz.plan.planning import make_plan
 from ezpz.plan.slot_choice import Choice
-from ezpz.protocol.config import RUN_COMMAND
+from ezpz.protocol.config import RUN_COMMAND, RUN_DIR, SECRET, AgentConfig
 from ezpz.stage.redirect import stage_for
-from ezpz.supervisor.warm_launch import OVERLAP, WarmLaunch
+from ezpz.supervisor import address
+from ezpz.supervisor.residents import Residents
 from ezpz.sweep.ledger import Ledger
 from ezpz.sweep.trial_process import Launch, Result, TrialProcess
 from ezpz.sweep.trials import Trial
 
 CLAIMS_POLL = 1.0  # another launch's slots become free without a word
+RESIDENTS_TAKE = 60.0  # then trials start, each with a launcher of its own where a node has none
 
 
 class Layout:
@@ -56,7 +58,8 @@ class Layout:
             slots[host] = (slots[host] * max(self.counts))[: max(self.counts)]
         self._is_overfull, self._cpus = max(self.counts) > most, claims.cpus_of(self.plan)
         if self.plan.job.scheduler == "slurm":
-            os.environ.update(OVERLAP)
+            # Or the srun inside an mpiexec would wait for every other step of the job.
+            os.environ["SLURM_OVERLAP"] = "1"
             # Or srun would bind every trial of a node to the same few CPUs.
             os.environ.pop("SLURM_CPUS_PER_TASK", None)
 
@@ -74,17 +77,29 @@ class Layout:
         size = count(sum(self.counts), "rank")
         return f"{size} each, on {held} of {count(len(self.hosts), 'node')}"
 
-    def prepare_nodes(self, trials: list[Trial], path: str) -> WarmLaunch | None:
-        """Stage and start the warm servers, once for all trials."""
-        if not (self.options.stage or self.plan.preload):
-            return None
-        first = next(filter(None, (read_python_command(trial.command) for trial in trials)), None)
-        command = [sys.executable, *(first.interpreter[1:] if first else ()), "-c", ""]
-        plan = make_plan(self.options._replace(command=command), counts=f"1(x{len(self.hosts)})")
+    def prepare_nodes(self, path: str) -> Residents | None:
+        """Stage, and start the residents, once for all trials."""
+        options = self.options._replace(per_node=True, preload=())
+        plan = make_plan(options, counts=f"1(x{len(self.hosts)})")
         if self.options.stage:
             self.on_copy = stage_for(plan)
         plan = self.on_copy(plan)
-        return WarmLaunch(plan, path) if first and plan.preload else None
+        if not (plan.per_node and self.needs_no_step(self.plan)):
+            return None
+        if not (listener := address.listen(plan)).socket:
+            return None
+        config = AgentConfig([], plan.launcher, plan.counts, addresses=listener.addresses)
+        # `ezpz kill` spares what has no command, so that the trials can end in their own time.
+        env = plan.env | {RUN_DIR: path, RUN_COMMAND: "", SECRET: os.urandom(16).hex()}
+        residents = Residents(plan, config, env, listener, os.open(os.devnull, os.O_RDONLY))
+        residents.all_came.wait(RESIDENTS_TAKE)
+        return residents
+
+    def needs_no_step(self, plan: Plan) -> bool:
+        """Tell whether a resident can start the trial. Only a launcher gives MPI its world."""
+        is_plain = not (self.options.launcher_flags or self.options.cpu_bind or plan.container)
+        is_alone = plan.world_size == 1 and LAUNCHERS[plan.launcher].starts_tasks
+        return bool(plan.preload) or (is_plain and is_alone and not plan.uses_mpi)
 
 
 class Packer:
@@ -95,7 +110,7 @@ class Packer:
         self._running: dict[TrialProcess, tuple[Trial, str, Claim]] = {}
         self._waiting: deque[tuple[Trial, str]] = deque()
         self._has_lost_gpus = False
-        self._warm: WarmLaunch | None = None
+        self._residents: Residents | None = None
         self._answers: dict[object, Answer] = {}
         self._total = 0
         self._start_id = os.urandom(4).hex()  # so that a report can count the trials that started
@@ -103,14 +118,14 @@ class Packer:
     def run(self, trials: list[tuple[Trial, str]]) -> None:
         """Each trial comes with its id."""
         raise_open_files_limit()
-        self._warm = self._layout.prepare_nodes([trial for trial, _ in trials], self._path)
+        self._residents = self._layout.prepare_nodes(self._path)
         self._signals = job_signals()
         self._lifeline = os.pipe()  # trials end when it closes, however the sweep has ended
         with contextlib.ExitStack() as stack:
             stack.callback(self._signals.close)
             stack.callback(self._layout.claims.close)
-            if self._warm:
-                stack.callback(self._warm.close)
+            if self._residents:
+                stack.callback(self._residents.close)
             for end in self._lifeline:
                 stack.callback(os.close, end)
             self._waiting.extend(trials)
@@ -178,8 +193,7 @@ class Packer:
         line = SweepLine(self._path, trial.line, trial_id, variables, self._start_id, self._total)
         launch = Launch(
             plan=layout.placed(plan, claim)._replace(trial=line),
-            # A module may read a line's own variables as it is imported.
-            warm_server=self._warm.name() if self._warm and not trial.env else "",
+            residents=self._residents if layout.needs_no_step(plan) else None,
             sources=self._ledger.sources.of(trial),
             refusal=refusal,
         )
@@ -198,6 +212,8 @@ class Packer:
     def _leave_the_sweep(self) -> None:
         self._signals.close()
         os.close(self._lifeline[1])
+        if self._residents:
+            self._residents.leave()
 
     def _finish(self, trial: Trial, trial_id: str, claim: Claim, result: Result) -> None:
         result = self._ledger.add(trial.line, result)

@@ -21,6 +21,7 @@ from ezpz.store.run_folder import SOURCES
 from ezpz.supervisor.announce import announce
 from ezpz.supervisor.launcher_process import leave_terminal
 from ezpz.supervisor.recorder import as_json
+from ezpz.supervisor.residents import Residents
 from ezpz.supervisor.session import Session
 from ezpz.supervisor.supervise import supervise
 
@@ -38,7 +39,7 @@ class Result(NamedTuple):
 
 class Launch(NamedTuple):
     plan: Plan
-    warm_server: str
+    residents: Residents | None  # if it can run on them
     sources: dict[str, str]
     refusal: EzpzError | None = None  # why it cannot start; it still gets its run folder
 
@@ -88,8 +89,7 @@ def _end_with_sweep(lifeline: int) -> None:
 
 def _supervise(launch: Launch) -> Result:
     _redirect(os.devnull, (0, 1, 2))
-    session = Session(launch.plan)
-    session.warm_server = launch.warm_server
+    session = Session(launch.plan, launch.residents)
     folder = session.folder.shown
     try:
         _redirect(session.folder.file(LOG), (1, 2))

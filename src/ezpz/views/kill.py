@@ -48,7 +48,7 @@ def select_processes(selection: Selection) -> Iterator[tuple[int, dict[str, str]
         raise EzpzError("ezpz kill needs Linux's /proc", "end the launch with Ctrl-C")
     ours, spared = os.environ.get(RUN_DIR), {parent.pid for parent in lineage(os.getppid())}
     for pid, environ in own_processes():
-        if RUN_COMMAND not in environ or pid in spared or environ.get(RUN_DIR, "") == ours:
+        if not environ.get(RUN_COMMAND) or pid in spared or environ.get(RUN_DIR, "") == ours:
             continue
         if is_from_another_job(environ):  # a rank queued its job, and it only inherited the names
             continue

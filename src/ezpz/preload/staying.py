@@ -1,8 +1,7 @@
-"""A process on each node that imports the `--preload` modules once, for many attempts or trials.
+"""A resident's fork server: it imports the `--preload` modules once, for many attempts or trials.
 
-It runs in a launch of its own (`supervisor/warm_launch.py`), because a scheduler kills whatever
-a launch leaves behind. It imports when the first agent asks (`warm_client.py`), in that agent's
-environment. For each request it forks a child, which does the rest of a fork server's work.
+It imports when the first agent asks (`agent/hand_over.py`), in that agent's environment. For each
+request it forks a child, which does the rest of a fork server's work.
 """
 
 import _socket
@@ -13,39 +12,43 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 from ezpz.agent import family, placement, spawn
-from ezpz.agent.warm_client import INT_SIZE, address, is_own_user
+from ezpz.agent.hand_over import receive_descriptor
 from ezpz.common.processes import all_processes, descendants
 from ezpz.common.python_command import read_python_command
-from ezpz.common.signals import ENDING, WARNINGS
+from ezpz.common.signals import ENDING
 from ezpz.preload import fork_server, forked_program
 from ezpz.preload.import_watch import is_installed
 from ezpz.protocol.config import AgentConfig
 
-BACKLOG, REQUEST_TIMEOUT = 1024, 10.0
-OUT_OF_DATE = 3  # a server's exit status
-OWN_PYTHON = [sys.executable, *sys.orig_argv[1 : -len(sys.argv)]]  # with its flags
+OWN_FLAGS = sys.orig_argv[1 : -len(sys.argv)]
 
 
-def main(name: str) -> None:
-    """Keeps a server running. Only a forked rank returns from here, when its program has run."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, (*ENDING, *WARNINGS))
-    listener = _socket.socket(_socket.AF_UNIX)
-    listener.bind(address(name))
-    listener.listen(BACKLOG)
-    all_gone, in_use = os.pipe()
-    while server := os.fork():
-        status = os.waitstatus_to_exitcode(os.waitpid(server, 0)[1])
-        if status not in (OUT_OF_DATE, -signal.SIGKILL):
-            listener.close()
-            os.close(in_use)
-            os.read(all_gone, 1)  # the end of this launch would kill ranks that still run
-            os._exit(0)
-    os.close(all_gone)
-    request, imports = _serve(listener)
-    _run_ranks(request, imports, in_use)
+def main(descriptor: int) -> None:
+    """Serve the resident's agents. Only a forked rank returns, when its program has run."""
+    door, imports = _socket.socket(fileno=descriptor), None
+    os.set_inheritable(descriptor, False)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDING)
+    while (connection := receive_descriptor(door)) is not None:
+        request = ForkRequest(_socket.socket(fileno=connection))
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        with contextlib.suppress(OSError, ValueError):
+            request.read()
+            if request.command.interpreter[1:] == OWN_FLAGS:
+                imports = imports or Imports(request)
+                if imports.are_out_of_date():
+                    break  # the resident starts a new server for the next request
+                if imports.depend_on == request.imports_depend_on() and not fork_server.fork():
+                    door.close()
+                    return _run_ranks(request, imports)
+        request.close()  # which refuses it, unless a child has it
+    os._exit(0)
 
 
 class ForkRequest:
@@ -56,14 +59,11 @@ class ForkRequest:
         self._received: list[int] = []
 
     def read(self) -> None:
-        self.connection.settimeout(REQUEST_TIMEOUT)
-        while rights := self.connection.recvmsg(1, _socket.CMSG_SPACE(INT_SIZE))[1]:
-            self._received.append(int.from_bytes(rights[0][2], sys.byteorder))
-            os.set_inheritable(self._received[-1], False)
+        while (descriptor := receive_descriptor(self.connection)) is not None:
+            self._received.append(descriptor)
         line = b""
         while not line.endswith(b"\n") and (data := self.connection.recv(1 << 16)):
             line += data
-        self.connection.settimeout(None)
         self._sent: dict[str, Any] = json.loads(line)
         ours = {-1: -1, **dict(zip(self._sent["descriptors"], self._received, strict=True))}
         self.pipe = ours[self._sent["pipe"]]
@@ -72,21 +72,14 @@ class ForkRequest:
         command = read_python_command(self.config.command)
         assert command
         self.command = command
-        os.chdir(self._sent["directory"])
 
     def imports_depend_on(self) -> list[object]:
-        first_on_path = forked_program.first_on_path(self.command)
-        return [self.config.preload, self._sent["directory"], first_on_path]
-
-    def suits_this_python(self) -> bool:
-        return [self._sent["python"], *self.command.interpreter[1:]] == OWN_PYTHON
+        return [self.config.preload, forked_program.first_on_path(self.command)]
 
     def adopt(self) -> None:
-        """Take the agent's variables, CPUs and standard streams."""
+        """Take the agent's variables and standard streams."""
         os.environ.clear()
         os.environ.update(self._sent["environ"])
-        with contextlib.suppress(OSError):
-            os.sched_setaffinity(0, self._sent["cpus"])
         for standard in range(3):
             os.dup2(self._received[standard], standard)
 
@@ -126,7 +119,7 @@ class Imports:
         return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
 
 
-def _watched_files(modules: list[str]) -> set[str]:
+def _watched_files(modules: Sequence[str]) -> set[str]:
     """All of the user's own modules. An installed package's thousands of files change together."""
     files = {
         name: object.__getattribute__(module, "__dict__").get("__file__")  # wakes no lazy module
@@ -147,30 +140,7 @@ def _stamp(path: str) -> tuple[int, int, int] | None:
     return None
 
 
-def _serve(listener: _socket.socket) -> tuple[ForkRequest, Imports]:
-    """Returns in the child that is forked for a request. Closing a connection refuses it."""
-    imports = None
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDING)
-    while True:
-        request = ForkRequest(_socket.socket(fileno=listener._accept()[0]))  # type: ignore[attr-defined]
-        with contextlib.suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
-        with contextlib.suppress(OSError, ValueError):
-            if is_own_user(request.connection):
-                request.read()
-                if request.suits_this_python():
-                    imports = imports or Imports(request)
-                    if imports.are_out_of_date():
-                        os._exit(OUT_OF_DATE)
-                    if imports.depend_on == request.imports_depend_on() and not fork_server.fork():
-                        listener.close()
-                        return request, imports
-        request.close()
-
-
-def _run_ranks(request: ForkRequest, imports: Imports, in_use: int) -> None:
+def _run_ranks(request: ForkRequest, imports: Imports) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, ENDING)
     os.setpgid(0, 0)
     family.adopt_orphans()  # so that the agent finds what its ranks leave running
@@ -182,17 +152,17 @@ def _run_ranks(request: ForkRequest, imports: Imports, in_use: int) -> None:
     forked_program.set_arguments(request.command, request.config.command)
     importlib.invalidate_caches()  # the program may have new files
     request.connection.sendall(b"+")
-    own = (request.connection.detach(), in_use)
+    own = request.connection.detach()
     ranks = fork_server.fork_ranks(
         request.config, specs, request.pipe, request.streams, imports.preloaded, own
     )
     if ranks:
-        threading.Thread(target=_kill_with_agent, args=(own[0],), daemon=True).start()
+        threading.Thread(target=_kill_with_agent, args=(own,), daemon=True).start()
         fork_server.report_exits(ranks, request.pipe)
 
 
 def _kill_with_agent(connection: int) -> None:
-    """A scheduler that kills the agent's launch does not reach ranks in this one."""
+    """End the ranks when their agent is killed, as its guard does not know them."""
     with contextlib.suppress(OSError):
         os.read(connection, 1)
     family.kill_all(lambda: descendants({os.getpid()}, all_processes()))

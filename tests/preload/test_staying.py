@@ -3,13 +3,11 @@
 import os
 import re
 import signal
-import socket
 import sys
 import time
 
 import pytest
 
-from ezpz.agent.warm_client import address
 from launch.local_ranks import local, read_until, start
 from preload.test_preload import ABOUT_ME
 from support import lab, run
@@ -88,30 +86,6 @@ def test_a_retry_imports_again_if_the_import_read_what_has_changed(folder, value
     (folder / "data").write_text("0")
     code = f"import once; print(once.VALUE)\n{change}\nassert once.VALUE == '1'"
     assert local("-n", "1", *FLAGS, "-c", code, cwd=folder).stdout == "0\n1\n"
-
-
-@pytest.mark.lab  # for root, which can become another user
-def test_another_user_is_sent_away_and_the_retry_is_still_warm(folder):
-    code = f"""{REPORT}
-import time
-print("ready")
-while not os.path.exists("go"): time.sleep(0.02)
-assert not is_first"""
-    launch = start("-n", "1", *FLAGS, "-c", code, cwd=folder)
-    seen = read_until(launch, "ready\n")
-    with open(f"/proc/{importers(seen)[0].pop()}/cmdline") as file:
-        name = file.read().split("\0")[-2]
-    with socket.socket(socket.AF_UNIX) as stranger:
-        os.seteuid(65534)
-        try:
-            stranger.connect(address(name))
-        finally:
-            os.seteuid(0)
-        stranger.settimeout(8)  # a request of our own user's would be waited for longer
-        assert stranger.recv(1) == b""
-    (folder / "go").touch()
-    first, second = importers(seen + launch.communicate(timeout=60)[0])
-    assert first == second and launch.returncode == 0
 
 
 def test_nothing_outlives_a_supervisor_that_is_killed(folder):
