@@ -36,6 +36,8 @@ machines:
     submit:
       required: [account, filesystems]
       queue: debug
+      one_job_queues: [debug, debug-scaling]
+      long_queue: capacity
       filesystems: home:flare
       options: [-l place=scatter, -k doe]
     optional: # for thousands of nodes
@@ -99,6 +101,8 @@ machines:
     submit:
       required: [account, filesystems]
       queue: debug
+      one_job_queues: [debug-scaling]
+      long_queue: preemptable
       filesystems: home:eagle
       options: [-l place=scatter, -k doe]
     optional: # faster collectives, but some programs hang (Megatron-DeepSpeed)
@@ -215,6 +219,7 @@ machines:
     submit:
       required: [account]
       queue: batch
+      one_job_queues: [debug] # a QOS, which also forbids chains of jobs
       options: [--network=disable_rdzv_get] # rccl-net-plugin needs it
 
   lumi:
@@ -309,7 +314,7 @@ machines:
     unscheduled_gpus: true
     modules: [gcc, cuda, python3]
     scratch: /tmp
-    submit: {queue: gh, options: [--ntasks-per-node=1], omit: [--export]}
+    submit: {queue: gh, options: [--ntasks-per-node=1], omit: [--export], login_only: true}
 
   leonardo:
     display_name: Leonardo

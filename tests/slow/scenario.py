@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ezpz.diagnosis.slow.findings import find
-from ezpz.store.reading import open_run
-from ezpz.views.usage import read_usage
+from ezpz.store.launch import Launch
 from support import lab
 
 PROGRAM = Path(__file__).with_name("program.py")
@@ -84,7 +83,7 @@ def is_true(finding, case):
 
 def judge(folder, case, printed, seconds):
     (run,) = folder.glob("outputs/runs/*")
-    found = find(read_usage(open_run(run)))
+    found = find(Launch(run).usage())
     said = [finding.line() for finding in found]
     wrong = [f"untrue: {each.line()}" for each in found if not is_true(each, case)]
     wrong += [f"not in the job's last lines: {line}" for line in said if line not in printed]

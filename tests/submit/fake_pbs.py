@@ -4,7 +4,7 @@ It follows what OpenPBS 23.06 was seen to do. A job starts at home with a bare e
 `afterany` successor starts however its predecessor ends, even by qdel. The wall time and qdel
 both send SIGTERM, and then SIGKILL. Only the history tells them apart. `preempt` and
 `kill-node` follow OpenPBS's source instead: the job goes back to the queue under its own id.
-`expire` makes a job's wall time be over now.
+`evict` preempts a job by deleting it. `expire` makes a job's wall time be over now.
 
 Files in the state folder change the site: `no-history`, `no-rerun` (a lost job is not requeued),
 `no-qsub-in-jobs`, and `kill-delay` (seconds).
@@ -21,7 +21,7 @@ import sys
 import time
 from pathlib import Path
 
-COMMANDS = ("qsub", "qstat", "qdel", "qselect", "expire", "preempt", "kill-node")
+COMMANDS = ("qsub", "qstat", "qdel", "qselect", "expire", "preempt", "evict", "kill-node")
 TICK = 0.05
 
 
@@ -68,7 +68,7 @@ class Job:
     def take_order(self):
         if (self.site / "closed").exists() or not self.site.exists():
             return "kill-node"
-        for order in ("qdel", "expire", "preempt", "kill-node"):
+        for order in ("qdel", "expire", "preempt", "evict", "kill-node"):
             with contextlib.suppress(FileNotFoundError):
                 self.file(order).unlink()
                 return order
@@ -76,7 +76,7 @@ class Job:
 
     def serve(self, after):
         signal.pthread_sigmask(signal.SIG_SETMASK, ())  # a job inherits nothing from qsub
-        while after and not Job(self.site, after).is_over():
+        while after and not all(Job(self.site, job).is_over() for job in after.split(":")):
             if self.take_order():
                 return self.update(job_state="F", substate=91, comment="Job held and terminated")
             time.sleep(TICK)
@@ -88,6 +88,7 @@ class Job:
             self.update(job_state="Q", substate=10)
         status, words = {
             "qdel": (status, "terminated"),
+            "evict": (status, "terminated by Scheduler@login"),
             "expire": (-29, "exceeded resource walltime"),
             "kill-node": (-20, "failed"),
         }.get(order, (status, "failed" if status else "finished"))
@@ -118,7 +119,9 @@ class Job:
             time.sleep(TICK)
         if order == "expire" and time.time() < limit:
             self.update(stime=time.ctime(time.time() - walltime))
-        if order in ("expire", "qdel", "preempt"):
+        if order == "evict":
+            self.update(comment=f"Job run at {time.ctime()} and terminated by Scheduler@login")
+        if order in ("expire", "qdel", "preempt", "evict"):
             self.update(substate=60 if order == "preempt" else 42)
             delay = self.site / "kill-delay"
             if seconds := float(delay.read_text()) if delay.exists() else 10:
@@ -167,15 +170,18 @@ def qstat(site, args):
         return print("pbs_version = 23.06.06")
     if args[0] == "-Q":
         refuse(f"qstat: Unknown queue {args[1]}", 170)
-    job = Job(site, args[-1])
-    if not job.fields() or (job.is_over() and (site / "no-history").exists()):
-        refuse(f"qstat: Unknown Job Id {job.id}", 153)
-    if job.is_over() and not re.search(r"-\w*x", " ".join(args)):
-        advice = "use -x or -H to obtain historical job information"
-        refuse(f"qstat: {job.id} Job has finished, {advice}", 35)
-    lines = [f"    {name} = {value}" for name, value in job.fields().items()]
-    wrapped = [f"{line[:79]}\n\t{line[79:]}" if line[79:] else line for line in lines]
-    return print(f"Job Id: {job.id}", *wrapped, sep="\n")
+    for job in (Job(site, name) for name in args if name[0].isdecimal()):
+        if not job.fields() or (job.is_over() and (site / "no-history").exists()):
+            print(f"qstat: Unknown Job Id {job.id}")
+        elif job.is_over() and "-x" not in args:
+            print(
+                f"qstat: {job.id} Job has finished, use -x or -H to obtain historical job information"
+            )
+        else:
+            lines = [f"    {name} = {value}" for name, value in job.fields().items()]
+            wrapped = [f"{line[:79]}\n\t{line[79:]}" if line[79:] else line for line in lines]
+            print(f"Job Id: {job.id}", *wrapped, sep="\n")
+    return None
 
 
 def main(site, command, *args):
@@ -192,12 +198,12 @@ def main(site, command, *args):
             if Job(site, name).fields()["job_state"] in letters:
                 print(name)
     else:
-        job = Job(site, args[0])
-        if job.is_over():
-            refuse(f"{command}: Job has finished {job.id}", 35)
-        job.file(command).touch()
-        while job.fields()["job_state"] == "H":
-            time.sleep(TICK)
+        for job in (Job(site, name) for name in args):
+            if job.is_over():
+                refuse(f"{command}: Job has finished {job.id}", 35)
+            job.file(command).touch()
+            while job.fields()["job_state"] == "H":
+                time.sleep(TICK)
 
 
 if __name__ == "__main__":

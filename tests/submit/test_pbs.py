@@ -1,17 +1,20 @@
 """PBS and Torque, faked: OpenPBS 23.06's own answers, and Torque's manual."""
 
+import itertools
 import os
 import sys
 import venv
+from types import SimpleNamespace
 
 import pytest
 
 from ezpz.errors import EzpzError
-from ezpz.scheduler.commands import QueuedJob, State
+from ezpz.scheduler.interface import JobId
+from ezpz.scheduler.jobs import JobPhase, JobStatus
+from ezpz.scheduler.pbs import Pbs
 from ezpz.submit import follow, leftovers
-from support import ROOT, ezpz
+from support import ezpz
 
-RUNNING = (ROOT / "bats-tests/fixtures/pbs/two-nodes/qstat-f").read_text()
 # Like the real one, it starts the job at home, with none of the submitter's variables.
 QSUB = """
 grep -q '^#PBS -q nope' "$1" && { echo 'qsub: Unknown queue' >&2; exit 170; }
@@ -36,7 +39,6 @@ case $* in
     printf 'Job Id: 7.login\\n    job_state = %s\\n' $state ;;
 esac
 """
-FINISHED = "qstat: 0.login Job has finished, use -x or -H to obtain historical job information"
 
 
 @pytest.fixture
@@ -89,7 +91,7 @@ def test_a_job_that_dies_in_its_set_up_is_no_success(fake, tmp_path):
     flags = ("--follow", "--env", "echo no such module; false")
     done = ezpz("submit", *flags, "touch", "ran", cwd=tmp_path, check=False)
     assert done.returncode == 1 and not (tmp_path / "ran").exists()
-    assert "no such module" in done.stdout and "ended before its script did" in done.stderr
+    assert "no such module" in done.stdout and done.stdout.endswith("ended with status 1\n")
 
 
 def test_a_refusal_is_passed_on(fake, tmp_path):
@@ -102,67 +104,92 @@ def test_torque_is_told_from_pbs(fake, tmp_path):
     assert "#PBS -l nodes=2\n" in ezpz("submit", "--dry-run", "-N2", "x", cwd=tmp_path).stdout
 
 
-def job_in(state, more=""):
-    return RUNNING.replace("job_state = R", f"job_state = {state}\n{more}")
-
-
-@pytest.mark.parametrize(
-    ("plain", "history", "expected"),
-    [
-        (RUNNING, "", State("running")),
-        (
-            job_in("Q"),
-            "",
-            State("queued (Job run at Fri Dec 25 at 02:24 on (node001:ncpus=8)+(node002:ncpus=8))"),
-        ),
-        (FINISHED, job_in("F", "    Exit_status = 271"), State("finished", True, 143)),
-        (
-            FINISHED,
-            job_in("F", "    Exit_status = -29"),
-            State("it reached its time limit", True, 1),
-        ),
-        (FINISHED, job_in("F"), State("finished", True)),
-        (job_in("C", "    exit_status = 7"), "", State("finished", True, 7)),
-        ("qstat: Unknown Job Id 999.login", "", State("over", True)),
-        ("Connection refused", "", State("in an unknown state (Connection refused)")),
-    ],
-    ids=["running", "queued", "killed", "failed", "deleted", "torque", "unknown", "down"],
-)
-def test_qstat_is_understood(fake, tmp_path, plain, history, expected):
-    (tmp_path / "-f").write_text(plain)
-    (tmp_path / "-x").write_text(history)
-    fake("qstat", f'cat "{tmp_path}/$1"')
-    assert QueuedJob("pbs", "0.login").state() == expected
-
-
 def test_a_job_that_cannot_start_is_not_followed_for_ever(fake, monkeypatch, capsys):
-    fake("qstat", "printf ' job_state = Q\\n comment = Can Never Run: no such node\\n'")
-    for name, seconds in {"FIRST_PAUSE": 0.01, "REMINDER": 0, "CANNOT_START_LIMIT": 0.6}.items():
+    fake(
+        "qstat",
+        "printf 'Job Id: 7\\n job_state = Q\\n comment = Can Never Run: Not enough total nodes\\n'",
+    )
+    for name, seconds in {
+        "FIRST_PAUSES": [0.01] * 99,
+        "REMINDER": 0,
+        "CANNOT_START_LIMIT": 0.6,
+    }.items():
         monkeypatch.setattr(follow, name, seconds)
-    with pytest.raises(EzpzError, match=r"no such node\)\n  fix: qdel 7.login"):
-        follow.follow(QueuedJob("pbs", "7.login"), "absent.log")
+    with pytest.raises(EzpzError, match=r"total nodes\)\n  fix: qdel 7.login"):
+        follow.follow(JobId(Pbs("pbs"), "7.login"), "absent.log")
     assert "job 7.login is still queued" in capsys.readouterr().err
 
 
 def test_values_go_only_when_the_server_says_that_their_job_has(fake, tmp_path):
     for job in ("5[].login", "6.login"):
         (tmp_path / f"of-{job[0]}.env").touch()
-        leftovers.assign(f"{tmp_path}/of-{job[0]}", QueuedJob("pbs", job))
+        leftovers.assign(f"{tmp_path}/of-{job[0]}", JobId(Pbs("pbs"), job))
     for answer, kept in (("exit 1", 2), ("echo '5[].login.example.org'", 1)):
         fake("qselect", answer)
         leftovers.remove_unneeded(str(tmp_path), "pbs", but="")
         assert len(list(tmp_path.glob("*.env"))) == kept and (tmp_path / "of-5.env").exists()
 
 
+def test_a_job_that_qstat_does_not_know_yet_is_followed(fake, tmp_path):
+    fake("qstat", "[[ $1 != -f ]] || { echo 'qstat: Unknown Job Id 7.login' >&2; exit 153; }")
+    fake("qselect", "[[ -e $HOME/ended ]] || echo 7.login")
+    flags = ("--follow", "--no-launch", "--env", "sleep 3")
+    assert "it ran\n" in ezpz("submit", *flags, "echo", "it ran", cwd=tmp_path).stdout
+
+
 @pytest.mark.parametrize(
-    ("reason", "partition", "cannot_start"),
+    ("state", "comment", "status", "words"),
     [
-        ("QOSMaxWallDurationPerJobLimit", "a", True),
-        ("DependencyNeverSatisfied", "a", True),
-        ("QOSMaxNodePerUserLimit", "a", False),
-        ("PartitionTimeLimit", "a,b", False),
+        (
+            "Q",
+            "Can Never Run: Insufficient amount of resource: ncpus (R: 99 A: 16 T: 16)",
+            1,
+            "R: 99",
+        ),
+        ("Q", "Can Never Run: Insufficient amount of server resource: home_fs", 0, "home_fs"),
+        (
+            "Q",
+            "Not Running: Queue small per-user limit reached on resource ncpus",
+            0,
+            "max_run = 1",
+        ),
+        ("F", "Job rejected by all possible destinations", 1, "max_run = 1"),
     ],
 )
-def test_only_some_of_slurms_reasons_are_final(fake, reason, partition, cannot_start):
-    fake("scontrol", f"echo JobState=PENDING Reason={reason} ExitCode=0:0 Partition={partition}")
-    assert QueuedJob("slurm", "1").state().cannot_start == cannot_start
+def test_a_job_that_pbs_accepts_and_will_not_run_is_said_so(
+    fake, tmp_path, state, comment, status, words
+):
+    fake("qsub", "echo 7.login")
+    fake("qdel", "touch deleted")
+    record = f"Job Id: 7.login\n    job_state = {state}\n    comment = {comment}"
+    fake("qstat", f"[[ $1 == -Qf ]] && echo '    max_run = 1' || echo '{record}'")
+    done = ezpz("submit", "-q", "small", "true", cwd=tmp_path, check=False)
+    assert done.returncode == status and words in done.stderr
+    assert (tmp_path / "deleted").exists() == (state == "Q" and status == 1)
+
+
+def test_the_scheduler_is_asked_seldom_and_not_while_the_log_grows(monkeypatch, tmp_path):
+    log, clock, asked = tmp_path / "log", [0.0], []
+
+    def sleep(seconds):
+        clock[0] += seconds
+        if 600 < clock[0] < 1200:
+            log.write_text("." * int(clock[0]))
+        elif clock[0] > 1500:
+            log.write_text("." * 1200 + "\nezpz: job 7 ended with status 3\n")
+
+    def status(*_):
+        asked.append(clock[0])
+        return JobStatus(JobPhase.RUNNING)
+
+    monkeypatch.setattr(follow, "time", SimpleNamespace(monotonic=lambda: clock[0], sleep=sleep))
+    monkeypatch.setattr(Pbs, "status", status)
+    assert follow.follow(JobId(Pbs("pbs"), "7.login"), str(log)) == 3
+    assert min(b - a for a, b in itertools.pairwise(asked[4:-1])) >= 60
+    assert not [when for when in asked if 601 < when < 1200] and asked[-1] > 1500
+
+
+@pytest.mark.parametrize(("scheduler", "directive"), [("pbs", "-J 0-2"), ("torque", "-t 0-2")])
+def test_an_array_is_asked_for_in_qsubs_words(fake, tmp_path, scheduler, directive):
+    flags = ("--dry-run", "--scheduler", scheduler, "--array", "0-2")
+    assert f"#PBS {directive}\n" in ezpz("submit", *flags, "true", cwd=tmp_path).stdout

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ezpz.cli import main
+from ezpz.scheduler.interface import Reply, Scheduler
 from ezpz.submit import request
 from ezpz.submit.environment import SEARCH_PATHS
 from ezpz.submit.script import quote
@@ -46,7 +47,7 @@ def submit(monkeypatch, tmp_path, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(request, "library_path", lambda: "/venv/ezpz.sh")
     monkeypatch.setattr(sys, "executable", "/venv/bin/python")
-    monkeypatch.setattr(request, "lacks_queue", lambda *_: False)
+    monkeypatch.setattr(Scheduler, "run", lambda *_, **__: Reply(1, ""))
     monkeypatch.setattr("ezpz.submit.submission.file_stem", lambda: "outputs/jobs/TIME")
 
     def dry_run(*args, machine="", status=0):

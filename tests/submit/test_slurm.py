@@ -92,7 +92,7 @@ def test_following_shows_the_queue_and_a_cancelled_job_is_no_success(tmp_path):
         ezpz submit -N 9 -q nope true 2>&1 || echo "refused $?"
         first=$(ezpz submit --no-launch sleep 100)
         ezpz submit --follow true 2>state &
-        until grep -q pending state; do kill -0 $!; sleep 0.1; done
+        until grep -q queued state; do kill -0 $!; sleep 0.1; done
         scancel --state=PENDING --name=true
         wait $! || echo "cancelled $?"
         cat state
@@ -102,7 +102,9 @@ def test_following_shows_the_queue_and_a_cancelled_job_is_no_success(tmp_path):
         nodes=1,
     )
     assert "invalid partition" in done.stdout and "refused 1" in done.stdout
-    assert "cancelled 1\n" in done.stdout and "before its script did: cancelled" in done.stdout
+    assert (
+        "cancelled 1\n" in done.stdout and "before its script did: it was cancelled" in done.stdout
+    )
 
 
 @pytest.mark.every_slurm
@@ -118,7 +120,8 @@ def test_a_job_that_can_never_start_is_withdrawn_and_an_array_names_its_logs(tmp
         tmp_path,
         nodes=1,
     )
-    assert "refused 1" in done.stdout and "for ever, so it was cancelled" in done.stderr
+    assert "refused 1" in done.stdout and "for ever (PartitionNodeLimit), so it was" in done.stderr
+    assert "debug has 1 x (8 CPUs" in done.stderr and "debug allows 1 h 00 min" in done.stderr
     assert "too long 1" in done.stdout
     assert not list(tmp_path.rglob("*.env"))
     assert "warning" not in (tmp_path / "array").read_text()

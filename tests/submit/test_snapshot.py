@@ -11,10 +11,10 @@ import venv
 from pathlib import Path
 
 import pytest
+from ezpz.scheduler.commands import QueuedJob
 
 from ezpz.cli import main
 from ezpz.plan import code_files
-from ezpz.scheduler.commands import QueuedJob
 from ezpz.submit import snapshot, submission
 from support import ROOT, TOOLS, ezpz, lab, run
 

@@ -6,11 +6,9 @@ import textwrap
 
 import pytest
 
-from ezpz.scheduler.commands import QueuedJob
-from ezpz.scheduler.job_end import End, end_of
 from submit import fake_pbs
 from submit.scenes import FUNCTIONS, PREEMPTION, progress
-from support import FIRST_JOB, lab, run
+from support import FIRST_JOB, ezpz, lab, run
 
 # `sh acts.sh A B` does A in its first start, and B in its second. It never imports ezpz.
 ACTS = """
@@ -159,16 +157,18 @@ def test_on_pbs_a_run_outlasts_a_preemption_and_its_node(pbs, tmp_path):
     printed = pbs(
         """
         ezpz submit $FLAGS --follow -x KEY=kept -- sh -c 'echo $KEY; exec sh acts.sh "$@"' - \\
-          wait wait wait done &
+          wait wait wait wait done &
         await test -e up-1; preempt 0
         await test -e up-2; kill-node 0
         await test -e up-3; touch site/no-rerun; kill-node 0
+        await test -e up-4; evict "$(job 2)"
         wait $!
         """
     )
-    assert starts(printed) == ["wait", "wait", "wait", "done"] and printed.count("kept\n") == 4
+    assert starts(printed) == [*["wait"] * 4, "done"] and printed.count("kept\n") == 5
+    assert "was preempted; the run goes on" in printed
     assert "was put back in the queue" in printed and "cancelled" not in printed
-    assert ending(tmp_path) == ("done", 2, "")
+    assert ending(tmp_path) == ("done", 3, "")
 
 
 def test_on_pbs_the_wall_time_is_not_taken_for_qdel(pbs, tmp_path):
@@ -209,7 +209,7 @@ def test_on_pbs_a_crash_uses_one_job_and_the_script_starts_the_run_again(pbs, tm
         """
     )
     assert "\nstatus 7\n" in printed and (tmp_path / "starts").read_text() == "\n\n"
-    assert progress(tmp_path)["jobs"] == ["2.login"] and ending(tmp_path) == ("done", 1, "")
+    assert progress(tmp_path)["jobs"] == ["3.login"] and ending(tmp_path) == ("done", 1, "")
 
 
 @pytest.mark.parametrize(
@@ -223,8 +223,9 @@ def test_a_run_with_no_next_job_is_not_called_done(pbs, before, during, cause, s
     printed = pbs(
         f"""
         {before}
-        ezpz submit $FLAGS --follow -- sh -c 'echo $PPID >agent; exec sh acts.sh save' &
+        ezpz submit $FLAGS --follow -- sh -c 'echo $PPID >agent; exec sh acts.sh save save' &
         await test -e up-1; {during} kill -USR1 "$(cat agent)"
+        [[ "{during}" ]] || {{ await test -e up-2; kill -USR1 "$(cat agent)"; }}
         wait $! || echo "status $?"
         """
     )
@@ -239,18 +240,40 @@ def test_a_job_that_qsub_queued_without_saying_so_does_not_repeat_a_finished_run
     )
     (tmp_path / "site/bin/qsub").chmod(0o755)
     pbs("ezpz submit $FLAGS -- sh acts.sh done done")
-    assert "the run has ended already" in (tmp_path / "sh-1.log").read_text()
+    assert "the run has ended already" in (tmp_path / "sh-2.log").read_text()
     assert (tmp_path / "starts").read_text() == "\n"
 
 
-@pytest.mark.parametrize(
-    ("state", "end"),
-    [("TIMEOUT", End.TIME), ("CANCELLED by 1000", End.CANCELLED), ("NODE_FAIL", End.NODE)],
-)
-def test_the_accounting_says_why_a_forgotten_job_ended(tmp_path, monkeypatch, state, end):
-    answers = {"scontrol": "slurm_load_jobs error: Invalid job id specified", "sacct": state}
-    for name, answer in answers.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\necho '{answer}'\n")
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert end_of(QueuedJob("slurm", "7")) is end
+def test_where_nodes_cannot_submit_every_job_is_queued_at_once(pbs, tmp_path):
+    (tmp_path / "table.yaml").write_text("machines: {closed: {submit: {login_only: true}}}\n")
+    printed = pbs(
+        """
+        touch site/no-qsub-in-jobs
+        export EZPZ_MACHINES=$PWD/table.yaml EZPZ_MACHINE=closed
+        ezpz submit $FLAGS --max-jobs 5 --follow -- sh acts.sh wait wait done &
+        await test -e up-1; expire 0
+        await test -e up-2; expire 1
+        wait $!
+        """
+    )
+    assert starts(printed) == ["wait", "wait", "done"] and "cannot queue" not in printed
+    assert ending(tmp_path) == ("done", 3, "") and not list(tmp_path.glob("sh-[34].log"))
+
+
+def test_a_queue_that_the_table_says_takes_one_job_is_refused(tmp_path):
+    flags = ("submit", "--dry-run", "--until-done", "-A", "mine")
+    env = {"EZPZ_MACHINE": "aurora"}
+    refused = ezpz(*flags, "true", cwd=tmp_path, env=env, check=False)
+    assert refused.returncode == 1 and "fix: use -q capacity" in refused.stderr
+    assert "#PBS -r y\n" in ezpz(*flags, "-q", "capacity", "true", cwd=tmp_path, env=env).stdout
+
+
+def test_without_its_records_a_run_ends_in_a_sentence(pbs, tmp_path):
+    pbs(
+        """
+        ezpz submit $FLAGS -- sh acts.sh wait done
+        await test -e up-1; rm -r outputs; expire 0
+        """
+    )
+    log = (tmp_path / "sh-1.log").read_text()
+    assert "the run ends: the submission's record" in log and "Traceback" not in log

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from ezpz.cli import main
-from ezpz.scheduler import queue
+from store.saved import scheduler_says
 
 
 @pytest.fixture
@@ -12,19 +12,13 @@ def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
     monkeypatch.delenv("EZPZ_RUNS_DIR", raising=False)
-    monkeypatch.setattr(queue, "_answers", {})
-    monkeypatch.setattr(queue.scheduler, "job_states", lambda name: None)
-    monkeypatch.setattr(queue, "end_of", lambda job: None)
+    scheduler_says(monkeypatch, None)
     return tmp_path
 
 
 @pytest.fixture
 def in_the_queue(project, monkeypatch):
-    def say(states):
-        queue._answers.clear()
-        monkeypatch.setattr(queue.scheduler, "job_states", lambda name: states)
-
-    return say
+    return lambda states: scheduler_says(monkeypatch, states)
 
 
 @pytest.fixture

@@ -10,12 +10,10 @@ import sys
 
 import pytest
 
-from ezpz.scheduler import queue
-from ezpz.scheduler.job_end import End
 from ezpz.store import finding
 from ezpz.views.settings import read_command
+from store.saved import DONE, FAILED, FOR_TIME, SAMPLES, history, launch, submission
 from support import lab
-from views.saved import DONE, FAILED, FOR_TIME, SAMPLES, history, launch, submission
 
 
 def test_a_line_has_the_state_the_last_step_and_only_what_differs(project, command):
@@ -29,7 +27,7 @@ def test_a_line_has_the_state_the_last_step_and_only_what_differs(project, comma
         "run  state    time   step  loss  differs in         cause",
         "b    failed   60 s      7  0.25  amp model.depth=4  rank 3 on node002: exit code 7",
         "a    done     60 s  1,200   0.5  model.depth=2",
-        "c    stopped  60 s      -     -                     stopped for time",
+        f"c    stopped  60 s      -     -                     {FOR_TIME['cause']}",
     ]
 
 
@@ -162,12 +160,19 @@ STATUS = "ezpz: job 7 ended with status {}\n"
     [
         ("CANCELLED", "", "stopped", "its job was cancelled"),
         ("NODE_FAIL", "", "failed", "its job lost a node"),
-        ("FAILED", "no such module", "failed", "its job ended as FAILED; see train-7.log"),
+        ("FAILED", "no such module", "failed", "its job ended with status 1; see train-7.log"),
         ("COMPLETED", "", "done", ""),
         ("", NOTICE.format("") + STATUS.format(143), "stopped", "its job was cancelled; see"),
         ("", NOTICE.format("DUE TO TIME LIMIT "), "stopped", "its job reached its time limit"),
         ("", NOTICE.format("DUE TO PREEMPTION ") + STATUS.format(0), "done", ""),
-        ("", NOTICE.format("DUE TO JOB REQUEUE "), "lost", "its job has ended, and nothing"),
+        ("", NOTICE.format("DUE TO JOB REQUEUE "), "stopped", "its job was put back in the queue"),
+        ("", NOTICE.format("DUE to SIGNAL Terminated "), "stopped", "its job was cancelled"),
+        (
+            "PENDING",
+            NOTICE.format("DUE TO JOB REQUEUE ") + STATUS.format(143),
+            "queued",
+            "requeued",
+        ),
         ("", "", "lost", "its job left the queue"),
     ],
 )
@@ -179,24 +184,6 @@ def test_a_job_without_a_launch_ends_as_its_log_or_the_scheduler_says(
         (project / "train-7.log").write_text(log)
     in_the_queue({"7": in_squeue} if in_squeue else {})
     assert listed("state") == [state] and listed("cause")[0].startswith(cause)
-
-
-def test_the_scheduler_is_asked_about_the_latest_jobs_that_it_no_longer_lists(
-    project, listed, in_the_queue, monkeypatch
-):
-    for job in ("7.login", "8.login"):
-        submission(project, job, "pbs")
-    monkeypatch.setattr(queue, "end_of", lambda job: End.CANCELLED)
-    monkeypatch.setattr(queue, "MOST_QUESTIONS", 1)
-    in_the_queue({})
-    assert listed("job", "state") == [("7", "lost"), ("8", "stopped")]
-
-
-def test_the_status_of_a_job_that_waits_says_so(project, in_the_queue, command):
-    submission(project, "7")
-    in_the_queue({"7": "queued"})
-    assert "job 7 has no launch; it is queued" in command("status", "7", status=1).err
-    assert "there is no launch of job 8" in command("status", "8", status=1).err
 
 
 def test_a_program_without_a_launch_runs_until_its_process_is_gone(project, listed):
@@ -215,7 +202,7 @@ def test_a_pbs_array_has_a_line_for_each_task(project, listed, in_the_queue, com
     task = {"scheduler": "pbs", "array_job": "5[].login", "array_task": "0"}
     launch(project, "a", verdict=FAILED, job="5[0].login", **task)
     (project / "train-5[1].log").write_text("no module\nezpz: job 5[1] ended with status 2\n")
-    in_the_queue({"5[]": "queued", "5[2]": "running", "5[3]": "queued"})
+    in_the_queue({"5[2]": "running", "5[3]": "queued"})
     states = [("5[0]", "failed"), ("5[1]", "failed"), ("5[2]", "running"), ("5[3]", "queued")]
     assert sorted(listed("job", "state")) == states
     for name in ("5", "5[]", "5[].login"):
@@ -230,7 +217,14 @@ def test_a_pbs_array_has_a_line_for_each_task(project, listed, in_the_queue, com
         ({"successor": "9"}, {"9": "queued"}, FOR_TIME, "queued", "goes on in job 9"),
         ({"successor": "9"}, {"9": "running"}, FOR_TIME, "running", ""),
         ({"successor": "9"}, {"8": "running", "9": "queued"}, None, "running", ""),
-        ({"successor": "9"}, {"9": "CANCELLED"}, FOR_TIME, "stopped", "stopped for time"),
+        ({"successor": "9"}, {"9": "CANCELLED"}, FOR_TIME, "stopped", "job 9 was cancelled"),
+        (
+            {"successor": "9"},
+            {"8": "CANCELLED", "9": "queued"},
+            FOR_TIME,
+            "stopped",
+            "job 8 was cancelled; to clear the queue: scancel 9",
+        ),
         ({}, {"8": "running"}, DONE, "running", ""),
         ({}, {"8": "TIMEOUT"}, DONE, "stopped", "its job reached its time limit"),
         ({}, {"8": "COMPLETED"}, DONE, "lost", "its job has ended, and nothing recorded how"),
@@ -249,7 +243,7 @@ def test_an_until_done_run_is_one_run(
     assert listed("jobs", "state", "cause", "step") == [(["7", "8"], state, cause, 90)]
     report = command("report", "7").out
     assert re.match(rf"one run \(--until-done\), .* in 2 jobs: {state}", report)
-    assert re.search(r"\na +7 +stopped .* 57 +stopped for time\n", report)
+    assert re.search(r"\na +7 +stopped .* 57 +stopped for time", report)
 
 
 def test_each_trial_of_a_sweep_over_several_jobs_is_one_run(project, listed, command):
@@ -289,7 +283,20 @@ def test_a_slurm_array_is_known_by_the_ids_that_people_see(tmp_path):
         f"{read['held']}_[0-1]": "queued",
         read["cancelled"]: "stopped",
     }
-    assert read["whole"] == read["latest"]
+    assert f"{read['cancelled']}\n" in read["latest"] and "was cancelled" in read["latest"]
     assert read["whole"].startswith("2 tasks: 1 done, 1 failed\n")
     assert "first failure: rank 0" in read["whole"]
     assert "ended with status 0" in read["task"] and "failed" not in read["task"]
+
+
+@pytest.mark.parametrize("width", [50, 80])
+def test_on_a_terminal_the_list_fits_and_loses_no_word(project, command, monkeypatch, width):
+    for name in "ab":
+        flags = f"--data_folder {name * 12} --optimizer {name}dam --schedule {name}osine"
+        launch(project, f"2026-12-25-10150{name}", f"python train.py {flags}", FAILED)
+    plain = command("runs").out
+    monkeypatch.setenv("COLUMNS", str(width))
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    fitted = command("runs").out
+    assert max(map(len, fitted.splitlines())) < width < max(map(len, plain.splitlines()))
+    assert sorted("".join(fitted.split())) == sorted("".join(plain.split()))

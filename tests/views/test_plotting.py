@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ezpz.history.render.loading import load_runs
-from views.saved import FAILED, FOR_TIME, history, launch, submission
+from ezpz.views.plot_runs import load_runs
+from store.saved import FAILED, FOR_TIME, history, launch, submission
 
 
 def curves(metric="loss"):

@@ -6,10 +6,10 @@ import pytest
 
 from ezpz.diagnosis.slow.record import UsageRecord
 from ezpz.protocol.messages import Activity, Gpu, Spot, Steps, Usage
-from ezpz.store.reading import open_run
+from ezpz.store.launch import Launch
 from ezpz.views.status import describe
 from ezpz.views.status_screen import draw
-from ezpz.views.usage import read_usage, report_lines
+from ezpz.views.usage import report_lines
 from slow.simulated import record_of, wide_job, write_run
 from support import ezpz
 
@@ -19,11 +19,11 @@ def run_of(folder, usages, per_node, silent=(), **about):
     usage = record_of(usages, per_node, now, began=now - 7200, written=now, **about)
     for rank in silent:
         usage.rows[rank] = usage.rows[rank]._replace(heard=now - 3000)
-    return open_run(write_run(folder / "outputs/runs/one", usage))
+    return Launch(write_run(folder / "outputs/runs/one", usage))
 
 
 def status_of(run, later=0):
-    return describe(run, read_usage(run), time.time() + later)
+    return describe(run, run.usage(), time.time() + later)
 
 
 def test_a_thousand_nodes_fit_one_screen_with_the_odd_ones_first(tmp_path):
@@ -31,9 +31,9 @@ def test_a_thousand_nodes_fit_one_screen_with_the_odd_ones_first(tmp_path):
     usages[3000] = usages[3000]._replace(memory=40 << 10)
     status = status_of(run_of(tmp_path, usages, 4, silent=range(3600, 3604), step=1200))
     for width, height in ((79, 23), (200, 60), (40, 10)):
-        lines = draw(status, width, height, color=False).splitlines()
+        lines = draw([], status, width, height).plain.splitlines()
         assert len(lines) <= height and max(map(len, lines)) <= width
-    text = draw(status, 79, 23, color=False)
+    text = draw([], status, 79, 23).plain
     slow, large, silent = [line for line in text.splitlines() if line.startswith("node")][:3]
     assert slow.startswith("node501") and slow.endswith("rank 2001: slow")
     assert large.startswith("node751") and large.endswith("rank 3000: 40 GiB")
@@ -50,7 +50,7 @@ def test_old_figures_are_never_shown_as_current(tmp_path):
     stalled = status_of(run, later=300)  # as when the supervisor's disk stalls
     assert [(node.is_stale, node.cores) for node in stalled.nodes] == [(True, None)] * 2
     assert stalled.collectives_per_second is None
-    assert "No node has current figures." in draw(stalled, 79, 23, color=False)
+    assert "No node has current figures." in draw([], stalled, 79, 23).plain
 
     ended = [usage._replace(ended=True) for usage in wide_job(1, 2, 60)]
     mixed = status_of(run_of(tmp_path / "other", [ended[0], Usage(1, peak=9, memory=9)], 2))
@@ -59,7 +59,7 @@ def test_old_figures_are_never_shown_as_current(tmp_path):
     (run.folder / "requests").unlink()  # the supervisor's sign of life
     killed = status_of(run, later=300)
     assert (killed.state, killed.is_current) == ("lost", False)
-    assert "Figures are of the whole run, until 5 min ago." in draw(killed, 79, 23, color=False)
+    assert "Figures are of the whole run, until 5 min ago." in draw([], killed, 79, 23).plain
 
 
 def test_the_report_compares_use_with_what_the_job_asked_for(tmp_path):
@@ -98,7 +98,7 @@ def test_a_run_without_a_record_still_has_a_status(tmp_path):
     run = run_of(tmp_path, [Usage(0)], 1)
     (run.folder / "usage.json").unlink()
     assert json.loads(ezpz("status", "--json", cwd=tmp_path).stdout)["state"] == "running"
-    assert "There are no figures" in draw(status_of(run), 79, 23, color=False)
+    assert "There are no figures" in draw([], status_of(run), 79, 23).plain
 
 
 def test_any_figures_can_be_judged_and_drawn(tmp_path):
@@ -122,4 +122,4 @@ def test_any_figures_can_be_judged_and_drawn(tmp_path):
         made = UsageRecord(made.about, chance.sample(list(made.rows.values()), chance.randrange(5)))
         status = describe(run, made, some())
         assert sum(len(node.ranks) for node in status.nodes) == 4
-        assert len(draw(status, 60, 20, color=False).splitlines()) <= 20
+        assert len(draw([], status, 60, 20).plain.splitlines()) <= 20

@@ -93,7 +93,8 @@ _ezpz_job_record() {
     if _ezpz_in_job_of slurm; then
       SLURM_TIME_FORMAT=%s _ezpz_ask_scheduler scontrol -d show job "$_EZPZ_JOB" || :
     elif _ezpz_in_job_of pbs; then
-      _ezpz_ask_scheduler qstat -f "$_EZPZ_JOB" || :
+      # Some sites' qstat answers from a copy that is too old to show a new job's start.
+      QSCACHE_BYPASS=1 _ezpz_ask_scheduler qstat -f "$_EZPZ_JOB" || :
     fi
     _EZPZ_JOB_RECORD=$REPLY
     _ezpz_mark_done record

@@ -8,10 +8,10 @@ function declare_keys() {
   MAX_ENTRY_BYTES = 50000
   declare("map", "match match.env env mpi_env cpu_bind rank_flags submit optional")
   declare("text", "display_name source note master_suffix torch torch_index scratch proxy no_proxy")
-  declare("text", "submit.queue submit.filesystems submit.select env.* mpi_env.* cpu_bind.*")
+  declare("text", "submit.queue submit.long_queue submit.filesystems submit.select env.* mpi_env.* cpu_bind.*")
   declare("text", "scheduler launcher gpu_type gpus_per_node tiles_per_gpu match.env.*")
-  declare("flag", "mpi_first cpu_only_nodes unscheduled_gpus use_optional submit.queue_is_qos")
-  declare("words", "match.hosts match.bare_hosts modules submit.required submit.omit")
+  declare("flag", "mpi_first cpu_only_nodes unscheduled_gpus use_optional submit.queue_is_qos submit.login_only")
+  declare("words", "match.hosts match.bare_hosts modules submit.required submit.omit submit.one_job_queues")
   declare("list", "module_paths setup launcher_flags rank_flags.* wrapper submit.options")
   choices["scheduler"] = "slurm pbs none"
   choices["launcher"] = ENVIRON["ezpz_launchers"]

@@ -17,6 +17,10 @@ def main(argv: list[str] | None = None) -> None:
             from ezpz import sweep
 
             sys.exit(sweep.run(args[1:]))
+        if args[:1] == ["_job"] and args[1:]:  # saved job scripts call this, so it must stay
+            from ezpz.submit import until_done
+
+            sys.exit(until_done.main(args[1]))
         from ezpz.cli.app import run_app
 
         run_app(args)

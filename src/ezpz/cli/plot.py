@@ -33,10 +33,10 @@ def plot(
     ] = None,
 ) -> None:
     """Draw the metrics of runs, laid over each other. They may have crashed, or still run."""
-    from ezpz.history.render import saved_runs
+    from ezpz.views.plot import plot
 
     try:
-        saved_runs.plot(paths or [Path(OUTPUTS)], metric or [], warmup, out)
+        plot(paths or [Path(OUTPUTS)], metric or [], warmup, out)
     except BrokenPipeError:
         raise
     except OSError as error:

@@ -14,7 +14,7 @@ from ezpz.errors import EzpzError
 RunArgument = Annotated[
     str,
     typer.Argument(
-        help="A run folder or a job id; by default the latest launched from here.",
+        help="A run folder or a job id; by default the latest submitted or launched here.",
         show_default=False,
     ),
 ]
@@ -36,33 +36,23 @@ def runs(
     """List the runs below this folder, and how they differ."""
     from ezpz.views.listing import list_runs
 
-    _print_any_character()
+    print_any_character()
     list_runs(folders or [], sort, reverse, as_json)
 
 
 def report(run: RunArgument = "") -> None:
     """Show what a launch ran, where, and how it ended."""
-    from ezpz.views.overview import overview
-    from ezpz.views.report import also_running, describe
+    from ezpz.views.report import show_report
 
-    _print_any_character()
-    heading, launch, others = overview(run)
-    lines = [*also_running([other for other in others if other.is_running()]), *heading]
-    if launch:
-        lines += ["", *describe(launch)] if heading else describe(launch)
-    show(*lines)
+    print_any_character()
+    show_report(run)
 
 
 def stacks(run: RunArgument = "") -> None:
     """Show where every rank of a running launch is. This does not disturb it."""
-    from ezpz.store.reading import request_stacks
-    from ezpz.views.overview import find_launches
-    from ezpz.views.report import also_running
+    from ezpz.views.report import show_stacks
 
-    found = find_launches(run)
-    chosen, *others = [each for each in found if each.is_running()] or found[:1]
-    show(*also_running(others), f"{chosen.folder}: {chosen.about['command']}")
-    show(request_stacks(chosen))
+    show_stacks(run)
 
 
 def kill(
@@ -79,11 +69,11 @@ def kill(
 ) -> None:
     """End your processes that ezpz launched. In a job only its own, else those launched here."""
     from ezpz.cluster.job import current_job
-    from ezpz.store.reading import open_run
+    from ezpz.store.launch import Launch
     from ezpz.views import kill
 
     number = kill.read_signal(signal)
-    folder = str(open_run(run).folder.resolve()) if run else ""
+    folder = str(Launch(run).folder.resolve()) if run else ""
     job = "" if run else current_job().id
     selection = kill.Selection(job, folder, pattern, "" if job or run else os.getcwd())
     if not (job or run or pattern):
@@ -97,8 +87,8 @@ def kill(
         show(*kill.kill_here(selection, number, dry_run))
 
 
-def _print_any_character() -> None:
-    """A run's command or error may have one that this locale lacks."""
+def print_any_character() -> None:
+    """Escape those that this locale lacks, which a run's command or error may have."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 

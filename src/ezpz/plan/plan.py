@@ -10,6 +10,7 @@ from ezpz.plan.containers import Container
 from ezpz.plan.limits import Limits
 from ezpz.plan.slot_choice import Choice
 from ezpz.protocol.config import SET_PREFIX
+from ezpz.store.run_folder import SweepLine
 
 
 class Asked(NamedTuple):
@@ -28,15 +29,13 @@ class Asked(NamedTuple):
     quiet: bool
 
 
-class SweepLine(NamedTuple):
-    """Which trial of which sweep a launch is. run.json keeps it."""
+class JobLinks(NamedTuple):
+    """What the launch's job is part of. run.json keeps each under the same name."""
 
-    file: str
-    line: int
-    trial: str  # its id
-    variables: dict[str, str]
-    start: str  # tells one `ezpz sweep` of the file from the next
-    to_run: int
+    array_job: str
+    array_task: str
+    submission: str
+    until_done: str
 
 
 class Plan(NamedTuple):
@@ -47,6 +46,7 @@ class Plan(NamedTuple):
     agent: list[str]
     counts: str
     job: Job
+    links: JobLinks
     job_hosts: list[str]  # the launch takes the first ones
     per_node: bool
     preload: list[str]

@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 
+from ezpz.cluster import unfinished
 from ezpz.cluster.job import read_job
 from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.cluster.library import Answer, Ask, ask
@@ -20,9 +21,10 @@ from ezpz.plan.code_snapshot import current_snapshot
 from ezpz.plan.containers import MOUNT_HOME
 from ezpz.plan.limits import read_limits
 from ezpz.plan.options import Options
-from ezpz.plan.plan import Asked, Plan
+from ezpz.plan.plan import Asked, JobLinks, Plan
 from ezpz.plan.stdin_program import reads_program
 from ezpz.protocol.config import RUN_COMMAND, RUN_DIR, SECRET, SET_PREFIX
+from ezpz.store.run_folder import SUBMISSION
 
 
 class NoSuchCommand(EzpzError):
@@ -91,6 +93,12 @@ def _from_answer(
         agent=container.agent if container else isolated_entry(),
         counts=answer.text("counts"),
         job=job,
+        links=JobLinks(
+            array_job=env.get("SLURM_ARRAY_JOB_ID", env.get("PBS_ARRAY_ID", "")),
+            array_task=env.get("SLURM_ARRAY_TASK_ID", env.get("PBS_ARRAY_INDEX", "")),
+            submission=env.get(SUBMISSION, ""),
+            until_done=env.get(unfinished.VARIABLE, ""),
+        ),
         job_hosts=job_hosts,
         per_node=not LAUNCHERS[launcher].starts_tasks or bool(answer.text("per_node")),
         preload=list(options.preload) if preload else [],

@@ -4,34 +4,34 @@ import contextlib
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ezpz.common import messages
 from ezpz.common.files import METRICS_INFO, METRICS_LOG, OUTPUTS, refuse_if_denied
 from ezpz.errors import EzpzError
 from ezpz.store import run_folder
-from ezpz.store.jobs import Submitted, logs_in, open_submitted
+from ezpz.store.launch import Launch, changed_at, was_seen_lately
 from ezpz.store.metrics import SavedMetrics, open_metrics
-from ezpz.store.reading import Run, open_run
-from ezpz.store.state import was_seen_lately
-from ezpz.store.submission import JOBS
+from ezpz.store.submission import JOBS, SubmissionFiles
 
 # A project may hold a data set. The search outside `outputs` ends after this many seconds.
 # Any folder is left after this many files.
 SEARCH_TIMEOUT, MOST_FILES = 5.0, 5000
 NOT_SEARCHED = ("__pycache__", "node_modules", "site-packages")
 ENVIRONMENT_SIGNS = {"pyvenv.cfg", "conda-meta"}
+MOST_WARNINGS = 5
 
 
 class Found:
-    """A damaged folder is skipped, and `warn` is told."""
+    """It leaves out launches last seen before `since`, and submissions that were made before."""
 
-    def __init__(self, warn: Callable[[str], object] = lambda _: None) -> None:
-        self.launches: list[Run] = []
+    def __init__(self, since: float = 0) -> None:
+        self.launches: list[Launch] = []
         self.metrics: list[SavedMetrics] = []
-        self.submissions: list[Submitted] = []
-        self._warn = warn
+        self.submissions: list[SubmissionFiles] = []
+        self.skipped: list[EzpzError] = []  # for each record that is damaged or forbidden
+        self._since = since
         self._seen: set[tuple[int, int]] = set()
 
     def search(self, top: Path) -> None:
@@ -53,52 +53,77 @@ class Found:
                 (outputs if folder.name == OUTPUTS else others).append(folder)
             spent += time.monotonic() - began
 
-    def add_project(self) -> None:
-        """Add the launches and submissions of this folder, wherever their files went."""
-        self.add_submissions(Path(JOBS))
-        for root in run_folder.run_roots():
-            # Other projects share a root that is not below this folder.
-            self.add_launches(Path(root), below=os.getcwd() if os.path.isabs(root) else "")
+    def add_here(self, below: str = "") -> None:
+        """Add this folder's submissions and launches; see `each_launch`."""
+        self.submissions += self.each_submission()
+        self.launches += self.each_launch(below)
 
-    def add_launches(self, root: Path, below: str = "") -> None:
-        for folder in self._list(root)[0]:
-            if self._is_new(folder):
-                self._add_launch(folder, below)
+    def each_launch(self, below: str = "", roots: Iterable[str | Path] = ()) -> Iterator[Launch]:
+        """Yield what was launched from this folder, or below the one given, the latest first.
 
-    def add_submissions(self, folder: Path) -> None:
-        names = sorted(name for name in self._list(folder)[1] if name.endswith(".json"))
-        logs = logs_in(folder.parent.parent) if names else {}
-        for name in names:
+        A root inside this folder moves with it. Other projects share any other root.
+        """
+        here, folders = Path.cwd(), dict[Path, bool]()
+        for root in map(Path, roots or run_folder.run_roots()):
+            is_shared = root.is_absolute() or os.pardir in root.parts
+            folders |= dict.fromkeys(self._list(root)[0], is_shared)
+        times = {
+            folder: changed_at(folder / run_folder.RUN) or changed_at(folder) for folder in folders
+        }
+        for folder in sorted(
+            times, key=lambda each: (times[each], folder_order(each)), reverse=True
+        ):
+            if (launch := self._open_launch(folder)) is None:
+                continue
+            origin = Path(launch.info.directory)
+            if not folders[folder] or origin == here or (below and origin.is_relative_to(below)):
+                yield launch
+
+    def each_submission(self, folder: Path = Path(JOBS)) -> Iterator[SubmissionFiles]:
+        """Yield those that the scheduler accepted, the latest first."""
+        names = (name for name in self._list(folder)[1] if name.endswith(".json"))
+        times = {folder / name: changed_at(folder / name) for name in names}
+        for path in sorted(times, key=lambda each: (times[each], each), reverse=True):
             with self._skipping():
-                submitted = open_submitted(folder / name.removesuffix(".json"), logs)
-                if submitted.submission.job:  # else the scheduler refused it
-                    self.submissions.append(submitted)
+                if times[path] >= self._since:
+                    submitted = SubmissionFiles(str(path).removesuffix(".json"))
+                    if submitted.record.job:
+                        yield submitted
 
     def add_metrics(self, folder: Path) -> None:
         with self._skipping():
             self.metrics.append(open_metrics(folder))
 
-    def _add_launch(self, folder: Path, below: str = "") -> None:
+    def warn_of_skipped(self) -> None:
+        for error in self.skipped[:MOST_WARNINGS]:
+            messages.warn_once(f"skipping a run: {error.cause}")
+        if more := len(self.skipped[MOST_WARNINGS:]):
+            messages.warn_once(f"skipping {more:,} more that cannot be read")
+
+    def _open_launch(self, folder: Path) -> Launch | None:
+        if self._since and changed_at(folder / run_folder.REQUESTS) < self._since:
+            return None
         with self._skipping(), contextlib.suppress(OSError):
-            refuse_if_denied(folder)
-            if not os.path.exists(folder / run_folder.RUN) and _is_starting(folder):
-                return
-            run = open_run(folder)
-            if not below or Path(run.about["directory"]).is_relative_to(below):
-                self.launches.append(run)
+            try:
+                return Launch(folder) if self._is_new(folder) else None
+            except EzpzError:
+                if not _is_starting(folder):
+                    raise
+        return None
 
     def _visit(self, folder: Path) -> list[Path]:
         """Add what the folder is, and return the folders in it that are to be searched."""
         if folder.match(JOBS):
-            self.add_submissions(folder)
+            self.submissions += self.each_submission(folder)
             return []
         if folder.match(run_folder.RUNS):
-            self.add_launches(folder)
+            self.launches += self.each_launch(os.sep, [folder])
             return []
         folders, files = self._list(folder)
         # Other tools write a run.json or a run_info.json too.
         if files >= {run_folder.RUN, run_folder.REQUESTS}:
-            self._add_launch(folder)
+            with self._skipping():
+                self.launches.append(Launch(folder))
             return []
         if files >= {METRICS_INFO, METRICS_LOG}:
             self.add_metrics(folder)
@@ -109,8 +134,11 @@ class Found:
         return [] if is_environment else folders
 
     def _list(self, folder: Path) -> tuple[list[Path], set[str]]:
-        """Its folders, and its files' names; nothing if it has been listed before."""
+        """Return its folders, and its files' names; nothing if it has been listed before."""
         folders, files = [], set[str]()
+        if folder.match(JOBS) or folder.match(run_folder.RUNS):
+            with self._skipping():
+                refuse_if_denied(folder)
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
             for entry in entries if self._is_new(folder) else ():
                 if entry.name.startswith(".") or entry.name in NOT_SEARCHED:
@@ -138,43 +166,45 @@ class Found:
         try:
             yield
         except EzpzError as error:
-            self._warn(f"skipping a run: {error.cause}")
+            if all(error.cause != each.cause for each in self.skipped[-MOST_WARNINGS:]):
+                self.skipped.append(error)
+
+
+def folder_order(folder: Path) -> tuple[int, str]:
+    """Order the run folders of one second, which end in -2, -3, ... -10."""
+    return len(folder.name), folder.name
 
 
 def _is_starting(folder: Path) -> bool:
-    """A launch makes its folder a moment before it describes itself there."""
-    names = set(os.listdir(folder))
-    is_early = run_folder.REQUESTS in names and run_folder.VERDICT not in names
-    return is_early and was_seen_lately(os.path.getmtime(folder))
+    """Tell whether a launch has made this folder, and is about to describe itself there."""
+    has_record = any(changed_at(folder / name) for name in (run_folder.RUN, run_folder.VERDICT))
+    return not has_record and was_seen_lately(changed_at(folder / run_folder.REQUESTS))
 
 
 def find_below(folders: Iterable[Path]) -> Found:
-    """With no folders: below this one, and what was launched from it."""
-    found = Found(messages.warn)
+    """Search these folders. With none, search this one, and add what was launched from it."""
+    found = Found()
     for folder in folders or [Path()]:
-        for place in (folder, folder / run_folder.RUNS):
-            refuse_if_denied(place)
+        refuse_if_denied(folder)
         if not folder.is_dir():
             raise EzpzError(f"{folder} is not a folder", "name a project's folder, or none")
         found.search(folder)
     if not folders:
-        found.add_project()
+        found.add_here(below=os.getcwd())
     return found
 
 
 def find_around(metrics_folders: Iterable[Path]) -> Found:
-    """These metrics folders, with the launches and submissions that they may belong to."""
+    """Find these metrics folders, with the launches and submissions that they may belong to."""
     found, outputs = Found(), set[Path]()
     for folder in metrics_folders:
         found.add_metrics(folder)
         outputs.update(parent for parent in folder.absolute().parents if parent.name == OUTPUTS)
     projects = {each.parent for each in outputs}
-    projects |= {Path(each.info["directory"]) for each in found.metrics if "directory" in each.info}
+    projects |= {Path(each.info.directory) for each in found.metrics if each.info.directory}
+    roots = {Path(each.info.launch).parent for each in found.metrics if each.info.launch}
     for project in sorted(projects):
-        found.add_launches(project / run_folder.RUNS)
-        found.add_submissions(project / JOBS)
-    for root in {
-        Path(each.info["launch"]).parent for each in found.metrics if "launch" in each.info
-    }:
-        found.add_launches(root)
+        found.submissions += found.each_submission(project / JOBS)
+    if roots := roots | {project / run_folder.RUNS for project in projects}:
+        found.launches += found.each_launch(os.sep, sorted(roots))
     return found

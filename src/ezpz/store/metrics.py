@@ -11,32 +11,46 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ezpz.common.files import METRICS_INFO, METRICS_LOG, read_whole
+from ezpz.common.files import METRICS_INFO, METRICS_LOG
 from ezpz.errors import EzpzError
+from ezpz.store import records
+from ezpz.store.launch import changed_at
 
-VERSION = 1
-FIELDS = dict.fromkeys(("command", "directory", "launch", "job"), str) | {
-    "seconds": float,
-    "pid": int,
-}
 # A metric that is logged rarely is looked for this far from the end, and no further.
 BLOCK, FARTHEST = 16 << 10, 8 << 20
-_MALFORMED = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError)
+
+
+class MetricsInfo(NamedTuple):
+    """The part of run_info.json that is read here."""
+
+    started: str
+    run: str = ""
+    command: str = ""
+    directory: str = ""
+    launch: str = ""  # its run folder
+    attempt: str | int = 0
+    job: str = ""
+    host: str = ""
+    pid: int = 0
+    seconds: float | None = None
+    config: object = None
 
 
 class SavedMetrics(NamedTuple):
     folder: Path
-    info: dict[str, Any]
+    info: MetricsInfo
     started: float
     attempt: int
 
+    def seconds(self) -> float:
+        until_now = max(self.last_written() - self.started, 0)
+        return until_now if self.info.seconds is None else self.info.seconds
+
     def last_written(self) -> float:
-        with contextlib.suppress(OSError):
-            return os.path.getmtime(self.folder / METRICS_LOG)
-        return self.started
+        return changed_at(self.folder / METRICS_LOG) or self.started
 
     def last_step(self) -> int | None:
-        """For a program that gives no steps, the number of its last update."""
+        """Return the last step; for a program that gives none, the number of its last update."""
         rows = _latest_rows(self.folder / METRICS_LOG)
         steps = [row for row in rows if isinstance(row.get("step"), int)]
         if steps:
@@ -44,11 +58,11 @@ class SavedMetrics(NamedTuple):
         return int(rows[0]["row"]) if rows else None
 
     def last_value(self, metric: str) -> float | None:
-        """The mean over the ranks. A statistic such as `loss/max` is a metric too."""
+        """Return the last mean over the ranks. A statistic such as `loss/max` is a metric too."""
         needle = json.dumps(metric).removesuffix('"').encode()
         for row in _rows_from_the_end(self.folder / METRICS_LOG, needle):
             values = row["metrics"] | (row.get("aggregated") or {})
-            with contextlib.suppress(*_MALFORMED):
+            with contextlib.suppress(*records.MALFORMED):
                 return float(values.get(f"{metric}/mean", values.get(metric)))
         return None
 
@@ -58,19 +72,14 @@ class SavedMetrics(NamedTuple):
 
 
 def open_metrics(folder: Path) -> SavedMetrics:
-    path = folder / METRICS_INFO
-    try:
-        info = json.loads(read_whole(path))
-        if info["version"] > VERSION:
-            raise EzpzError(f"{path} is from a newer ezpz", "upgrade ezpz to read it")
-        if odd := [
-            key for key, kind in FIELDS.items() if not isinstance(info.get(key, kind()), kind)
-        ]:
-            raise TypeError(odd[0])
-        started = time.mktime(time.strptime(info["started"], "%Y-%m-%d-%H%M%S"))
-        return SavedMetrics(folder, info, started, attempt=int(info.get("attempt", 0)))
-    except (OSError, *_MALFORMED) as error:
-        raise EzpzError(f"{path} is damaged: {error!r:.200}", "see the job's own output") from None
+    def make(content: dict[str, Any]) -> SavedMetrics:
+        info = records.typed(MetricsInfo, content)
+        started = time.mktime(time.strptime(info.started, "%Y-%m-%d-%H%M%S"))
+        return SavedMetrics(folder, info, started, int(info.attempt))
+
+    if not (metrics := records.load(folder / METRICS_INFO, make, version="version")):
+        raise EzpzError(f"{folder} has no {METRICS_INFO}", "name the folder of a History")
+    return metrics
 
 
 def _latest_rows(log: Path) -> list[dict[str, Any]]:
@@ -83,10 +92,10 @@ def _rows_from_the_end(log: Path, needle: bytes) -> Iterator[dict[str, Any]]:
 
 
 def _rows(block: bytes, needle: bytes = b"") -> list[dict[str, Any]]:
-    """The latest first. A late rank's line repeats an earlier row, so the order is the rows'."""
+    """Parse rows, the latest first by number: a late rank's line repeats an earlier row."""
     rows = []
     for line in reversed(block.splitlines()) if needle in block else ():
-        with contextlib.suppress(*_MALFORMED):  # a killed job leaves a cut line
+        with contextlib.suppress(*records.MALFORMED):  # a killed job leaves a cut line
             if needle in line:
                 row = json.loads(line)
                 if isinstance(row["row"], int) and isinstance(row["metrics"], dict):
@@ -95,7 +104,7 @@ def _rows(block: bytes, needle: bytes = b"") -> list[dict[str, Any]]:
 
 
 def _blocks(log: Path) -> Iterator[bytes]:
-    """Whole lines from the end backwards, in blocks that double in size."""
+    """Yield whole lines from the end backwards, in blocks that double in size."""
     with contextlib.suppress(OSError), open(log, "rb", buffering=0) as file:
         end = position = file.seek(0, os.SEEK_END)
         size, rest = BLOCK, b""

@@ -1,17 +1,78 @@
-"""The names of a run folder's files. docs/failures.md describes them; `format` versions them."""
+"""A run folder's files and their records. docs/failures.md describes them."""
 
 import os
+from typing import NamedTuple
 
 from ezpz.common.files import OUTPUTS, cache_folder
+from ezpz.diagnosis.verdict import Outcome
 
-FORMAT = 1
 RUN, VERDICT, HOSTS, REQUESTS, STACKS = "run.json", "verdict.json", "hosts", "requests", "stacks"
 RUNS = os.path.join(OUTPUTS, "runs")
 CODE = "code.json"
 SOURCES = "sources.json"  # of a trial
 USAGE = "usage.json"
+JOB_END = "job-end.json"
+STARTED = "%Y-%m-%dT%H:%M:%S%z"
 # The supervisor touches REQUESTS this often, so that another host can tell that it is alive.
 TOUCH_INTERVAL = 10.0
+# Every job of `ezpz submit` has the path of its submission's files here, less their suffix.
+SUBMISSION = "EZPZ_SUBMISSION"
+
+
+class SweepLine(NamedTuple):
+    """Which trial of which sweep a launch is."""
+
+    file: str
+    trial: str  # its id
+    variables: dict[str, str]
+    line: int = 0
+    start: str = ""  # tells one `ezpz sweep` of the file from the next
+    to_run: int = 0
+
+
+class HostProcess(NamedTuple):
+    host: str
+    pid: int
+
+
+class RunInfo(NamedTuple):
+    """run.json."""
+
+    command: str
+    directory: str
+    started: str
+    machine: str
+    scheduler: str
+    job: str
+    launcher: str
+    launcher_line: str
+    ranks: int
+    hosts: list[str]
+    versions: dict[str, str]
+    supervisor: HostProcess
+    ranks_per_host: str = ""
+    array_job: str = ""
+    array_task: str = ""
+    submission: str = ""
+    until_done: str = ""  # the submission again, if that has several jobs
+    sweep: SweepLine | None = None
+
+
+class SavedVerdict(NamedTuple):
+    """verdict.json, and each of its `earlier` attempts."""
+
+    kind: Outcome
+    status: int
+    rank: int | None
+    host: str
+    cause: str
+    lines: list[str]
+    certain: bool = True
+    hides_a_crash: bool | None = None  # None where release 0.1.0 wrote it
+    job_end: str | None = None  # the value of an `End`, if the scheduler stopped it
+    final: bool | None = None
+    seconds: float | None = None
+    earlier: list["SavedVerdict"] | None = None
 
 
 def evidence_name(attempt: int) -> str:
@@ -19,6 +80,6 @@ def evidence_name(attempt: int) -> str:
 
 
 def run_roots() -> list[str]:
-    """Where run folders go, in order of preference."""
+    """Return the folders that run folders go into, in order of preference."""
     first = os.environ.get("EZPZ_RUNS_DIR") or RUNS
     return [first, os.path.join(cache_folder(), "runs")]

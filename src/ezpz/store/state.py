@@ -1,125 +1,139 @@
-"""Is a run alive, and in what state? Every command that shows a run asks here."""
+"""Is a run alive, and how did it end? Every command that shows a run asks here."""
 
+import contextlib
 import os
 import time
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
-from ezpz.common.processes import command_of, read_process, send_signal
+from ezpz.common.processes import command_of
 from ezpz.common.secrets import show_command
-from ezpz.scheduler import queue
-from ezpz.scheduler.job_end import End, end_in_log
-from ezpz.store import run_folder
-from ezpz.store.jobs import Submitted, status_in, tail_of, without_server
-from ezpz.store.submission import Progress
+from ezpz.diagnosis.verdict import Outcome
+from ezpz.errors import EzpzError
+from ezpz.scheduler.jobs import FORGOTTEN, NO_ANSWER, End, JobPhase, JobStatus
+from ezpz.scheduler.slurm import end_in_log
+from ezpz.store.launch import Launch, changed_at, is_live_process, was_seen_lately
+from ezpz.store.metrics import SavedMetrics
+from ezpz.store.run_folder import SavedVerdict
+from ezpz.store.submission import SubmissionFiles
 
-# A supervisor on another host counts as gone after this many missed touches of its file.
-MISSED_TOUCHES = 6
-FOR_TIME = "stopped for time"
+# A job's end explains a launch's only if they were this close. Slurm is slow to give a node up.
+ENDS_WITHIN, NODE_ENDS_WITHIN = 180.0, 3600.0
 
-StateName = Literal["queued", "running", "done", "failed", "stopped", "lost"]
+# Of several runs' states, the first in this order stands for them all.
+StateName = Literal["running", "queued", "failed", "lost", "stopped", "done"]
+_ORDER = ("running", "queued", "failed", "lost", "stopped", "done")
 
 
 class State(NamedTuple):
     name: StateName  # `lost` is an end that nobody recorded
     cause: str = ""
 
+    @property
+    def is_over(self) -> bool:
+        return self.name not in ("running", "queued")
 
-def launch_state(about: dict[str, Any], verdict: dict[str, Any], last_seen: float) -> State:
-    """From a run folder's run.json, its verdict.json (or nothing) and its last sign of life."""
-    if verdict.get("final"):
-        return _ended(verdict)
-    if may_be_alive(about, last_seen) and (
-        _is_here(about) or not queue.has_ended(about, last_seen)
-    ):
-        return State("running")
-    if verdict.get("kind") == "stopped":  # it was killed while its ranks were saving
-        return _ended(verdict)
-    seen = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(last_seen))
+    def __str__(self) -> str:
+        return ": ".join(filter(None, self))
+
+
+RUNNING, DONE = State("running"), State("done")
+
+
+def together(states: Iterable[State]) -> State:
+    return min(states, key=lambda state: _ORDER.index(state.name))
+
+
+def verdict_state(verdict: SavedVerdict, is_trial: bool = False) -> State:
+    """Return the state of a launch that has ended. A sweep never repeats a trial that is done."""
+    if verdict.job_end in list(End):
+        return _ended_by(End(verdict.job_end))
+    if verdict.kind is Outcome.SUCCESS and not (is_trial and verdict.hides_a_crash):
+        return State("done", verdict.cause if verdict.hides_a_crash else "")
+    if verdict.kind is Outcome.STOPPED:
+        return State("stopped", verdict.cause)
+    where = "" if verdict.rank is None else f"rank {verdict.rank} on {verdict.host}: "
+    return State("failed", where + verdict.cause)
+
+
+def launch_state(launch: Launch) -> State:
+    is_running = launch.is_running()
+    if is_running and launch.is_on_this_host:
+        return RUNNING
+    job = _job_at_its_end(launch, is_running)
+    if is_running and job.phase is not JobPhase.ENDED:
+        return RUNNING
+    if not launch.is_final:  # it may have ended since its folder was read
+        with contextlib.suppress(EzpzError):
+            if (again := Launch(launch.folder)).is_final:
+                return launch_state(again)
+        if job.phase is JobPhase.SUSPENDED:
+            return State("queued", "its job is suspended")
+    if job.end:
+        return _ended_by(job.end)
+    # Without the last word, it was killed while its ranks were saving.
+    if launch.verdict and (launch.is_final or launch.verdict.kind is Outcome.STOPPED):
+        return verdict_state(launch.verdict, bool(launch.info.sweep))
+    seen = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(launch.last_seen()))
     return State("lost", f"its supervisor was killed (last seen {seen})")
 
 
-def final_state(progress: Progress, last_launch: State | None) -> State:
-    """Of an `--until-done` run that has ended. A failed launch knows the cause best."""
-    if progress.outcome == "done":
-        return State("done")
-    if progress.outcome == "stopped":
-        return State("stopped", progress.cause)
-    return (
-        last_launch
-        if last_launch and last_launch.name == "failed"
-        else State("failed", progress.cause)
-    )
+def _job_at_its_end(launch: Launch, seems_to_run: bool) -> JobStatus:
+    """Return the status of the launch's job, unless that is not of the launch's last moment."""
+    if not launch.job_ends:
+        return NO_ANSWER
+    job, seen = launch.job_ends.statuses().get(launch.job, FORGOTTEN), launch.last_seen()
+    if job.phase is JobPhase.QUEUED and job.asked > seen:
+        job = JobStatus(JobPhase.ENDED, End.REQUEUED)
+        if not seems_to_run:  # the scheduler forgets this when the job starts again
+            launch.job_ends.keep({launch.job: job})
+    most = NODE_ENDS_WITHIN if job.end is End.NODE else ENDS_WITHIN
+    is_related = -ENDS_WITHIN < job.ended - seen < most if job.ended else job.is_over
+    return job if is_related or job.phase is JobPhase.SUSPENDED else NO_ANSWER
 
 
-def job_state(submitted: Submitted, job: str) -> State:
-    """Of a job that the scheduler neither runs nor holds, and whose end no launch has recorded."""
-    name, log = submitted.submission.scheduler, submitted.logs.get(without_server(job))
-    tail, see = (tail_of(log), f"; see {log}") if log else ("", "")
-    # The status of one job does not say whether an --until-done run has finished.
-    is_whole = not submitted.submission.max_jobs
-    status = status_in(tail) if is_whole else None
-    if status is None:
-        end = end_in_log(tail) or queue.end(name, job)
-    else:  # the script may outlive its command by a moment
-        end = end_in_log(tail) if status > 128 else None
-    if end:
-        return State("failed" if end is End.NODE else "stopped", f"its job {end.value}{see}")
-    if status:
+def job_state(submitted: SubmissionFiles, job: str) -> State:
+    """Return the state of one job or task, by what its script and the scheduler say."""
+    told = submitted.job_ends.statuses().get(job, FORGOTTEN)
+    status, has_started = submitted.script_status(job), job in submitted.started_jobs
+    if told.phase is JobPhase.SUSPENDED:
+        return State("queued", "its job is suspended")
+    if told.phase is JobPhase.QUEUED and told.asked > changed_at(submitted.job_file(job)):
+        return State("queued", ("requeued; " if has_started else "") + told.details())
+    if status is None and told.phase in (JobPhase.QUEUED, JobPhase.RUNNING):
+        return RUNNING
+    if status is not None and told is FORGOTTEN:
+        submitted.job_ends.keep({job: told})
+    if status == 0:
+        return DONE
+    see = f"; see {log}" if (log := submitted.log(job)).exists() else ""
+    # A notice may be of an earlier start, unless the script has died of a signal.
+    noticed = end_in_log(submitted.log_tail(job)) if status is None or status > 128 else None
+    if end := told.end or noticed:
+        return _ended_by(end, see)
+    if status := status or told.status:
         return State("failed", f"its job ended with status {status}{see}")
-    listed = queue.state(name, job) if status is None else ""
-    if status == 0 or (listed == "COMPLETED" and is_whole):
-        return State("done")
-    if listed in ("FAILED", "OUT_OF_MEMORY"):
-        return State("failed", f"its job ended as {listed}{see}")
-    if not queue.is_reachable(name):
+    if told.status == 0 and not submitted.record.max_jobs:
+        return DONE
+    if told.phase is JobPhase.NO_ANSWER:
         return State("lost", "nothing has recorded its end, and the scheduler does not answer here")
-    if log or not is_whole:
+    if has_started or see:
         return State("lost", f"its job has ended, and nothing recorded how{see}")
     return State("lost", "its job left the queue without any output, as after a cancellation")
 
 
-def history_state(info: dict[str, Any], last_written: float) -> State:
-    """Of a program that ran without `ezpz launch`, from its History's run_info.json."""
-    if "seconds" in info:  # `finalize` adds it
-        return State("done")
-    if "pid" in info and info.get("host") == os.uname().nodename:
+def history_state(metrics: SavedMetrics) -> State:
+    """Return the state of a program that ran without `ezpz launch`."""
+    info, is_alive = metrics.info, was_seen_lately(metrics.last_written())
+    if info.seconds is not None:  # `finalize` adds it
+        return DONE
+    if info.pid and info.host == os.uname().nodename:
         # Process ids come round again.
-        is_same = os.path.basename(show_command(command_of(info["pid"])[-1:])) in info.get(
-            "command", ""
-        )
-        is_alive = is_live_process(info["pid"]) and (is_same or was_seen_lately(last_written))
-    else:
-        is_alive = was_seen_lately(last_written)
-    return (
-        State("running") if is_alive else State("lost", "no launch or finalize() recorded its end")
-    )
+        is_same = os.path.basename(show_command(command_of(info.pid)[-1:])) in info.command
+        is_alive = is_live_process(info.pid) and (is_same or is_alive)
+    return RUNNING if is_alive else State("lost", "no launch or finalize() recorded its end")
 
 
-def _ended(verdict: dict[str, Any]) -> State:
-    kind, cause = verdict["kind"], verdict["cause"]
-    if kind == "success":
-        return State("done")
-    if kind == "stopped":
-        return State("stopped", FOR_TIME if cause.startswith(FOR_TIME) else cause)
-    where = "" if verdict["rank"] is None else f"rank {verdict['rank']} on {verdict['host']}: "
-    return State("failed", where + cause)
-
-
-def may_be_alive(about: dict[str, Any], last_seen: float) -> bool:
-    """Without asking the scheduler, so for another host it may be a minute late."""
-    is_gone = _is_here(about) and not is_live_process(about["supervisor"]["pid"])
-    return not is_gone and was_seen_lately(last_seen)
-
-
-def _is_here(about: dict[str, Any]) -> bool:
-    return bool(about["supervisor"]["host"] == os.uname().nodename)
-
-
-def was_seen_lately(last_seen: float) -> bool:
-    return time.time() - last_seen < MISSED_TOUCHES * run_folder.TOUCH_INTERVAL
-
-
-def is_live_process(pid: int) -> bool:
-    """One that was killed stays a zombie until its parent waits for it."""
-    process = read_process(pid)
-    return send_signal(pid, 0) and not (process and process.state == "Z")
+def _ended_by(end: End, more: str = "") -> State:
+    is_failure = end in (End.NODE, End.MEMORY)
+    return State("failed" if is_failure else "stopped", f"its job {end.text}{more}")

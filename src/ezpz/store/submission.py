@@ -1,19 +1,30 @@
 """What is kept about a submission in outputs/jobs. docs/submit.md describes the files.
 
-The submitter writes STEM.json. The jobs of an `--until-done` run write STEM.progress, one after
-another. So no file has two writers at once.
+The submitter writes STEM.json, and each job its own STEM.jobs/ID. The jobs of an `--until-done` run
+write STEM.progress, one after another. So no file has two writers at once.
 """
 
-import json
+import contextlib
+import functools
+import glob
 import os
-from typing import Any, NamedTuple
+import re
+from pathlib import Path
+from typing import NamedTuple
 
-from ezpz.common.files import OUTPUTS, read_whole, write_atomically
+from ezpz.common.files import OUTPUTS, read_text, write_atomically
+from ezpz.errors import EzpzError
+from ezpz.scheduler.interface import JobId
+from ezpz.scheduler.jobs import array_of, without_server
+from ezpz.scheduler.named import scheduler_named
+from ezpz.store import records
+from ezpz.store.job_ends import JobEnds
 
 JOBS = os.path.join(OUTPUTS, "jobs")
-FORMAT = 1
+STARTED_JOBS = ".jobs"
 STEM_TIME = "%Y-%m-%d-%H%M%S"  # a stem is this, a dash, and a random number
 UNFINISHED = 75  # sysexits.h's "try again later", which `ezpz sweep` also returns
+LOG_TAIL = 4096
 
 
 class Submission(NamedTuple):
@@ -26,45 +37,101 @@ class Submission(NamedTuple):
     max_jobs: int  # 0 without --until-done
     flags: list[str]  # the names of the user's own directives
     scheduler_folder: str  # where sbatch or qsub is
-    job: str = ""
+    job: str = ""  # empty if the scheduler refused it
     cluster: str = ""
-    variables: dict[str, str] | None = (
-        None  # the submitter's values of those that Slurm sets in a job
-    )
+    variables: dict[str, str] | None = None  # the submitter's, of those that Slurm sets in a job
+    successors: tuple[str, ...] | None = ()  # that the submitter queued; None while it does
+    nodes_can_submit: bool = True
 
 
 class Progress(NamedTuple):
     jobs: tuple[str, ...] = ()  # those that have started
     successor: str = ""  # the job that waits for the last of them
+    later: tuple[str, ...] = ()  # the jobs that wait behind that one
     outcome: str = ""  # done, failed or stopped, once the run has ended
     cause: str = ""
     status: int = 0
     unanswered: bool = False  # sbatch or qsub gave no answer, but may have queued a job
 
-    def all_jobs(self) -> list[str]:
-        return [*self.jobs, self.successor] if self.successor else [*self.jobs]
+    @property
+    def waiting(self) -> tuple[str, ...]:
+        return (self.successor, *self.later) if self.successor else ()
+
+    def with_waiting(self, *jobs: str) -> "Progress":
+        return self._replace(successor=jobs[0] if jobs else "", later=jobs[1:])
 
 
-def write(stem: str, content: Submission | Progress) -> None:
+def last_line(job: str, status: str) -> str:
+    """Return the line with which a job script ends its log."""
+    return f"ezpz: job {job} ended with status {status}"
+
+
+def write(stem: str | Path, content: Submission | Progress) -> None:
     suffix = "json" if isinstance(content, Submission) else "progress"
-    write_atomically(f"{stem}.{suffix}", as_text(content))
+    write_atomically(f"{stem}.{suffix}", records.as_json(content))
 
 
-def as_text(content: Submission | Progress) -> str:
-    return json.dumps({"format": FORMAT, **content._asdict()}, indent=2) + "\n"
+class SubmissionFiles:
+    """One `ezpz submit`, as its files are now."""
 
+    def __init__(self, stem: str | Path) -> None:
+        if not (record := records.read(f"{stem}.json", Submission)):
+            raise EzpzError(f"the submission's record {stem}.json is gone", "submit again")
+        self.stem, self.record = Path(stem), record
+        self.progress = Progress()
+        if record.max_jobs:
+            unstarted = Progress().with_waiting(record.job, *(record.successors or ()))
+            self.progress = records.read(f"{stem}.progress", Progress) or unstarted
+        if self.progress.outcome not in ("", "done", "failed", "stopped"):
+            raise EzpzError(
+                f"{stem}.progress is damaged: it has no such outcome", "ask the scheduler"
+            )
+        owner = os.stat(f"{stem}.json").st_uid
+        self.scheduler = scheduler_named(record.scheduler, record.cluster, owner)
 
-def read_submission(stem: str) -> Submission:
-    return Submission(**_read(f"{stem}.json", Submission._fields))
+    @functools.cached_property
+    def started_jobs(self) -> list[str]:
+        """The jobs and tasks whose script has begun, by the ids that people see."""
+        if self.record.max_jobs:
+            return list(map(without_server, self.progress.jobs))
+        with contextlib.suppress(OSError):
+            return os.listdir(f"{self.stem}{STARTED_JOBS}")
+        # The scripts of release 0.1.0 leave only their logs.
+        job, start = without_server(self.record.job), len(f"{self.record.name}-")
+        tasks = f"{glob.escape(self.record.name)}-{array_of(job)}[_[]*.log"
+        own = [job] if self.log(job).exists() else []
+        return own or [log.stem[start:] for log in self.log(job).parent.glob(tasks)]
 
+    @functools.cached_property
+    def job_ends(self) -> JobEnds:
+        jobs = [self.record.job]
+        if self.record.max_jobs:
+            jobs = (
+                [] if self.progress.outcome else [*self.progress.jobs[-1:], *self.progress.waiting]
+            )
+        else:  # the script may have been submitted again by hand
+            jobs += sorted(set(map(array_of, self.started_jobs)) - {array_of(self.record.job)})
+        return JobEnds(Path(f"{self.stem}.ends"), (JobId(self.scheduler, job) for job in jobs))
 
-def read_progress(stem: str) -> Progress:
-    try:
-        return Progress(**_read(f"{stem}.progress", Progress._fields))
-    except FileNotFoundError:
-        return Progress()
+    def log(self, job: str) -> Path:
+        return Path(os.path.normpath(self.stem / "../../..")) / f"{self.record.name}-{job}.log"
 
+    def log_tail(self, job: str) -> str:
+        with contextlib.suppress(OSError), open(self.log(job), "rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - LOG_TAIL, 0))
+            return file.read().decode(errors="replace")
+        return ""
 
-def _read(path: str, fields: tuple[str, ...]) -> dict[str, Any]:
-    content = json.loads(read_whole(path))
-    return {name: content[name] for name in fields if name in content}
+    def job_file(self, job: str) -> Path:
+        """Return the file that a job empties as it starts, and ends by writing its status to."""
+        return Path(f"{self.stem}{STARTED_JOBS}", job)
+
+    def script_status(self, job: str) -> int | None:
+        """Return the status with which the job's script ended, if that says how its run did."""
+        if self.record.max_jobs:
+            return None
+        if self.job_file(job).parent.exists():
+            found = re.findall(r"^\d+$", read_text(str(self.job_file(job))))
+        else:
+            found = re.findall(last_line(r"\S+", r"(\d+)"), self.log_tail(job))
+        return int(found[-1]) if found else None

@@ -5,7 +5,7 @@ import sys
 from typing import NamedTuple
 
 from ezpz.errors import EzpzError
-from ezpz.scheduler.commands import users_environment
+from ezpz.submit.queueing import users_environment
 
 # PBS starts a job with none of the submitter's variables.
 SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")

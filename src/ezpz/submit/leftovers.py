@@ -12,8 +12,10 @@ from pathlib import Path
 
 from ezpz.as_submitted.ezpz_snapshot.files import OWN
 from ezpz.errors import EzpzError
-from ezpz.scheduler.commands import SLURM_ENDS, QueuedJob, own_jobs
-from ezpz.store.submission import UNFINISHED, read_progress
+from ezpz.scheduler.interface import JobId, ListedJob
+from ezpz.scheduler.jobs import array_of
+from ezpz.scheduler.named import scheduler_named
+from ezpz.store.submission import UNFINISHED, Progress, SubmissionFiles
 from ezpz.submit.snapshot import SUFFIX, remove_snapshot
 
 _VALUES, _JOB, _READER = ".env", f"{SUFFIX}/{OWN}/job", f"{SUFFIX}/{OWN}/reader-"
@@ -24,16 +26,16 @@ def _mark(scheduler: str) -> str:
     return f"# From {socket.gethostname()}, for {scheduler} job "
 
 
-def assign(stem: str, job: QueuedJob) -> None:
+def assign(stem: str, job: JobId) -> None:
     """Note in each which job reads it, for `remove_unneeded`."""
     for suffix, owner in ((_VALUES, _VALUES), (_JOB, SUFFIX)):
-        if os.path.exists(stem + owner) and not job.cluster:
+        if os.path.exists(stem + owner) and not job.scheduler.cluster:
             with contextlib.suppress(OSError), open(stem + suffix, "a") as text:
-                text.write(f"{_mark(job.scheduler)}{job.number}\n")
+                text.write(f"{_mark(job.scheduler.name)}{job.number}\n")
 
 
 def note_reader(stem: str) -> None:
-    """For a job that was queued by hand from the saved script, whose id no submission knows."""
+    """Note this job, which no submission knows if it was queued by hand from the saved script."""
     job = os.environ.get("SLURM_ARRAY_JOB_ID") or os.environ.get("SLURM_JOB_ID")
     if number := re.match(r"\d+", job or os.environ.get("PBS_JOBID", "")):
         with contextlib.suppress(OSError):
@@ -41,35 +43,37 @@ def note_reader(stem: str) -> None:
 
 
 def remove_unneeded(folder: str, scheduler: str, but: str) -> None:
-    """The values stay until the scheduler forgets the job. Without its snapshot, a job is safe."""
+    """Remove the values once the scheduler has forgotten their job, and a snapshot once it ends."""
     values, snapshots = (_readers(folder, suffix, scheduler, but) for suffix in (_VALUES, _JOB))
-    if not (values or snapshots) or (known := own_jobs(scheduler)) is None:
+    if not (values or snapshots) or (known := scheduler_named(scheduler).own_jobs()) is None:
         return
-    for stem, jobs in values.items():
+    for stem, (jobs, _) in values.items():
         if _is_unknown(stem, jobs, known):
             with contextlib.suppress(OSError):
                 os.remove(stem + _VALUES)
-    active = re.sub(rf"(?m)^\d+ ({'|'.join(SLURM_ENDS)}) .*$", "", known)
-    for stem, jobs in snapshots.items():
-        progress = read_progress(stem)
+    active = [job for job in known if not job.has_ended]
+    for stem, (jobs, progress) in snapshots.items():
         may_go_on = progress.status == UNFINISHED or (progress.jobs and not progress.outcome)
         if _is_unknown(stem, jobs, active) and not (may_go_on and os.path.exists(f"{stem}.sh")):
             remove_snapshot(stem + SUFFIX)
 
 
-def _is_unknown(stem: str, jobs: set[str], listing: str) -> bool:
-    listed = re.findall(r"^\d+", listing, re.MULTILINE)
-    return jobs.isdisjoint(listed) and os.path.basename(stem) not in listing
+def _is_unknown(stem: str, jobs: set[str], listed: list[ListedJob]) -> bool:
+    return not any(job.array in jobs or os.path.basename(stem) in job.script for job in listed)
 
 
-def _readers(folder: str, suffix: str, scheduler: str, but: str) -> dict[str, set[str]]:
-    """The numbers of each submission's jobs, by its stem."""
-    mark, numbers = re.compile(rf"^{re.escape(_mark(scheduler))}(\d+)\S*\n\Z", re.MULTILINE), {}
+def _readers(
+    folder: str, suffix: str, scheduler: str, but: str
+) -> dict[str, tuple[set[str], Progress]]:
+    """Return the numbers of each submission's jobs, and its progress, by its stem."""
+    mark, found = re.compile(rf"^{re.escape(_mark(scheduler))}(\d+)\S*\n\Z", re.MULTILINE), {}
     for file in Path(folder).glob(f"*{suffix}"):
         with contextlib.suppress(OSError, ValueError, EzpzError):
-            found, stem = mark.search(file.read_text(errors="replace")), str(file)[: -len(suffix)]
-            if found and stem != but and file.stat().st_uid == os.getuid():
-                later = [QueuedJob(scheduler, job).number for job in read_progress(stem).all_jobs()]
+            first, stem = mark.search(file.read_text(errors="replace")), str(file)[: -len(suffix)]
+            if first and stem != but and file.stat().st_uid == os.getuid():
+                has_record = os.path.exists(f"{stem}.json")
+                progress = SubmissionFiles(stem).progress if has_record else Progress()
                 by_hand = Path(folder).glob(f"{os.path.basename(stem)}{_READER}*")
-                numbers[stem] = {found[1], *later, *(f.name.partition("-")[2] for f in by_hand)}
-    return numbers
+                jobs = {first[1], *map(array_of, progress.jobs + progress.waiting)}
+                found[stem] = jobs | {each.name.partition("-")[2] for each in by_hand}, progress
+    return found

@@ -3,7 +3,7 @@
     python -m ezpz.submit.project STEM       writes the job's start to descriptor 3
     python -m ezpz.submit.project -- WORD... runs a command that is no launch, as it was submitted
 
-Saved job scripts call this module, those of 0.1.0 with STEM.digests.
+The scripts of release 0.1.0 run this module with STEM.digests, so that is a stored format.
 """
 
 import contextlib
@@ -42,7 +42,7 @@ def begin(stem: str) -> None:
     os.write(3, b"%d" % (start := time.time_ns()))
     if not os.path.exists(f"{stem}.json"):
         return _begin_without_record(stem)
-    submission = record.read_submission(stem)
+    submission = record.SubmissionFiles(stem).record
     os.chdir(submission.directory)
     snapshot, command = current_snapshot(), shlex.split(submission.command)
     if snapshot:

@@ -12,7 +12,7 @@ from ezpz.common.python_command import read_python_command
 from ezpz.errors import EzpzError
 from ezpz.plan.options import Options, parse_options
 from ezpz.plan.stdin_program import reads_program
-from ezpz.scheduler.commands import lacks_queue
+from ezpz.scheduler.named import scheduler_named
 from ezpz.submit.command import command_warnings, refuse_second_launch
 from ezpz.submit.environment import Environment, read_environment
 from ezpz.submit.site import Site
@@ -78,10 +78,11 @@ class Request(NamedTuple):
     is_live: bool = False  # the job runs the files as they are when it starts
     queue_is_qos: bool = False
     omitted: tuple[str, ...] = ()
+    nodes_can_submit: bool = True
 
 
 def make_request(args: SubmitArgs, site: Site) -> Request:
-    args = _as_sweep(args)
+    args = _as_sweep(args._replace(options=tuple(_option(text, site) for text in args.options)))
     if args.command in ([], ["--"]):
         raise EzpzError("there is no command to submit", "ezpz submit [FLAGS] -- python train.py")
     words = [word for flag in args.launch_flags for word in flag]
@@ -106,7 +107,7 @@ def make_request(args: SubmitArgs, site: Site) -> Request:
     sbatch = os.environ if site.scheduler == "slurm" else {}
     queue_variable = "SBATCH_QOS" if site.queue_is_qos else "SBATCH_PARTITION"
     queue = args.queue or sbatch.get(queue_variable) or site.queue
-    if not queue and not lacks_queue(site.scheduler, USUAL_QUEUE):
+    if not queue and not scheduler_named(site.scheduler).lacks_queue(USUAL_QUEUE):
         queue = USUAL_QUEUE
     return Request(
         scheduler=site.scheduler,
@@ -117,7 +118,7 @@ def make_request(args: SubmitArgs, site: Site) -> Request:
         account=_word(_account(args.account or sbatch.get("SBATCH_ACCOUNT", ""), site), "account"),
         filesystems=_word(_filesystems(args.filesystems, site, environment), "file systems"),
         select=_word(site.select, "submit.select"),
-        options=tuple(_option(text, site) for text in site.options + args.options),
+        options=(*(_option(text, site) for text in site.options), *args.options),
         own_options=args.options,
         ranks_per_node=None if args.sweep else launch.ranks_per_node or fullest,
         survives_node_loss=launch.auto_retry,
@@ -128,17 +129,18 @@ def make_request(args: SubmitArgs, site: Site) -> Request:
         launch_flags=[word for flag in flags for word in flag] if args.launch else None,
         command=launch.command,
         warnings=_warnings(args, site, launch),
-        max_jobs=_max_jobs(args, site),
+        max_jobs=_max_jobs(args, site, queue),
         sweep=bool(args.sweep),
         trials=args.trials,
         python=sys.executable,
         queue_is_qos=site.queue_is_qos,
         omitted=site.omitted,
+        nodes_can_submit=site.nodes_can_submit,
     )
 
 
 def _as_sweep(args: SubmitArgs) -> SubmitArgs:
-    """A sweep's command is its file. The launch's sizes are then a trial's, not the job's."""
+    """Make a sweep's file its command. The launch's sizes are then a trial's, not the job's."""
     if not args.sweep:
         if args.at_once or args.if_changed:
             flag = "--at-once" if args.at_once else "--if-changed"
@@ -148,12 +150,12 @@ def _as_sweep(args: SubmitArgs) -> SubmitArgs:
         raise EzpzError("a sweep's commands are in its file", "leave the command or --sweep out")
     if not args.launch:
         raise EzpzError("each trial of a sweep is a launch", "leave --no-launch out")
-    if any(re.match(r"-[aJ]|--array", option) for option in args.options):
+    if any(re.match(r"-[aJ]|--array|-t (?=\d+-)", option) for option in args.options):
         raise EzpzError("each task of an array would run the whole sweep", "leave the array out")
     return args._replace(command=["--", args.sweep])
 
 
-def _max_jobs(args: SubmitArgs, site: Site) -> int:
+def _max_jobs(args: SubmitArgs, site: Site, queue: str) -> int:
     if not args.until_done:
         if args.max_jobs:
             raise EzpzError("--max-jobs limits the jobs of --until-done", "add --until-done")
@@ -166,11 +168,17 @@ def _max_jobs(args: SubmitArgs, site: Site) -> int:
                 f"--until-done cannot repeat a job with {option}",
                 "leave it out: the run queues its own jobs, and --sweep FILE runs many trials",
             )
+    queues = [queue, *re.findall(r"(?:^| )(?:--qos[= ]|-q ?)(\S+)", " ".join(args.options))]
+    if args.max_jobs != 1 and (unsuited_queues := set(queues) & set(site.one_job_queues)):
+        raise EzpzError(
+            f"{min(unsuited_queues)} takes only one job from you, so --until-done cannot go on",
+            f"use -q {site.long_queue}" if site.long_queue else "choose another queue or QOS",
+        )
     return args.max_jobs or USUAL_MAX_JOBS
 
 
 def read_time(text: str) -> int:
-    """A wall time in seconds. A bare number is minutes, as for Slurm."""
+    """Read a wall time as seconds. A bare number is minutes, as for Slurm."""
     found = next(filter(None, (re.fullmatch(form, text) for form in _TIMES)), None)
     parts = [int(part or 0) for part in found.groups()] if found and len(text) < 20 else []
     seconds = sum(part * unit for part, unit in zip(parts, (86400, 3600, 60, 1), strict=False))
@@ -188,7 +196,7 @@ def _count_nodes(given: int | None, launch: Options) -> int:
 
 
 def _job_name(given: str, command: list[str]) -> str:
-    """The job's name, with only harmless characters: it goes into a directive and a file name."""
+    """Name the job with only harmless characters, as it goes into a directive and a file name."""
     python = read_python_command(command)
     program = python.target if python and python.mode != "-c" else command[0]
     name = given or os.path.basename(program).removesuffix(".py").removesuffix(".sh")
@@ -225,10 +233,12 @@ def _word(text: str, what: str) -> str:
 
 
 def _option(text: str, site: Site) -> str:
+    if text.startswith("--array=") and site.scheduler != "slurm":
+        text = text.replace("--array=", "-J " if site.scheduler == "pbs" else "-t ", 1)
     if text.startswith("--") and site.scheduler != "slurm":
         raise EzpzError(
             f"{text.partition('=')[0]} is a flag of sbatch, and this job goes to qsub",
-            "give qsub's own: --option='-l select=1:ngpus=4'",
+            "give qsub's own with --option; for sizes, as in --option='-l select=1:ngpus=4'",
         )
     if not text.startswith("-") or not text.isprintable():
         raise EzpzError(

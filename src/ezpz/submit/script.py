@@ -5,6 +5,8 @@ import re
 import shlex
 from collections.abc import Mapping
 
+from ezpz.store.run_folder import SUBMISSION
+from ezpz.store.submission import STARTED_JOBS, last_line
 from ezpz.submit.environment import SEARCH_PATHS, Environment
 from ezpz.submit.request import Request
 
@@ -14,6 +16,7 @@ WARNING_SECONDS, SHORTEST_WARNED = 120, 600
 INSIDE = "--inside"
 # These would also change the job script and ezpz itself, so -x gives them to the ranks alone.
 _RANK_ONLY = re.compile(r"PATH|HOME|LD_\w+|PYTHON\w+|\w+_VISIBLE_DEVICES")
+_SLURM_TASK = "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
 _SLURM_SHAPE = r"-[cnGs]|--(ntasks|cpus-per|gpus|gres|exclusive|oversubscribe)"
 
 
@@ -25,12 +28,8 @@ def _is_array(request: Request) -> bool:
     return request.scheduler == "slurm" and _has(request, "-a|--array")
 
 
-def last_line(job: str, status: str) -> str:
-    return f"ezpz: job {job} ended with status {status}"
-
-
 def job_script(request: Request, stem: str) -> str:
-    """`stem` is the absolute path of the submission's files, less their suffix."""
+    """Return the script. `stem` is the submission's files' absolute path, less their suffix."""
     slurm = request.scheduler == "slurm"
     job = "$SLURM_JOB_ID" if slurm else "${PBS_JOBID%%.*}"
     if slurm:
@@ -42,29 +41,39 @@ def job_script(request: Request, stem: str) -> str:
     lines.append(f"cd {quote(request.directory)} || exit")
     if not slurm:  # PBS may hold its own output file back until the job ends
         lines.append(f'exec >>"{log_name(request, job)}" 2>&1')
-    if request.max_jobs:
-        lines.append(_hand_over(request, stem))
-    lines.append(f"source {quote(request.library)} || exit")
-    lines += _set_up(request.environment, inherits=slurm)
+    lines.append(f"export {SUBMISSION}={quote(stem)}")
+    # until_done.py keeps the record of its jobs, and has the last word.
+    lines += [_hand_over(request, stem)] if request.max_jobs else _keep_record(request, job)
+    fail = " || exit" if request.max_jobs else " || _ezpz_exit $?"
+    lines.append(f"source {quote(request.library)}{fail}")
+    lines += _set_up(request.environment, fail, inherits=slurm)
     if private_variables(request):
-        lines.append(f"source {quote(stem + '.env')} || exit")
+        lines.append(f"source {quote(stem + '.env')}{fail}")
     if not request.is_live:
-        lines.append(f"_ezpz_restore_code {_join([request.python, stem])} || exit")
+        lines.append(f"_ezpz_restore_code {_join([request.python, stem])}{fail}")
     lines.append("")
     if _is_warned(request):
         lines.append("trap - USR1")
     lines += _command(request)
-    if not request.max_jobs:  # else until_done.py has the last word
-        lines += ["status=$?", f'echo "{last_line(job, "$status")}"', 'exit "$status"']
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines if request.max_jobs else [*lines, "_ezpz_exit $?"]) + "\n"
+
+
+def _keep_record(request: Request, job: str) -> list[str]:
+    """Return the lines that record that this job has begun, and later with what status it ends."""
+    task = _SLURM_TASK if request.scheduler == "slurm" else job
+    return [
+        f'_ezpz_record() {{ echo "$1" 2>/dev/null >"${SUBMISSION}{STARTED_JOBS}/{task}"; }}',
+        f'_ezpz_exit() {{ _ezpz_record "$1"; echo "{last_line(job, "$1")}"; exit "$1"; }}',
+        "_ezpz_record ''",
+    ]
 
 
 def _hand_over(request: Request, stem: str) -> str:
-    """The line that starts until_done.py, before the set-up changes the job's variables."""
+    """Return the line that starts until_done.py, before the set-up changes the job's variables."""
     variables = () if request.scheduler == "slurm" else request.environment.variables
     needed = ("LD_LIBRARY_PATH", "PYTHONPATH")
     words = [f"{name}={quote(text)}" for name, text in variables if name in needed]
-    words.append(f"exec {_join([request.python, '-m', 'ezpz.submit.until_done', stem])}")
+    words.append(f"exec {_join([request.python, '-m', 'ezpz', '_job', stem])}")
     return f"[[ ${{1-}} == {INSIDE} ]] || {' '.join(words)}"
 
 
@@ -73,7 +82,7 @@ def _prepend(name: str, text: str) -> str:
 
 
 def private_variables(request: Request) -> str:
-    """The values of -x, which may be secret, as a file to source. Schedulers show scripts."""
+    """Return the values of -x as a file to source: they may be secret, and scripts are shown."""
     return "".join(
         f"export {name}={quote(value)}\n"
         for name, value in request.variables.items()
@@ -106,7 +115,7 @@ def _clock(seconds: int) -> str:
 
 
 def _is_warned(request: Request) -> bool:
-    """Will Slurm send the job SIGUSR1 shortly before its time limit?"""
+    """Tell whether Slurm will send the job SIGUSR1 shortly before its time limit."""
     launches = request.scheduler == "slurm" and request.launch_flags is not None
     return launches and (request.seconds >= SHORTEST_WARNED or _has(request, "--signal"))
 
@@ -155,6 +164,8 @@ def _pbs_options(request: Request) -> list[str]:
         f"-A {request.account}": request.account,
         f"-l filesystems={request.filesystems}": request.filesystems,
         "-j oe": True,
+        # Some sites delete a preempted job unless it asks to be run again.
+        "-r y": request.max_jobs and not _has(request, "-r"),
         "-W tolerate_node_failures=all": request.survives_node_loss and not torque,
     }
     return _directives(wanted, request)
@@ -165,26 +176,26 @@ def _directives(wanted: Mapping[str, object], request: Request) -> list[str]:
     return [*(each for each in ours if not each.startswith(request.omitted)), *request.options]
 
 
-def _set_up(environment: Environment, inherits: bool) -> list[str]:
-    """The lines that set the job up. `inherits` says whether it gets the submitter's variables.
+def _set_up(environment: Environment, fail: str, inherits: bool) -> list[str]:
+    """Return the lines that set the job up. `inherits` means that it gets the user's variables.
 
     The `_ezpz_` functions are in shell/lib/job/restore.sh. Saved scripts keep calling them.
     """
     if own := environment.file or environment.commands:
         how = "source" if environment.file else "eval"
-        return [f"{how} {quote(own)} || exit", "set +e # so that the last lines run"]
+        return [f"{how} {quote(own)}{fail}", "set +e # so that the last lines run"]
     variables = () if inherits else environment.variables
     modules = [environment.module_path, *environment.modules]
     lines = [f"export {name}={quote(text)}" for name, text in variables if name not in SEARCH_PATHS]
     if environment.modules:
         lines.append(f"_ezpz_restore_modules {_join(modules)}")
-    lines.append(f"_ezpz_restore_site {quote(environment.venv)} || exit")
+    lines.append(f"_ezpz_restore_site {quote(environment.venv)}{fail}")
     lines += [f"export {_prepend(name, text)}" for name, text in variables if name in SEARCH_PATHS]
     if environment.conda:
         lines.append(f"_ezpz_restore_conda {quote(environment.conda)}")
     if environment.venv:
-        lines.append(f"_ezpz_venv_activate {quote(environment.venv)} || exit")
-    return [*lines, "ezpz_setup_job || exit"]
+        lines.append(f"_ezpz_venv_activate {quote(environment.venv)}{fail}")
+    return [*lines, f"ezpz_setup_job{fail}"]
 
 
 def _command(request: Request) -> list[str]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ezpz.cluster.library import ask
 from ezpz.errors import EzpzError
-from ezpz.scheduler.commands import is_torque
+from ezpz.scheduler.pbs import Pbs
 
 SCHEDULERS = ("slurm", "pbs", "torque")
 
@@ -20,6 +20,9 @@ class Site(NamedTuple):
     options: tuple[str, ...] = ()
     queue_is_qos: bool = False
     omitted: tuple[str, ...] = ()  # ezpz's own directives that the site does not want
+    nodes_can_submit: bool = True
+    one_job_queues: tuple[str, ...] = ()  # they take one job from a user, or forbid chains
+    long_queue: str = ""  # one that suits --until-done
 
 
 def find_site(wanted: str) -> Site:
@@ -35,7 +38,7 @@ def find_site(wanted: str) -> Site:
     if usual and (usual == "slurm") != (scheduler == "slurm"):  # the entry's options do not fit
         return Site(scheduler)
     return Site(
-        scheduler="torque" if scheduler == "pbs" and is_torque() else scheduler,
+        scheduler="torque" if scheduler == "pbs" and Pbs("pbs").is_torque() else scheduler,
         name=answer.text("name"),
         required=tuple(answer.get("required", ())),
         queue=answer.text("queue"),
@@ -44,4 +47,7 @@ def find_site(wanted: str) -> Site:
         options=tuple(answer.get("options", ())),
         queue_is_qos=scheduler == "slurm" and answer.text("queue_is_qos") == "true",
         omitted=tuple(answer.get("omit", ())),
+        nodes_can_submit=answer.text("login_only") != "true",
+        one_job_queues=tuple(answer.get("one_job_queues", ())),
+        long_queue=answer.text("long_queue"),
     )

@@ -11,12 +11,16 @@ from pathlib import Path
 from ezpz.common import messages
 from ezpz.common.files import hide_from_git, write_atomically
 from ezpz.common.secrets import show_command
+from ezpz.common.text import listing, plural
 from ezpz.errors import EzpzError
-from ezpz.scheduler.commands import QueuedJob, job_variables, send, users_environment
+from ezpz.scheduler.interface import JobId
+from ezpz.scheduler.named import scheduler_named
 from ezpz.store import submission as record
+from ezpz.store.records import as_json
 from ezpz.store.submission import JOBS
 from ezpz.submit import leftovers
 from ezpz.submit.follow import follow, follow_run
+from ezpz.submit.queueing import job_variables, queue_first_job, queue_successors, users_environment
 from ezpz.submit.request import Request
 from ezpz.submit.script import job_script, log_name, private_variables
 from ezpz.submit.snapshot import SUFFIX, write_snapshot
@@ -27,7 +31,6 @@ _REDIRECTS_OUTPUT = {
     "pbs": r"-J",
     "torque": r"-t",
 }
-SCHEDULING_DELAY = 3.5  # Slurm schedules within 3 s of a submission
 
 
 def file_stem() -> str:
@@ -47,21 +50,23 @@ def submit(request: Request, dry_run: bool, wait: bool, keeps_snapshot: bool = F
         if variables:
             messages.info(f"the values of -x would be in {stem}.env, which only you can read")
         return 0
-    files = {".sh": script, ".json": record.as_text(submission), ".env": variables}
-    _write(stem, files)
+    files = {".sh": script, ".json": as_json(submission), ".env": variables}
+    _write(stem, files, has_job_files=not request.max_jobs)
     if not request.is_live:
         _copy_code(os.path.abspath(stem + SUFFIX), request, keeps_snapshot)
     # Job numbers come round again, and an earlier job's last line must not pass for this one's.
     earlier = _sizes(log_name(request, "*")) if wait else {}
-    job = _queue(request, stem)
-    with contextlib.suppress(OSError):
-        record.write(stem, submission._replace(job=job.id, cluster=job.cluster))
+    job = _queue(request, stem, script, submission)
 
-    def log_of(job: QueuedJob) -> tuple[str, int]:
+    def log_of(job: JobId) -> tuple[str, int]:
         log = log_name(request, job.number)
         return log, earlier.get(log, 0)
 
     messages.say(f"submitted job {job.id}; script {stem}.sh, output {log_of(job)[0]}")
+    if request.max_jobs and (later := record.SubmissionFiles(stem).record.successors):
+        messages.say(
+            f"the run's next {plural(len(later), 'job')}, queued behind it: {listing(later)}"
+        )
     leftovers.remove_unneeded(JOBS, request.scheduler, but=stem)
     if wait:
         return follow_run(job, stem, log_of) if request.max_jobs else follow(job, *log_of(job))
@@ -76,10 +81,10 @@ def _check_followable(request: Request) -> None:
             raise EzpzError(f"--follow cannot follow a job with {option}", "leave one of them out")
 
 
-def _write(stem: str, files: dict[str, str]) -> None:
+def _write(stem: str, files: dict[str, str], has_job_files: bool) -> None:
     """Write the files that are not empty, each under its suffix."""
     try:
-        os.makedirs(JOBS, exist_ok=True)
+        os.makedirs(stem + record.STARTED_JOBS if has_job_files else JOBS, exist_ok=True)
         hide_from_git(JOBS)
         for suffix in filter(files.get, files):
             write_atomically(stem + suffix, files[suffix])
@@ -114,11 +119,13 @@ def _describe(request: Request) -> record.Submission:
         flags=_own_flags(request),
         scheduler_folder=os.path.dirname(program or ""),
         variables=job_variables(users_environment()) if request.max_jobs else {},
+        successors=None if request.max_jobs else (),
+        nodes_can_submit=request.nodes_can_submit,
     )
 
 
 def _own_flags(request: Request) -> list[str]:
-    """The names of the directives that no SBATCH_ variable may outrank."""
+    """Return the names of the directives that no SBATCH_ variable may outrank."""
     flags = re.findall(r"(?:^| )(--[\w-]+)", " ".join(request.own_options))
     return [*flags, "--qos"] if request.queue_is_qos else flags
 
@@ -131,14 +138,17 @@ def _sizes(pattern: str) -> dict[str, int]:
     return sizes
 
 
-def _queue(request: Request, stem: str) -> QueuedJob:
+def _queue(request: Request, stem: str, script: str, submission: record.Submission) -> JobId:
+    """Queue the job, and any that follow it, and add them to the record."""
     try:
-        job, remarks = send(request.scheduler, f"{stem}.sh", _own_flags(request))
-        if remarks:
-            print(remarks, file=sys.stderr)
-        if request.scheduler == "slurm":
-            _cancel_if_it_cannot_start(job, f"{stem}.sh")
+        job = queue_first_job(scheduler_named(request.scheduler), stem, script, submission.flags)
+        accepted = submission._replace(job=job.id, cluster=job.scheduler.cluster)
+        _record(stem, accepted)
+        if request.max_jobs:
+            successors = queue_successors(job, stem, script, submission)
+            _record(stem, accepted._replace(successors=successors))
     except EzpzError:
+        _record(stem, submission._replace(successors=()))
         Path(f"{stem}.env").unlink(missing_ok=True)
         shutil.rmtree(stem + SUFFIX, ignore_errors=True)
         raise
@@ -146,16 +156,6 @@ def _queue(request: Request, stem: str) -> QueuedJob:
     return job
 
 
-def _cancel_if_it_cannot_start(job: QueuedJob, script: str) -> None:
-    """Cancel a job that its partition can never run, which by default Slurm accepts."""
-    deadline = time.monotonic() + SCHEDULING_DELAY
-    while (state := job.state()).undecided and time.monotonic() < deadline:
-        time.sleep(SCHEDULING_DELAY / 7)
-    if state.cannot_start:
-        time.sleep(max(deadline - time.monotonic(), 0))  # the first reason may not last
-        if (state := job.state()).cannot_start and job.cancel():
-            raise EzpzError(
-                f"job {job.id} would be {state.text} for ever, so it was cancelled",
-                f"compare the directives in {script} with `scontrol show partition` and "
-                "`sacctmgr show qos`; -q, -A, -t, -N, -ppn and --option change them",
-            )
+def _record(stem: str, submission: record.Submission) -> None:
+    with contextlib.suppress(OSError):
+        record.write(stem, submission)

@@ -5,14 +5,13 @@ import sys
 import time
 
 import ezpz
-from ezpz.cluster import unfinished
 from ezpz.cluster.library import ask
 from ezpz.common.secrets import show_command
 from ezpz.plan.claims import describe
 from ezpz.plan.plan import Plan
 from ezpz.protocol.config import SNAPSHOT
-from ezpz.store.run_folder import HOSTS, RUN
-from ezpz.supervisor.recorder import as_json
+from ezpz.store.records import as_json
+from ezpz.store.run_folder import HOSTS, RUN, STARTED, HostProcess, RunInfo
 from ezpz.supervisor.session import Session
 
 
@@ -37,25 +36,24 @@ def announce(session: Session, plan: Plan, has_spares: bool) -> None:
         versions = {"ezpz": ezpz.__version__}
     runtime = plan.container.prefix if plan.container else []
     is_copy = SNAPSHOT in plan.env  # then the plan may have paths that no user typed
-    about = {
-        "command": show_command(plan.asked.command if is_copy else plan.command),
-        "directory": session.directory,
-        "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
-        "machine": plan.job.machine,
-        "scheduler": plan.job.scheduler,
-        "job": plan.job.id,
-        "array_task": plan.env.get("SLURM_ARRAY_TASK_ID", plan.env.get("PBS_ARRAY_INDEX", "")),
-        "array_job": plan.env.get("SLURM_ARRAY_JOB_ID", plan.env.get("PBS_ARRAY_ID", "")),
-        "until_done": plan.env.get(unfinished.VARIABLE, ""),
-        "launcher": plan.launcher,
-        "launcher_line": show_command([*plan.line, *runtime]),
-        "ranks": plan.world_size,
-        "ranks_per_host": plan.counts,
-        "hosts": plan.hosts,
-        "versions": {name: version for name, version in versions.items() if version},
-        "supervisor": {"host": os.uname().nodename, "pid": os.getpid()},
-    }
-    folder.write_now(RUN, as_json(about | ({"sweep": plan.trial._asdict()} if plan.trial else {})))
+    info = RunInfo(
+        command=show_command(plan.asked.command if is_copy else plan.command),
+        directory=session.directory,
+        started=time.strftime(STARTED),
+        machine=plan.job.machine,
+        scheduler=plan.job.scheduler,
+        job=plan.job.id,
+        launcher=plan.launcher,
+        launcher_line=show_command([*plan.line, *runtime]),
+        ranks=plan.world_size,
+        ranks_per_host=plan.counts,
+        hosts=plan.hosts,
+        versions={name: version for name, version in versions.items() if version},
+        supervisor=HostProcess(os.uname().nodename, os.getpid()),
+        sweep=plan.trial,
+        **plan.links._asdict(),
+    )
+    folder.write_now(RUN, as_json(info))
 
 
 def _check_failover(session: Session, plan: Plan, has_spares: bool) -> None:

@@ -10,7 +10,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any
 
 from ezpz.common.files import hide_from_git, write_atomically
 from ezpz.common.secrets import redact
@@ -19,7 +18,8 @@ from ezpz.diagnosis.evidence import Ending, Evidence
 from ezpz.diagnosis.verdict import Verdict
 from ezpz.plan.code import describe_code
 from ezpz.store import run_folder
-from ezpz.store.run_folder import FORMAT, REQUESTS
+from ezpz.store.records import FORMAT, as_json
+from ezpz.store.run_folder import REQUESTS, SavedVerdict
 
 REQUEST_POLL, CLOSE_TIMEOUT, CODE_TIMEOUT = 0.5, 10.0, 0.5
 # This file keeps room for the verdict, on a disk that the job fills.
@@ -50,12 +50,12 @@ class FolderWriter:
         self._tasks.put(functools.partial(write_atomically, self.file(name), text))
 
     def write_latest(self, name: str, make: Callable[[], str]) -> None:
-        """For a file that is rewritten often. While the disk stalls, only the newest is kept."""
+        """Write a file that is rewritten often. While the disk stalls, only the newest is kept."""
         self._latest[name] = make
         self._tasks.put(functools.partial(self._write_latest, name))
 
     def write_now(self, name: str, text: str) -> bool:
-        """For a file that the next attempt reads. Returns whether it was written."""
+        """Write a file that the next attempt reads, and tell whether that worked."""
         try:
             write_atomically(self.file(name), text)
         except OSError:
@@ -63,7 +63,7 @@ class FolderWriter:
         return True
 
     def write_code(self, directory: str) -> None:
-        """Git may be slow, so it is asked in a thread for which nothing waits long."""
+        """Record which code runs, in a thread for which nothing waits long, as git may be slow."""
 
         def describe() -> None:
             with contextlib.suppress(OSError, ValueError):
@@ -73,27 +73,28 @@ class FolderWriter:
         self._code_thread = threading.Thread(target=describe, name="ezpz-code", daemon=True)
         self._code_thread.start()
 
-    def write_verdicts(self, verdicts: list[Verdict], final: bool) -> None:
-        """The last attempt's verdict, with those before it."""
-        *earlier, last = map(_as_record, verdicts)
+    def write_verdicts(self, verdicts: list[Verdict], final: bool, job_end: str | None) -> None:
+        """Record the last attempt's verdict, with those before it."""
+        *earlier, last = map(_as_saved, verdicts)
         if final:
             self._tasks.put(functools.partial(os.remove, self.file(RESERVE)))
-        last |= {"final": final, "seconds": round(time.monotonic() - self._began, 1)}
-        self.write(run_folder.VERDICT, as_json({**last, "earlier": earlier}))
+        seconds = round(time.monotonic() - self._began, 1)
+        last = last._replace(job_end=job_end, final=final, seconds=seconds, earlier=earlier)
+        self.write(run_folder.VERDICT, as_json(last))
 
     def write_evidence(self, attempt: int, evidence: Evidence, ending: Ending) -> None:
         content = {"format": FORMAT, **stored.to_json(evidence, ending)}
         self.write(run_folder.evidence_name(attempt), json.dumps(content) + "\n")
 
     def take_requests(self) -> list[str]:
-        """The tokens that `ezpz stacks` has added since the last call."""
+        """Return the tokens that `ezpz stacks` has added since the last call."""
         return [self._requests.popleft() for _ in range(len(self._requests))]
 
     def answer_requests(self, tokens: list[str], lines: list[str]) -> None:
         self.write(run_folder.STACKS, "\n".join([" ".join(tokens), *lines, ""]))
 
     def close(self) -> bool:
-        """Returns whether the file system took all that there was to write in time."""
+        """Tell whether the file system took all that there was to write in time."""
         if self._code_thread:
             self._code_thread.join(CODE_TIMEOUT)
         self._tasks.put(None)
@@ -148,10 +149,7 @@ class FolderWriter:
         self._requests_seen = len(tokens)
 
 
-def as_json(content: dict[str, Any]) -> str:
-    return json.dumps({"format": FORMAT, **content}, indent=2) + "\n"
-
-
-def _as_record(verdict: Verdict) -> dict[str, Any]:
-    fields = {key: getattr(verdict, key) for key in ("kind", "status", "rank", "host", "certain")}
-    return {**fields, "cause": redact(verdict.cause), "lines": list(map(redact, verdict.lines()))}
+def _as_saved(verdict: Verdict) -> SavedVerdict:
+    lines = list(map(redact, verdict.lines()))
+    facts = verdict.kind, verdict.status, verdict.rank, verdict.host, redact(verdict.cause)
+    return SavedVerdict(*facts, lines, verdict.certain, verdict.hides_a_crash)

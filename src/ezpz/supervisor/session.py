@@ -24,6 +24,7 @@ class Session:
         self.directory, self.torch_version = os.getcwd(), installed_packages().get("torch", "")
         self.folder = FolderWriter()
         self.ending_signal = 0
+        self.job_end: str | None = None  # the `End` for which the scheduler has stopped it
         self.warned_of_the_end = False
         self.program_was_warned = False  # and not only the launch
         self.verdicts: list[Verdict] = []  # of the attempts before this one
@@ -39,13 +40,13 @@ class Session:
         self._warnings: set[str] = set()
 
     def warn(self, text: str, subject: str = "") -> None:
-        """Once for each text."""
+        """Warn once of each text."""
         if text not in self._warnings:
             self._warnings.add(text)
             self.printer.warn(f"{subject} {text}" if subject else text)
 
     def dismiss_residents(self) -> None:
-        """End the launch's own."""
+        """End the launch's own residents."""
         if self.residents and self.input:
             self.input.close()
             self.residents.close()
@@ -61,14 +62,14 @@ class Session:
         return numbers
 
     def pause(self, seconds: float) -> None:
-        """Returns early if the launch is told to end."""
+        """Wait, but no longer once the launch is told to end."""
         deadline = time.monotonic() + seconds
         while not self.ending_signal and (left := deadline - time.monotonic()) > 0:
             select.select([self.signals], [], [], left)
             self.take_signals()
 
     def wait_for_output(self) -> None:
-        """Until all that was said has been written. A signal shortens the wait for a reader."""
+        """Wait until all that was said is written. A signal shortens the wait for a reader."""
         self.take_signals()
         news = self.output.news.fileno()
         while not self.output.is_idle():
@@ -77,7 +78,7 @@ class Session:
             self.take_signals()
 
     def record(self, verdict: Verdict, final: bool) -> None:
-        self.folder.write_verdicts([*self.verdicts, verdict], final)
+        self.folder.write_verdicts([*self.verdicts, verdict], final, self.job_end)
 
     def keep_evidence(self, evidence: Evidence, ending: Ending) -> None:
         self.folder.write_evidence(len(self.verdicts), evidence, ending)

@@ -1,6 +1,7 @@
 """A launch from plan to verdict, through as many attempts as the user allows."""
 
 import shlex
+import signal
 import time
 from collections.abc import Callable
 
@@ -15,6 +16,7 @@ from ezpz.errors import EzpzError
 from ezpz.plan import containers, wrappers
 from ezpz.plan.plan import Plan
 from ezpz.protocol.config import SET_PREFIX
+from ezpz.scheduler.jobs import End
 from ezpz.store.run_folder import HOSTS
 from ezpz.supervisor.agent_config import make_agent_config
 from ezpz.supervisor.announce import announce
@@ -24,6 +26,7 @@ from ezpz.supervisor.retry import Retries
 from ezpz.supervisor.session import Session
 
 CLOCK_SLACK = 5.0  # between the scheduler and this host
+SCHEDULER_TIMEOUT = 3.0  # the job is being ended
 
 Stage = Callable[[Plan], Plan]  # copies the environment to the plan's hosts, and plans on the copy
 OnHosts = Callable[[str], Plan]  # plans the launch again, on the hosts of this file
@@ -93,7 +96,11 @@ def _run_attempts(
         if at_limit and verdict.status:  # a suspension moves the end
             at_limit = time.time() > ask_for_end() - CLOCK_SLACK
         if at_limit and verdict.kind is Outcome.STOPPED and verdict.status:
-            verdict = verdict._replace(cause="stopped at the job's time limit")
+            session.job_end = End.TIME
+            return verdict._replace(cause="stopped at the job's time limit")
+        # A sweep's trials would all ask at once. Views ask for them, with one question.
+        if verdict.kind is Outcome.STOPPED and plan.job.id and not plan.trial:
+            return _with_the_schedulers_cause(session, plan, verdict)
         if session.warned_of_the_end or at_limit:
             return verdict
         step = retries.after(verdict)
@@ -116,6 +123,18 @@ def _run_attempts(
             if plan.hosts[0] != first_host and plan.preset("MASTER_ADDR"):
                 session.warn(f"rank 0 has moved, so MASTER_ADDR is now {plan.master}")
                 plan.env["MASTER_ADDR"] = plan.env[SET_PREFIX + "MASTER_ADDR"] = plan.master
+
+
+def _with_the_schedulers_cause(session: Session, plan: Plan, verdict: Verdict) -> Verdict:
+    """Ask now: Slurm forgets that it preempted a job if the job then ends within its grace time."""
+    from ezpz.scheduler.named import scheduler_named  # here, so that launches start sooner
+
+    if session.ending_signal != signal.SIGINT:
+        scheduler = scheduler_named(plan.job.scheduler, timeout=SCHEDULER_TIMEOUT)
+        if end := scheduler.status_from_inside(plan.job.id).end:
+            session.job_end = end
+            return verdict._replace(cause=f"{verdict.cause}: its job {end.text}")
+    return verdict
 
 
 def _staged_attempt(session: Session, plan: Plan, stage: Stage) -> Verdict:

@@ -11,6 +11,7 @@ from ezpz.common.text import columns, count
 from ezpz.errors import EzpzError
 from ezpz.plan.code_snapshot import current_snapshot
 from ezpz.plan.options import FLAGS, NoCommand, Options, parse_options
+from ezpz.store.submission import UNFINISHED
 from ezpz.sweep.ledger import CHOICES, Ledger
 from ezpz.sweep.packing import Layout, Packer
 from ezpz.sweep.trial_process import LOG, Result
@@ -28,7 +29,6 @@ Each is a launch of one rank, unless the flags size it. Run again, it skips what
   --if-changed rerun|keep   what to do with trials that are done, if their code has changed"""
 # Trials have no input, and the nodes that one does not use are the others', not spares.
 UNSUITED = ("auto_retry", "spare_nodes", "max_failover_retries", "stdin_rank")
-UNFINISHED = 75  # sysexits.h's "try again later"
 
 
 def run(args: list[str]) -> int:
@@ -64,7 +64,7 @@ def run(args: list[str]) -> int:
 
 
 def parse_sweep_options(args: list[str]) -> tuple[Options, int | None, str]:
-    """The launch's options, whose command is the file; --at-once; and --if-changed."""
+    """Return the launch's options, whose command is the file; --at-once; and --if-changed."""
     args = list(args)
     at_once = _take(args, "--at-once", r"0*[1-9]\d{0,8}", "a number above 0")
     if_changed = _take(args, "--if-changed", "rerun|keep", "rerun or keep")

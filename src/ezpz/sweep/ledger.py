@@ -1,7 +1,10 @@
 """Which trials of a file are done: they ended well, on today's code, and their files are whole."""
 
 import contextlib
+import hashlib
+import json
 import os
+from collections import Counter
 from pathlib import Path
 
 from ezpz.common import messages
@@ -9,7 +12,9 @@ from ezpz.common.text import count, listing
 from ezpz.errors import EzpzError
 from ezpz.plan.options import Options
 from ezpz.probe.ezpz_trial import WRITTEN
-from ezpz.sweep import record
+from ezpz.store.finding import Found
+from ezpz.store.launch import revoke
+from ezpz.store.state import verdict_state
 from ezpz.sweep.sources import Sources
 from ezpz.sweep.trial_process import Result
 from ezpz.sweep.trials import Trial
@@ -21,16 +26,16 @@ class Ledger:
     def __init__(self, path: str, trials: list[Trial], options: Options) -> None:
         self.sources = Sources(trials)
         self.results: dict[int, Result] = {}  # by line
-        self._trials = list(zip(trials, record.trial_ids(path, trials, options), strict=True))
+        self._trials = list(zip(trials, _trial_ids(path, trials, options), strict=True))
         self._writers: dict[str, set[int]] = {}  # the lines that have written each file
-        earlier = record.succeeded()
+        earlier = _succeeded()
         for trial, key in self._trials:
             if key in earlier:
                 self.results[trial.line] = Result("done", earlier[key])
                 self._note_files(trial.line)
 
     def left_to_run(self, if_changed: str) -> list[tuple[Trial, str]]:
-        """Each trial comes with its id."""
+        """Return the trials that are not done, each with its id."""
         outdated = {} if if_changed == "keep" else self._outdated()
         if outdated and not if_changed:
             files = listing(sorted({file for files in outdated.values() for file in files}))
@@ -44,7 +49,7 @@ class Ledger:
         return [(trial, key) for trial, key in self._trials if trial.line not in self.results]
 
     def add(self, line: int, result: Result) -> Result:
-        """Returns the result as it counts. Another trial's may change too."""
+        """Record a result, and return it as it counts. Another trial's may change too."""
         self.results[line] = result
         for file in self._note_files(line):
             if len(lines := self._writers[file]) > 1 and os.path.isfile(file):
@@ -52,12 +57,12 @@ class Ledger:
                 messages.warn_once(f"trials overwrite each other's {name}; give each its own path")
                 for each in (each for each in lines if self.results[each].state == "done"):
                     cause = f"line {min(lines - {each})} also wrote {name}"
-                    record.revoke(self.results[each].folder, cause)
+                    revoke(self.results[each].folder, cause)
                     self.results[each] = self.results[each]._replace(state="failed", cause=cause)
         return self.results[line]
 
     def conclude(self, if_changed: str) -> dict[int, Result]:
-        """The code may also have changed while the sweep ran."""
+        """Return the results, after a look at whether the code has changed while the sweep ran."""
         for line, files in ({} if if_changed == "keep" else self._outdated()).items():
             cause = f"{listing(files)} changed after it started"
             self.results[line] = self.results[line]._replace(state="outdated", cause=cause)
@@ -76,3 +81,26 @@ class Ledger:
         for file in files:
             self._writers.setdefault(file, set()).add(line)
         return files
+
+
+def _trial_ids(path: str, trials: list[Trial], options: Options) -> list[str]:
+    """Name each trial, without its line's number, so that lines may be added, moved and removed."""
+    sizes = [options.ranks, options.ranks_per_node, options.nodes]
+    image = [options.container] if options.container else []
+    seen, ids = Counter[str](), []
+    for trial in trials:
+        env = sorted((options.env | trial.env).items())
+        text = json.dumps([os.path.basename(path), trial.command, env, sizes, *image])
+        seen[text] += 1  # a line that is repeated runs as often
+        ids.append(hashlib.sha256(f"{text}{seen[text]}".encode()).hexdigest()[:16])
+    return ids
+
+
+def _succeeded() -> dict[str, str]:
+    """Return the latest run folder of each trial that was launched from here, and is done."""
+    found: dict[str, str] = {}
+    for launch in Found().each_launch():
+        trial, verdict = launch.info.sweep, launch.verdict
+        if trial and verdict and verdict.final and verdict_state(verdict, True).name == "done":
+            found.setdefault(trial.trial, str(launch.folder))
+    return found

@@ -20,15 +20,16 @@ from ezpz.errors import EzpzError
 from ezpz.plan import claims
 from ezpz.plan.claims import Claim, Claims
 from ezpz.plan.options import Options
-from ezpz.plan.plan import Plan, SweepLine
+from ezpz.plan.plan import Plan
 from ezpz.plan.planning import make_plan
 from ezpz.plan.slot_choice import Choice
 from ezpz.protocol.config import RUN_COMMAND, RUN_DIR, SECRET, AgentConfig
 from ezpz.stage.redirect import stage_for
+from ezpz.store.run_folder import SweepLine
 from ezpz.supervisor import address
 from ezpz.supervisor.residents import Residents
 from ezpz.sweep.ledger import Ledger
-from ezpz.sweep.trial_process import Launch, Result, TrialProcess
+from ezpz.sweep.trial_process import Result, TrialLaunch, TrialProcess
 from ezpz.sweep.trials import Trial
 
 CLAIMS_POLL = 1.0  # another launch's slots become free without a word
@@ -116,7 +117,7 @@ class Packer:
         self._start_id = os.urandom(4).hex()  # so that a report can count the trials that started
 
     def run(self, trials: list[tuple[Trial, str]]) -> None:
-        """Each trial comes with its id."""
+        """Run these trials, each of which comes with its id."""
         raise_open_files_limit()
         self._residents = self._layout.prepare_nodes(self._path)
         self._signals = job_signals()
@@ -190,8 +191,8 @@ class Packer:
         variables = {
             name: redact(f"{name}={text}").partition("=")[2] for name, text in trial.env.items()
         }
-        line = SweepLine(self._path, trial.line, trial_id, variables, self._start_id, self._total)
-        launch = Launch(
+        line = SweepLine(self._path, trial_id, variables, trial.line, self._start_id, self._total)
+        launch = TrialLaunch(
             plan=layout.placed(plan, claim)._replace(trial=line),
             residents=self._residents if layout.needs_no_step(plan) else None,
             sources=self._ledger.sources.of(trial),
@@ -202,7 +203,7 @@ class Packer:
         return process
 
     def _ask_once(self, *words: str, environ: dict[str, str]) -> Answer:
-        """Trials on the same hosts share a launcher's line, which costs more than a short trial."""
+        """Share a launcher's line among trials, as it costs more to ask for than a short trial."""
         settings = {**environ, RUN_COMMAND: ""}
         key = words, hash(frozenset(settings.items()))
         if key not in self._answers:

@@ -22,7 +22,7 @@ class Sources:
         self._digests: dict[str, tuple[str, str]] = {}
 
     def of(self, trial: Trial) -> dict[str, str]:
-        """A digest of each file that the trial may read as code or configuration."""
+        """Return a digest of each file that the trial may read as code or configuration."""
         if not self._mentions:
             found = code_files.list_code(each.words() for each in self._trials)
             snapshot = current_snapshot()  # it may have files that are gone from the project
@@ -32,7 +32,7 @@ class Sources:
         return {file: self._digest(file) for file in files}
 
     def changed_since(self, folder: str, results: Iterable[str]) -> list[str]:
-        """Of the files that this run recorded. `results` are those that trials have written."""
+        """List the changed files of those that this run recorded. Trials wrote the `results`."""
         with contextlib.suppress(OSError, ValueError, KeyError):  # 0.1.0 recorded none
             files = json.loads(Path(folder, SOURCES).read_bytes())["files"]
             changed = [file for file, was in files.items() if self._digest(file) != was]

@@ -17,10 +17,10 @@ from ezpz.common.signals import ENDING, WARNINGS
 from ezpz.diagnosis.verdict import Outcome, Verdict
 from ezpz.errors import EzpzError
 from ezpz.plan.plan import Plan
+from ezpz.store.records import as_json
 from ezpz.store.run_folder import SOURCES
 from ezpz.supervisor.announce import announce
 from ezpz.supervisor.launcher_process import leave_terminal
-from ezpz.supervisor.recorder import as_json
 from ezpz.supervisor.residents import Residents
 from ezpz.supervisor.session import Session
 from ezpz.supervisor.supervise import supervise
@@ -37,7 +37,7 @@ class Result(NamedTuple):
     broken_host: str = ""  # whose hardware failed it
 
 
-class Launch(NamedTuple):
+class TrialLaunch(NamedTuple):
     plan: Plan
     residents: Residents | None  # if it can run on them
     sources: dict[str, str]
@@ -47,7 +47,7 @@ class Launch(NamedTuple):
 class TrialProcess:
     """`pipe` becomes readable when the trial has ended."""
 
-    def __init__(self, launch: Launch, lifeline: int, after_fork: Callable[[], None]) -> None:
+    def __init__(self, launch: TrialLaunch, lifeline: int, after_fork: Callable[[], None]) -> None:
         self.pipe, theirs = os.pipe()
         self._began = time.monotonic()
         before = signal.pthread_sigmask(signal.SIG_BLOCK, (*ENDING, *WARNINGS))
@@ -68,7 +68,7 @@ class TrialProcess:
         return result._replace(seconds=time.monotonic() - self._began)
 
 
-def _run(launch: Launch, pipe: int, lifeline: int, after_fork: Callable[[], None]) -> NoReturn:
+def _run(launch: TrialLaunch, pipe: int, lifeline: int, after_fork: Callable[[], None]) -> NoReturn:
     try:
         after_fork()
         leave_terminal()  # Ctrl-C comes once, from the sweep: a second one would kill the ranks
@@ -87,7 +87,7 @@ def _end_with_sweep(lifeline: int) -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _supervise(launch: Launch) -> Result:
+def _supervise(launch: TrialLaunch) -> Result:
     _redirect(os.devnull, (0, 1, 2))
     session = Session(launch.plan, launch.residents)
     folder = session.folder.shown

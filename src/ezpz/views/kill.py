@@ -18,7 +18,7 @@ from ezpz.common.secrets import show_command
 from ezpz.common.text import listing
 from ezpz.errors import EzpzError
 from ezpz.protocol.config import RUN_COMMAND, RUN_DIR
-from ezpz.store.reading import open_run
+from ezpz.store.launch import Launch
 from ezpz.supervisor.on_nodes import module_command, plan_for_each_node, run_on_nodes
 
 SILENCE_LIMIT = 60
@@ -43,7 +43,7 @@ def read_signal(name: str) -> int:
 
 
 def select_processes(selection: Selection) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each process with its environment. This process's own launch, if any, is spared."""
+    """Yield each process with its environment. This process's own launch, if any, is spared."""
     if not os.path.isdir("/proc/self"):
         raise EzpzError("ezpz kill needs Linux's /proc", "end the launch with Ctrl-C")
     ours, spared = os.environ.get(RUN_DIR), {parent.pid for parent in lineage(os.getppid())}
@@ -61,14 +61,14 @@ def select_processes(selection: Selection) -> Iterator[tuple[int, dict[str, str]
 
 
 def _has_words(command: str, words: str) -> bool:
-    """Only whole words and whole parts of a path count: train.py is not in pretrain.py."""
+    """Match whole words and whole parts of a path: train.py is not in pretrain.py."""
     return not words or bool(re.search(rf"(?<![\w.-]){re.escape(words)}(?![\w.-])", command))
 
 
 def _launched_in(run: str, pid: int) -> Path:
-    """The run's record comes first, since a rank may have changed its folder."""
+    """Return the launch's folder, from its record first, since a rank may have left it."""
     try:
-        return Path(open_run(Path(run)).about["directory"])
+        return Path(Launch(Path(run)).info.directory)
     except EzpzError:
         return Path(os.path.realpath(f"/proc/{pid}/cwd"))
 
@@ -81,10 +81,10 @@ def _command(pid: int) -> str:
 
 
 def _supervisor_of(pid: int, run: str) -> int | None:
-    """The supervisor's id, if `pid` is the launcher that it started."""
+    """Return the supervisor's id, if `pid` is the launcher that it started."""
     with contextlib.suppress(EzpzError):
-        process, supervisor = read_process(pid), open_run(Path(run)).about["supervisor"]
-        if process and supervisor == {"host": os.uname().nodename, "pid": process.parent}:
+        process, supervisor = read_process(pid), Launch(Path(run)).info.supervisor
+        if process and supervisor == (os.uname().nodename, process.parent):
             return process.parent
     return None
 
@@ -131,6 +131,6 @@ def kill_everywhere(selection: Selection, number: int, dry_run: bool, hostfile: 
 
 
 def main(arguments_as_json: str) -> None:
-    """What each node runs for `kill_everywhere`."""
+    """Do one node's part of `kill_everywhere`."""
     selection, number, dry_run = json.loads(arguments_as_json)
     emit(lines=kill_here(Selection(*selection), number, dry_run))

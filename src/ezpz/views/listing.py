@@ -10,21 +10,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ezpz.common import messages
-from ezpz.common.text import columns, count, duration, listing, printable, shortened
+from ezpz.common.text import count, duration, listing, printable, shortened
 from ezpz.errors import EzpzError
 from ezpz.store import run_folder
 from ezpz.store.finding import find_below
-from ezpz.store.joining import WholeRun, join
-from ezpz.store.reading import STARTED
+from ezpz.store.runs import Run, join
 from ezpz.store.state import State
 from ezpz.views import settings
+from ezpz.views.terminal import fitted
 
 LONGEST_SETTINGS, LONGEST_CAUSE = 60, 110
 MOST_NAMES = 30
 
 
-class Line(NamedTuple):
-    run: WholeRun
+class RunLine(NamedTuple):
+    run: Run
     state: State
     settings: settings.Settings  # only those that differ
     step: int | None
@@ -32,7 +32,9 @@ class Line(NamedTuple):
 
 
 def list_runs(folders: Sequence[Path], metric: str, reverse: bool, for_scripts: bool) -> None:
-    lines = lines_of(join(find_below(folders)))
+    found = find_below(folders)
+    found.warn_of_skipped()
+    lines = lines_of(join(found))
     if metric:
         lines = sort_by(lines, metric, reverse)
     elif reverse:
@@ -42,18 +44,17 @@ def list_runs(folders: Sequence[Path], metric: str, reverse: bool, for_scripts: 
     elif lines:
         print(*as_table(lines, metric), sep="\n", flush=True)
         messages.info(tally(lines))
-    else:
+    elif not found.skipped:
         messages.say(f"there are no runs below {listing([*map(str, folders)]) or os.getcwd()}")
 
 
-def lines_of(runs: Sequence[WholeRun]) -> list[Line]:
-    pairs = list(zip(runs, settings.differences(runs), strict=True))
-    # The latest first, since the scheduler is asked about only so many.
-    return [Line(run, run.state(), own, run.last_step()) for run, own in pairs[::-1]][::-1]
+def lines_of(runs: Sequence[Run]) -> list[RunLine]:
+    pairs = zip(runs, settings.differences(runs), strict=True)
+    return [RunLine(run, run.state(), own, run.last_step()) for run, own in pairs]
 
 
-def sort_by(lines: list[Line], metric: str, reverse: bool) -> list[Line]:
-    """Runs whose last value is NaN come after the rest, and then those without one."""
+def sort_by(lines: list[RunLine], metric: str, reverse: bool) -> list[RunLine]:
+    """Sort by the last value. NaN comes after the numbers, and then the runs without one."""
     lines = [line._replace(value=line.run.last_value(metric)) for line in lines]
     if lines and all(line.value is None for line in lines):
         names = {
@@ -66,7 +67,7 @@ def sort_by(lines: list[Line], metric: str, reverse: bool) -> list[Line]:
             )
         messages.warn("these runs are not sorted, as no metrics of ezpz.History were found")
 
-    def place(line: Line) -> tuple[int, float]:
+    def place(line: RunLine) -> tuple[int, float]:
         if line.value is None or math.isnan(line.value):
             return (2 if line.value is None else 1), 0
         return 0, -line.value if reverse else line.value
@@ -74,22 +75,24 @@ def sort_by(lines: list[Line], metric: str, reverse: bool) -> list[Line]:
     return sorted(lines, key=place)
 
 
-def as_table(lines: Sequence[Line], metric: str = "") -> list[str]:
-    """A column that would be empty is left out."""
+def as_table(lines: Sequence[RunLine], metric: str = "") -> list[str]:
+    """Lay the lines out, without the columns that would be empty."""
     headings = ["run", "job", "state", "time", "step", printable(metric), "differs in", "cause"]
     rows = [_cells(line) for line in lines]
     shown = [at for at in range(len(headings)) if any(row[at] for row in rows)]
     cells = [[row[at] or ("-" if at < 6 else "") for at in shown] for row in [headings, *rows]]
-    return columns(cells, to_the_right={shown.index(at) for at in (3, 4, 5) if at in shown})
+    return fitted(
+        cells, {shown.index(at) for at in (3, 4, 5) if at in shown}, sum(at < 6 for at in shown)
+    )
 
 
-def tally(lines: Sequence[Line], noun: str = "run") -> str:
-    """`5 runs: 3 done, 2 failed`. The waiting tasks of a Slurm array count as one."""
+def tally(lines: Sequence[RunLine], noun: str = "run") -> str:
+    """Return `5 runs: 3 done, 2 failed`. The waiting tasks of a Slurm array count as one."""
     states = sorted(Counter(line.state.name for line in lines).items())
     return f"{count(len(lines), noun)}: " + ", ".join(f"{n:,} {name}" for name, n in states)
 
 
-def _cells(line: Line) -> list[str]:
+def _cells(line: RunLine) -> list[str]:
     jobs, seconds = line.run.jobs(), line.run.seconds()
     return [
         printable(name_of(line.run.folder())),
@@ -104,7 +107,7 @@ def _cells(line: Line) -> list[str]:
 
 
 def name_of(folder: Path | None) -> str:
-    """What `ezpz report` takes for a run folder: its name, if it is in the usual place."""
+    """Return what `ezpz report` takes for a run folder: its name, if it is in the usual place."""
     if not folder:
         return ""
     path = os.path.relpath(folder)
@@ -113,11 +116,11 @@ def name_of(folder: Path | None) -> str:
     return str(folder) if path.startswith(os.pardir) else path
 
 
-def as_json(lines: Sequence[Line], metric: str = "") -> str:
-    return json.dumps([_record(line, metric) for line in lines], indent=2)
+def as_json(lines: Sequence[RunLine], metric: str = "") -> str:
+    return json.dumps([as_record(line, metric) for line in lines], indent=2)
 
 
-def _record(line: Line, metric: str) -> dict[str, Any]:
+def as_record(line: RunLine, metric: str = "") -> dict[str, Any]:
     run, jobs, seconds = line.run, line.run.jobs(), line.run.seconds()
     record = {
         "run": str(run.folder()) if run.folder() else None,
@@ -125,7 +128,7 @@ def _record(line: Line, metric: str) -> dict[str, Any]:
         "jobs": jobs,
         "state": line.state.name,
         "cause": line.state.cause,
-        "started": time.strftime(STARTED, time.localtime(run.started())),
+        "started": time.strftime(run_folder.STARTED, time.localtime(run.started())),
         "seconds": None if seconds is None else round(seconds, 1),
         "step": line.step,
         "command": run.command(),

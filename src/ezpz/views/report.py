@@ -1,54 +1,77 @@
-"""The text of `ezpz report`."""
+"""`ezpz report` and `ezpz stacks`."""
 
+from ezpz.common.messages import show
 from ezpz.common.text import listing
-from ezpz.diagnosis import stored
 from ezpz.diagnosis.decision import decide
 from ezpz.diagnosis.hang import Hang, stacks_of_failures
 from ezpz.diagnosis.verdict import Outcome
 from ezpz.errors import EzpzError
-from ezpz.store.reading import Run, read_evidence
-from ezpz.store.state import FOR_TIME
+from ezpz.store.choosing import choose, running_here
+from ezpz.store.launch import Launch
+from ezpz.store.state import launch_state
 from ezpz.views import usage
+from ezpz.views.overview import also_running, overview
 
 MOST_HOSTS_SHOWN = 8
 
 
-def also_running(runs: list[Run]) -> list[str]:
-    return [f"also running: {run.folder} ({run.job() or run.about['command']})" for run in runs]
+def show_report(name: str) -> None:
+    runs = choose(name, with_metrics=True).runs
+    whole = overview(runs)
+    lines = [] if name else also_running([each for run in runs for each in run.launches])
+    lines += whole.lines
+    if whole.launch:
+        lines += ["", *describe(whole.launch)] if whole.lines else describe(whole.launch)
+    show(*lines)
 
 
-def describe(run: Run) -> list[str]:
-    about = run.about
-    logs = len(list(run.folder.glob("rank-*.log")))
+def show_stacks(name: str) -> None:
+    """With no name, a launch that is running goes before any later one."""
+    if name or not (launches := running_here()):
+        runs = choose(name).runs
+        if not (launches := [each for run in runs for each in run.launches][::-1]):
+            state = runs[-1].state()
+            fix = (
+                "ezpz runs lists the others" if state.is_over else "try again once it has launched"
+            )
+            raise EzpzError(f"job {runs[-1].jobs()[-1]} has no launch; it is {state}", fix)
+    chosen = next(filter(Launch.is_running, launches), launches[0])
+    show(*also_running([chosen]), f"{chosen.folder}: {chosen.info.command}")
+    show(chosen.request_stacks())
+
+
+def describe(launch: Launch) -> list[str]:
+    info, last = launch.info, launch.verdict
+    logs = len(list(launch.folder.glob("rank-*.log")))
     facts = {
-        "run": run.folder,
-        "command": about["command"],
-        "started": f"{about['started']} in {about['directory']}",
-        "job": run.job(),
-        "machine": about["machine"],
-        "ranks": f"{about['ranks']:,} on {listing(about['hosts'], MOST_HOSTS_SHOWN)}",
-        "launcher": about["launcher_line"] or about["launcher"],
-        "versions": ", ".join(" ".join(pair) for pair in about["versions"].items()),
-        "logs": logs and f"{logs:,} files, {run.folder}/rank-*.log",
-        "state": _state(run),
+        "run": launch.folder,
+        "command": info.command,
+        "started": f"{info.started} in {info.directory}",
+        "job": launch.job_in_words(),
+        "machine": info.machine,
+        "ranks": f"{info.ranks:,} on {listing(info.hosts, MOST_HOSTS_SHOWN)}",
+        "launcher": info.launcher_line or info.launcher,
+        "versions": ", ".join(" ".join(pair) for pair in info.versions.items()),
+        "logs": logs and f"{logs:,} files, {launch.folder}/rank-*.log",
+        "state": _state(launch),
     }
     lines = [f"{name:9} {value}" for name, value in facts.items() if value]
-    lines += usage.report_lines(run)
-    verdicts = [*run.verdict["earlier"], run.verdict] if run.verdict else []
+    lines += usage.report_lines(launch)
+    verdicts = [*(last.earlier or ()), last] if last else []
     for number, verdict in enumerate(verdicts):
         heading = [f"attempt {number}"] if len(verdicts) > 1 else []
-        lines += ["", *heading, *verdict["lines"], *_stacks(run, number)]
+        lines += ["", *heading, *verdict.lines, *_stacks(launch, number)]
     return lines
 
 
-def _stacks(run: Run, attempt: int) -> list[str]:
-    """The whole stacks of an attempt that failed."""
+def _stacks(launch: Launch, attempt: int) -> list[str]:
+    """Return the whole stacks of an attempt that failed."""
     try:
-        if not (content := read_evidence(run, attempt)):
+        if not (kept := launch.evidence(attempt)):
             return []
-        evidence, ending = stored.from_json(content)
-    except (EzpzError, KeyError, TypeError, ValueError) as error:
-        return ["", f"its evidence cannot be read: {getattr(error, 'cause', error)}"]
+    except EzpzError as error:
+        return ["", f"its evidence cannot be read: {error.cause}"]
+    evidence, ending = kept
     lines = stacks_of_failures(evidence)
     # Where a rank's own error is the cause, the others' stacks only show that they were stopped.
     is_error = decide(evidence, ending).kind is Outcome.ERROR and lines
@@ -57,13 +80,16 @@ def _stacks(run: Run, attempt: int) -> list[str]:
     return ["", "stacks", *lines] if lines else []
 
 
-def _state(run: Run) -> str:
-    state = run.state()
-    if run.verdict.get("final"):
-        ended = FOR_TIME + "," if state.cause == FOR_TIME else "ended"
-        return f"{ended} with status {run.verdict['status']}"
-    if run.verdict.get("kind") == "stopped":
-        return "told to stop; its ranks are still saving, or the scheduler has killed it"
+def _state(launch: Launch) -> str:
+    state = launch_state(launch)
+    is_stopped = launch.verdict and launch.verdict.kind is Outcome.STOPPED
+    if launch.is_final:
+        return f"ended with status {launch.status}" + (f"; {state.cause}" if is_stopped else "")
     if state.name == "running":
-        return "running; `ezpz stacks` shows where"
-    return f"{state.cause}: by the wall time, a lack of memory, the loss of its node, or by hand"
+        doing = "told to stop, and its ranks are still saving" if is_stopped else "running"
+        return f"{doing}; `ezpz stacks` shows where"
+    if state.name == "lost":
+        return (
+            f"{state.cause}: by the wall time, a lack of memory, the loss of its node, or by hand"
+        )
+    return str(state)

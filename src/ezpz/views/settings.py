@@ -10,7 +10,7 @@ from typing import Any
 
 from ezpz.common.python_command import read_python_command
 from ezpz.common.text import printable, shortened
-from ezpz.store.joining import WholeRun
+from ezpz.store.runs import Run
 
 Settings = dict[str, Any]
 PROGRAM, POSITIONAL = "(program)", "(argument {})"
@@ -19,8 +19,8 @@ _FLAG = re.compile(r"--?[^\W\d][^\s=]*")
 _ASSIGNMENT = re.compile(r"(--?|\+*)([^\W\d][\w./@-]*)=(.*)", re.DOTALL)  # `+a.b=1` is Hydra's
 
 
-def differences(runs: Sequence[WholeRun]) -> list[Settings]:
-    """For each run, its settings that another run of the same program lacks or has otherwise."""
+def differences(runs: Sequence[Run]) -> list[Settings]:
+    """List for each run the settings that another run of its program lacks or has otherwise."""
     commands = [read_command(run.command()) for run in runs]
     programs: dict[str, list[int]] = {}
     for index, (program, _) in enumerate(commands):
@@ -44,7 +44,7 @@ def differences(runs: Sequence[WholeRun]) -> list[Settings]:
 
 
 def describe(settings: Settings, length: int) -> str:
-    """`train.py lr=0.1 amp`, and `...` for those that do not fit in about `length` characters."""
+    """Return `train.py lr=0.1 amp`, with `...` for what exceeds about `length` characters."""
     words: list[str] = []
     for name, value in settings.items():
         text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
@@ -57,7 +57,7 @@ def describe(settings: Settings, length: int) -> str:
 
 
 def read_command(command: str) -> tuple[str, Settings]:
-    """The program, and its arguments by name. A flag owns the words up to the next flag."""
+    """Return the program, and its arguments by name. A flag owns the words up to the next flag."""
     try:
         words = shlex.split(command) or [""]
     except ValueError:
@@ -83,17 +83,17 @@ def read_command(command: str) -> tuple[str, Settings]:
 
 
 def _name(flag: str) -> str:
-    """As argparse names it, so that `--batch-size` and a config's `batch_size` are one."""
+    """Name it as argparse does, so that `--batch-size` and a config's `batch_size` are one."""
     return flag.lstrip("-").replace("-", "_")
 
 
-def _of_launch(run: WholeRun) -> Settings:
-    about = run.launches[-1].about
-    return {"ranks": about["ranks"], **about.get("sweep", {}).get("variables", {})}
+def _of_launch(run: Run) -> Settings:
+    info = run.launches[-1].info
+    return {"ranks": info.ranks, **(info.sweep.variables if info.sweep else {})}
 
 
-def _config(run: WholeRun) -> Settings:
-    configs = (each.info["config"] for each in run.metrics if "config" in each.info)
+def _config(run: Run) -> Settings:
+    configs = (each.info.config for each in run.metrics if each.info.config is not None)
     return {name or "config": value for config in configs for name, value in _flat("", config)}
 
 
@@ -114,7 +114,7 @@ def _varying(runs: list[Settings]) -> list[str]:
 
 
 def _comparable(value: Any) -> str:
-    """`1e-3` and `0.001` are one value. Whole numbers stay text, since a float would round them."""
+    """Make `1e-3` and `0.001` one value. Whole numbers stay text, as a float would round them."""
     if isinstance(value, str) and not value.isdecimal():
         with contextlib.suppress(ValueError):
             return repr(float(value))

@@ -9,7 +9,9 @@ from ezpz.diagnosis.slow.findings import UsageFinding
 from ezpz.diagnosis.slow.record import UsageRecord
 from ezpz.diagnosis.slow.waiting import STARVED
 from ezpz.protocol.messages import Activity, Usage, usage_interval
-from ezpz.store.reading import Run
+from ezpz.store.launch import Launch
+from ezpz.store.runs import Run
+from ezpz.store.state import launch_state
 from ezpz.views.usage import mean_cores
 
 FORMAT = 1
@@ -20,7 +22,7 @@ ODD_FACTOR, ODD_MEMORY = 1.5, 512
 NEARLY_FULL = 0.9
 
 
-class Node(NamedTuple):
+class NodeFigures(NamedTuple):
     """While the run lives these are its latest figures, and afterwards those of the whole run."""
 
     host: str
@@ -54,7 +56,7 @@ class Status(NamedTuple):
     line: str = ""
     line_rank: int | None = None
     line_age: float | None = None
-    nodes: tuple[Node, ...] = ()
+    nodes: tuple[NodeFigures, ...] = ()
     findings: tuple[UsageFinding, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
@@ -63,16 +65,16 @@ class Status(NamedTuple):
         return {"format": FORMAT, **self._asdict(), "nodes": nodes, "findings": found}
 
 
-def describe(run: Run, record: UsageRecord | None, now: float) -> Status:
-    state = run.state()
+def of_a_job(run: Run) -> Status:
+    """Describe a job that has no launch."""
+    return Status("", run.command(), ", ".join(run.jobs()), *run.state(), ranks=0, seconds_used=0)
+
+
+def describe(launch: Launch, record: UsageRecord | None, now: float) -> Status:
+    state, info = launch_state(launch), launch.info
+    seconds = round(launch.seconds(), 1)
     status = Status(
-        run=str(run.folder),
-        command=run.about["command"],
-        job=run.job(),
-        state=state.name,
-        cause=state.cause,
-        ranks=run.about["ranks"],
-        seconds_used=round(run.seconds(), 1),
+        str(launch.folder), info.command, launch.job_in_words(), *state, info.ranks, seconds
     )
     if not record:
         return status
@@ -109,7 +111,7 @@ def _age(then: float, now: float) -> float:
 
 def _nodes(
     record: UsageRecord, found: list[UsageFinding], now: float, is_current: bool
-) -> list[Node]:
+) -> list[NodeFigures]:
     about = record.about
     interval = usage_interval(record.world_size, now - about.began)
     stale_after = STALE_INTERVALS * interval + STALE_SECONDS
@@ -130,7 +132,7 @@ def _nodes(
         usages = record.nodes.get(host, [])
         live = [usage for usage in usages if not (is_current and usage.ended)]
         heard = [record.rows[usage.rank].heard for usage in live or usages]
-        node = Node(host, numbers, _age(min(heard), now) if heard else None)
+        node = NodeFigures(host, numbers, _age(min(heard), now) if heard else None)
         said = _node_notes(numbers, notes)
         if node.age is None:
             node = node._replace(is_stale=is_due)
@@ -145,7 +147,7 @@ def _nodes(
     return nodes
 
 
-def _with_figures(node: Node, ranks: list[Usage], is_current: bool) -> Node:
+def _with_figures(node: NodeFigures, ranks: list[Usage], is_current: bool) -> NodeFigures:
     gpus = [gpu for usage in ranks for gpu in usage.gpus]
     if is_current:
         cores, memory = [usage.cores for usage in ranks], [usage.memory for usage in ranks]
@@ -176,7 +178,7 @@ def _with_figures(node: Node, ranks: list[Usage], is_current: bool) -> Node:
 def _odd_ranks(
     record: UsageRecord, found: list[UsageFinding], is_current: bool
 ) -> dict[int, list[str]]:
-    """What is said of each rank that stands out. What holds for most ranks makes none odd."""
+    """Return the notes on each rank that stands out. What holds for most ranks makes none odd."""
     odd: dict[str, list[int]] = {}
     for finding in found:
         odd.setdefault("slow" if finding.kind == "slow" else "growing", []).extend(finding.ranks)

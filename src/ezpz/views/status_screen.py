@@ -1,47 +1,44 @@
 """Draws a run's status so that it fits one screen: the odd nodes first, and the rest summed up."""
 
 import textwrap
-from typing import NamedTuple
 
-from ezpz.common.text import count, duration, name_ranks, printable, size
-from ezpz.views.status import Node, Status, middle
+from rich.text import Text
+
+from ezpz.common.text import columns, count, duration, name_ranks, printable, shortened, size
+from ezpz.views.status import NodeFigures, Status, middle
 from ezpz.views.usage import show_cores
 
-BOLD, DIM, RED, GREEN, YELLOW = "1", "2", "31", "32", "33"
-STATE_COLORS = {"running": GREEN, "done": GREEN, "failed": RED, "lost": RED, "stopped": YELLOW}
+STATE_COLORS = {"running": "green", "done": "green", "failed": "red", "lost": "red"}
 LABEL_WIDTH, FEWEST_ROWS, LONGEST_HOST, ROOM_FOR_NOTES = 8, 3, 24, 28
 TIME_COLUMNS = {"compute": "COMPUTE", "data": "DATA", "ranks": "WAIT", "files": "FILES"}
 # Where the terminal is too narrow for all columns, these go, in this order.
 DISPENSABLE = ("FILES", "RANKS", "COMPUTE", "GPU MEM", "CORES")
 
 
-class Line(NamedTuple):
-    text: str
-    style: str = ""
+def draw(above: list[str], status: Status | None, width: int, height: int) -> Text:
+    """Return at most `height` lines of at most `width` cells."""
+    lines = [_line(text) for text in above]
+    if status:
+        lines += [*([Text()] if above else []), *_heading(status), Text()]
+        indent = " " * LABEL_WIDTH
+        found = [
+            textwrap.wrap(each.line(), width, subsequent_indent=indent) for each in status.findings
+        ]
+        foot = [_line(text, "yellow") for text in sum(found, [""] if found else [])]
+        lines += [
+            *_table(status, width, max(height - len(lines) - len(foot) - 2, FEWEST_ROWS)),
+            *foot,
+        ]
+    for line in lines if status else ():
+        line.truncate(width, overflow="ellipsis")
+    return Text("\n").join(lines[:height])
 
 
-def draw(status: Status, width: int, height: int, color: bool) -> str:
-    """At most `height` lines of at most `width` characters."""
-    head = _heading(status, width)
-    foot = [
-        Line(text, YELLOW)
-        for finding in status.findings
-        for text in textwrap.wrap(finding.line(), width, subsequent_indent=" " * LABEL_WIDTH)
-    ]
-    foot = [Line(""), *foot] if foot else []
-    table = _table(status, width, rows=max(height - len(head) - len(foot) - 3, FEWEST_ROWS))
-    lines = [*head, Line(""), *table, *foot][:height]
-    cut = (Line(_shorten(printable(text.rstrip()), width), style) for text, style in lines)
-    return "\n".join(
-        f"\x1b[{style}m{text}\x1b[0m" if color and style else text for text, style in cut
-    )
+def _line(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
 
 
-def _shorten(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: max(width - 3, 0)] + "..."
-
-
-def _heading(status: Status, width: int) -> list[Line]:
+def _heading(status: Status) -> list[Text]:
     state = status.state + (f": {status.cause}" if status.cause else "")
     if status.attempt:
         state += f" (attempt {status.attempt})"
@@ -57,25 +54,26 @@ def _heading(status: Status, width: int) -> list[Line]:
         progress.append(f"{pace:,.{1 if pace < 10 else 0}f} collectives a second")
     output = f"rank {status.line_rank}, {duration(status.line_age or 0)} ago: {status.line}"
     facts = {
-        "run": Line(", ".join(filter(None, (status.run, status.job)))),
-        "command": Line(status.command),
-        "state": Line(state, STATE_COLORS.get(status.state, "")),
-        "time": Line(f"{used}; {ranks}"),
-        "pace" if status.step is None else "step": Line("; ".join(progress)),
-        "output": Line(output if status.line else ""),
+        "run": ", ".join(filter(None, (status.run, status.job))),
+        "command": status.command,
+        "state": state,
+        "time": f"{used}; {ranks}",
+        "pace" if status.step is None else "step": "; ".join(progress),
+        "output": output if status.line else "",
     }
+    color = STATE_COLORS.get(status.state, "yellow")
     return [
-        Line(f"{label:{LABEL_WIDTH}}{' '.join(text.split())}", style)
-        for label, (text, style) in facts.items()
+        _line(f"{label:{LABEL_WIDTH}}{' '.join(text.split())}", color if label == "state" else "")
+        for label, text in facts.items()
         if text
     ]
 
 
-def _table(status: Status, width: int, rows: int) -> list[Line]:
+def _table(status: Status, width: int, rows: int) -> list[Text]:
     if all(node.age is None and not node.is_stale for node in status.nodes):
         if status.state == "running":
-            return [Line("There are no figures: it has just begun, or its probe is off.", DIM)]
-        return [Line("This run kept no figures.", DIM)]
+            return [_line("There are no figures: it has just begun, or its probe is off.", "dim")]
+        return [_line("This run kept no figures.", "dim")]
     shown, rest = _choose(status.nodes, rows)
     cells = [_cells(node, status) for node in shown]
     if rest:
@@ -86,32 +84,25 @@ def _table(status: Status, width: int, rows: int) -> list[Line]:
     for name in DISPENSABLE:
         if sum(widths.values()) + 2 * len(widths) + note > width:
             widths.pop(name, None)
-
-    def line(row: dict[str, str]) -> str:
-        aligned = (
-            row[name].ljust(room) if name in ("NODE", "RANKS") else row[name].rjust(room)
-            for name, room in widths.items()
-        )
-        return "  ".join([*aligned, row[""]])
-
-    styles = [RED if node.is_stale else YELLOW if node.notes else "" for node in shown]
-    return [
-        Line(line({name: name for name in cells[0]}), BOLD),
-        *map(Line, map(line, cells), [*styles, DIM]),
-        Line(_caption(status), DIM),
-    ]
+    kept = [*widths, ""]
+    numbers = {at for at, name in enumerate(kept) if name not in ("NODE", "RANKS", "")}
+    lines = columns([kept, *([row[name] for name in kept] for row in cells)], numbers)
+    styles = ["red" if node.is_stale else "yellow" if node.notes else "" for node in shown]
+    return [*map(_line, lines, ["bold", *styles, "dim"]), _line(_caption(status), "dim")]
 
 
-def _choose(nodes: tuple[Node, ...], rows: int) -> tuple[list[Node], list[Node]]:
+def _choose(
+    nodes: tuple[NodeFigures, ...], rows: int
+) -> tuple[list[NodeFigures], list[NodeFigures]]:
     if len(nodes) <= rows:
         return list(nodes), []
     ordered = sorted(nodes, key=lambda node: (not node.notes, not node.is_stale))
     return ordered[: rows - 1], ordered[rows - 1 :]
 
 
-def _middle_node(nodes: list[Node]) -> Node:
+def _middle_node(nodes: list[NodeFigures]) -> NodeFigures:
     times = [node.time for node in nodes if node.time]
-    return Node(
+    return NodeFigures(
         host=f"{len(nodes):,} more",
         ranks=[],
         age=0,
@@ -126,7 +117,7 @@ def _middle_node(nodes: list[Node]) -> Node:
     )
 
 
-def _of_the_rest(nodes: list[Node]) -> str:
+def _of_the_rest(nodes: list[NodeFigures]) -> str:
     counts = {
         "odd": sum(bool(node.notes) for node in nodes),
         "silent": sum(node.is_stale for node in nodes),
@@ -136,8 +127,8 @@ def _of_the_rest(nodes: list[Node]) -> str:
     return ", ".join(["medians", *parts] if has_figures else parts)
 
 
-def _cells(node: Node, status: Status) -> dict[str, str]:
-    """The column without a name holds the notes."""
+def _cells(node: NodeFigures, status: Status) -> dict[str, str]:
+    """Return a node's cells by their column. The one without a name holds the notes."""
     notes = list(node.notes)
     if node.is_stale:
         notes.insert(0, "no figures" if node.age is None else f"silent for {duration(node.age)}")
@@ -150,7 +141,7 @@ def _cells(node: Node, status: Status) -> dict[str, str]:
         title: f"{node.time[name]:.0%}" if node.time else "" for name, title in TIME_COLUMNS.items()
     }
     return {
-        "NODE": _shorten(node.host, LONGEST_HOST),
+        "NODE": shortened(node.host, LONGEST_HOST),
         "RANKS": name_ranks(node.ranks, 1).partition(" ")[2],
         "CORES": "" if node.cores is None else show_cores(node.cores),
         "MEMORY" if status.is_current else "PEAK MEMORY": memory,

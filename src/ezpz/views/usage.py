@@ -1,18 +1,16 @@
-"""Reading a run's record of usage, and the report's lines on it."""
+"""The report's lines on what a launch used."""
 
-import json
 import math
 
-from ezpz.common.files import read_whole
 from ezpz.common.text import count, size
-from ezpz.diagnosis.slow import findings, record
+from ezpz.diagnosis.slow import findings
 from ezpz.diagnosis.slow.findings import UsageFinding
 from ezpz.diagnosis.slow.record import UsageRecord
 from ezpz.diagnosis.slow.waiting import STARVED
+from ezpz.diagnosis.verdict import Outcome
 from ezpz.errors import EzpzError
 from ezpz.protocol.messages import Activity, Usage
-from ezpz.store import run_folder
-from ezpz.store.reading import LARGEST_RECORD_MB, Run
+from ezpz.store.launch import Launch
 
 # What to ask for is what was used, with this much to spare.
 MARGIN = 1.25
@@ -25,23 +23,9 @@ ACTIVITIES = {
 }
 
 
-def read_usage(run: Run) -> UsageRecord | None:
-    """None if the run has none: its probe was off, it has just begun, or an older ezpz made it."""
-    path = run.folder / run_folder.USAGE
+def report_lines(launch: Launch) -> list[str]:
     try:
-        content = json.loads(read_whole(path, LARGEST_RECORD_MB))
-        if content["format"] > record.FORMAT:
-            raise EzpzError(f"{path} is from a newer ezpz", "upgrade ezpz to read it")
-        return record.from_json(content)
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise EzpzError(f"{path} is damaged: {error!r:.200}", "see the job's own output") from None
-
-
-def report_lines(run: Run) -> list[str]:
-    try:
-        usage = read_usage(run)
+        usage = launch.usage()
     except EzpzError as error:
         return ["", f"its usage cannot be read: {error.cause}"]
     if not usage or not any(rank.peak for rank in usage.ranks):
@@ -51,9 +35,9 @@ def report_lines(run: Run) -> list[str]:
     is_measured = any(rank.seconds >= SHORTEST_RUN for rank in usage.ranks)
     advise = usage.about.in_job and (
         any(rank.steps for rank in usage.ranks)
-        or (is_measured and run.verdict.get("kind") == "success")
+        or (is_measured and launch.verdict is not None and launch.verdict.kind is Outcome.SUCCESS)
     )
-    was_killed = run.verdict.get("status") == 137
+    was_killed = launch.status == 137
     facts = {
         "memory": _memory(usage, advise and not was_killed, found),
         "cpu": _cpu(usage, advise and not any(finding.for_data for finding in found)),
@@ -126,7 +110,7 @@ def _gpu(usage: UsageRecord, advise: bool) -> str:
 
 
 def _time(usage: UsageRecord) -> str:
-    """On a GPU, a collective in flight need not keep the rank waiting."""
+    """Say where the time went. On a GPU, a collective in flight need not keep the rank waiting."""
     shares = [each for each in map(findings.shares, usage.ranks) if each]
     if not shares:
         return ""

@@ -10,9 +10,8 @@ import pytest
 
 from agent.test_meter import NVIDIA
 from ezpz.diagnosis.slow.record import About
-from ezpz.store.reading import open_run
+from ezpz.store.launch import Launch
 from ezpz.supervisor.usage import with_latest_output
-from ezpz.views.usage import read_usage
 from launch.local_ranks import local, python, read_until, start, the_run
 from support import ezpz, lab
 
@@ -70,7 +69,7 @@ os.kill(worker, 9)
 
 def test_a_ranks_figures_hold_its_workers_but_count_shared_pages_once(tmp_path):
     local("-n", "1", *python(WORKERS), cwd=tmp_path, check=True)
-    (rank,) = read_usage(open_run(the_run(tmp_path))).ranks
+    (rank,) = Launch(the_run(tmp_path)).usage().ranks
     assert 290 < rank.peak < 350
 
 

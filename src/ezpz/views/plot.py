@@ -9,9 +9,9 @@ from ezpz.common.files import read_whole, write_atomically
 from ezpz.common.text import printable
 from ezpz.errors import EzpzError
 from ezpz.history.render import plots, report
-from ezpz.history.render.loading import load_runs
 from ezpz.history.storage.table import Series
 from ezpz.history.values import is_counter
+from ezpz.views.plot_runs import load_runs
 
 MARKER = ".ezpz-plots"  # holds a digest of each file that was saved
 

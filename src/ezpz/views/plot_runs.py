@@ -14,8 +14,8 @@ from ezpz.history.storage.sinks import LOG
 from ezpz.history.storage.table import Series, Table
 from ezpz.history.warn import warn
 from ezpz.store.finding import find_around
-from ezpz.store.joining import WholeRun, join
-from ezpz.store.state import FOR_TIME, State
+from ezpz.store.runs import Run, join
+from ezpz.store.state import State
 from ezpz.views import settings
 
 MAX_RUNS = 50
@@ -36,11 +36,11 @@ class SavedRun(NamedTuple):
         text = label if self.place in label else f"{label}, in {self.place}"
         if not self.state or self.state.name == "done" or label.endswith(f"({self.state.cause})"):
             return text
-        return f"{text} ({': '.join(filter(None, self.state))})"
+        return f"{text} ({self.state})"
 
 
 def load_runs(paths: Sequence[Path]) -> dict[str, SavedRun]:
-    """By their labels."""
+    """Return the runs by their labels."""
     files = list(dict.fromkeys(file.absolute() for path in paths for file in _logs(path)))
     places = {file: file.parent if file.name == LOG else file for file in files}
     root = os.path.commonpath([*(p.parent for p in places.values()), *map(Path.absolute, paths)])
@@ -66,8 +66,8 @@ def load_runs(paths: Sequence[Path]) -> dict[str, SavedRun]:
     return dict(zip(_distinct(labelled), (run for _, run in labelled), strict=True))
 
 
-def _curves(run: WholeRun) -> list[tuple[Path, Table]]:
-    """A History continues one of an earlier attempt that has some of the same metrics.
+def _curves(run: Run) -> list[tuple[Path, Table]]:
+    """Join each History to one of an earlier attempt that has some of the same metrics.
 
     Those of one attempt, such as training's and evaluation's, stay apart.
     """
@@ -86,7 +86,7 @@ def _curves(run: WholeRun) -> list[tuple[Path, Table]]:
 
 
 def _distinct(labelled: list[tuple[str, SavedRun]]) -> list[str]:
-    """Where settings do not tell runs apart their places do, and then numbers."""
+    """Tell runs apart by their settings, or else by their places, or else by numbers."""
     uses = Counter(label for label, _ in labelled)
     labels = [
         label if label and uses[label] == 1 else f"{label} {run.place}".strip()
@@ -97,8 +97,8 @@ def _distinct(labelled: list[tuple[str, SavedRun]]) -> list[str]:
         seen[label] += 1
         if uses[label] > 1:
             labels[index] += f" ({seen[label]})"
-        if run.state and run.state.cause == FOR_TIME:
-            labels[index] += f" ({FOR_TIME})"
+        if run.state and run.state.name == "stopped":
+            labels[index] += f" ({run.state.cause.partition(':')[0]})"
     return labels
 
 

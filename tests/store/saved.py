@@ -6,6 +6,10 @@ import time
 
 from ezpz.history.rows import Row
 from ezpz.history.storage import jsonl
+from ezpz.scheduler import queue
+from ezpz.scheduler.jobs import JobPhase, JobStatus
+from ezpz.scheduler.pbs import Pbs
+from ezpz.scheduler.slurm import Slurm
 from ezpz.store import submission as record
 from support import ROOT
 
@@ -13,6 +17,27 @@ SAMPLES = ROOT / "tests/release/0.1.0"
 DONE = {"kind": "success", "status": 0, "rank": None, "cause": "", "lines": []}
 FOR_TIME = DONE | {"kind": "stopped", "cause": "stopped for time: should_stop() was true"}
 FAILED = {}  # as the sample did: rank 3 on node002: exit code 7
+
+
+def scheduler_says(monkeypatch, states):
+    """`states` has Slurm's word or a status for each job; None is no answer. Returns the questions."""
+    questions = []
+
+    def read(state):
+        if isinstance(state, JobStatus):
+            return state
+        is_ours = state.islower()
+        return JobStatus(JobPhase(state)) if is_ours else Slurm("slurm")._read({"JobState": state})
+
+    def statuses(_, jobs):
+        questions.append(jobs)
+        return None if states is None else {job: read(state) for job, state in states.items()}
+
+    monkeypatch.setattr(queue, "_listings", {})
+    monkeypatch.setattr(queue, "_expected", {})
+    for kind in (Slurm, Pbs):
+        monkeypatch.setattr(kind, "statuses", statuses)
+    return questions
 
 
 def sample(name):
@@ -51,14 +76,21 @@ def history(run_folder, values, name="train", metric="loss", steps=True, **info)
     return folder
 
 
-def submission(project, job, scheduler="slurm", progress=None):
-    """With `progress`, of an --until-done run. Returns the stem of its files."""
+def submission(project, job, scheduler="slurm", progress=None, statuses=None, submitted=0):
+    """Returns the stem of its files.
+
+    With `progress`, it is of an --until-done run. Without `statuses`, of a script of release 0.1.0.
+    """
     stem = project / "outputs/jobs" / f"submitted-{job.partition('.')[0]}"
     stem.parent.mkdir(parents=True, exist_ok=True)
     fields = {"name": "train", "command": "python train.py", "directory": str(project)}
-    fields |= {"submitted": 0, "seconds": 60, "flags": [], "scheduler_folder": ""}
+    fields |= {"submitted": submitted, "seconds": 60, "flags": [], "scheduler_folder": ""}
     most = 10 if progress else 0
     record.write(str(stem), record.Submission(scheduler, max_jobs=most, job=job, **fields))
     if progress:
         record.write(str(stem), record.Progress(**progress))
+    if statuses is not None:
+        stem.with_suffix(".jobs").mkdir()
+        for task, status in statuses.items():
+            (stem.with_suffix(".jobs") / task).write_text(f"{status}\n")
     return str(stem)
