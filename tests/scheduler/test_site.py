@@ -64,7 +64,7 @@ await is_idle -t RUNNING,COMPLETING
 ezpz runs --json >runs
 scancel "$job"
 
-scene prolog
+scene sick-node
 touch "$top/sick"
 ezpz submit --until-done --no-launch --follow -- echo the command ran &>follow
 await is_idle
@@ -143,8 +143,8 @@ def test_a_requeued_job_waits_and_its_first_launch_has_not_failed(said):
 
 
 def test_a_run_goes_on_past_a_node_that_fails_before_its_first_script(said):
-    assert said["prolog/follow"].count("the command ran\n") == 1
-    assert states(said["prolog/runs"]) == [("done", "")]
+    assert said["sick-node/follow"].count("the command ran\n") == 1
+    assert states(said["sick-node/runs"]) == [("done", "")]
 
 
 def test_the_accounting_tells_of_a_forgotten_job_and_its_answer_is_kept(said):

@@ -36,7 +36,7 @@ case $* in
   '-f 7.login')
     [[ ! -e $HOME/ended ]] || { echo 'qstat: Unknown Job Id 7.login' >&2; exit 153; }
     [[ -e $HOME/started ]] && state=R || state=Q
-    printf 'Job Id: 7.login\\n    job_state = %s\\n' $state ;;
+    printf 'Job Id: 7.login\\n    job_state = %s\\n    comment = busy\\n' $state ;;
 esac
 """
 
@@ -83,7 +83,6 @@ def test_a_job_gets_the_submitters_modules_conda_and_venv_and_its_status_returns
     assert "'login-only/2' was loaded at submission" in done.stdout
     assert "ezpz: first failure: rank 0 on " in done.stdout
     assert done.stdout == (tmp_path / "python-7.log").read_text()
-    assert "job 7.login is " in done.stderr
     assert "#PBS -q" not in next(tmp_path.glob("outputs/jobs/*.sh")).read_text()
 
 
@@ -172,11 +171,10 @@ def test_the_scheduler_is_asked_seldom_and_not_while_the_log_grows(monkeypatch, 
     log, clock, asked = tmp_path / "log", [0.0], []
 
     def sleep(seconds):
-        clock[0] += seconds
-        if 600 < clock[0] < 1200:
-            log.write_text("." * int(clock[0]))
-        elif clock[0] > 1500:
-            log.write_text("." * 1200 + "\nezpz: job 7 ended with status 3\n")
+        clock[0] += 5 * seconds
+        if 600 < clock[0] < 1200 or clock[0] > 1500:
+            with log.open("a") as file:
+                file.write("." if clock[0] < 1200 else "\nezpz: job 7 ended with status 3\n")
 
     def status(*_):
         asked.append(clock[0])

@@ -120,7 +120,7 @@ def test_a_job_that_can_never_start_is_withdrawn_and_an_array_names_its_logs(tmp
         tmp_path,
         nodes=1,
     )
-    assert "refused 1" in done.stdout and "for ever (PartitionNodeLimit), so it was" in done.stderr
+    assert "refused 1" in done.stdout and "(PartitionTimeLimit), so it was" in done.stderr
     assert "debug has 1 x (8 CPUs" in done.stderr and "debug allows 1 h 00 min" in done.stderr
     assert "too long 1" in done.stdout
     assert not list(tmp_path.rglob("*.env"))

@@ -66,7 +66,8 @@ def explain(slurm: SlurmCommands, said: str, script: str, fields: Mapping[str, s
         most = "".join(sinfo("%l", "-p", queue)[:1])
         return Obstacle(_too_long(f"the partition {queue}", most, asked), _SHORTER)
     if says(_OF_THE_NODES):
-        has = names_of(sinfo("%D x (%c CPUs, %m MB, GRES %G) for jobs of %s nodes", "-p", queue))
+        has = names_of(sinfo("%D x (%c CPUs, %m MB, %G) for jobs of %s nodes", "-p", queue))
+        has = has.replace("(null)", "no GPU").replace(" for jobs of 1-infinite nodes", "")
         return Obstacle(has and f"the partition {queue} has {has}", _SMALLER)
     row = next((row for row in _FIELDS if says(row[0])), None)
     if not row:

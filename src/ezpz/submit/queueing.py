@@ -69,9 +69,9 @@ def queue_first_job(scheduler: Scheduler, stem: str, script: str, flags: list[st
         raise _error(refusal.cause, scheduler.explain(refusal.said, script), stem) from None
     if remarks:
         messages.write_to_stderr(remarks)
-    deadline, status = time.monotonic() + sum(SCHEDULING_PAUSES), job.status()
+    status = job.status()
     for pause in SCHEDULING_PAUSES:
-        if status.is_undecided:
+        if status.is_undecided or status.never_starts:  # the first reason may not last
             time.sleep(pause)
             status = job.status()
     if not (status.is_limited or status.never_starts):
@@ -79,11 +79,9 @@ def queue_first_job(scheduler: Scheduler, stem: str, script: str, flags: list[st
     obstacle = job.scheduler.explain(status.reason, script, job.id)
     if status.is_over:
         raise _error(f"job {job.id} was dropped: {status.reason}", obstacle, stem)
-    if status.never_starts or obstacle.is_final:
-        time.sleep(max(deadline - time.monotonic(), 0))  # the first reason may not last
-        if job.status().reason == status.reason and job.scheduler.cancel(job.id):
-            cause = f"job {job.id} would wait for ever ({status.reason}), so it was cancelled"
-            raise _error(cause, obstacle, stem)
+    if (status.never_starts or obstacle.is_final) and job.scheduler.cancel(job.id):
+        cause = f"job {job.id} would wait for ever ({status.reason}), so it was cancelled"
+        raise _error(cause, obstacle, stem)
     messages.warn("; ".join(filter(None, (f"job {job.id} is {status}", obstacle.limit))))
     return job
 
