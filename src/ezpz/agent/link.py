@@ -1,11 +1,11 @@
 """A connection from an agent to the supervisor, which is made again whenever it breaks."""
 
-import _socket  # `socket` is slow to import
 import contextlib
 import enum
 import errno
 import os
 import select
+import socket
 import struct
 import time
 from collections import deque
@@ -44,7 +44,7 @@ class Link:
         self.due = 0.0 if addresses else NEVER
         self.problem = "it is not listening"
         self.backlog = 0  # bytes that are not acknowledged yet
-        self._socket: _socket.socket | None = None
+        self._socket: socket.socket | None = None
         self._handshake = wire.Handshake(secret)
         self._incoming, self._outgoing = bytearray(), bytearray()
         self._records: deque[bytes] = deque()
@@ -107,27 +107,27 @@ class Link:
         if self._socket:
             raise TimeoutError(errno.ETIMEDOUT, "no answer")
         address = self._addresses[0]
-        self._socket = _socket.socket(_socket.AF_INET6 if ":" in address else _socket.AF_INET)
+        self._socket = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
         self._socket.setblocking(False)
-        self._socket.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
-        self._socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_KEEPALIVE, 1)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for name, value in (("TCP_USER_TIMEOUT", DEAD_AFTER * 1000), ("TCP_KEEPIDLE", DEAD_AFTER)):
             with contextlib.suppress(AttributeError, OSError):  # they are Linux's
-                self._socket.setsockopt(_socket.IPPROTO_TCP, getattr(_socket, name), value)
+                self._socket.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
         with contextlib.suppress(BlockingIOError):
             self._socket.connect((address, self._port))
         self.state, self.due = LinkState.CONNECTING, time.monotonic() + CONNECT_TIMEOUT
 
-    def _on_ready(self, socket: _socket.socket, commands: list[Message]) -> None:
+    def _on_ready(self, ready: socket.socket, commands: list[Message]) -> None:
         if self.state is LinkState.CONNECTING:
-            if code := socket.getsockopt(_socket.SOL_SOCKET, _socket.SO_ERROR):
+            if code := ready.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
                 raise OSError(code, os.strerror(code))
             self.state = LinkState.GREETED
             self._outgoing += wire.frame(self._handshake.greeting())
             if self._was_accepted:  # its kernel answers, so the supervisor is at most suspended
                 self.due = self._give_up_at = NEVER
         with contextlib.suppress(BlockingIOError):
-            data = socket.recv(1 << 16)
+            data = ready.recv(1 << 16)
             if not data:
                 raise ConnectionResetError(errno.ECONNRESET, "it closed the connection")
             self._incoming += data
@@ -185,7 +185,7 @@ class Link:
         if self._socket:
             # With a reset, so that the kernel cannot deliver old data after it was sent again.
             with contextlib.suppress(OSError):
-                self._socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_LINGER, _RESET)
+                self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET)
             self._socket.close()
         self._socket, self.state = None, LinkState.DOWN
         self._incoming.clear()

@@ -1,10 +1,10 @@
 """An agent from start to end: find its ranks, start them, run the loop, and clean up."""
 
-import _socket
 import contextlib
 import json
 import os
 import signal
+import socket
 import sys
 from typing import NoReturn
 
@@ -149,7 +149,7 @@ def _start_ranks(
 def _make_streams(stderr: tuple[int, int], with_input: bool) -> tuple[Streams, Streams]:
     """The agent's ends, and the rank's."""
     stdin, stdout = os.pipe() if with_input else (-1, -1), os.pipe()
-    probe = [end.detach() for end in _socket.socketpair()]
+    probe = [end.detach() for end in socket.socketpair()]
     ours = Streams(stdin[1], stdout[0], stderr[0], probe[0])
     for descriptor in (*ours, probe[1]):
         if descriptor >= 0:

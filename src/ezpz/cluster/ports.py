@@ -1,9 +1,9 @@
 """Choosing and holding ports: the ranks' MASTER_PORT, and the supervisor's own."""
 
-import _socket  # `socket` is slow to import, and every agent imports this
 import contextlib
 import errno
 import os
+import socket
 
 from ezpz.cluster.master import PORTS
 from ezpz.errors import EzpzError
@@ -25,13 +25,13 @@ def choose_port() -> int:
     return port
 
 
-def claim_master_port(port: int, is_ours: bool) -> _socket.socket | None:
+def claim_master_port(port: int, is_ours: bool) -> socket.socket | None:
     """Check that rank 0 can listen on it. One that we chose is held, so no other launch does."""
     try:
         if is_ours:
             return _hold(port)
-        with contextlib.closing(any_address_socket()) as trial:
-            trial.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
+        with any_address_socket() as trial:
+            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             trial.bind(("", port))
             trial.listen()
         return None
@@ -43,21 +43,21 @@ def claim_master_port(port: int, is_ours: bool) -> _socket.socket | None:
         ) from None
 
 
-def any_address_socket() -> _socket.socket:
+def any_address_socket() -> socket.socket:
     """For IPv4 and IPv6 together, where the machine has both."""
     with contextlib.suppress(OSError):
-        both = _socket.socket(_socket.AF_INET6)
-        both.setsockopt(_socket.IPPROTO_IPV6, _socket.IPV6_V6ONLY, 0)
+        both = socket.socket(socket.AF_INET6)
+        both.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         return both
-    return _socket.socket()
+    return socket.socket()
 
 
-def _hold(port: int) -> _socket.socket:
+def _hold(port: int) -> socket.socket:
     """Bind exclusively, then let torch's store, which sets SO_REUSEADDR, bind beside us."""
     holder = any_address_socket()
     try:
         holder.bind(("", port))
-        holder.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     except OSError:
         holder.close()
         raise

@@ -43,7 +43,7 @@ def listen(plan: Plan) -> Listener:
         ports = _sruns_ports(plan.env)
     start = int.from_bytes(os.urandom(4), "big")
     for index in range(len(ports or [0])):
-        server = socket.socket() if only_here else _as_socket(any_address_socket().detach())
+        server = socket.socket() if only_here else any_address_socket()
         try:
             server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             port = ports[(start + index) % len(ports)] if ports else 0
@@ -58,10 +58,6 @@ def listen(plan: Plan) -> Listener:
         addresses = [LOOPBACK] if only_here else _own_addresses(plan.hosts, own_name)
         return Listener(server, addresses, server.getsockname()[1])
     return Listener(None, [], 0)
-
-
-def _as_socket(descriptor: int) -> socket.socket:
-    return socket.socket(fileno=descriptor)
 
 
 def _read_range(text: str) -> range | None:
