@@ -7,7 +7,6 @@ import types
 
 import pytest
 
-from ezpz.agent import environment
 from ezpz.probe.ezpz_probe import torch_state
 from ezpz.probe.ezpz_probe.torch_state import COLLECTIVE, CONNECTING, NOTHING
 
@@ -85,19 +84,3 @@ def test_with_blocking_waits_no_entry_is_read(torch, monkeypatch):
 def test_xccl_never_seems_to_have_a_collective_in_flight(torch):
     torch.native._dump_xccl_trace = vars(torch.native).pop("_dump_nccl_trace")
     assert torch_state.counters(NOTHING) == [(7, 7)]
-
-
-@pytest.mark.parametrize(
-    ("version", "names"),
-    [
-        ("2.6.0", ["TORCH_NCCL_TRACE_BUFFER_SIZE"]),
-        ("2.10.1+xpu", ["TORCH_FR_BUFFER_SIZE"]),
-        ("", ["TORCH_FR_BUFFER_SIZE"]),
-        ("2.11.0", []),
-    ],
-)
-def test_the_recorder_is_switched_on_only_where_it_is_off(monkeypatch, version, names):
-    monkeypatch.setattr(environment.os, "environ", {})
-    config = types.SimpleNamespace(env={}, folder_in_image="", torch_version=version)
-    environment.adopt_environment(config)
-    assert list(environment.os.environ) == names

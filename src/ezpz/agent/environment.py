@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 
 from ezpz.common.env import is_switched_on
 from ezpz.common.layout import IN_IMAGE_FOLDER
@@ -11,8 +10,6 @@ from ezpz.protocol.config import SET_PREFIX, SNAPSHOT, AgentConfig
 
 # A socket's path holds 103 bytes on macOS and 107 on Linux, and multiprocessing adds 32 to TMPDIR.
 LONGEST_TMPDIR = 70
-# The flight recorder's size. Before 2.8 torch reads only the second; later it warns of that one.
-RECORDER_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 
 
 def adopt_environment(config: AgentConfig) -> None:
@@ -30,11 +27,6 @@ def adopt_environment(config: AgentConfig) -> None:
         own, given = f"{snapshot}/.ezpz", os.environ.get("PYTHONPATH", "").split(os.pathsep)
         others = [folder for folder in given if folder != own and any(given)]
         os.environ["PYTHONPATH"] = os.pathsep.join([own, *others])
-    # torch leaves its flight recorder off before 2.11. Ours would outrank a program's own setting.
-    version = re.match(r"(\d+)\.(\d+)", config.torch_version)
-    release = (int(version[1]), int(version[2])) if version else (2, 8)
-    if wants_probe() and release < (2, 11) and os.environ.keys().isdisjoint(RECORDER_VARIABLES):
-        os.environ[RECORDER_VARIABLES[1 if release < (2, 8) else 0]] = "2000"
 
 
 def wants_probe() -> bool:

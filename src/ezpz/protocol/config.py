@@ -30,7 +30,6 @@ class AgentConfig(NamedTuple):
     bind: str = ""  # a CPU binding that the launcher could not apply
     cpus: str = ""  # the job's CPUs on each node, run-length coded
     env: Mapping[str, str] = {}
-    torch_version: str = ""  # beside the supervisor; empty if there is none
     own_address: bool = True  # MASTER_ADDR is our choice, not the user's
     own_port: bool = True
     addresses: Sequence[str] = ()  # the supervisor's; none if it could not listen

@@ -16,8 +16,8 @@ from ezpz.supervisor.stdin import goes_to_all, has_input
 
 # ezpz sets these for the ranks, unless the user has.
 DEFAULTS = (
-    *("MASTER_PORT", "OMP_NUM_THREADS", "COLUMNS", "LINES", "SLURM_GRES"),
-    *("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE", "I_MPI_HYDRA_BOOTSTRAP"),
+    *("MASTER_PORT", "OMP_NUM_THREADS", "COLUMNS", "LINES"),
+    *("SLURM_GRES", "I_MPI_HYDRA_BOOTSTRAP"),
 )
 
 
@@ -33,7 +33,6 @@ def make_agent_config(session: Session, plan: Plan) -> AgentConfig:
         bind=plan.bind,
         cpus=plan.cpus,
         env=_rank_variables(session, plan),
-        torch_version="" if plan.container else session.torch_version,
         own_address=not plan.preset("MASTER_ADDR"),
         own_port=not plan.preset("MASTER_PORT"),
         output_connection=given_flags.isdisjoint(LAUNCHERS[plan.launcher].labelling_flags),

@@ -20,7 +20,7 @@ import sys
 from os import getpid
 from time import monotonic
 
-from . import errors, exits, finalizers, frames
+from . import errors, exits, finalizers, frames, torch_state
 from .channel import Channel
 from .sampler import Sampler, watch_loader_worker
 from .watcher import Watcher
@@ -36,6 +36,7 @@ INTERVAL = 0.4
 def install() -> None:
     channel = Channel.from_environment()
     if channel:
+        errors.guarded(torch_state.switch_recorder_on)
         Probe(channel).start()
 
 

@@ -30,10 +30,25 @@ _CALLING_FILES = ("/distributed_c10d.py", "/_functional_collectives.py")
 _MAKES_GROUP = ("init_process_group", "_new_group_with_tag", "split_group", "shrink_group")
 _CONNECTS = {*_MAKES_GROUP, "_new_process_group_helper", "destroy_process_group"}
 _CONNECTS |= {"isend", "irecv", "send", "recv", "batch_isend_irecv", "_coalescing_manager"}
+# The flight recorder's size. Before 2.8 torch reads only the second; later it warns of that one.
+_RECORDER_SIZE = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 _BLOCKING_WAIT = ("TORCH_NCCL_BLOCKING_WAIT", "NCCL_BLOCKING_WAIT")
 
 _had_group = False
 _groups_with_status = 0
+
+
+def switch_recorder_on() -> None:
+    """Give the flight recorder a size, if this Python's torch leaves it off, as before 2.11."""
+    for folder in sys.path:
+        if os.path.exists(path := os.path.join(folder, "torch", "version.py")):
+            with open(path, "rb") as file:
+                version = file.read().partition(b"__version__ = ")[2][1:]
+            release = tuple(map(int, version.split(b".")[:2]))
+            names = _RECORDER_SIZE[1:] if release < (2, 8) else _RECORDER_SIZE
+            if release < (2, 11) and os.environ.keys().isdisjoint(names):
+                os.environ[names[0]] = "2000"
+            return
 
 
 def device() -> str:
