@@ -45,7 +45,7 @@ class Supervisor:
 
     def serve(self):
         for key, _ in self.selector.select(0):
-            self.server.accept(0) if key.data is self.server else self.server.read(key.data)
+            self.server.handle(key.data, 0)
 
     def run(self, link, until):
         commands, deadline = [], time.monotonic() + 30
