@@ -4,12 +4,10 @@ import contextlib
 import os
 
 from ezpz.common.env import is_switched_on
+from ezpz.common.files import LONGEST_TMPDIR
 from ezpz.common.layout import IN_IMAGE_FOLDER
 from ezpz.common.processes import raise_open_files_limit
 from ezpz.protocol.config import SET_PREFIX, SNAPSHOT, AgentConfig
-
-# A socket's path holds 103 bytes on macOS and 107 on Linux, and multiprocessing adds 32 to TMPDIR.
-LONGEST_TMPDIR = 70
 
 
 def adopt_environment(config: AgentConfig) -> None:
@@ -36,11 +34,9 @@ def wants_probe() -> bool:
 def open_files_warning(world_size: int, is_master: bool) -> str:
     """Raise the limit, and say if it is still too low for torch's store on rank 0."""
     limit, needed = raise_open_files_limit(), world_size + 100
-    if is_master and limit < needed:
-        return (
-            f"rank 0 may need {needed:,} open files, and its hard limit (ulimit -Hn) is {limit:,}"
-        )
-    return ""
+    if not is_master or limit >= needed:
+        return ""
+    return f"rank 0 may need {needed:,} open files, and its hard limit (ulimit -Hn) is {limit:,}"
 
 
 def mount_warning(folder: str) -> str:

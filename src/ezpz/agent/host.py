@@ -7,6 +7,7 @@ import os
 import re
 import signal
 
+from ezpz.common.processes import read_kernel_file
 from ezpz.diagnosis.failure import MEMORY_HINT
 from ezpz.protocol.messages import Failed
 
@@ -53,7 +54,7 @@ class Host:
 
 def addresses() -> tuple[str, ...]:
     """This node's IPv4 addresses, by which a verdict names the peer of a network error."""
-    found = re.findall(r"\|-- ([\d.]+)\n +/32 host LOCAL", _read("/proc/net/fib_trie"))
+    found = re.findall(r"\|-- ([\d.]+)\n +/32 host LOCAL", read_kernel_file("/proc/net/fib_trie"))
     return tuple(address for address in dict.fromkeys(found) if not address.startswith("127."))
 
 
@@ -85,11 +86,5 @@ def _is_over_quota(folder: str) -> bool:
 
 
 def _out_of_memory_kills() -> int | None:
-    found = re.search(r"(?m)^oom_kill (\d+)", _read("/proc/vmstat"))
+    found = re.search(r"(?m)^oom_kill (\d+)", read_kernel_file("/proc/vmstat"))
     return int(found[1]) if found else None
-
-
-def _read(path: str) -> str:
-    with contextlib.suppress(OSError), open(path, "rb") as file:
-        return file.read().decode()
-    return ""

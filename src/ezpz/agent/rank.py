@@ -1,7 +1,7 @@
 """One rank, as its agent sees it: its pipes, its signals, and its end."""
 
-import contextlib
 import os
+import re
 import signal
 import time
 
@@ -10,13 +10,13 @@ from ezpz.agent.link import NEVER
 from ezpz.agent.output import PAUSE, LineBuffer, Output
 from ezpz.agent.reporter import Reporter
 from ezpz.agent.spawn import Streams
-from ezpz.common.processes import send_signal
+from ezpz.common.processes import read_proc, send_signal
+from ezpz.common.python_command import SHELLS
 from ezpz.protocol.wire import STDERR, STDOUT
 
 POLL = 0.02
 # A pipe holds 16 reads at most, unless somebody keeps filling it.
 READ_SIZE, LAST_READS = 1 << 16, 16
-SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 
 
 class Rank:
@@ -180,8 +180,6 @@ def _has_trap(pid: int, number: int) -> bool:
 
 
 def _handles(pid: int, number: int) -> bool:
-    """Without /proc it is not known, and the answer is yes."""
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as file:
-        masks = [line.split()[1] for line in file if line.startswith(b"SigCgt")]
-        return any(int(mask, 16) >> (number - 1) & 1 for mask in masks)
-    return True
+    """Tell whether the process has a handler for the signal. Without /proc, assume that it has."""
+    caught = re.search(r"\nSigCgt:\s*(\w+)", read_proc(pid, "status"))
+    return not caught or bool(int(caught[1], 16) >> (number - 1) & 1)

@@ -4,14 +4,13 @@ The shell library has the same rules (text.awk, hosts.awk), and tests compare th
 its own copy because thousands of ranks must not each start a shell.
 """
 
-import codecs
 import itertools
 import os
 import re
 from collections.abc import Iterator
 
 from ezpz.cluster.slurm import MAX_HOSTS
-from ezpz.common.files import read_whole
+from ezpz.common.files import decode_text, read_whole
 from ezpz.errors import EzpzError
 
 _FIRST_WORD = re.compile(r"^[^\S\n]*([^\s#]+)", re.MULTILINE)
@@ -46,14 +45,12 @@ def first_host(nodelist: str) -> str:
 def read_hostfile(path: str | os.PathLike[str]) -> list[str]:
     """The distinct hosts, in order; none if the file cannot be read."""
     try:
-        data = read_whole(path)
+        text = decode_text(read_whole(path))
     except OSError:
         return []
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if is_wide else "utf-8", "replace")
     if "\0" in text:
         raise EzpzError(f"the host file {path} is not text", "write one host a line, as UTF-8")
-    words = dict.fromkeys(_FIRST_WORD.findall(text.replace("\r", "\n").replace("\ufeff", " ")))
+    words = dict.fromkeys(_FIRST_WORD.findall(text.replace("\ufeff", " ")))
     names = (name for word in words for name in _expand(_without_count(word)))
     return list(dict.fromkeys(itertools.islice(names, MAX_HOSTS)))
 

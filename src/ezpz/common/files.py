@@ -1,5 +1,6 @@
 """Where ezpz keeps files, how it reads one whole, and how it writes one that others may read."""
 
+import codecs
 import contextlib
 import os
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ OUTPUTS = "outputs"
 # In a metrics folder. History writes them, and `ezpz runs` reads them too.
 METRICS_LOG, METRICS_INFO = "metrics.jsonl", "run_info.json"
 MB = 1_000_000
+# A socket's path holds 103 bytes on macOS and 107 on Linux, and multiprocessing adds 32 to TMPDIR.
+LONGEST_TMPDIR = 70
 
 
 def cache_folder() -> str:
@@ -30,12 +33,25 @@ def read_whole(path: str | os.PathLike[str], most_mb: int = 64) -> bytes:
     )
 
 
-def read_text(path: str, most: int = 8 << 20) -> str:
-    """The start of a file, for a look at its words. Empty if it is no plain file, or unreadable."""
+def read_text(path: str | os.PathLike[str], most: int = 8 << 20) -> str:
+    """Return the first `most` bytes of a file as text; nothing if it is no readable plain file."""
     if os.path.isfile(path):
-        with contextlib.suppress(OSError), open(path, errors="replace") as file:
-            return file.read(most)
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            return decode_text(file.read(most))
     return ""
+
+
+def decode_text(data: bytes) -> str:
+    """Decode what any editor has saved, without its byte-order mark and with Unix line ends."""
+    text = data.decode(encoding_of(data), "replace").removeprefix("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def encoding_of(start: bytes) -> str:
+    """Return the encoding that a byte-order mark names, and else UTF-8."""
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):  # one starts like UTF-16's
+        return "utf-32"
+    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
 
 
 @contextlib.contextmanager

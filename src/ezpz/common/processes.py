@@ -36,12 +36,12 @@ def signal_name(number: int) -> str:
         return f"signal {number}"
 
 
-def raise_open_files_limit() -> int:
-    """Raise the soft limit towards the hard one, and return it. Slurm's jobs often get 1,024."""
+def raise_open_files_limit(wanted: int = MOST_OPEN_FILES) -> int:
+    """Raise the soft limit towards `wanted`, and return it. Slurm's jobs often get 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft == resource.RLIM_INFINITY:
-        return MOST_OPEN_FILES
-    wanted = MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MOST_OPEN_FILES)
+        return wanted
+    wanted = wanted if hard == resource.RLIM_INFINITY else min(hard, wanted)
     while wanted > soft:
         try:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
@@ -60,11 +60,14 @@ def read_process(pid: int) -> Process | None:
     return Process(pid, name, state, int(parent), int(group), has_terminal=terminal != "0")
 
 
-def all_processes() -> list[Process]:
-    with contextlib.suppress(FileNotFoundError):
-        pids = map(int, filter(str.isdecimal, os.listdir("/proc")))
-        return list(filter(None, map(read_process, pids)))
+def all_pids() -> list[int]:
+    with contextlib.suppress(OSError):
+        return list(map(int, filter(str.isdecimal, os.listdir("/proc"))))
     return []
+
+
+def all_processes() -> list[Process]:
+    return list(filter(None, map(read_process, all_pids())))
 
 
 def descendants(roots: set[int], among: list[Process]) -> list[Process]:
@@ -102,17 +105,20 @@ def command_of(pid: int) -> list[str]:
 
 
 def own_processes() -> Iterator[tuple[int, dict[str, str]]]:
-    """This user's other processes, each with the environment that it started with."""
-    with contextlib.suppress(FileNotFoundError), os.scandir("/proc") as entries:
-        for entry in entries:
-            if entry.name.isdigit() and (pid := int(entry.name)) != os.getpid():
-                with contextlib.suppress(OSError):
-                    if entry.stat().st_uid == os.getuid() and (environ := environ_of(pid)):
-                        yield pid, environ
+    """Yield this user's other processes, each with the environment that it started with."""
+    for pid in all_pids():
+        with contextlib.suppress(OSError):
+            is_own = pid != os.getpid() and os.stat(f"/proc/{pid}").st_uid == os.getuid()
+            if is_own and (environ := environ_of(pid)):
+                yield pid, environ
 
 
 def read_proc(pid: int, name: str) -> str:
-    """A process's file in /proc; empty if it cannot be read."""
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+    return read_kernel_file(f"/proc/{pid}/{name}")
+
+
+def read_kernel_file(path: str) -> str:
+    """Return the text of a file in /proc or /sys, or nothing if it cannot be read."""
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
         return os.fsdecode(file.read())
     return ""

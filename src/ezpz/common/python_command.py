@@ -1,8 +1,11 @@
-"""Reading `python [FLAGS] script.py | -m MODULE | -c CODE [ARGS]`."""
+"""Telling Python and shells by name, and reading `python [FLAGS] SCRIPT | -m MODULE | -c CODE`."""
 
 import os
+import re
 from typing import NamedTuple
 
+PYTHON = r"python[\d.]*t?"  # the usual names, for a word that need not be a program's
+SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 # The interpreter flags that mean the same to a forked rank as to a fresh one.
 PLAIN_FLAGS = ("-u", "-O", "-OO", "-B", "-s", "-b", "-bb", "-q")
 VALUE_FLAGS = ("-W", "-X")
@@ -16,7 +19,8 @@ class PythonCommand(NamedTuple):
 
 
 def is_python(program: str) -> bool:
-    return os.path.basename(program).startswith("python")
+    """Tell whether a program is Python. Its name may have a suffix, as in python3-dbg."""
+    return bool(re.match(PYTHON, os.path.basename(program)))
 
 
 def read_python_command(command: list[str]) -> PythonCommand | None:

@@ -1,6 +1,7 @@
 """Numbers and lists, worded for messages."""
 
 import itertools
+import math
 from collections.abc import Collection, Iterable, Sequence
 
 _CONTROLS = (*range(9), *range(11, 32), *range(127, 160), *range(0x202A, 0x202F))
@@ -35,12 +36,46 @@ def name_ranks(ranks: Iterable[int], most_ranges: int = 20) -> str:
     return f"{plural(len(ordered), 'rank')} {text}"
 
 
+def name_ranks_on(ranks: Iterable[int], hosts: Sequence[str]) -> str:
+    """Return `rank 3 on node002`, or `ranks 0-2, 5 on node001 and node003`: one short line."""
+    where = " and ".join(hosts) if len(hosts) < 3 else f"{len(hosts):,} hosts from {hosts[0]}"
+    return f"{name_ranks(ranks, most_ranges=6)} on {where}"
+
+
 def duration(seconds: float) -> str:
     """`41 s`, `12 min` or `3 h 05 min`."""
     minutes = int(seconds // 60)
     if minutes < 2:
         return f"{int(seconds)} s"
     return f"{minutes // 60:,} h {minutes % 60:02} min" if minutes >= 60 else f"{minutes} min"
+
+
+def rough_duration(seconds: float) -> str:
+    """Format an estimate: `40 s`, `12 min`, `3 h` or `5 days`."""
+    for unit, length, most in (("s", 1, 100), ("min", 60, 100), ("h", 3600, 48)):
+        if seconds < most * length:
+            return f"{max(seconds, 0) / length:.0f} {unit}"
+    return f"{seconds / 86400:,.0f} days"
+
+
+def after_start(seconds: float) -> str:
+    """Format the time of an event, in seconds for the first ten minutes."""
+    minutes = int(seconds // 60)
+    span = f"{seconds:.0f} s" if minutes < 10 else f"{minutes // 60} h {minutes % 60} min"
+    return f"{span.removeprefix('0 h ')} after the start"
+
+
+def size(mib: float) -> str:
+    """Format an amount of memory: `240 MiB`, `3.9 GiB` or `64 GiB`."""
+    number, unit = (mib, "MiB") if round(mib) < 1024 else (mib / 1024, "GiB")
+    return f"{number:,.{1 if number < 10 else 0}f}".removesuffix(".0") + f" {unit}"
+
+
+def show_size(size: int) -> str:
+    """Format the bytes of files: `3 kB`, `240 MB` or `3.9 GB`."""
+    if size >= 1e9:
+        return f"{size / 1e9:,.1f} GB"
+    return f"{size / 1e6:.0f} MB" if size >= 1e6 else f"{math.ceil(size / 1e3)} kB"
 
 
 def printable(text: str) -> str:
@@ -69,23 +104,3 @@ def columns(rows: Sequence[Sequence[str]], to_the_right: Collection[int] = ()) -
     pads = [str.rjust if at in to_the_right else str.ljust for at in range(len(widths))]
     padded = (zip(pads, row, widths, strict=True) for row in rows)
     return ["  ".join(pad(cell, width) for pad, cell, width in row).rstrip() for row in padded]
-
-
-def name_ranks_on(ranks: Iterable[int], hosts: Sequence[str]) -> str:
-    """`rank 3 on node002`, or `ranks 0-2, 5 on node001 and node003`; always one short line."""
-    where = " and ".join(hosts) if len(hosts) < 3 else f"{len(hosts):,} hosts from {hosts[0]}"
-    return f"{name_ranks(ranks, most_ranges=6)} on {where}"
-
-
-def size(mib: float) -> str:
-    """`240 MiB`, `3.9 GiB` or `64 GiB`."""
-    number, unit = (mib, "MiB") if round(mib) < 1024 else (mib / 1024, "GiB")
-    return f"{number:,.{1 if number < 10 else 0}f}".removesuffix(".0") + f" {unit}"
-
-
-def rough_duration(seconds: float) -> str:
-    """`40 s`, `12 min`, `3 h` or `5 days`."""
-    for unit, length, most in (("s", 1, 100), ("min", 60, 100), ("h", 3600, 48)):
-        if seconds < most * length:
-            return f"{max(seconds, 0) / length:.0f} {unit}"
-    return f"{seconds / 86400:,.0f} days"

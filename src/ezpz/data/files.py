@@ -4,7 +4,6 @@ The readers of `datasets` guess types, so "NA" goes missing, "007" becomes 7 and
 becomes a timestamp; they also keep byte-order marks and take every CSV to have commas.
 """
 
-import codecs
 import csv
 import gzip
 import io
@@ -16,17 +15,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
+from ezpz.common.files import encoding_of
+
 TABLES = (".csv", ".tsv")
 RECORDS = (".json", ".jsonl", ".ndjson")
 DELIMITERS = (",", "\t", ";", "|")
 HEADER_SEARCH_LINES = 20
 # In characters: the most that is held as one line, cell or JSON document; and read at once.
 LONGEST, PIECE = 1_000_000_000, 1 << 20
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-ENCODINGS = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-}
 # Undecodable bytes are read as surrogates; NULs mean UTF-16 without its mark, or a binary file.
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
@@ -72,8 +68,7 @@ def _find_column(names: Sequence[str], column: str | None) -> str | None:
 def _lines(path: Path) -> Iterator[str]:
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rb") as file:
-        start = file.read(4)
-    encoding = next((name for name, marks in ENCODINGS.items() if start.startswith(marks)), "utf-8")
+        encoding = encoding_of(file.read(4))
     with opener(path, "rt", encoding=encoding, errors="surrogateescape") as file:
         for number in itertools.count(1):
             if not (line := _next_line(file, number)):

@@ -2,12 +2,12 @@
 
 import re
 
-from ezpz.common.text import count
+from ezpz.common.text import after_start, count
 from ezpz.diagnosis.evidence import Ending, Evidence
 from ezpz.diagnosis.failure import is_plain_exit, signal_of
 from ezpz.diagnosis.hang import innermost_frame
 from ezpz.diagnosis.stack import user_place
-from ezpz.diagnosis.verdict import Outcome, Verdict, after_start, the_rest
+from ezpz.diagnosis.verdict import Outcome, Verdict, the_rest
 from ezpz.protocol.messages import Failed, Kind
 
 MOST_OTHERS, MOST_FRAMES = 3, 6

@@ -2,13 +2,14 @@
 
 import re
 
+from ezpz.common.text import after_start
 from ezpz.diagnosis import collectives
 from ezpz.diagnosis.blame import blame, place_lines
 from ezpz.diagnosis.evidence import Ending, Evidence
 from ezpz.diagnosis.groups import Standing
 from ezpz.diagnosis.hang import Hang
 from ezpz.diagnosis.launcher_end import launcher_gave_up
-from ezpz.diagnosis.verdict import TIMEOUT_STATUS, Outcome, Verdict, after_start
+from ezpz.diagnosis.verdict import TIMEOUT_STATUS, Outcome, Verdict
 from ezpz.protocol.messages import OWN_FAULTS, Failed, Kind
 
 # Ranks that have stood still for this long, or for half of --timeout, are not just slow.

@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Collection
 
 from ezpz.cluster.hosts import first_host
+from ezpz.common.text import after_start
 from ezpz.diagnosis.evidence import KILLED_STATUS, Ending, Evidence
 from ezpz.diagnosis.patterns import Meaning, find
-from ezpz.diagnosis.verdict import Outcome, Verdict, after_start, the_rest
+from ezpz.diagnosis.verdict import Outcome, Verdict, the_rest
 from ezpz.protocol.messages import Aborted, Failed, Signalled
 
 # An abort ends a launch within this many seconds; older words of one were only text.

@@ -44,12 +44,6 @@ class Verdict(NamedTuple):
         return self._replace(details=(*self.details, (label, text)))
 
 
-def after_start(seconds: float) -> str:
-    minutes = int(seconds // 60)
-    span = f"{seconds:.0f} s" if minutes < 10 else f"{minutes // 60} h {minutes % 60} min"
-    return f"{span.removeprefix('0 h ')} after the start"
-
-
 def the_rest(evidence: Evidence, named: int) -> list[tuple[str, str]]:
     rest = evidence.world_size - named - len(evidence.finished)
     if rest <= 0:

@@ -3,8 +3,10 @@
 import contextlib
 import itertools
 import os
+import re
+import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ezpz.common.files import OUTPUTS
@@ -12,6 +14,17 @@ from ezpz.plan.code_snapshot import current_snapshot
 
 GIT_TIMEOUT = 60.0
 MOST_ENTRIES = 200  # of an untracked folder
+_OF_TOOLS = (
+    *(OUTPUTS, "multirun", "wandb", "mlruns", "lightning_logs"),
+    *("node_modules", "__pycache__"),
+)
+_NO_PROJECT = re.compile(r"pyvenv\.cfg|conda-meta|CACHEDIR\.TAG|.*\.dist-info")
+
+
+def is_foreign(folder: str, entries: Iterable[os.DirEntry[str]] = ()) -> bool:
+    """Tell whether a folder is a tool's output, a cache or an environment, and no user's code."""
+    names = (entry.name for entry in entries)
+    return os.path.basename(folder) in _OF_TOOLS or any(map(_NO_PROJECT.fullmatch, names))
 
 
 def describe_code(directory: str) -> Iterator[dict[str, Any]]:
@@ -33,9 +46,7 @@ def read_commit(directory: str, timeout: float = GIT_TIMEOUT) -> str | None:
 
 def is_dirty(directory: str, timeout: float = GIT_TIMEOUT) -> bool | None:
     """Logs and results are untracked too, so of the untracked files only Python's count."""
-    status = git(
-        directory, "status", "--porcelain", "-z", "--untracked-files=normal", timeout=timeout
-    )
+    status = git(directory, "status", "--porcelain", "-z", "-unormal", timeout=timeout)
     if status is None:
         return None
     entries = list(filter(None, status.split("\0")))
@@ -48,29 +59,25 @@ def is_dirty(directory: str, timeout: float = GIT_TIMEOUT) -> bool | None:
 
 
 def _holds_python(folder: str) -> bool:
-    """It may be a data set, so only its first entries are read. Outputs and venvs do not count."""
+    """Look for a Python file among a folder's first entries only, since it may be a data set."""
     if os.path.exists(os.path.join(folder, "__init__.py")):
         return True
     pending, left = [folder], MOST_ENTRIES
     while pending and left:
-        folder = pending.pop(0)
-        signs = (os.path.join(folder, sign) for sign in ("pyvenv.cfg", "conda-meta"))
-        if os.path.basename(folder) == OUTPUTS or any(map(os.path.exists, signs)):
-            continue
-        with contextlib.suppress(OSError), os.scandir(folder) as entries:
-            for entry in itertools.islice(entries, left):
-                left -= 1
-                if entry.name.endswith(".py"):
-                    return True
-                if entry.is_dir(follow_symlinks=False) and not entry.name.startswith("."):
-                    pending.append(entry.path)
+        with contextlib.suppress(OSError), os.scandir(folder := pending.pop(0)) as scan:
+            entries = list(itertools.islice(scan, left))
+            if is_foreign(folder, entries):
+                continue
+            if any(entry.name.endswith(".py") for entry in entries):
+                return True
+            left -= len(entries)
+            visible = (entry for entry in entries if not entry.name.startswith("."))
+            pending += (entry.path for entry in visible if entry.is_dir(follow_symlinks=False))
     return False
 
 
 def git(directory: str, *args: str, timeout: float = GIT_TIMEOUT) -> str | None:
     """What git prints, or None if it fails. It takes no lock that the user's git could meet."""
-    import subprocess
-
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         done = subprocess.run(
             ["git", "--no-optional-locks", "-C", directory, *args],

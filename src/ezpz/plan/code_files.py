@@ -17,7 +17,9 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlparse
 
-from ezpz.common.files import OUTPUTS, read_text
+from ezpz.common.files import read_text
+from ezpz.common.layout import PACKAGE_PARENT
+from ezpz.plan.code import is_foreign
 
 PROGRAMS = (".py", ".sh", ".bash")
 SETTINGS = (
@@ -29,23 +31,12 @@ LARGEST_FILE, MOST_FILES, MOST_SECONDS = 8 << 20, 20_000, 10.0
 # goes so many levels down through folders without code, and through so many in all.
 FIRST_ENTRIES, MOST_SUBFOLDERS, DEEPEST_BARE, MOST_BARE = 1000, 100, 4, 1000
 MOST_SCRIPTS = 30  # of the current folder, that are read for what they put on the import path
-_OF_TOOLS = (
-    OUTPUTS,
-    "multirun",
-    "wandb",
-    "mlruns",
-    "lightning_logs",
-    "node_modules",
-    "__pycache__",
-)
-_NO_PROJECT = re.compile(r"pyvenv\.cfg|conda-meta|CACHEDIR\.TAG|.*\.dist-info")
 _WEIGHTS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".distcp", ".npz", ".h5")
 _SAYS_SETTINGS = re.compile(r"conf|cfg|param|setting|flagfile|args|prompt|\bexp(s|eriments?)?\b")
 _SAYS_RESULT = re.compile(
     r"result|metric|score|stat[es]|history|summary|progress|pred|cache|logs?\b"
     r"|vocab|token|label|annot|index|split|data|_file|-file"
 )
-_PACKAGES_FOLDER = str(Path(__file__).resolve().parents[2])
 
 
 class Listing(NamedTuple):
@@ -121,7 +112,7 @@ def _import_folders(words: Iterable[str]) -> Iterator[str]:
                     folders.append(unquote(urlparse(origin["url"]).path))
     library = os.path.realpath(os.path.dirname(os.__file__))
     for folder in map(os.path.realpath, filter(None, folders)):
-        is_ezpz = _PACKAGES_FOLDER in (folder, os.path.join(folder, "src"))
+        is_ezpz = os.path.realpath(PACKAGE_PARENT) in (folder, os.path.join(folder, "src"))
         is_installed = folder.endswith("-packages") or folder.startswith(library)
         if os.access(folder, os.W_OK) and not (is_ezpz or is_installed or folder == os.sep):
             yield folder
@@ -175,7 +166,7 @@ def _look_into(folder: str, place: str) -> tuple[list[str], list[str]]:
     is_root = not place
     is_package = os.path.exists(f"{folder}/__init__.py")
     may_be_foreign = not (is_root or is_package)
-    if may_be_foreign and os.path.basename(folder) in _OF_TOOLS:
+    if may_be_foreign and is_foreign(folder):
         return [], []
     try:
         with os.scandir(folder) as scan:
@@ -187,7 +178,7 @@ def _look_into(folder: str, place: str) -> tuple[list[str], list[str]]:
         names = sorted(each.name for each in entries if each.name.endswith((*PROGRAMS, *SETTINGS)))
     except OSError:
         return [], []
-    if may_be_foreign and any(_NO_PROJECT.fullmatch(each.name) for each in entries):
+    if may_be_foreign and is_foreign(folder, entries):
         return [], []
     has_code = is_root or any(each.endswith(".py") for each in names)
     # What lies beside a checkpoint was written with it.

@@ -17,13 +17,14 @@ from ezpz.as_submitted import ezpz_snapshot
 from ezpz.as_submitted.ezpz_snapshot.files import INDEX, OWN, SHELL, Submitted, is_inherited
 from ezpz.common import messages
 from ezpz.common.files import read_text, write_atomically
+from ezpz.common.python_command import PYTHON
+from ezpz.common.python_command import SHELLS as SHELLS
 from ezpz.errors import EzpzError
 from ezpz.protocol.config import SNAPSHOT
 
 # The snapshot holds the file ORIGIN, which is a CodeSnapshot as JSON.
 ORIGIN, FORMAT = ".ezpz-origin.json", 2
 STAND_IN = "stand-in-"  # in OWN: a link to each file that `redirect` has put in the project
-SHELLS = ("bash", "sh", "zsh")
 
 
 class CodeSnapshot(NamedTuple):
@@ -54,7 +55,7 @@ class CodeSnapshot(NamedTuple):
         program = shutil.which(command[0]) or command[0]
         is_shell = os.path.basename(program) in SHELLS
         is_script = read_text(program, 2) == "#!"
-        has_python = is_script or any(re.search(r"python|\.py$", word) for word in command)
+        has_python = is_script or any(re.search(rf"{PYTHON}|\.py$", word) for word in command)
         words = []
         for before, word in zip(["", *command], command, strict=False):
             flag, equals, value = word.rpartition("=")

@@ -1,9 +1,9 @@
 """Finding the GPUs that a launch's program is told to use, as by `--device cuda:1`."""
 
-import contextlib
-import os
 import re
 from collections.abc import Iterator, Mapping
+
+from ezpz.common.files import read_text
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".gin", ".sh")
 LONGEST_CONFIG = 1 << 16
@@ -42,6 +42,5 @@ def _in_variables(environ: Mapping[str, str]) -> Iterator[int]:
 
 
 def _in_config(path: str) -> Iterator[int]:
-    if path.endswith(CONFIG_SUFFIXES) and os.path.isfile(path):
-        with contextlib.suppress(OSError), open(path, errors="replace") as file:
-            yield from _in_text(re.sub(r"#.*", "", file.read(LONGEST_CONFIG)))
+    if path.endswith(CONFIG_SUFFIXES):
+        yield from _in_text(re.sub(r"#.*", "", read_text(path, LONGEST_CONFIG)))

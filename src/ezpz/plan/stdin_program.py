@@ -5,22 +5,18 @@ import os
 import re
 import shutil
 
+from ezpz.common.python_command import PYTHON, SHELLS
 from ezpz.common.secrets import show_command
 from ezpz.errors import EzpzError
-from ezpz.plan.containers import RUNTIMES
 from ezpz.plan.options import Options
+from ezpz.plan.wrappers import may_wrap
 from ezpz.protocol.config import PROGRAM
 
 # It travels in one variable, as Base64, and Linux takes 128 KiB there.
 LONGEST = 90_000
-# Each of these runs the command that follows its own arguments.
-WRAPPERS = (
-    *("env", "nice", "time", "timeout", "stdbuf", "numactl", "taskset", "nsys", "srun"),
-    *("mpiexec", "mpirun", "uv", "poetry", "pixi", "conda", "mamba", "micromamba"),
-)
 _INPUT = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
-_SHELL = r"(ba|da|k|z|t?c)?sh"
-_INTERPRETER = rf"(python|pypy)[\d.]*t?|{_SHELL}|perl|ruby|node|julia"
+_SHELL = "|".join([*SHELLS, "csh", "tcsh"])
+_INTERPRETER = rf"{PYTHON}|pypy[\d.]*|{_SHELL}|perl|ruby|node|julia"
 _TAKES_A_VALUE = r"-[A-Za-z]*[WX]|--check-hash-based-pycs"
 _SHELL_TAKES_A_VALUE = r"[-+][A-Za-z]*[oO]|--rcfile|--init-file"
 
@@ -67,8 +63,7 @@ def reads_program(command: list[str]) -> bool:
                 return False
             return bool(operands) and is_wrapped and reads_program(operands)
         if not index or shutil.which(word):
-            is_wrapped = name in (*WRAPPERS, *RUNTIMES, "exec") or name.endswith(".sh")
-            is_wrapped = is_wrapped or word.startswith("./")
+            is_wrapped = may_wrap(word)
     return False
 
 

@@ -1,9 +1,41 @@
-"""A container runtime in the user's command. The agent stays outside; only the probe gets in."""
+"""Programs in the user's command that run another: `env`, `uv run`, a container's runtime.
+
+Behind such a runtime the agent stays outside the image, and only the probe gets in.
+"""
 
 import os
+import re
 
 from ezpz.common.layout import PACKAGE
 from ezpz.plan.containers import APPTAINER, PODMAN, RUNTIMES, Runtime
+
+MPI_LAUNCHERS = ("srun", "mpiexec", "mpirun")
+# Each of these runs the command that follows its own arguments.
+_WRAPPERS = (
+    *("env", "exec", "nice", "time", "timeout", "stdbuf", "numactl", "taskset", "nsys"),
+    *("uv", "poetry", "pixi", "conda", "mamba", "micromamba", *MPI_LAUNCHERS, *RUNTIMES),
+)
+# The common flags of `uv run` that take a value, which might be taken for the command.
+_UV_VALUE_FLAG = re.compile(
+    r"-[pw]|--(python|with(-\w+)?|extra|(no-|only-)?group|package|project|directory|env-file)"
+)
+
+
+def may_wrap(program: str) -> bool:
+    """Tell whether the program may run its arguments, as a known wrapper or the user's script."""
+    is_script = program.endswith(".sh") or program.startswith("./")
+    return is_script or os.path.basename(program) in _WRAPPERS
+
+
+def without_uv_run(command: list[str]) -> list[str]:
+    """Return the command that `uv run` would start, or any other command as it is."""
+    while command[1:2] == ["run"] and os.path.basename(command[0]) == "uv":
+        command = command[2:]
+        while command and command[0].startswith("-"):
+            if command[0] in ("-m", "--module"):
+                return ["python", "-m", *command[1:]]
+            command = command[2 if _UV_VALUE_FLAG.fullmatch(command[0]) else 1 :]
+    return command
 
 
 def _runtime_of(command: list[str]) -> Runtime | None:

@@ -19,6 +19,7 @@ from typing import NoReturn
 from ezpz.agent import placement, spawn
 from ezpz.agent.placement import RankSpec
 from ezpz.as_submitted import ezpz_snapshot
+from ezpz.common.processes import read_proc
 from ezpz.common.python_command import PythonCommand, read_python_command
 from ezpz.preload import forked_program, script_settings
 from ezpz.preload.import_watch import ImportWatch
@@ -164,14 +165,10 @@ def _unsafe_to_fork() -> str:
 
 def _other_threads(after: float = 0) -> bool:
     time.sleep(after)
-    for thread in os.listdir("/proc/self/task"):
-        try:
-            with open(f"/proc/self/task/{thread}/comm") as name:
-                if int(thread) != os.getpid() and name.read().strip() not in FORK_SAFE_THREADS:
-                    return True
-        except OSError:  # it has just ended
-            continue
-    return False
+    pid = os.getpid()
+    others = set(os.listdir("/proc/self/task")) - {str(pid)}
+    names = (read_proc(pid, f"task/{thread}/comm") for thread in others)  # empty if it has ended
+    return any(name and name.strip() not in FORK_SAFE_THREADS for name in names)
 
 
 def _trial_fork_can_use_gpus() -> bool:

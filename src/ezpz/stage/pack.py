@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from ezpz.common.files import cache_folder, hide_from_git, replacing
+from ezpz.common.text import show_size
 from ezpz.errors import EzpzError
 from ezpz.stage.folders import make_private, remove_leftovers
-from ezpz.stage.progress import StagingProgress, show_size
+from ezpz.stage.progress import StagingProgress
 from ezpz.stage.relocate import INTERPRETER
 from ezpz.stage.source import PACKS, Entry, Source, read_source
 from ezpz.stage.transfer import read_chunks

@@ -1,9 +1,9 @@
 """Telling the user how far staging has come."""
 
-import math
 import time
 
 from ezpz.common import messages
+from ezpz.common.text import show_size as show_size
 
 INTERVAL = 5.0
 
@@ -19,9 +19,3 @@ class StagingProgress:
     def now_and_then(self, text: str) -> None:
         if time.monotonic() - self._last > INTERVAL:
             self.say(text)
-
-
-def show_size(size: int) -> str:
-    if size >= 1e9:
-        return f"{size / 1e9:,.1f} GB"
-    return f"{size / 1e6:.0f} MB" if size >= 1e6 else f"{math.ceil(size / 1e3)} kB"

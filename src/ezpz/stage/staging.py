@@ -18,13 +18,13 @@ from ezpz.common import messages
 from ezpz.common.processes import signal_name
 from ezpz.common.records import Record
 from ezpz.common.signals import ENDING
-from ezpz.common.text import count, listing
+from ezpz.common.text import count, listing, show_size
 from ezpz.errors import EzpzError
 from ezpz.plan.plan import Plan
 from ezpz.stage.dispatch import NodesSilent, run_task
 from ezpz.stage.node import DAMAGED, ELSEWHERE, Task
 from ezpz.stage.pack import get_pack
-from ezpz.stage.progress import StagingProgress, show_size
+from ezpz.stage.progress import StagingProgress
 from ezpz.stage.source import Source
 from ezpz.supervisor.on_nodes import NodesFailed
 

@@ -1,11 +1,12 @@
 """How much memory the job may use on this node, and whether a rank's grows. Sizes are in MiB."""
 
-import contextlib
 import itertools
 import os
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
+
+from ezpz.common.processes import read_kernel_file
 
 MOST_POINTS, FEWEST_POINTS, PARTS = 64, 12, 4
 # Growth counts if it is at least this large, and if each part rises by this share of the mean.
@@ -22,8 +23,8 @@ class MemoryLimit:
     """The lowest of the control groups' limits, Slurm's, and the node's memory."""
 
     def __init__(self, environ: Mapping[str, str] = os.environ, root: str = "") -> None:
-        self._root = root
-        self._total = _field(_read(f"{root}/proc/meminfo"), "MemTotal:") // 1024
+        self._root, self._meminfo = root, f"{root}/proc/meminfo"
+        self._total = _field(read_kernel_file(self._meminfo), "MemTotal:") // 1024
         limits = [(limit, folder) for limit, folder in self._groups() if limit < self._total]
         self._limit, self._group = min(limits, default=(0, ""))
         asked = _asked_of_slurm(environ)
@@ -32,17 +33,17 @@ class MemoryLimit:
 
     def room(self) -> Room:
         if self._group:
-            text = _read(f"{self._group}/memory.stat")
+            text = read_kernel_file(f"{self._group}/memory.stat")
             names = ("total_rss", "total_shmem") if "total_rss" in text else ("anon", "shmem")
             return Room(self._limit, True, sum(_field(text, name) for name in names) >> 20)
         if self._limit:
             return Room(self._limit, True)
-        available = _field(_read(f"{self._root}/proc/meminfo"), "MemAvailable:") // 1024
+        available = _field(read_kernel_file(self._meminfo), "MemAvailable:") // 1024
         return Room(self._total, False, self._total - available if available else 0)
 
     def _groups(self) -> list[tuple[int, str]]:
         """This process's control group and those above it, in version 1 or 2, with their limits."""
-        text, found = _read(f"{self._root}/proc/self/cgroup"), []
+        text, found = read_kernel_file(f"{self._root}/proc/self/cgroup"), []
         for pattern, mount, name in (
             (r"(?m)^\d+:memory:(.*)", "/memory", "memory.limit_in_bytes"),
             (r"(?m)^0::(.*)", "", "memory.max"),
@@ -51,7 +52,7 @@ class MemoryLimit:
                 parts = path.rstrip("/").split("/")
                 for depth in range(len(parts)):
                     folder = f"{self._root}/sys/fs/cgroup{mount}{'/'.join(parts[: depth + 1])}"
-                    if (limit := _read(f"{folder}/{name}").strip()).isdecimal():
+                    if (limit := read_kernel_file(f"{folder}/{name}").strip()).isdecimal():
                         found.append((int(limit) >> 20, folder))
         return found
 
@@ -107,9 +108,3 @@ def _asked_of_slurm(environ: Mapping[str, str]) -> int:
 def _field(text: str, name: str) -> int:
     found = re.search(rf"(?m)^{name} +(\d+)", text)
     return int(found[1]) if found else 0
-
-
-def _read(path: str) -> str:
-    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
-        return os.fsdecode(file.read())
-    return ""

@@ -6,7 +6,7 @@ import re
 import time
 from typing import NamedTuple
 
-from ezpz.common.processes import read_proc
+from ezpz.common.processes import all_pids, read_proc
 
 TICKS = os.sysconf("SC_CLK_TCK")
 # Shares of a core, for each rank. To count a worker's own pages the kernel walks all of them.
@@ -44,12 +44,9 @@ class Budget:
 def processes_by_group() -> dict[int, list[int]]:
     """A rank leads a process group, and its workers are in it."""
     groups: dict[int, list[int]] = {}
-    with contextlib.suppress(OSError):
-        for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
-            try:
-                groups.setdefault(os.getpgid(pid), []).append(pid)
-            except OSError:
-                continue
+    for pid in all_pids():
+        with contextlib.suppress(OSError):
+            groups.setdefault(os.getpgid(pid), []).append(pid)
     return groups
 
 
@@ -79,10 +76,9 @@ class RankProcesses:
         # The kernel's mark has the peaks between two readings.
         self._peak = max(self._peak, memory, sizes["VmHWM"] - sizes["RssFile"])
         self._cpu = max(self._cpu, sum(map(cpu_seconds, pids)))
-        running, starved = [*map(int, read_proc(main, "schedstat").split()), 0, 0][:2]
-        return Reading(
-            time.monotonic(), self._cpu, memory, self._peak, running / 1e9, starved / 1e9
-        )
+        schedstat = read_proc(main, "schedstat") or "0 0"
+        running, starved, *_ = (int(nanoseconds) / 1e9 for nanoseconds in schedstat.split())
+        return Reading(time.monotonic(), self._cpu, memory, self._peak, running, starved)
 
     def _workers_memory(self, pids: list[int]) -> float:
         resident = {pid: _sizes(pid, "status").get("RssAnon", 0) for pid in pids}
