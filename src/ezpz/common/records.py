@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-Record = dict[str, Any]
+JsonRecord = dict[str, Any]
 
 _MARK = "ezpz-record "
 
@@ -16,7 +16,7 @@ def emit(**record: Any) -> None:
     print(f"\n{_MARK}{json.dumps(record | where)}", flush=True)
 
 
-def parse(line: str) -> Record | None:
+def parse(line: str) -> JsonRecord | None:
     """The record in a line of output; None for any other line."""
     try:
         return dict(json.loads(line.partition(_MARK)[2]))
@@ -24,6 +24,6 @@ def parse(line: str) -> Record | None:
         return None
 
 
-def last(records: Sequence[Record], key: str) -> Any:
+def last(records: Sequence[JsonRecord], key: str) -> Any:
     """The latest value of `key` in these records, or None."""
     return next((record[key] for record in reversed(records) if key in record), None)

@@ -19,25 +19,27 @@ class Standing(enum.Enum):
     UNKNOWN = enum.auto()
 
 
-class Group(NamedTuple):
+class RankGroup(NamedTuple):
     ranks: list[int]
     stack: Stack
     state: str  # for ranks that show no stack
-    activity: Standing
+    standing: Standing
 
-    def where(self, evidence: Evidence) -> str:
+    def where(self, evidence: Evidence, at: str = "at") -> str:
+        """Say where these ranks are. `at` comes before a place of which no more is known."""
         place = stacks.user_place(self.stack)
         if place is None:
             return self.state
         called = self.stack[self.stack.index(place) + 1 :]
         names = [frame.function for frame in called if not frame.function.startswith(_WRAPPERS)]
-        at = f"at {evidence.show(place)}"
-        if self.activity is Standing.WAITING:
-            return f"waiting in {names[0]} {at}" if names else f"waiting {at}"
-        return f"in {names[0]} {at}" if names and self.activity is Standing.LEFT else at
+        line = evidence.show(place)
+        if self.standing is Standing.WAITING:
+            return f"waiting in {names[0]} at {line}" if names else f"waiting at {line}"
+        is_leaving = names and self.standing is Standing.LEFT
+        return f"in {names[0]} at {line}" if is_leaving else f"{at} {line}"
 
 
-def group_ranks(evidence: Evidence, record: FlightRecord) -> list[Group]:
+def group_ranks(evidence: Evidence, record: FlightRecord) -> list[RankGroup]:
     """The smallest group first, and of equal ones those that are not waiting."""
     finished = set(evidence.finished)
     places: dict[tuple[Stack, str, Standing | None], list[int]] = {}
@@ -51,16 +53,16 @@ def group_ranks(evidence: Evidence, record: FlightRecord) -> list[Group]:
     stacks_tell = devices == {"cpu"} or any(stacks.is_at_rendezvous(each) for each, _, _ in places)
     merged: dict[tuple[Stack, str, Standing], list[int]] = {}
     for (stack, state, known), ranks in places.items():
-        activity = known or _judge_stack(stack, stack in waiting, stacks_tell)
-        merged.setdefault((stack, state, activity), []).extend(ranks)
-    groups = [Group(sorted(ranks), *place) for place, ranks in merged.items()]
-    return sorted(groups, key=lambda group: (len(group.ranks), group.activity is Standing.WAITING))
+        standing = known or _judge_stack(stack, stack in waiting, stacks_tell)
+        merged.setdefault((stack, state, standing), []).extend(ranks)
+    groups = [RankGroup(sorted(ranks), *place) for place, ranks in merged.items()]
+    return sorted(groups, key=lambda group: (len(group.ranks), group.standing is Standing.WAITING))
 
 
 def _place_of(
     rank: int, evidence: Evidence, record: FlightRecord, finished: bool
 ) -> tuple[Stack, str, Standing | None]:
-    """The activity is None where only the stack can tell."""
+    """The standing is None where only the stack can tell."""
     failure, snapshot = evidence.failures.get(rank), evidence.snapshots.get(rank)
     stack = snapshot.stack if snapshot else ()
     if snapshot and not failure:  # it may be cleaning up after another rank let it down

@@ -6,7 +6,7 @@ from ezpz.common.text import count, name_ranks
 from ezpz.diagnosis import collectives
 from ezpz.diagnosis.collectives import FlightRecord, Mismatch, Stuck
 from ezpz.diagnosis.evidence import Evidence
-from ezpz.diagnosis.groups import Group, Standing, group_ranks
+from ezpz.diagnosis.groups import RankGroup, Standing, group_ranks
 from ezpz.diagnosis.stack import is_at_rendezvous, user_place
 from ezpz.protocol.messages import SUFFERED, Collective, Failed, Stack
 
@@ -31,8 +31,8 @@ class Hang:
         self.groups = group_ranks(evidence, self.record)
         self.waiting = self.ranks_that_are(Standing.WAITING)
 
-    def ranks_that_are(self, activity: Standing) -> list[int]:
-        return [rank for group in self.groups if group.activity is activity for rank in group.ranks]
+    def ranks_that_are(self, standing: Standing) -> list[int]:
+        return [rank for group in self.groups if group.standing is standing for rank in group.ranks]
 
     def longest_wait(self) -> float:
         """Seconds, by the ranks that could say."""
@@ -56,7 +56,7 @@ class Hang:
         return self.describe()
 
     def at_rendezvous(self) -> bool:
-        waiting = (group for group in self.groups if group.activity is Standing.WAITING)
+        waiting = (group for group in self.groups if group.standing is Standing.WAITING)
         return any(is_at_rendezvous(group.stack) for group in waiting)
 
     def describe(self) -> Culprits:
@@ -82,9 +82,7 @@ class Hang:
                     f"{collectives.show(stuck.collective)} alike, and it did not finish: {fault}",
                 )
         if len(groups) == 1:
-            where = groups[0].where(evidence)
-            stuck_at = f"stuck {where}" if where.startswith("at ") else where
-            return Culprits([], f"{everyone} {stuck_at}")
+            return Culprits([], f"{everyone} {groups[0].where(evidence, 'stuck at')}")
         if self.stuck:
             waits = f"{count(len(self.stuck[0].waiting), 'rank')} of {evidence.world_size:,}"
             return Culprits([], f"{waits} waited in {collectives.show(self.stuck[0].collective)}")
@@ -117,9 +115,9 @@ class Hang:
             lines.append(f"  and {count(ranks, 'rank')} at {len(rest):,} other places")
         return lines
 
-    def _suspects(self, connection_lost: bool) -> list[Group]:
-        left = [group for group in self.groups if group.activity is Standing.LEFT]
-        busy = [group for group in self.groups if group.activity is Standing.BUSY]
+    def _suspects(self, connection_lost: bool) -> list[RankGroup]:
+        left = [group for group in self.groups if group.standing is Standing.LEFT]
+        busy = [group for group in self.groups if group.standing is Standing.BUSY]
         if connection_lost:
             return left
         # Where the record explains every wait, only members of those groups can be the cause.
@@ -133,14 +131,14 @@ class Hang:
             return [group for group in narrowed if group.ranks]
         return left + busy
 
-    def _blame_group(self, group: Group) -> Culprits:
+    def _blame_group(self, group: RankGroup) -> Culprits:
         evidence, rank = self.evidence, group.ranks[0]
         where, details = group.where(evidence), []
         if not group.stack:
             text = f"{where}, while the others needed it"
         elif rank in evidence.absent_from_rendezvous() or self.at_rendezvous():
             text = f"never reached the rendezvous: it is {where}"
-        elif group.activity is Standing.LEFT:
+        elif group.standing is Standing.LEFT:
             text = f"left early, while the others needed it: it is {where}"
         else:
             text = f"hangs {where}"
@@ -152,11 +150,10 @@ class Hang:
         if (snapshot := evidence.snapshots.get(rank)) and snapshot.thread_error:
             details.append(("hint", f"one of its threads had died of {snapshot.thread_error}"))
         # With no majority, leaving too soon looks the same as the others' doing too much.
-        is_tie = group.activity is Standing.LEFT and len(group.ranks) >= len(self.waiting)
+        is_tie = group.standing is Standing.LEFT and len(group.ranks) >= len(self.waiting)
         if is_tie and not self.at_rendezvous():
-            note = (
-                f"or {name_ranks(self.waiting, 4)} made a call too many, as under `if rank == 0:`"
-            )
+            others = name_ranks(self.waiting, 4)
+            note = f"or {others} made a call too many, as under `if rank == 0:`"
             return Culprits(group.ranks, text, where, (*details, ("note", note)), certain=False)
         return Culprits(group.ranks, text, where, tuple(details))
 
@@ -183,7 +180,7 @@ class Hang:
             text += " element" if call.size == 1 else " elements"
         return f"{text} at {self.evidence.show(call.place)}" if call.place else text
 
-    def _worker(self, group: Group) -> Stack:
+    def _worker(self, group: RankGroup) -> Stack:
         snapshot = self.evidence.snapshots.get(group.ranks[0])
         return snapshot.worker if snapshot else ()
 

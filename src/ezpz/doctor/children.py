@@ -5,7 +5,8 @@ import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
-from ezpz.common.records import Record, emit, last
+from ezpz.common.records import JsonRecord, emit, last
+from ezpz.diagnosis.verdict import Outcome
 from ezpz.doctor.finding import WARNING, Check, CheckContext, Finding
 from ezpz.supervisor.on_nodes import NodeRun
 
@@ -36,7 +37,7 @@ def run_checks(checks: Mapping[str, Check], context: CheckContext) -> None:
     emit(doing="", done=True)
 
 
-def findings_in(records: Iterable[Record]) -> list[Finding]:
+def findings_in(records: Iterable[JsonRecord]) -> list[Finding]:
     return [Finding(*record["finding"]) for record in records if "finding" in record]
 
 
@@ -58,7 +59,7 @@ class RemoteRun(NodeRun):
             unset=("MASTER_PORT",) if module == "checks.node" else (),
         )
 
-    def take(self, record: Record) -> None:
+    def take(self, record: JsonRecord) -> None:
         if finding := record.get("finding"):  # keep one copy of what thousands of nodes say
             record["finding"] = self._findings.setdefault(repr(finding), finding)
         super().take(record)
@@ -72,7 +73,7 @@ class RemoteRun(NodeRun):
 
     def first_error(self) -> str:
         """The first thing that went wrong, in the words of the launcher or of the program."""
-        if self.verdict.get("kind") in ("error", "port"):
+        if self.verdict.get("kind") in (Outcome.ERROR, Outcome.PORT):
             return str(self.verdict["cause"])
         lines = [line for line in self.other_lines if _ERROR_WORDS.search(line)] or self.other_lines
         return lines[0].removeprefix("ezpz: ") if lines else ""

@@ -17,6 +17,7 @@ class Finding(NamedTuple):
     remedy: str = ""  # a shell command, and nothing else
     facts: Mapping[str, str] = {}  # what should be the same on every node
     hosts: Sequence[str] = ()  # empty if it is about no host in particular
+    is_about_master: bool = False  # another MASTER_ADDR or MASTER_PORT cures it
 
 
 class CheckContext(NamedTuple):

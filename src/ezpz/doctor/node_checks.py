@@ -53,20 +53,17 @@ def unfinished(child: Child, check: str, context: CheckContext) -> Finding:
     if child.was_stopped:
         message = "this check did not end in time; a file system or a name server may hang"
     else:
-        message = f"this check was killed or crashed: {' '.join(child.other_lines[-1:])}".rstrip(
-            ": "
-        )
+        message = ": ".join(["this check was killed or crashed", *child.other_lines[-1:]])
     return Finding(check, ERROR, message, context.wait_longer)
 
 
 def _no_start(run: RemoteRun) -> Finding:
-    context, first_error = run.context, run.first_error()
+    context = run.context
     among = " (tried only as a group)" if len(run.hosts) > 1 else ""
     if any(sys.executable in line and "No such file" in line for line in run.other_lines):
         message = f"{sys.executable} does not exist there{among}"
-        return Finding(
-            "launcher", ERROR, message, "ezpz launch --stage python -m ezpz.examples.test"
-        )
+        remedy = "ezpz launch --stage python -m ezpz.examples.test"
+        return Finding("launcher", ERROR, message, remedy)
     if run.was_stopped:
         message = f"did not answer {context.launcher} within {context.silence_limit:.0f} s{among}"
         return Finding("launcher", ERROR, message, context.wait_longer)
@@ -75,7 +72,7 @@ def _no_start(run: RemoteRun) -> Finding:
     remedy = shlex.join(["export", f"EZPZ_LAUNCHER={other if context.peers else 'local'}"])
     if os.environ.get("EZPZ_LAUNCHER"):
         remedy = "unset EZPZ_LAUNCHER"
-    message = f"{context.launcher} started nothing{among}: {first_error}".rstrip(": ")
+    message = f"{context.launcher} started nothing{among}: {run.first_error()}".rstrip(": ")
     return Finding("launcher", ERROR, message, remedy)
 
 

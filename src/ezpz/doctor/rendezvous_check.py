@@ -4,7 +4,8 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
-from ezpz.common.records import Record, last
+from ezpz.common.records import JsonRecord, last
+from ezpz.diagnosis.verdict import Outcome
 from ezpz.doctor.children import RemoteRun, findings_in
 from ezpz.doctor.finding import ERROR, WARNING, CheckContext, Finding
 from ezpz.supervisor.child import wait
@@ -22,11 +23,12 @@ def check_all_reduce(
     run = RemoteRun("probes.all_reduce", hosts, context, every_rank=True)
     wait([run], deadline)
     verdict = run.verdict
-    if verdict.get("kind") == "success":
+    if verdict.get("kind") == Outcome.SUCCESS:
         yield from (finding._replace(hosts=hosts) for finding in findings_in(run.records))
         return
-    if verdict.get("kind") == "port":
-        yield Finding(NAME, ERROR, verdict["cause"], "unset MASTER_PORT", hosts=[verdict["host"]])
+    if verdict.get("kind") == Outcome.PORT:
+        taken = Finding(NAME, ERROR, verdict["cause"], "unset MASTER_PORT", is_about_master=True)
+        yield taken._replace(hosts=[verdict["host"]])
         return
     unfinished = False
     if len(hosts) > 1:
@@ -49,7 +51,7 @@ def check_all_reduce(
 
 
 def find_cut_off(
-    hosts: Sequence[str], by_host: Mapping[str, Sequence[Record]]
+    hosts: Sequence[str], by_host: Mapping[str, Sequence[JsonRecord]]
 ) -> Iterator[Finding]:
     """Name the nodes that cannot connect to rank 0's, or back, from the probe's records.
 

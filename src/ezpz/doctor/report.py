@@ -27,11 +27,8 @@ def safe(text: str) -> str:
 
 def _ordered(findings: Sequence[Finding]) -> list[Finding]:
     """Sort so that the worst comes last, where a terminal leaves it in view."""
-    levels = (OK, WARNING, ERROR)
-    position = {name: index for index, name in enumerate(ORDER)}
-    return sorted(
-        findings, key=lambda f: (levels.index(f.status), position.get(f.name, len(ORDER)))
-    )
+    levels, place = (OK, WARNING, ERROR), {name: index for index, name in enumerate(ORDER)}
+    return sorted(findings, key=lambda f: (levels.index(f.status), place.get(f.name, len(ORDER))))
 
 
 def _message(finding: Finding, hosts: Sequence[str], most_hosts: int) -> str:
@@ -48,9 +45,7 @@ def _message(finding: Finding, hosts: Sequence[str], most_hosts: int) -> str:
 
 def as_json(findings: Sequence[Finding], hosts: Sequence[str]) -> str:
     absent = set(PROMISED) - {finding.name for finding in findings}
-    skipped = [
-        Finding(name, WARNING, "not checked, after an error", "ezpz doctor") for name in absent
-    ]
+    skipped = [Finding(n, WARNING, "not checked, after an error", "ezpz doctor") for n in absent]
     records = [
         {
             "name": finding.name,

@@ -23,10 +23,9 @@ from ezpz.supervisor.child import STOP_SECONDS
 def run_doctor(timeout: float) -> tuple[list[Finding], list[str]]:
     """The findings, and the hosts that they are about."""
     try:
-        check_started_once()
+        check_started_once("ezpz doctor")
     except EzpzError as error:
-        cause = error.cause.replace("ezpz launch", "ezpz doctor")
-        raise EzpzError(cause, "run `ezpz doctor` by itself: it reaches every node") from None
+        raise EzpzError(error.cause, "run `ezpz doctor` by itself: it reaches every node") from None
     deadline = time.monotonic() + timeout - 2 * STOP_SECONDS
     try:
         context = CheckContext(timeout, os.getcwd())
@@ -56,13 +55,11 @@ def _marker(folder: str, wanted: bool) -> Iterator[str]:
     Yields an empty name if it cannot be made. The space check reports why.
     """
     with contextlib.ExitStack() as stack:
-        name = ""
+        file = None
         with contextlib.suppress(OSError):
             if wanted:
-                name = stack.enter_context(
-                    tempfile.NamedTemporaryFile(prefix=".ezpz-", dir=folder)
-                ).name
-        yield name
+                file = stack.enter_context(tempfile.NamedTemporaryFile(prefix=".ezpz-", dir=folder))
+        yield file.name if file else ""
 
 
 def _check_job_nodes(
@@ -93,7 +90,7 @@ def _is_nodes_fault(finding: Finding, hosts: int) -> bool:
     if finding.status == OK or not finding.remedy:  # a node that only differs has no remedy
         return finding.status != OK
     is_rare = 0 < 2 * len(finding.hosts) <= hosts
-    return finding.status == ERROR and is_rare and " MASTER_" not in finding.remedy
+    return finding.status == ERROR and is_rare and not finding.is_about_master
 
 
 def _avoid_bad_nodes(findings: list[Finding], hosts: list[str], path: str) -> list[Finding]:

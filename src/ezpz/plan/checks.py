@@ -82,7 +82,7 @@ def _check_script(plan: Plan) -> None:
         raise EzpzError(f"there is no {python.target} in {os.getcwd()}", fix)
 
 
-def check_started_once() -> None:
+def check_started_once(program: str = "ezpz launch") -> None:
     outer = Identity()
     with contextlib.suppress(EzpzError):  # stale variables need not make sense
         outer = identity()
@@ -91,7 +91,7 @@ def check_started_once() -> None:
     if outer.world_size > 1 and (outer.launcher != "torchrun" or is_launched):
         starter = "an outer ezpz launch" if os.environ.get(RUN_DIR) else outer.launcher
         raise EzpzError(
-            f"{starter} has started {outer.world_size} copies of ezpz launch, "
+            f"{starter} has started {outer.world_size} copies of {program}, "
             "and each would start ranks on all the nodes",
             f"remove {starter}, or give each copy its own --hostfile",
         )

@@ -3,21 +3,21 @@
 import json
 import subprocess
 
-from ezpz.common.records import Record, last
+from ezpz.common.records import JsonRecord, last
 from ezpz.errors import EzpzError
 from ezpz.plan.limits import seconds_setting
 from ezpz.stage import node
 from ezpz.stage.progress import StagingProgress
+from ezpz.stage.transfer import NoBroadcast
 from ezpz.supervisor.on_nodes import NodeRun, NodesFailed, module_command, run_on_nodes
 
-
-class NodesSilent(NodesFailed):
-    """Some nodes did not answer."""
+# The nodes' errors that staging treats in a way of their own.
+_KINDS = {kind.__name__: kind for kind in (NoBroadcast, node.PackDamaged)}
 
 
 def run_task(
     task: node.Task, hosts: list[str], launcher: str, progress: StagingProgress
-) -> dict[str, Record]:
+) -> dict[str, JsonRecord]:
     """Each host's answer. Raises NodesFailed if any has failed or is silent."""
     command = module_command(node.__name__, json.dumps(task._replace(nodes=len(hosts))))
     sbcast = _Sbcast(task)
@@ -36,14 +36,15 @@ def run_task(
     if failed := {host: answer for host, answer in answers.items() if "cause" in answer}:
         first = next(iter(failed.values()))
         alike = [host for host, answer in failed.items() if answer["cause"] == first["cause"]]
-        raise NodesFailed(sorted(alike), first["cause"], first["fix"])
+        kind = _KINDS.get(first.get("type", ""), EzpzError)
+        raise NodesFailed(sorted(alike), first["cause"], first["fix"], kind)
     if silent := [host for host in hosts if host not in answers]:
         fix = "leave a dead node out with --hostfile; for a slow one, raise EZPZ_NODE_TIMEOUT"
-        raise NodesSilent(silent, run.explain_silence(), fix)
+        raise NodesFailed(silent, run.explain_silence(), fix, TimeoutError)
     return answers
 
 
-def _values(run: NodeRun, key: str) -> dict[str, Record]:
+def _values(run: NodeRun, key: str) -> dict[str, JsonRecord]:
     """The latest value of `key` from each host that has sent one."""
     found = {host: last(records, key) for host, records in list(run.by_host.items())}
     return {host: value for host, value in found.items() if value}

@@ -22,8 +22,11 @@ from ezpz.stage.relocate import relocate, walk_files
 STATE = ".state"
 CODE = (".py", ".pth", ".so")
 BEAT = 1.0
-DAMAGED = "the pack that arrived does not have its checksum"
 ELSEWHERE = "free some space there, or name another node-local folder in EZPZ_SCRATCH or --dst"
+
+
+class PackDamaged(EzpzError):
+    pass
 
 
 class Task(NamedTuple):
@@ -72,10 +75,8 @@ def main(task_as_json: str) -> None:
         make_private(task.root)
         kept = _install_copy(task, beat) if task.route else ""
         emit(answer={**_inspect(task), "kept": kept})
-    except transfer.NoBroadcast as reason:
-        emit(answer={"cause": str(reason), "fix": ""})
     except EzpzError as error:
-        emit(answer={"cause": error.cause, "fix": error.fix})
+        emit(answer={"cause": error.cause, "fix": error.fix, "type": type(error).__name__})
     except OSError as error:
         cause = f"{error.filename or task.root}: {error.strerror}"
         emit(answer={"cause": cause, "fix": ELSEWHERE})
@@ -182,7 +183,9 @@ def _receive(task: Task, beat: Callable[[], None]) -> None:
         checksum.update(chunk)
         beat()
     if checksum.hexdigest() != task.checksum:
-        raise EzpzError(DAMAGED, "run the command again")
+        raise PackDamaged(
+            "the pack that arrived does not have its checksum", "run the command again"
+        )
 
 
 def _arriving(task: Task) -> Iterator[bytes]:

@@ -10,7 +10,7 @@ import stat
 import tarfile
 import tempfile
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ezpz.common.files import cache_folder, hide_from_git, replacing
 from ezpz.common.text import show_size
@@ -108,10 +108,7 @@ def _write(source: Source, file: Any, progress: StagingProgress, top: str = "tre
     with tarfile.open(fileobj=file, mode="w", format=tarfile.GNU_FORMAT) as archive:
         for entry in [Entry("", source.path, os.stat(source.path)), *source.entries]:
             member = _describe(entry, top)
-            content: contextlib.AbstractContextManager[IO[bytes] | None] = (
-                open(entry.path, "rb") if member.isfile() else contextlib.nullcontext()  # noqa: SIM115
-            )
-            with content as stream:
+            with open(entry.path, "rb") if member.isfile() else contextlib.nullcontext() as stream:
                 archive.addfile(member, stream)
             done += member.size
             progress.now_and_then(f"packed {done / total:.0%}")

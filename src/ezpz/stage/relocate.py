@@ -4,6 +4,7 @@ import contextlib
 import glob
 import os
 import re
+import shlex
 from collections.abc import Iterator
 
 INTERPRETER = ".ezpz-python"
@@ -69,8 +70,6 @@ def walk_files(tree: str) -> Iterator[str]:
 
 def _activated_paths(venv: str) -> Iterator[str]:
     """Where the venv was made, by its activate script. For a tarball nothing else says so."""
-    import shlex
-
     for value in re.findall(r"VIRTUAL_ENV=(['\"]?/.+)", _read(f"{venv}/bin/activate")):
         with contextlib.suppress(ValueError):
             yield shlex.split(value)[0]

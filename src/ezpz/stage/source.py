@@ -78,14 +78,7 @@ def read_source(path: str) -> Source:
             f"cannot stage {error.filename}: {error.strerror}",
             "name a folder that you can read all of, or a .tar, .tar.gz, .tar.xz or .tar.zst file",
         ) from None
-    return Source(
-        path=path,
-        name=name,
-        is_tarball=bool(tarball),
-        interpreter=interpreter,
-        entries=entries,
-        digest=_digest(path, entries),
-    )
+    return Source(path, name, bool(tarball), interpreter, entries, _digest(path, entries))
 
 
 def _walk(folder: str, prefix: str) -> Iterator[Entry]:

@@ -9,6 +9,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from types import FrameType
 
 from ezpz.cluster.hosts import same_host
@@ -16,16 +17,17 @@ from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.cluster.library import ask
 from ezpz.common import messages
 from ezpz.common.processes import signal_name
-from ezpz.common.records import Record
+from ezpz.common.records import JsonRecord
 from ezpz.common.signals import ENDING
 from ezpz.common.text import count, listing, show_size
 from ezpz.errors import EzpzError
 from ezpz.plan.plan import Plan
-from ezpz.stage.dispatch import NodesSilent, run_task
-from ezpz.stage.node import DAMAGED, ELSEWHERE, Task
+from ezpz.stage.dispatch import run_task
+from ezpz.stage.node import ELSEWHERE, PackDamaged, Task
 from ezpz.stage.pack import get_pack
 from ezpz.stage.progress import StagingProgress
 from ezpz.stage.source import Source
+from ezpz.stage.transfer import NoBroadcast
 from ezpz.supervisor.on_nodes import NodesFailed
 
 USUAL_SCRATCH = "/tmp"
@@ -72,15 +74,14 @@ class Staging:
                 "and was left alone: do not run from it"
             )
         took = f"after {time.monotonic() - self.progress.began:.1f} s" if lacking else "already"
-        self.progress.say(
-            f"{self.source.name} is at {path} on {count(len(self.hosts), 'node')} {took}"
-        )
+        nodes = count(len(self.hosts), "node")
+        self.progress.say(f"{self.source.name} is at {path} on {nodes} {took}")
         return path
 
-    def _run_task(self, hosts: list[str], task: Task) -> dict[str, Record]:
+    def _run_task(self, hosts: list[str], task: Task) -> dict[str, JsonRecord]:
         return run_task(task, hosts, self.launcher, self.progress)
 
-    def _copy_to(self, lacking: dict[str, Record], compress: bool) -> dict[str, Record]:
+    def _copy_to(self, lacking: dict[str, JsonRecord], compress: bool) -> dict[str, JsonRecord]:
         one_for_each_folder = {answer["folder"]: host for host, answer in reversed(lacking.items())}
         chosen = set(one_for_each_folder.values())
         hosts = [host for host in lacking if host in chosen]
@@ -94,7 +95,7 @@ class Staging:
         try:
             answers = self._send(hosts, task)
         except NodesFailed as failure:
-            if failure.reason == DAMAGED and not self.source.is_tarball:
+            if failure.kind is PackDamaged and not self.source.is_tarball:
                 os.remove(pack.path)
             raise
         if kept := [host for host, answer in answers.items() if answer["kept"]]:
@@ -108,14 +109,14 @@ class Staging:
                 "name a node-local folder in EZPZ_SCRATCH"
             )
             answers |= self._run_task(sharers, self.task)
-        if incomplete := [host for host, answer in answers.items() if not answer["present"]]:
+        if partial := [host for host, answer in answers.items() if not answer["present"]]:
             raise NodesFailed(
-                incomplete, f"{self.task.copy} is not all there", "run the command again"
+                partial, f"{self.task.copy} is not all there", "run the command again"
             )
         return answers
 
-    def _send(self, hosts: list[str], task: Task) -> dict[str, Record]:
-        def send(route: str, how: str) -> dict[str, Record]:
+    def _send(self, hosts: list[str], task: Task) -> dict[str, JsonRecord]:
+        def send(route: str, how: str) -> dict[str, JsonRecord]:
             self.progress.say(f"sending {show_size(task.size)} to {count(len(hosts), 'node')}{how}")
             return self._run_task(hosts, task._replace(route=route, token=os.urandom(8).hex()))
 
@@ -129,9 +130,7 @@ class Staging:
             try:
                 return send("mpi", " with MPI")
             except NodesFailed as failure:
-                if failure.fix and not isinstance(
-                    failure, NodesSilent
-                ):  # it is not MPI that failed
+                if failure.kind not in (NoBroadcast, TimeoutError):  # it is not MPI that failed
                     raise
                 reason = failure.reason
         messages.warn(f"no broadcast, so each node reads the pack itself: {reason}")
@@ -169,9 +168,7 @@ def _mpi_libraries(plan: Plan) -> list[str]:
 
 def _check_scratch(scratch: str, source: Source) -> None:
     fix = "name another node-local folder in EZPZ_SCRATCH, or give another --dst"
-    if (os.path.realpath(scratch) + "/").startswith(
-        os.path.realpath(source.path).rstrip("/") + "/"
-    ):
+    if Path(os.path.realpath(scratch)).is_relative_to(os.path.realpath(source.path)):
         raise EzpzError(f"cannot copy {source.path} into {scratch}, which is part of it", fix)
     if (source.is_environment or source.is_tarball) and re.search(r"[^\w./+@,=-]", scratch):
         raise EzpzError(f"scripts cannot start with #!{scratch!r}: it has special characters", fix)

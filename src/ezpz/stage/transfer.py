@@ -6,13 +6,15 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ezpz.errors import EzpzError
+
 CHUNK = 1 << 24
 # Every MPI but Open MPI shares MPICH's binary interface, in which these are constants.
 MPICH_COMM_WORLD, MPICH_BYTE = 0x44000000, 0x4C00010D
 
 
-class NoBroadcast(Exception):
-    pass
+class NoBroadcast(EzpzError):
+    """MPI cannot carry the pack here."""
 
 
 def read_chunks(path: str) -> Iterator[bytes]:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from ezpz.common.processes import send_signal
-from ezpz.common.records import Record, parse
+from ezpz.common.records import JsonRecord, parse
 
 STOP_SECONDS = 1.5
 TICK = 0.02
@@ -18,7 +18,7 @@ class Child:
     stop_seconds = STOP_SECONDS  # between SIGTERM and SIGKILL
 
     def __init__(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> None:
-        self.records: list[Record] = []
+        self.records: list[JsonRecord] = []
         self.other_lines: list[str] = []  # of stdout and stderr, until it was stopped
         self.was_stopped = False
         self._heard = time.monotonic()
@@ -42,7 +42,7 @@ class Child:
             elif line.strip() and not self.was_stopped:
                 self.other_lines.append(line.strip())
 
-    def take(self, record: Record) -> None:
+    def take(self, record: JsonRecord) -> None:
         """Keep a record. This is called in the reading thread."""
         self.records.append(record)
 

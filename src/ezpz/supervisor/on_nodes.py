@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 
 from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.common.layout import PACKAGE_PARENT
-from ezpz.common.records import Record
+from ezpz.common.records import JsonRecord
 from ezpz.common.text import listing
 from ezpz.errors import EzpzError
 from ezpz.plan.options import Options
@@ -42,11 +42,11 @@ launch_main()"""
 
 
 class NodesFailed(EzpzError):
-    """Some nodes have no copy: they are full, or did not answer."""
+    """Some nodes have no copy. `kind` is the type of their error, or TimeoutError for silence."""
 
-    def __init__(self, hosts: list[str], reason: str, fix: str) -> None:
+    def __init__(self, hosts: list[str], reason: str, fix: str, kind: type = EzpzError) -> None:
         super().__init__(f"cannot stage on {listing(hosts)}: {reason}", fix)
-        self.hosts, self.reason = hosts, reason
+        self.hosts, self.reason, self.kind = hosts, reason, kind
 
 
 def isolated_python() -> list[str]:
@@ -82,8 +82,8 @@ class NodeRun(Child):
         grace: float = 0.5,
     ) -> None:
         self.hosts, self.stop_seconds = hosts, grace + 1
-        self.by_host: dict[str, list[Record]] = {}
-        self.verdict: Record = {}  # the content of verdict.json, once the launch has ended
+        self.by_host: dict[str, list[JsonRecord]] = {}
+        self.verdict: JsonRecord = {}  # the content of verdict.json, once the launch has ended
         self._silence = silence
         # Slurm orders a step's nodes its own way, so there a node's number does not name it.
         self._slurm_names = set(hosts) if LAUNCHERS[launcher].is_slurm_step else set()
@@ -100,7 +100,7 @@ class NodeRun(Child):
         python = isolated_python() if isolated else [sys.executable]
         super().__init__([*python, "-c", _LAUNCH, PACKAGE_PARENT, *flags, "--", *command], env)
 
-    def take(self, record: Record) -> None:
+    def take(self, record: JsonRecord) -> None:
         by_number = self.hosts[min(int(record["node"]), len(self.hosts) - 1)]
         host = record["slurm_name"] if record["slurm_name"] in self._slurm_names else by_number
         self.by_host.setdefault(host, []).append(record)

@@ -19,7 +19,7 @@ from ezpz.errors import EzpzError
 
 Section = dict[str, Any]
 Size = int | str | None
-Place = str | os.PathLike[str] | None
+AnyPath = str | os.PathLike[str] | None
 
 
 @dataclasses.dataclass
@@ -150,8 +150,8 @@ def get_deepspeed_config_json(
     zero_quantized_gradients: bool | None = None,
     log_trace_cache_warnings: bool | None = None,
     save_config: bool = True,
-    output_file: Place = None,
-    output_dir: Place = None,
+    output_file: AnyPath = None,
+    output_dir: AnyPath = None,
 ) -> Section:
     """A whole configuration, saved to `output_file`, else `output_dir`/deepspeed_config.json."""
     given = dict(locals())
@@ -171,7 +171,7 @@ def get_deepspeed_config_json(
     return config
 
 
-def write_deepspeed_zero12_auto_config(zero_stage: int = 1, output_dir: Place = None) -> Section:
+def write_deepspeed_zero12_auto_config(zero_stage: int = 1, output_dir: AnyPath = None) -> Section:
     """Write deepspeed_zero<stage>_auto_config.json, for the Hugging Face Trainer, and return it."""
     config = get_deepspeed_config_json(
         steps_per_print=1,
@@ -193,12 +193,12 @@ def write_deepspeed_zero12_auto_config(zero_stage: int = 1, output_dir: Place = 
     return config
 
 
-def write_deepspeed_zero3_auto_config(zero_stage: int = 3, output_dir: Place = None) -> Section:
+def write_deepspeed_zero3_auto_config(zero_stage: int = 3, output_dir: AnyPath = None) -> Section:
     """`write_deepspeed_zero12_auto_config`, with another default stage."""
     return write_deepspeed_zero12_auto_config(zero_stage, output_dir)
 
 
-def load_ds_config(fpath: Place = None) -> Section:
+def load_ds_config(fpath: AnyPath = None) -> Section:
     """A JSON or YAML file as a dict; by default the one that `get_deepspeed_config_json` saves."""
     import yaml
 

@@ -63,9 +63,7 @@ def check_machine(_: CheckContext) -> Iterator[Finding]:
             yield Finding("modules", WARNING, message, setup_command())
             return
     if loaded:
-        yield Finding(
-            "modules", OK, listing(list(dict.fromkeys(answer.get("loaded", []) + loaded)))
-        )
+        yield Finding("modules", OK, listing([*dict.fromkeys(answer.get("loaded", []) + loaded)]))
 
 
 def check_project(_: CheckContext) -> Iterator[Finding]:
@@ -159,12 +157,9 @@ def _check_launch(job: Job, context: CheckContext) -> Iterator[Finding]:
     master = plan.preset("MASTER_ADDR") or plan.master
     peers = [master, plan.job_hosts[1]] if job.num_hosts > 1 else []
     context = context._replace(launcher=plan.launcher, remote=remote, peers=peers)
-    emit(
-        context=context._replace(preset_master=bool(plan.preset("MASTER_ADDR"))),
-        hosts=plan.job_hosts,
-        hosts_path=job.hosts_path,
-        line=show_command(plan.line) or "local processes",
-    )
+    context = context._replace(preset_master=bool(plan.preset("MASTER_ADDR")))
+    line = show_command(plan.line) or "local processes"
+    emit(context=context, hosts=plan.job_hosts, hosts_path=job.hosts_path, line=line)
     yield _check_mpi(plan)
     yield from _check_threads(plan, remote, login)
 

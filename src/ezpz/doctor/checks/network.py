@@ -7,15 +7,8 @@ import struct
 import sys
 from collections.abc import Iterator
 
+from ezpz.cluster import network
 from ezpz.cluster.hosts import same_host
-from ezpz.cluster.network import (
-    SIOCGIFADDR,
-    SIOCGIFMTU,
-    ask_interface,
-    interface_towards,
-    is_loopback,
-    resolve,
-)
 from ezpz.common.text import listing
 from ezpz.doctor.finding import ERROR, OK, WARNING, CheckContext, Finding
 
@@ -28,13 +21,13 @@ CONTAINER_PREFIXES = ("docker", "br-", "cni", "podman", "virbr", "veth", "flanne
 
 def check_network(context: CheckContext) -> Iterator[Finding]:
     usable = interfaces()
-    addresses = [address for address in map(resolve, context.peers) if address]
-    routes = (interface_towards(address) for address in addresses if not is_loopback(address))
+    peers = filter(None, map(network.resolve, context.peers))
+    routes = (network.interface_towards(peer) for peer in peers if not network.is_loopback(peer))
     fabric = next(filter(None, routes), "")
     problems = [*check_variables(usable, fabric, context), *_check_names(fabric, context)]
     yield from problems
     if fabric:
-        mtu = struct.unpack_from("i", ask_interface(SIOCGIFMTU, fabric), 16)[0]
+        mtu = struct.unpack_from("i", network.ask_interface(network.SIOCGIFMTU, fabric), 16)[0]
         message = "" if problems else f"the nodes meet over {fabric}"
         yield Finding("network", OK, message, facts={"MTU": str(mtu)})
     elif not problems:
@@ -51,7 +44,7 @@ def interfaces() -> list[str]:
         addressed = {line.split()[-1] for line in file if not line.startswith("fe80")}
     for name in names:
         with contextlib.suppress(OSError):
-            ask_interface(SIOCGIFADDR, name)
+            network.ask_interface(network.SIOCGIFADDR, name)
             addressed.add(name)
     return [name for name in names if name in addressed]
 
@@ -100,15 +93,13 @@ def _check_names(fabric: str, context: CheckContext) -> Iterator[Finding]:
     remedy = "unset MASTER_ADDR" if context.preset_master else MASTER_BY_NUMBER
     if not address:
         message = f"the master's address, {master}, does not resolve"
-        yield Finding("network", ERROR, message, remedy)
-    elif is_loopback(address) and not same_host(master, own):
-        message = f"the master, {master}, resolves to loopback {_hosts_line(master, address)}"
-        yield Finding("network", ERROR, message, remedy)
+        yield Finding("network", ERROR, message, remedy, is_about_master=True)
+    elif network.is_loopback(address) and not same_host(master, own):
+        message = f"the master, {master}, {_as_loopback(master, address)}"
+        yield Finding("network", ERROR, message, remedy, is_about_master=True)
     address = _address(own)
-    if (not address or is_loopback(address)) and not os.environ.get(EXACT_VARIABLES[0]):
-        fault = (
-            f"resolves to loopback {_hosts_line(own, address)}" if address else "does not resolve"
-        )
+    if (not address or network.is_loopback(address)) and not os.environ.get(EXACT_VARIABLES[0]):
+        fault = _as_loopback(own, address) if address else "does not resolve"
         message = f"its own name {fault}, so gloo cannot reach it without ezpz.setup_torch"
         interface = fabric or [*nccl_choice("^docker,lo", interfaces()), "eth0"][0]
         settings = " ".join(f"{name}={interface}" for name in EXACT_VARIABLES)
@@ -117,15 +108,15 @@ def _check_names(fabric: str, context: CheckContext) -> Iterator[Finding]:
 
 def _address(host: str) -> str:
     with contextlib.suppress(OSError, UnicodeError):
-        return resolve(host) or str(socket.getaddrinfo(host, None)[0][4][0])
+        return network.resolve(host) or str(socket.getaddrinfo(host, None)[0][4][0])
     return ""
 
 
-def _hosts_line(host: str, address: str) -> str:
+def _as_loopback(host: str, address: str) -> str:
     """Where the address comes from. The name is left out, so that nodes' findings are equal."""
     with contextlib.suppress(OSError), open("/etc/hosts", errors="replace") as file:
         for number, line in enumerate(file, 1):
             words = line.partition("#")[0].lower().split()
             if words[:1] == [address] and host.lower() in words:
-                return f"({address}, by line {number} of /etc/hosts)"
-    return f"({address})"
+                return f"resolves to loopback ({address}, by line {number} of /etc/hosts)"
+    return f"resolves to loopback ({address})"

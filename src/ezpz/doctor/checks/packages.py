@@ -10,6 +10,7 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterator
+from os.path import getsize
 
 from ezpz.doctor.finding import ERROR, OK, WARNING, CheckContext, Finding, setup_command
 from ezpz.installer import shadows
@@ -28,9 +29,7 @@ def check_python(_: CheckContext) -> Iterator[Finding]:
         yield Finding("python", WARNING, message, f'export PATH={shlex.quote(folder)}:"$PATH"')
     if venv := os.environ.get("VIRTUAL_ENV"):
         files = [f"{venv}/bin/{name}" for name in ("python", "activate")]
-        if broken := [
-            file for file in files if not (os.path.exists(file) and os.stat(file).st_size)
-        ]:
+        if broken := [file for file in files if not os.path.exists(file) or not getsize(file)]:
             message = f"the active venv is unfinished or gone: {broken[0]} is missing or empty"
             yield Finding("python", ERROR, message, f"unset VIRTUAL_ENV; {setup_command()}")
 
@@ -74,13 +73,13 @@ def take_off_path(folder: str) -> str:
     return "export PYTHONNOUSERSITE=1" if reason else ""
 
 
-def uninstall_torch(folder: str) -> str:
+def uninstall_torch(folder: str, then: str = "") -> str:
     """The command that removes the user's own torch, or finds another module for a site's."""
     if not (_same(folder, sysconfig.get_path("purelib")) and os.access(folder, os.W_OK)):
         return "module -t avail 2>&1 | grep -i -E 'torch|conda|frameworks'"
     if importlib.util.find_spec("pip"):
-        return shlex.join([sys.executable, "-m", "pip", "uninstall", "-y", "torch"])
-    return shlex.join(["uv", "pip", "uninstall", "--python", sys.executable, "torch"])
+        return shlex.join([sys.executable, "-m", "pip", "uninstall", "-y", "torch"]) + then
+    return shlex.join(["uv", "pip", "uninstall", "--python", sys.executable, "torch"]) + then
 
 
 def _hidden_by_scripts(folder: str) -> Iterator[Finding]:

@@ -24,9 +24,7 @@ def check_shared_folders(context: CheckContext) -> Iterator[Finding]:
     for folder, what in folders.items():
         if not os.path.isdir(folder) or os.stat(folder).st_dev in devices:
             continue
-        if problem := _space_problem(
-            folder, what, LEAST_SHARED, must_write=folder == context.folder
-        ):
+        if problem := _space_problem(folder, what, LEAST_SHARED, folder == context.folder):
             yield problem
         else:
             free.append(f"{shutil.disk_usage(folder).free / 2**30:,.0f} GiB free in {what}")

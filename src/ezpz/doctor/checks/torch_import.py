@@ -25,8 +25,7 @@ def torch_home() -> str:
 
 
 def replace_torch() -> str:
-    remedy = take_off_path(torch_home()) or uninstall_torch(torch_home())
-    return f"{remedy} && {setup_command()}" if " uninstall " in remedy else remedy
+    return take_off_path(torch_home()) or uninstall_torch(torch_home(), f" && {setup_command()}")
 
 
 def check_torch(context: CheckContext) -> Iterator[Finding]:
@@ -51,7 +50,6 @@ def check_torch(context: CheckContext) -> Iterator[Finding]:
         message = f"{doing} crashes with {signal_name(-status)}{place}"
         yield Finding(name, ERROR, message, replace_torch())
     else:
-        cause = last(child.records, "raised") or " ".join(
-            [*child.other_lines[-1:], f"(status {status})"]
-        )
+        last_words = " ".join([*child.other_lines[-1:], f"(status {status})"])
+        cause = last(child.records, "raised") or last_words
         yield Finding(name, ERROR, f"{doing} fails: {cause}", replace_torch())

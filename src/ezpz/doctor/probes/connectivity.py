@@ -18,9 +18,8 @@ def main(context: CheckContext) -> None:
     seconds = context.silence_limit / 2
     both = socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both else socket.AF_INET
-    with socket.create_server(
-        ("", port), family=family, backlog=4096, dualstack_ipv6=both
-    ) as server:
+    server = socket.create_server(("", port), family=family, backlog=4096, dualstack_ipv6=both)
+    with server:
         server.settimeout(seconds)
         if os.environ["RANK"] == "0":
             emit(master=True)

@@ -8,6 +8,7 @@ import warnings
 from typing import Any
 
 import ezpz
+from ezpz.cluster.devices import MASKS
 from ezpz.cluster.gpu_builds import BUILDS
 from ezpz.common.records import emit
 from ezpz.common.text import count
@@ -16,7 +17,6 @@ from ezpz.doctor.finding import ERROR, OK, WARNING, CheckContext, Finding
 
 OLDEST = (2, 5)
 TOOLS = {"NVIDIA": "nvidia-smi", "AMD": "rocm-smi", "INTEL": "xpu-smi discovery"}
-MASKS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
 
 
 def main(context: CheckContext) -> None:

@@ -15,13 +15,13 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
     Report = dict[str, object]
-    Receiver = Callable[[Report], None]
+    OnExit = Callable[[Report], None]
 
 
 class _StandIn:
     """Looks and pickles like the function that it replaces."""
 
-    def __init__(self, module: ModuleType, name: str, receive: Receiver) -> None:
+    def __init__(self, module: ModuleType, name: str, receive: OnExit) -> None:
         self._exit: Callable[[object], NoReturn] = getattr(module, name)
         self._receive = receive
         self.__module__, self.__name__, self.__doc__ = module.__name__, name, self._exit.__doc__
@@ -37,7 +37,7 @@ class _StandIn:
 class Exit(_StandIn):
     """For those that raise SystemExit, which the program may still catch."""
 
-    def __init__(self, module: ModuleType, name: str, main_thread: int, receive: Receiver) -> None:
+    def __init__(self, module: ModuleType, name: str, main_thread: int, receive: OnExit) -> None:
         super().__init__(module, name, receive)
         self._main_thread = main_thread
 
@@ -64,7 +64,7 @@ class _ExitMarker:
 
     latest = 0  # counts the calls, since only the last one can end the program
 
-    def __init__(self, receive: Receiver, report: Report) -> None:
+    def __init__(self, receive: OnExit, report: Report) -> None:
         self._receive, self._report, self._number = receive, report, self.latest
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -78,7 +78,7 @@ class _ExitMarker:
 class ImmediateExit(_StandIn):
     """For os._exit. The exception that its caller handles is the cause."""
 
-    def __init__(self, receive: Receiver) -> None:
+    def __init__(self, receive: OnExit) -> None:
         super().__init__(os, "_exit", receive)
         self._pid, self._getpid = os.getpid(), os.getpid
 
