@@ -8,15 +8,8 @@ import os
 import signal
 from collections.abc import Callable, Iterable
 
-from ezpz.common.processes import (
-    Process,
-    all_processes,
-    command_of,
-    descendants,
-    lineage,
-    read_proc,
-    send_signal,
-)
+from ezpz.common import processes
+from ezpz.common.processes import Process, send_signal
 
 HAS_PROC = os.path.isdir("/proc/self")  # without it, only the ranks' process groups are known
 _SET_CHILD_SUBREAPER = 36
@@ -33,7 +26,7 @@ def adopt_orphans() -> None:
 
 def cleans_up(process: Process) -> bool:
     """Tell whether it is torch's or Python's helper that frees shared memory after the others."""
-    is_tracker = any("resource_tracker import main" in word for word in command_of(process.pid))
+    is_tracker = "resource_tracker import main" in processes.read_proc(process.pid, "cmdline")
     return is_tracker or process.name == "torch_shm_manag"
 
 
@@ -49,9 +42,9 @@ def kill_all(find: Callable[[], Iterable[Process]]) -> None:
 
 def kill_groups_with_descendants(groups: set[int]) -> None:
     """End the family of an agent that was killed."""
-    everyone = all_processes()
+    everyone = processes.all_processes()
     members = [each for each in everyone if each.group in groups]
-    members += descendants({each.pid for each in members}, everyone)
+    members += processes.descendants({each.pid for each in members}, everyone)
     kill_all(lambda: members)
     for group in () if HAS_PROC else groups:
         send_signal(-group, signal.SIGKILL)
@@ -68,8 +61,8 @@ class Family:
         children = {pid for parent in parents for pid in _children(parent, unknown={0})}
         if children <= self.outsiders | parents:  # as is usual, so that /proc need not be read
             return []
-        everyone = [each for each in all_processes() if each.pid not in self.outsiders]
-        found = descendants(parents, everyone)
+        everyone = [each for each in processes.all_processes() if each.pid not in self.outsiders]
+        found = processes.descendants(parents, everyone)
         return [each for each in found if each.pid != self.forker and each.state != "Z"]
 
     def has(self, pid: int) -> bool:
@@ -78,7 +71,7 @@ class Family:
             with contextlib.suppress(OSError):
                 return os.getpgid(pid) in self.groups
             return False
-        for process in lineage(pid):
+        for process in processes.lineage(pid):
             if process.state == "Z" or process.parent in (os.getpid(), self.forker or -1):
                 return process.state != "Z"
         return False
@@ -114,5 +107,5 @@ class Family:
 def _children(pid: int, unknown: set[int]) -> set[int]:
     """Return its main thread's children in one cheap read. Not every kernel has this file."""
     name = f"task/{pid}/children"
-    listed = set(map(int, read_proc(pid, name).split()))
+    listed = set(map(int, processes.read_proc(pid, name).split()))
     return listed if listed or os.path.exists(f"/proc/{pid}/{name}") else unknown

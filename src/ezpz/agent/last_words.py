@@ -34,6 +34,7 @@ class LastWords:
     def on_python_started(self) -> None:
         self._crash, self._thread_error = b"", ""
 
+    @property
     def text(self) -> str:
         return self._data.decode(errors="replace")
 
@@ -42,4 +43,4 @@ class LastWords:
         return self._crash.decode(errors="replace")
 
     def thread_error(self) -> str:
-        return failure.thread_error(self.text()) or self._thread_error
+        return failure.thread_error(self.text) or self._thread_error

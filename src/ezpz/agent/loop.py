@@ -167,10 +167,8 @@ class Agent:
         if self.fork_server:
             watch(self.fork_server.pipe, select.POLLIN, self._on_fork_server)
         for rank in self._in_turn():
-            for descriptor in (
-                *(rank.pipes if read_output else ()),
-                rank.reporter.probe.descriptor,
-            ):
+            pipes = rank.pipes if read_output else ()
+            for descriptor in (*pipes, rank.reporter.probe.descriptor):
                 watch(descriptor, select.POLLIN, functools.partial(read_rank, rank, descriptor))
         return [(handlers[descriptor], events) for descriptor, events in poll.poll(timeout * 1000)]
 

@@ -1,5 +1,7 @@
 """Which ranks this agent starts, and the variables and CPUs of each."""
 
+import bisect
+import itertools
 import os
 from typing import NamedTuple
 
@@ -24,22 +26,11 @@ def find_ranks(config: AgentConfig) -> list[Identity]:
     world = sum(counts)
     task = _own_task(config, len(counts) if config.per_node else world)
     if config.per_node:
-        node, first = task.rank, sum(counts[: task.rank])
-        places = [(first + local, local, counts[node]) for local in range(counts[node])]
-    else:
-        node = _node_of(task.rank, counts) if task.node_index is None else task.node_index
-        places = [(task.rank, task.local_rank, task.local_size or counts[node])]
-    return [
-        Identity(
-            rank=rank,
-            world_size=world,
-            local_rank=local_rank,
-            local_size=local_size,
-            node_index=node,
-            launcher=config.launcher,
-        )
-        for rank, local_rank, local_size in places
-    ]
+        node, first, size = task.rank, sum(counts[: task.rank]), counts[task.rank]
+        return [Identity(first + at, world, at, size, node, config.launcher) for at in range(size)]
+    node = _node_of(task.rank, counts) if task.node_index is None else task.node_index
+    size = task.local_size or counts[node]
+    return [Identity(task.rank, world, task.local_rank, size, node, config.launcher)]
 
 
 def specify_ranks(config: AgentConfig) -> list[RankSpec]:
@@ -84,11 +75,7 @@ def _own_task(config: AgentConfig, tasks: int) -> Identity:
 
 
 def _node_of(rank: int, counts: list[int]) -> int:
-    node = 0
-    while rank >= counts[node]:
-        rank -= counts[node]
-        node += 1
-    return node
+    return bisect.bisect_right(list(itertools.accumulate(counts)), rank)
 
 
 def _variables(launcher: str, me: Identity) -> dict[str, str]:

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import signal
 import time
 from typing import Any
@@ -104,10 +103,9 @@ class PendingSnapshot:
     def add_collectives(self, note: Note, probe: ProbeSocket) -> None:
         entries = None if note["entries"] is None else tuple(map(_collective, note["entries"]))
         used = {entry.group.partition(":")[2] for entry in entries or ()}
-        members = [
-            (name, tuple(ranks)) for name, ranks in note["subgroups"].items() if name in used
-        ]
-        self.snapshot = self.snapshot._replace(collectives=entries, members=tuple(members))
+        groups = note["subgroups"]
+        members = tuple((name, tuple(groups[name])) for name in groups if name in used)
+        self.snapshot = self.snapshot._replace(collectives=entries, members=members)
         self._awaits_dump = note["worker"]
         wait = DUMP_QUIET if probe.dump else ANSWER_TIMEOUT / 2
         self.due = time.monotonic() + wait if self._awaits_dump else 0.0
@@ -130,7 +128,7 @@ class PendingSnapshot:
 
 def _collective(entry: Note) -> Collective:
     backend, _, name = entry["name"].partition(":")
-    name = re.sub(r" .*", "", name)  # a send's name ends with its ranks
+    name = name.partition(" ")[0]  # a send's name ends with its ranks
     return Collective(
         group=f"{backend}:{entry['group']}",
         number=entry["number"],

@@ -91,7 +91,7 @@ class Reporter:
             sentence = re.split(r"[.] |\n", said)[0]
             self._on_unusable_gpus(f"torch cannot start them: {sentence}")
         if b"atchdog" in data and find(Meaning.WATCHDOG, data.decode(errors="replace")):
-            self._send(messages.TimedOut(self.rank, failure.timed_out_collective(self._text())))
+            self._send(messages.TimedOut(self.rank, failure.timed_out_collective(self._words.text)))
 
     def on_probe(self, data: bytes, rank: RankState) -> None:
         if not data:
@@ -123,7 +123,7 @@ class Reporter:
         self._pending = PendingSnapshot(snapshot, asked)
 
     def tend(self) -> None:
-        is_due = self._pending and time.monotonic() >= self._pending.due
+        is_due = time.monotonic() >= self.due
         if self._pending and is_due and (snapshot := self._pending.finish(self.probe)):
             self._send_snapshot(snapshot)
 
@@ -202,9 +202,8 @@ class Reporter:
         # Python has ended in failure once none of the program's threads and handlers can run.
         # With torch loaded, its process can take a second longer.
         if self._error and self._error["sure"] and rank.is_python():
-            self._report(
-                self._describe(self._error)._replace(pending=note["note"] == "failed"), rank
-            )
+            failed = self._describe(self._error)
+            self._report(failed._replace(pending=note["note"] == "failed"), rank)
 
     def _on_answer(self, note: Note) -> None:
         if not self._pending:
@@ -231,9 +230,7 @@ class Reporter:
         error = self._error
         if not status:
             if not rank.is_python() and not rank.stopped:
-                self._report_hidden(
-                    self._describe(error) if error else self._hidden_crash(rank), rank
-                )
+                self._report_hidden(rank)
         elif error and (rank.is_python() or self._is_pythons(status, error)):
             is_crash = failure.signal_of(status) and rank.is_python()
             status = error["status"] if is_crash else status
@@ -243,14 +240,15 @@ class Reporter:
             self._report(failure.after_python(status, earlier, self._script_words()), rank)
         else:
             probed = bool(self.probe.pids) and (self._saw_traceback or self._exiting_since != NEVER)
-            failed = failure.describe(self.rank, status, [], self._text(), probed)
+            failed = failure.describe(self.rank, status, [], self._words.text, probed)
             since = time.monotonic() - self._exiting_since
             if failure.signal_of(status) and since >= 0 and (status < 0 or since < SHUTDOWN_TAKES):
                 cause = f"{failed.cause}, as Python shut down with its work done"
                 failed = failed._replace(kind=Kind.SHUTDOWN, cause=cause)
             self._report(failed, rank)
 
-    def _report_hidden(self, failed: Failed | None, rank: RankState) -> None:
+    def _report_hidden(self, rank: RankState) -> None:
+        failed = self._describe(self._error) if self._error else self._hidden_crash(rank)
         # A script may call a Python for its status alone, so only a trial minds a plain exit code.
         if failed and (_is_trial() or not failure.is_plain_exit(failed)):
             text = f"ended with status 0, but its Python had failed: {failed.cause}"
@@ -270,7 +268,7 @@ class Reporter:
         ended = self._error_at if self._exiting_since == NEVER else self._exiting_since
         if self._words.written_at < max(ended + JUST_BEFORE, time.monotonic() - JUST_BEFORE):
             return ""
-        line = self._text().strip().rpartition("\n")[2]
+        line = self._words.text.strip().rpartition("\n")[2]
         return "" if line.startswith("+") else line  # `set -x`
 
     def _python_runs(self) -> bool:
@@ -283,14 +281,12 @@ class Reporter:
         if not self._words.crash():
             is_killed = _is_trial() and not self._has_left
             return Failed(self.rank, Kind.ERROR, 1, "it was killed") if is_killed else None
-        text = self._text()
-        return failure.describe_crash(
-            self.rank, text if "Fatal Python" in text else self._words.crash()
-        )
+        text = self._words.text if "Fatal Python" in self._words.text else self._words.crash()
+        return failure.describe_crash(self.rank, text)
 
     def _describe(self, error: Note) -> Failed:
         chain = failure.read_chain(error)
-        return failure.describe(self.rank, error["status"], chain, self._text(), probed=True)
+        return failure.describe(self.rank, error["status"], chain, self._words.text, probed=True)
 
     def _report(self, failed: Failed, rank: RankState) -> None:
         if rank.stopped and failed.reason is Reason.INTERRUPT:
@@ -315,11 +311,8 @@ class Reporter:
         if self._waited_at > since:
             failed = failed._replace(waited=int(self._waited))
         if self._words.written_at > since:
-            failed = failure.with_last_traceback(failed, self._text())
+            failed = failure.with_last_traceback(failed, self._words.text)
         return failed
-
-    def _text(self) -> str:
-        return self._words.text()
 
 
 def _is_trial() -> bool:

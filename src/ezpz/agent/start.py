@@ -121,9 +121,8 @@ def _start_ranks(
     adopt_orphans()  # only now, or the guard would be one
     for spec in specs:
         # The input of --stdin-rank comes from the supervisor, and not from the launcher.
-        ours, theirs = _make_streams(
-            os.pipe() if ranks else first_stderr, with_input=spec.number == config.stdin_rank != 0
-        )
+        with_input = spec.number == config.stdin_rank != 0
+        ours, theirs = _make_streams(os.pipe() if ranks else first_stderr, with_input)
         if shared_input.is_used:
             theirs = theirs._replace(stdin=shared_input.add_rank())
         probe = ProbeSocket(ours.probe, theirs.probe)

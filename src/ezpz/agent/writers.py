@@ -126,9 +126,7 @@ class Writers:
             if saved or written >= BULK + 2 * logged:
                 found[process.pid] = (time.monotonic(), rank, saved[0] if saved else "files")
         self._found = found
-        has_written = any(
-            count != before.get(pid, _Written()) for pid, count in self._written.items()
-        )
+        has_written = any(self._written[pid] != before.get(pid, _Written()) for pid in files)
         if has_written or growth.keys() - self._logs:
             self.active_at = time.monotonic()
 
@@ -184,9 +182,8 @@ def _open_for_writing(pid: int) -> Iterator[_OpenFile]:
 
 
 def _read_written(pid: int) -> _Written:
-    return _Written(
-        *map(int, re.findall(r"(?m)^(?:wchar|write_bytes): (\d+)", read_proc(pid, "io")))
-    )
+    counts = re.findall(r"(?m)^(?:wchar|write_bytes): (\d+)", read_proc(pid, "io"))
+    return _Written(*map(int, counts))
 
 
 def _is_shared(file: _OpenFile, size: int) -> bool:

@@ -79,14 +79,7 @@ def read_identity(
             local_rank, local_size, node = source.local_rank, source.local_size, source.node_index
     if size == 1:
         local_size, node = 1, 0
-    return Identity(
-        rank=rank,
-        world_size=size,
-        local_rank=local_rank,
-        local_size=local_size,
-        node_index=node,
-        launcher=launcher,
-    )
+    return Identity(rank, size, local_rank, local_size, node, launcher)
 
 
 def _is_present(launcher: str, environ: Mapping[str, str]) -> bool:

@@ -31,9 +31,9 @@ tell() { for group in $groups; do kill -s "$1" -- "-$group"; done; }
 """
 
 
-def isolated_entry(python: str = sys.executable, entry: str = ENTRY) -> list[str]:
+def isolated_entry() -> list[str]:
     """Starts our own programs without site-packages or the user's PYTHON* variables."""
-    return [python, "-I", "-S", entry]
+    return [sys.executable, "-I", "-S", ENTRY]
 
 
 class Guard:

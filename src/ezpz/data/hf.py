@@ -41,10 +41,9 @@ class DataParallelIterableDataset(torch.utils.data.IterableDataset[Any]):
         return {**self.__dict__, "_shard": self._place()}
 
     def _place(self) -> tuple[int, int]:
-        return self._shard or (
-            parallel.get_data_parallel_rank(),
-            parallel.get_data_parallel_world_size(),
-        )
+        if self._shard:
+            return self._shard
+        return parallel.get_data_parallel_rank(), parallel.get_data_parallel_world_size()
 
     def __len__(self) -> int:
         rank, ranks = self._place()
@@ -55,9 +54,8 @@ class DataParallelIterableDataset(torch.utils.data.IterableDataset[Any]):
         dataset, datasets = self.dataset, sys.modules.get("datasets")
         if datasets and isinstance(dataset, datasets.IterableDataset):
             # It deals out whole files where it can, to ranks and to workers.
-            shard = require("datasets.distributed", "hf").split_dataset_by_node(
-                dataset, rank, ranks
-            )
+            split = require("datasets.distributed", "hf").split_dataset_by_node
+            shard = split(dataset, rank, ranks)
             shard.set_epoch(dataset.epoch)
             return (sample for sample in shard)
         worker = torch.utils.data.get_worker_info()

@@ -80,9 +80,8 @@ def get_mnist(
 
     Every rank must call it: rank 0 downloads and reads the files, and sends them to the rest.
     """
-    arrays = _mnist_from_rank_0(
-        Path(outdir or ".").expanduser().absolute() / "data/mnist", download
-    )
+    folder = Path(outdir or ".").expanduser().absolute() / "data/mnist"
+    arrays = _mnist_from_rank_0(folder, download)
     num_replicas = num_replicas or parallel.get_data_parallel_world_size()
     rank = parallel.get_data_parallel_rank() % num_replicas if rank is None else rank
     prepare_for_workers()

@@ -34,10 +34,8 @@ def blame(first: Failed, own: list[Failed], evidence: Evidence, ending: Ending) 
     is_hardware = first.kind is Kind.HARDWARE
     everywhere = len(same) == evidence.world_size > 1 and not is_hardware
     if everywhere:
-        text = (
-            f"all {len(same):,} ranks failed this way, so the fault is the program's, not a node's"
-        )
-        details.append(("same", text))
+        fault = "the fault is the program's, not a node's"
+        details.append(("same", f"all {len(same):,} ranks failed this way, so {fault}"))
     elif same[1:]:
         details.append(("same", evidence.name(same[1:])))
     others = list(alike.values())

@@ -57,11 +57,8 @@ class FlightRecord:
                 self.entries[rank] = snapshot.collectives
         self.is_recorded, self.has_subgroups = bool(self.entries), bool(self._members)
         if not self.is_recorded:
-            logged = evidence.timed_out | {
-                rank: failure.collective
-                for rank, failure in evidence.failures.items()
-                if failure.collective
-            }
+            failures = evidence.failures.values()
+            logged = evidence.timed_out | {f.rank: f.collective for f in failures if f.collective}
             self.entries = {rank: (entry,) for rank, entry in logged.items() if entry}
         self.unfinished = {rank: self._unfinished(rank) for rank in sorted(self.entries)}
 
@@ -71,12 +68,10 @@ class FlightRecord:
         for rank, entries in self.unfinished.items():
             for entry in reversed(entries):  # so that the oldest stays
                 by_group.setdefault((entry.group, entry.p2p), {})[rank] = entry
-        found = [
-            Stuck(
-                min(calls.values(), key=lambda entry: entry.number), self.members(group), [*calls]
-            )
-            for (group, _), calls in by_group.items()
-        ]
+        found = []
+        for (group, _), calls in by_group.items():
+            oldest = min(calls.values(), key=lambda entry: entry.number)
+            found.append(Stuck(oldest, self.members(group), [*calls]))
         return sorted(found, key=lambda stuck: -len(stuck.waiting))
 
     def members(self, group: str) -> Sequence[int]:

@@ -4,21 +4,13 @@ import copy
 import signal
 
 from ezpz.common.processes import signal_name
-from ezpz.diagnosis import collectives
+from ezpz.diagnosis import collectives, launcher_end
 from ezpz.diagnosis.blame import blame, signature
 from ezpz.diagnosis.evidence import Ending, Evidence
 from ezpz.diagnosis.failure import is_plain_exit, signal_of
 from ezpz.diagnosis.groups import Standing
 from ezpz.diagnosis.hang import Hang
 from ezpz.diagnosis.held_up import held_up
-from ezpz.diagnosis.launcher_end import (
-    killed_alone,
-    killed_by_launcher,
-    killed_with_the_step,
-    launcher_gave_up,
-    signalled_alone,
-    vanished,
-)
 from ezpz.diagnosis.verdict import Outcome, Verdict
 from ezpz.protocol.messages import OWN_FAULTS, SUFFERED, Failed, Kind, TimedOut
 
@@ -28,26 +20,26 @@ WATCHDOG_ABORTS = 180
 
 def decide(evidence: Evidence, ending: Ending) -> Verdict:
     own = [failure for failure in evidence.failures.values() if failure.kind in OWN_FAULTS]
-    killed_by_slurm = killed_with_the_step(evidence, ending)
+    killed_by_slurm = launcher_end.killed_with_the_step(evidence, ending)
     own = [failure for failure in own if failure.rank not in killed_by_slurm]
     first = next((failure for failure in own if not failure.late), None)
-    alone = [] if ending.signal or ending.cancelled else signalled_alone(evidence)
+    alone = [] if ending.signal or ending.cancelled else launcher_end.signalled_alone(evidence)
     node_lost = (ending.node_failed and evidence.vanished) or evidence.vanished.intersection(alone)
     told_to_end = (ending.signal or ending.cancelled or ending.agents_signal) and not node_lost
     # A scheduler's SIGTERM can reach a rank before it reaches us.
     if first and not (told_to_end and first.status == 128 + signal.SIGTERM):
         return _after_own_failures(first, own, evidence, ending)
-    if not ending.signal and (killed := killed_by_launcher(evidence, ending)):
+    if not ending.signal and (killed := launcher_end.killed_by_launcher(evidence, ending)):
         return killed
-    if told_to_end and not ending.signal and (ranks := killed_alone(evidence)):
-        return vanished(ranks, evidence, ending)
+    if told_to_end and not ending.signal and (ranks := launcher_end.killed_alone(evidence)):
+        return launcher_end.vanished(ranks, evidence, ending)
     if told_to_end and alone:
         note = f"only {evidence.name(alone)} got it, as when a node shuts down"
         return _stopped(own, evidence, ending).with_detail("note", note)
     if told_to_end:
         return _stopped(own, evidence, ending)
     if evidence.vanished:
-        return vanished(evidence.vanished, evidence, ending)
+        return launcher_end.vanished(evidence.vanished, evidence, ending)
     suffered = [each for each in evidence.failures.values() if each.kind in SUFFERED]
     suffered = [each for each in suffered if not each.late]
     timed_out = ending.idle_limit or ending.stall_limit
@@ -138,7 +130,7 @@ def _without_failure(evidence: Evidence, ending: Ending) -> Verdict:
     # Of a rank that the supervisor could not reach, the launcher's status is the only news.
     unheard = set(evidence.running())
     if unheard and (ending.launcher_status or not unheard <= evidence.unreachable):
-        return launcher_gave_up(evidence, ending)
+        return launcher_end.launcher_gave_up(evidence, ending)
     if ending.launcher_status:  # MPI's launchers have rules of their own, such as MPI_Finalize
         cause = f"the ranks ended well, but the launcher with status {ending.launcher_status}"
         return Verdict(Outcome.LAUNCHER, ending.launcher_status, cause)

@@ -12,24 +12,8 @@ from ezpz.common.signals import ENDING
 from ezpz.common.text import name_ranks_on
 from ezpz.diagnosis.patterns import Meaning, find
 from ezpz.diagnosis.stack import show_place
-from ezpz.protocol.messages import (
-    Aborted,
-    AgentKilled,
-    Collective,
-    Ended,
-    Event,
-    Failed,
-    Kind,
-    Place,
-    Rendezvous,
-    Signalled,
-    Snapshot,
-    Stack,
-    Started,
-    Stopping,
-    TimedOut,
-    Warned,
-)
+from ezpz.protocol import messages
+from ezpz.protocol.messages import Collective, Event, Failed, Kind, Place, Snapshot, Stack, TimedOut
 
 MOST_LAUNCHER_LINES = 200
 KILLED_STATUS = 128 + signal.SIGKILL
@@ -53,7 +37,7 @@ class Evidence:
         self.hosts, self.counts, self.directory = hosts, counts, directory
         self._ends = list(itertools.accumulate(counts))
         self.world_size = self._ends[-1]
-        self.agents: dict[int, Started] = {}  # by their first rank
+        self.agents: dict[int, messages.Started] = {}  # by their first rank
         self.reported_hosts: dict[int, str] = {}  # a rank is here once it has started
         self.arrived: set[int] = set()
         self.joined = False
@@ -63,10 +47,12 @@ class Evidence:
         self.kinds: set[Kind] = set()
         self.timed_out: dict[int, Collective | None] = {}
         self.aborts: set[int] = set()
-        self.ended: dict[int, Ended] = {}
+        self.ended: dict[int, messages.Ended] = {}
         self.finished: list[int] = []  # ended by themselves, with status 0
         self.snapshots: dict[int, Snapshot] = {}
-        self.signalled: dict[int, Signalled] = {}  # agents that another process told to end
+        self.signalled: dict[
+            int, messages.Signalled
+        ] = {}  # agents that another process told to end
         self.killed: set[int] = set()  # their agents were killed, on nodes that live
         self.vanished: set[int] = set()  # for good, even if they are heard from again
         self.unreachable: set[int] = set()  # their agents cannot connect
@@ -77,19 +63,19 @@ class Evidence:
     def add(self, event: Event, seconds: float) -> None:
         rank = event.rank
         match event:
-            case Started():
+            case messages.Started():
                 self.agents[rank] = event
                 self.reported_hosts.update(dict.fromkeys(self.ranks_of(rank), event.host))
-            case Rendezvous():
+            case messages.Rendezvous():
                 self.arrived.add(rank)
                 self.joined = self.joined or event.joined
-            case Stopping():
+            case messages.Stopping():
                 self.stopping = True
-            case Warned():
+            case messages.Warned():
                 self.warned = True
-            case Failed() | TimedOut() | Aborted():
+            case Failed() | TimedOut() | messages.Aborted():
                 self._add_trouble(event, seconds)
-            case Ended():
+            case messages.Ended():
                 self.ended[rank] = event
                 failure = self.failures.get(rank)
                 if failure and failure.pending and not event.status:  # an exit handler's doing
@@ -99,9 +85,9 @@ class Evidence:
                     self.finished.append(rank)
             case Snapshot():
                 self.snapshots[rank] = event._replace(stack=self._shared(event.stack))
-            case Signalled() if event.signal in ENDING and rank not in self.signalled:
-                self.signalled[rank], self.seconds[Signalled, rank] = event, seconds
-            case AgentKilled():
+            case messages.Signalled() if event.signal in ENDING and rank not in self.signalled:
+                self.signalled[rank], self.seconds[messages.Signalled, rank] = event, seconds
+            case messages.AgentKilled():
                 self.killed.update(self.ranks_of(rank))
                 self._look_for_abort(event.stderr, seconds)
 
@@ -117,7 +103,7 @@ class Evidence:
             if rank in self.failures or (rank in self.timed_out and rank in self.ended)
         }
 
-    def _add_trouble(self, event: Failed | TimedOut | Aborted, seconds: float) -> None:
+    def _add_trouble(self, event: Failed | TimedOut | messages.Aborted, seconds: float) -> None:
         rank = event.rank
         if isinstance(event, Failed):
             if earlier := self.failures.get(rank):
@@ -136,7 +122,7 @@ class Evidence:
 
     def _look_for_abort(self, text: str, seconds: float) -> None:
         if (found := find(Meaning.ABORT, text)) and int(found["rank"]) < self.world_size:
-            self.add(Aborted(int(found["rank"])), seconds)
+            self.add(messages.Aborted(int(found["rank"])), seconds)
 
     def _shared(self, stack: Stack) -> Stack:
         return self._known_stacks.setdefault(stack, stack)

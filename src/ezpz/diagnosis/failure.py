@@ -101,14 +101,16 @@ def describe_crash(rank: int, stderr: str) -> Failed | None:
     return describe(rank, -numbers[0], [], stderr, probed=True) if numbers else None
 
 
+def _with_hint(failed: Failed, hint: str) -> Failed:
+    return failed._replace(details=(*failed.details, ("hint", hint)))
+
+
 def after_python(status: int, earlier: Failed, last_words: str) -> Failed:
     """A script has gone on after its Python's failure, and then failed in a way of its own."""
     failed = describe(earlier.rank, status, [], last_words, probed=True)
     if is_plain_exit(earlier) and not earlier.details:
         return failed
-    return failed._replace(
-        details=(*failed.details, ("hint", f"a Python in it had failed: {earlier.cause}"))
-    )
+    return _with_hint(failed, f"a Python in it had failed: {earlier.cause}")
 
 
 def signal_of(status: int) -> int:
@@ -134,7 +136,7 @@ def with_last_traceback(failed: Failed, stderr: str) -> Failed:
     if not is_bare or not printed or printed.message.count("\n") > 2:
         return failed
     text = f"just before, it printed {redact(_reason(printed.text()))}"[:LONGEST_CAUSE]
-    return failed._replace(details=(*failed.details, ("hint", text)))
+    return _with_hint(failed, text)
 
 
 def timed_out_collective(stderr: str) -> Collective | None:
@@ -175,10 +177,10 @@ def _from_message(rank: int, status: int, exit_call: Error, errors: list[Error])
     functions = {(place.file, place.function) for place in errors[0].stack} if errors else set()
     is_near = all((place.file, place.function) in functions for place in exit_call.stack[-1:])
     if handled and (is_near or handled.kind is not Kind.ERROR):
-        return handled._replace(details=(*handled.details, ("hint", f"its last words: {words}")))
+        return _with_hint(handled, f"its last words: {words}")
     cause, details = f"exit code {status}: {words}", (("from", handled.cause),) if handled else ()
     failed = Failed(rank, Kind.ERROR, status, cause, exit_call.stack, details)
-    return _with_hint(failed._replace(reason=Reason.MESSAGE), cause)
+    return _with_known_error(failed._replace(reason=Reason.MESSAGE), cause)
 
 
 def _from_errors(rank: int, status: int, chain: list[Error]) -> Failed:
@@ -193,10 +195,8 @@ def _from_errors(rank: int, status: int, chain: list[Error]) -> Failed:
         if (kind := _kind(each)) is not Kind.ERROR:  # however the program wrapped it
             failed = Failed(rank, kind, status, _reason(each.text()), stack=each.stack)
             if _kind(error) is Kind.ERROR and chain[0].relation == "context":
-                failed = failed._replace(
-                    details=(("hint", f"then it raised {_reason(error.text())}"),)
-                )
-            return _with_hint(failed, each.text())
+                failed = _with_hint(failed, f"then it raised {_reason(error.text())}")
+            return _with_known_error(failed, each.text())
     shown = [error]
     for later, earlier in itertools.pairwise(chain):
         if later.relation == "suppressed":
@@ -209,7 +209,7 @@ def _from_errors(rank: int, status: int, chain: list[Error]) -> Failed:
     failed = Failed(rank, Kind.ERROR, status, _reason(error.text()), stack=stack, details=details)
     if error.name.startswith("KeyboardInterrupt"):
         failed = failed._replace(reason=Reason.INTERRUPT)
-    return _with_hint(failed, "\n".join(each.text() for each in shown))
+    return _with_known_error(failed, "\n".join(each.text() for each in shown))
 
 
 def _original_error(error: Error) -> Error:
@@ -246,13 +246,13 @@ def _from_status(rank: int, status: int, stderr: str) -> Failed:
         return explained
     lines = [line.strip() for line in said.splitlines() if line.strip()]
     if not lines or number not in (0, signal.SIGABRT):
-        return _with_hint(failed, cause)
+        return _with_known_error(failed, cause)
     last_words = Error("RuntimeError", lines[-1])
     # A program may log torch's error and exit. Its settings, such as timeout=600, are no error.
     is_error = re.search(r"(?i)error|timed out|by peer", lines[-1])
     kind = _kind(last_words) if is_error else Kind.ERROR
     failed = failed._replace(kind=kind, details=(("hint", f"its last words: {lines[-1]}"),))
-    return _with_hint(failed, "\n".join(said.split("\n")[-4:]))
+    return _with_known_error(failed, "\n".join(said.split("\n")[-4:]))
 
 
 def _from_abort(failed: Failed, stderr: str) -> Failed | None:
@@ -273,7 +273,8 @@ def _from_abort(failed: Failed, stderr: str) -> Failed | None:
     else:
         cause = f"{failed.cause}: {cause}"
     collective = timed_out_collective(stderr) if kind is Kind.TIMEOUT else None
-    return _with_hint(failed._replace(kind=kind, cause=cause, collective=collective), error.message)
+    failed = failed._replace(kind=kind, cause=cause, collective=collective)
+    return _with_known_error(failed, error.message)
 
 
 def _reason(text: str) -> str:
@@ -293,13 +294,12 @@ def _reason(text: str) -> str:
     return f"{redact(first)[: LONGEST_CAUSE // 2].rstrip('.:')}: {reasons[0]}"
 
 
-def _with_hint(failed: Failed, text: str) -> Failed:
+def _with_known_error(failed: Failed, text: str) -> Failed:
     known = find_known_error(text)
     if not known:
         return failed
     kind = Kind.HARDWARE if known.hardware else failed.kind
-    details = (*failed.details, ("hint", known.hint))
-    return failed._replace(kind=kind, details=details, ambiguous=known.ambiguous)
+    return _with_hint(failed, known.hint)._replace(kind=kind, ambiguous=known.ambiguous)
 
 
 def _kind(error: Error) -> Kind:

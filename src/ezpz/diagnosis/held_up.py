@@ -59,9 +59,7 @@ def held_up(
 def _unreported_failures(hang: Hang) -> list[Failed]:
     """Errors of the ranks' own that clean-up code or a wrapper kept from ending them."""
     evidence, left = hang.evidence, set(hang.ranks_that_are(Standing.LEFT))
-    found = [
-        each for each in evidence.failures.values() if each.kind in (Kind.HIDDEN, Kind.SHUTDOWN)
-    ]
+    found = [f for f in evidence.failures.values() if f.kind in (Kind.HIDDEN, Kind.SHUTDOWN)]
     for rank, snapshot in evidence.snapshots.items():
         # A rank that leaves its group while it handles an error has not survived that error.
         error = snapshot.failing or (snapshot.handling if rank in left else None)

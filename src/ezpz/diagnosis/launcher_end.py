@@ -22,9 +22,7 @@ def killed_by_launcher(evidence: Evidence, ending: Ending) -> Verdict | None:
         # A program may print such words too, from a log or from an MPI job of its own.
         if ending.seconds - evidence.seconds[Aborted, rank] < ABORT_TAKES and rank not in finished:
             host = evidence.host_of(rank)
-            return Verdict(
-                Outcome.ERROR, status, "it aborted MPI", rank=rank, host=host, signature="abort"
-            )
+            return Verdict(Outcome.ERROR, status, "it aborted MPI", rank, host, signature="abort")
     if not evidence.running():
         return None
     said = [find(Meaning.OUT_OF_MEMORY, line) for line in evidence.launcher_lines]
@@ -34,10 +32,8 @@ def killed_by_launcher(evidence: Evidence, ending: Ending) -> Verdict | None:
         cause = "out of memory, says Slurm: ask for more, or use less"
         if not ranks:
             return Verdict(Outcome.ERROR, KILLED_STATUS, cause, certain=False)
-        host = evidence.host_of(ranks[0])
-        return Verdict(
-            Outcome.ERROR, KILLED_STATUS, cause, rank=ranks[0], host=host, signature="out of memory"
-        )
+        rank, host = ranks[0], evidence.host_of(ranks[0])
+        return Verdict(Outcome.ERROR, KILLED_STATUS, cause, rank, host, signature="out of memory")
     if ending.cancelled and any(find(Meaning.NOT_LAUNCHED, x) for x in evidence.launcher_lines):
         return launcher_gave_up(evidence, ending)
     if ending.cancelled and any(find(Meaning.PMI_ERROR, line) for line in evidence.launcher_lines):
@@ -121,11 +117,8 @@ def launcher_gave_up(evidence: Evidence, ending: Ending) -> Verdict:
 
 def _lost_ranks(evidence: Evidence) -> list[int]:
     """The ranks for whose sake the launcher gave up, if the evidence shows which."""
-    missing = [
-        rank
-        for rank in evidence.running()
-        if rank in evidence.reported_hosts and rank not in evidence.unreachable
-    ]
+    heard_from = evidence.reported_hosts.keys() - evidence.unreachable
+    missing = [rank for rank in evidence.running() if rank in heard_from]
     # A guard reports its agent's death only from a node that lives.
     alive = set(evidence.hosts_of(evidence.killed))
     dead = [rank for rank in missing if evidence.host_of(rank) not in alive]

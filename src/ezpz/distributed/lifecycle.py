@@ -218,9 +218,7 @@ def _export(me: Identity, node: NodePlace) -> None:
 def _prepare_backend(me: Identity, cpu_too: bool) -> str:
     """Import what the backend needs, and return its name for `init_process_group`."""
     # Only the launcher's own task may start MPI, not a rank forked by --preload or torchrun.
-    outer = [
-        other.rank_and_size for other in candidates(os.environ) if other.launcher != "torchrun"
-    ]
+    outer = [each.rank_and_size for each in candidates(os.environ) if each.launcher != "torchrun"]
     if is_switched_on("EZPZ_MPI_FIRST") and me.rank_and_size in outer:
         with contextlib.suppress(ImportError):
             importlib.import_module("mpi4py.MPI")

@@ -58,11 +58,9 @@ class _Console(logging.Handler):
         # Records propagate, for the program's log files, yet must reach the terminal only once.
         if hasattr(record, "level_mark") or _program_has_console(logging.getLogger(record.name)):
             return
-        record.level_mark = record.levelname[0]
+        record.level_mark = letter = record.levelname[0]
         if self.colored and wants_color(sys.stderr):
-            record.level_mark = (
-                f"\033[{COLORS.get(record.levelname, 0)}m{record.levelname[0]}\033[0m"
-            )
+            record.level_mark = f"\033[{COLORS.get(record.levelname, 0)}m{letter}\033[0m"
         try:
             sys.stderr.write(self.format(record) + "\n")
             sys.stderr.flush()

@@ -4,15 +4,10 @@ import os
 import socket
 import zlib
 
+from ezpz.cluster import launchers
 from ezpz.cluster.hosts import first_host, read_hostfile
 from ezpz.cluster.identity import Identity
 from ezpz.cluster.inherited import job_key
-from ezpz.cluster.launchers import (
-    RANKS_ARE_A_SLURM_STEP,
-    STEP_STARTS_AT_RANK_0,
-    end_launch_on_failure,
-    launch_id,
-)
 from ezpz.cluster.master import PORTS, address_of
 from ezpz.cluster.network import LOOPBACK, is_loopback, own_address_towards, resolve
 from ezpz.errors import EzpzError
@@ -24,7 +19,7 @@ def master_address(me: Identity) -> str:
     try:
         return _find_address(me)
     except EzpzError:
-        end_launch_on_failure(me.launcher)
+        launchers.end_launch_on_failure(me.launcher)
         raise
 
 
@@ -48,9 +43,8 @@ def _find_address(me: Identity) -> str:
 
 
 def master_port(me: Identity, port: int | str | None) -> int:
-    origin, given = (
-        ("MASTER_PORT", os.getenv("MASTER_PORT") or None) if port is None else ("port", port)
-    )
+    origin = "MASTER_PORT" if port is None else "port"
+    given = (os.getenv(origin) or None) if port is None else port
     if given is None:
         return _port_of_launch(me.launcher)
     if not (str(given).strip().isdecimal() and 0 < int(given) < 65536):
@@ -59,7 +53,7 @@ def master_port(me: Identity, port: int | str | None) -> int:
 
 
 def _first_host_of_launch(launcher: str) -> str:
-    if launcher in STEP_STARTS_AT_RANK_0 and (step := os.environ.get("SLURM_STEP_NODELIST")):
+    if launcher in launchers.STEP_STARTS_AT_RANK_0 and (step := os.getenv("SLURM_STEP_NODELIST")):
         return _first_host_by_arbitrary_order() or first_host(step)
     key = job_key(os.environ)
     hostfile = os.getenv("HOSTFILE", "") if os.getenv("EZPZ_JOB_KEY", key) == key else ""
@@ -95,5 +89,5 @@ def _check_address(host: str, me: Identity, guessed: bool) -> None:
 
 
 def _port_of_launch(launcher: str) -> int:
-    step = os.environ.get("SLURM_STEP_ID", "") if launcher in RANKS_ARE_A_SLURM_STEP else ""
-    return PORTS[(zlib.crc32(launch_id(launcher).encode()) + int(step or 0)) % len(PORTS)]
+    step = os.getenv("SLURM_STEP_ID") if launcher in launchers.RANKS_ARE_A_SLURM_STEP else ""
+    return PORTS[(zlib.crc32(launchers.launch_id(launcher).encode()) + int(step or 0)) % len(PORTS)]

@@ -114,9 +114,7 @@ def _align_replicas(model: nn.Module, data_groups: Sequence[dist.ProcessGroup]) 
     Among the ranks that split a DTensor, the plain tensors are copies. Without a DTensor they may
     be parts that the program has split by hand, so a tensor group is then left alone.
     """
-    state: list[Any] = [
-        each for each in (*model.parameters(), *model.buffers()) if not each.is_meta
-    ]
+    state: list[Any] = [t for t in (*model.parameters(), *model.buffers()) if not t.is_meta]
     plain = [each for each in state if not _is_sharded(each)]
     local = plain + [each.to_local() for each in state if _is_sharded(each)]
     meshes = dict.fromkeys(each.device_mesh for each in state if _is_sharded(each))

@@ -78,9 +78,7 @@ def main() -> None:
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
     history = ezpz.History()
 
-    stopping = ezpz.should_stop(
-        args.margin
-    )  # from now on, a warning signal does not kill this rank
+    stopping = ezpz.should_stop(args.margin)  # from now on, no warning signal kills this rank
     step = resume(model, optimizer, args.folder)
     ezpz.print0(f"resumed at step {step}" if step else "starting at step 0", flush=True)
     while step < args.steps and not stopping:

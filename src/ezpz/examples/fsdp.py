@@ -31,9 +31,8 @@ def load_images(download: bool) -> tuple[Any, Any]:
         patterns = torch.randn(10, 1, 28, 28, generator=noise)
         labels = torch.randint(10, (2501,), generator=noise)
         images = patterns[labels] + torch.randn(len(labels), 1, 28, 28, generator=noise)
-        return TensorDataset(images[:2000], labels[:2000]), TensorDataset(
-            images[2000:], labels[2000:]
-        )
+        train = TensorDataset(images[:2000], labels[:2000])
+        return train, TensorDataset(images[2000:], labels[2000:])
     logger.info("data: MNIST")
     return mnist["train"]["data"], mnist["test"]["data"]
 

@@ -66,9 +66,8 @@ def main() -> None:
     if ezpz.tp.tensor_parallel_is_initialized():
         check_groups()
 
-    centres = (
-        torch.randn(CLASSES, FEATURES, generator=torch.Generator().manual_seed(0)).to(device) / 4
-    )
+    noise = torch.Generator().manual_seed(0)
+    centres = torch.randn(CLASSES, FEATURES, generator=noise).to(device) / 4
     mlp = make_mlp(args.layer_sizes).to(device)
     everyone = ezpz.init_device_mesh_safe(device.type, [ezpz.get_world_size()])
     model = ezpz.wrap_model(mlp, use_fsdp=False, device_mesh=everyone)

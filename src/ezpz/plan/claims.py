@@ -132,9 +132,8 @@ class Claims:
                 self._file = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
                 fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if self._file >= 0:
-                os.ftruncate(
-                    self._file, os.pwrite(self._file, json.dumps([*self._held]).encode(), 0)
-                )
+                length = os.pwrite(self._file, json.dumps([*self._held]).encode(), 0)
+                os.ftruncate(self._file, length)
         except OSError as error:
             self._warn_of(error)
 
@@ -213,11 +212,8 @@ def plan_on(options: Options, plan: Plan, ranks: dict[str, int], ask: Ask = ask)
         name = f"{next(iter(ranks))}-{len(ranks)}-{zlib.crc32(text.encode()):08x}"
         hostfile = os.path.join(os.path.dirname(plan.job.hosts_path), name)
         write_atomically(hostfile, text)
-    return make_plan(options, hostfile, plan.counts if _same(counts, plan.counts) else counts, ask)
-
-
-def _same(counts: str, other: str) -> bool:
-    return expand_counts(counts) == expand_counts(other)
+    is_same = list(ranks.values()) == expand_counts(plan.counts)
+    return make_plan(options, hostfile, plan.counts if is_same else counts, ask)
 
 
 @contextlib.contextmanager

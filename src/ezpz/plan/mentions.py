@@ -26,10 +26,8 @@ class Mentions:
         self._by_folder: dict[str, set[str]] = {}  # by the name of any of its last three folders
         for file in files:
             *folders, name = file.split(os.sep)
-            stem = (
-                folders[-1] if name in ("__init__.py", "__main__.py") else os.path.splitext(name)[0]
-            )
-            self._by_name.setdefault(stem, set()).add(file)
+            stem, is_package = os.path.splitext(name)[0], name in ("__init__.py", "__main__.py")
+            self._by_name.setdefault(folders[-1] if is_package else stem, set()).add(file)
             for folder in folders[-3:]:
                 self._by_folder.setdefault(folder, set()).add(file)
         self._named_in: dict[str, set[str]] = {}
@@ -50,12 +48,9 @@ class Mentions:
         text = " ".join(_IMPORTS_AND_STRINGS.findall(source))
         files = _named(text, self._by_name)
         if _LISTS.search(source) and _LOADS.search(source):
-            own = (
-                os.path.basename(os.path.dirname(file))
-                if "__file__" in source or "__path__" in source
-                else ""
-            )
-            files |= _named(f"{text} {own}", self._by_folder)
+            if "__file__" in source or "__path__" in source:
+                text += f" {os.path.basename(os.path.dirname(file))}"
+            files |= _named(text, self._by_folder)
         return files
 
 

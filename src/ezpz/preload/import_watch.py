@@ -18,6 +18,7 @@ from importlib.machinery import ModuleSpec
 from types import FrameType
 from typing import Any
 
+from ezpz.as_submitted import ezpz_snapshot
 from ezpz.common.layout import PACKAGE
 from ezpz.preload.imported import Imported
 
@@ -52,8 +53,7 @@ class _Stop(BaseException):
 
 def is_installed(path: str) -> bool:
     """Is this file Python's or a package's, and so not the user's own?"""
-    folders = (os.path.dirname(os.__file__), PACKAGE)
-    return "-packages/" in path or path.startswith(tuple(os.path.join(f, "") for f in folders))
+    return ezpz_snapshot.files.is_installed(path) or path.startswith(PACKAGE + os.sep)
 
 
 class ImportWatch:

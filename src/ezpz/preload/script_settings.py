@@ -61,10 +61,8 @@ def find_obstacle(watch: ImportWatch, command: PythonCommand, script: bytes | No
         return str(found)
     except Exception as error:  # such as a RecursionError
         return f"the program could not be read: {type(error).__name__}: {error}"
-    silent = (name for name, each in reading.unnamed.items() if each.printed)
-    return next(
-        (f"importing {name} prints, and the program may not import it" for name in silent), ""
-    )
+    noisy = [name for name, each in reading.unnamed.items() if each.printed]
+    return f"importing {noisy[0]} prints, and the program may not import it" if noisy else ""
 
 
 class Obstacle(Exception):
@@ -108,9 +106,8 @@ class Scope:
             spec = PathFinder.find_spec(name, self.path) or loaded or importlib.util.find_spec(name)
         if spec and spec.origin and spec.origin.endswith(".py"):
             is_package = spec.submodule_search_locations is not None
-            self.read_file(
-                spec.origin, name, name if is_package else package, as_main and not is_package
-            )
+            package = name if is_package else package
+            self.read_file(spec.origin, name, package, as_main and not is_package)
         return spec
 
     def read_file(self, file: str, name: str, package: str, is_main: bool) -> None:
@@ -185,9 +182,8 @@ class _Module(ast.NodeVisitor):
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> None:
         with contextlib.suppress(ImportError):
-            module = importlib.util.resolve_name(
-                "." * node.level + (node.module or ""), self.package
-            )
+            relative = "." * node.level + (node.module or "")
+            module = importlib.util.resolve_name(relative, self.package)
             for alias in node.names:
                 self.imports[alias.asname or alias.name] = f"{module}.{alias.name}"
                 self._follow(f"{module}.{alias.name}")
@@ -213,9 +209,8 @@ class _Module(ast.NodeVisitor):
         is_read = isinstance(node.ctx, ast.Load)
         if self._last(node.value) in _ENVIRON:
             if not is_read:
-                self._set(
-                    self._value(node.slice), None if isinstance(node.ctx, ast.Del) else UNKNOWN
-                )
+                value = None if isinstance(node.ctx, ast.Del) else UNKNOWN
+                self._set(self._value(node.slice), value)
             return
         if not is_read:
             self._change(node.value)
@@ -305,9 +300,8 @@ class _Module(ast.NodeVisitor):
         for each in self.reading.pending.values():
             if each.environ.get(name) != value and (name in each.renewed or each.depends_on(name)):
                 fix = f"; to preload, give the value with -x {name}=VALUE"
-                raise Obstacle(
-                    self._before(f"sets {name}", each.name) + fix * isinstance(value, str)
-                )
+                cause = self._before(f"sets {name}", each.name)
+                raise Obstacle(cause + fix if isinstance(value, str) else cause)
 
     def _search(self, folder: Any, is_first: bool) -> None:
         if not isinstance(folder, str):

@@ -59,9 +59,7 @@ class Watch:
         kinds = ("CACHE", "TMP", "TEMP", "_HOME")
         named = [text for name, text in os.environ.items() if any(kind in name for kind in kinds)]
         folders = [f"{text.rstrip('/')}/" for text in (*named, "/tmp", "/dev") if text[:1] == "/"]
-        self._scratch = tuple(
-            folder for folder in folders if not f"{self._here}/".startswith(folder)
-        )
+        self._scratch = tuple(each for each in folders if not f"{self._here}/".startswith(each))
         self._unwrapped: list[tuple[str, str, Callable[[Any], Any]]] = [
             # These open their files outside Python.
             ("torch.serialization", "_open_zipfile_writer", self._noting),
@@ -72,13 +70,12 @@ class Watch:
         ]
 
     def on_event(self, event: str, path: Any, other: Any, flags: int, *_: object) -> None:
+        is_table = str(path).endswith(_TABLES)
         if event == "os.rename":
             self.note(other)
         elif flags & os.O_TRUNC:
             self.note(path)
-        elif (
-            str(path).endswith(_TABLES) and len(self._read) < MOST_WRITTEN and os.path.exists(path)
-        ):
+        elif is_table and len(self._read) < MOST_WRITTEN and os.path.exists(path):
             self._read.add(os.path.abspath(path))
         self.wrap_what_is_loaded()  # each import opens a file, and so does Hydra before it runs
 

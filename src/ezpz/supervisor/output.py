@@ -197,9 +197,7 @@ class OutputRelay:
                 self.launcher_lines.append(words)
                 # The supervisor says once what each unreachable agent has said.
                 is_repeated = isinstance(plain.read_line(words), plain.Unreachable)
-                if not (is_repeated and words.startswith("ezpz")) and not find(
-                    Meaning.NOISE, words
-                ):
+                if not ((is_repeated and words.startswith("ezpz")) or find(Meaning.NOISE, words)):
                     shown.append(line)
             text = b"".join(shown)
             self.news.set()

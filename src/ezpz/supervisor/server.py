@@ -3,7 +3,7 @@
 import contextlib
 import selectors
 import socket
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 from typing import Protocol, cast
 
@@ -52,7 +52,7 @@ class Server:
         self._agents: dict[int, Connection] = {}
         self._guards: set[Connection] = set()
         self._output_agents: set[int] = set()
-        self._received: dict[tuple[str, int], int] = {}
+        self._received: Counter[tuple[str, int]] = Counter()
         self._commands: list[bytes] = []  # all of them, for agents that connect later
         self._own_commands: dict[int, list[bytes]] = {}  # a server broadcasts, or sends these
         selector.register(listening, selectors.EVENT_READ, self)
@@ -135,7 +135,7 @@ class Server:
             self._output_agents.add(hello.rank)
             self._take_output(connection)
             return
-        connection.acknowledge(self._received.get((hello.purpose, hello.rank), 0))
+        connection.acknowledge(self._received[hello.purpose, hello.rank])
         if hello.purpose == messages.GUARD:
             self._guards.add(connection)
             return
@@ -154,10 +154,8 @@ class Server:
         events = [record for record in records if record]  # the others are heartbeats
         if not events:
             return
-        received = self._received[purpose, agent] = self._received.get((purpose, agent), 0) + len(
-            events
-        )
-        connection.acknowledge(received)
+        self._received[purpose, agent] += len(events)
+        connection.acknowledge(self._received[purpose, agent])
         for record in events:
             with contextlib.suppress(ProtocolError):  # sent again, it would be no better
                 self._receiver.on_event(cast(Event, messages.decode(record)))

@@ -49,17 +49,14 @@ class UsageKeeper:
 
     def add(self, usage: Usage) -> None:
         with self._watching:
-            self._add(usage)
-
-    def _add(self, usage: Usage) -> None:
-        host = self._evidence.host_of(usage.rank)
-        self._rows[usage.rank] = record.encode_row(RankRow(host, round(time.time(), 1), usage))
-        node = self._nodes.setdefault(host, {})
-        node[usage.rank] = usage._replace(recent=(), steps=None, gpus=())
-        if usage.ended:
-            del node[usage.rank]
-        elif not self._has_warned:
-            self._warn_of_memory(host, list(node.values()))
+            host = self._evidence.host_of(usage.rank)
+            self._rows[usage.rank] = record.encode_row(RankRow(host, round(time.time(), 1), usage))
+            node = self._nodes.setdefault(host, {})
+            node[usage.rank] = usage._replace(recent=(), steps=None, gpus=())
+            if usage.ended:
+                del node[usage.rank]
+            elif not self._has_warned:
+                self._warn_of_memory(host, list(node.values()))
 
     def tend(self) -> None:
         if (now := time.time()) >= self._next_write:
@@ -90,10 +87,8 @@ class UsageKeeper:
         about, text = self._about._replace(written=now), ""
         own = sum(usage.memory for usage in ranks)  # on a shared host, others may have filled it
         if node.growth and now + node.seconds_left < (about.job_end or now + findings.FAR_AWAY):
-            leaks = findings.leaks(
-                UsageRecord(about, (RankRow(host, now, usage) for usage in ranks))
-            )
-            text = "".join(leak.text for leak in leaks)
+            rows = (RankRow(host, now, usage) for usage in ranks)
+            text = "".join(leak.text for leak in findings.leaks(UsageRecord(about, rows)))
         elif node.used >= NEARLY_FULL * node.limit and 4 * own >= node.used:
             most = max(ranks, key=lambda usage: usage.memory)
             text = (

@@ -30,14 +30,8 @@ def setup_wandb(
     if outdir is not None:
         os.makedirs(outdir, exist_ok=True)
     project = project_name or os.environ.get("WB_PROJECT") or os.environ.get("WANDB_PROJECT")
-    options = {
-        "project": project,
-        "entity": entity,
-        "config": public(config),
-        "dir": outdir,
-        **kwargs,
-    }
-    return require("wandb", "wandb").init(**options)
+    options = {"project": project, "entity": entity, "config": public(config), "dir": outdir}
+    return require("wandb", "wandb").init(**options | kwargs)
 
 
 def verify_wandb() -> bool:

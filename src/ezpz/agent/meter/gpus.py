@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ezpz.agent.meter.processes import cpu_seconds
+from ezpz.cluster.devices import CUDA, HIP, ROCR
 from ezpz.protocol.messages import Gpu
 
 _END = "ezpz-end"
@@ -83,8 +84,7 @@ def own_gpus(listed: list[Figures], count: int, environ: Mapping[str, str]) -> l
     if len(listed) <= count:
         return listed
     # AMD's other masks count within ROCR's.
-    masks = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
-    given = [environ[name] for name in masks if name in environ]
+    given = [environ[name] for name in (ROCR, HIP, CUDA) if name in environ]
     if len({mask.count(",") for mask in given}) != 1:
         return []
     named = [gpu for gpu in listed if set(filter(None, gpu.names)) & set(given[0].split(","))]

@@ -128,10 +128,8 @@ def _hold_up(rank: Timed, others: list[Timed], compared: int) -> Loss | None:
         return None
     share = min(share, rank.works() - _median(other.works() for other in others))
     spots = [spot for spot in rank.steps.spots if spot.activity != Activity.RANKS]
-    excess = {
-        spot: rank.counted(spot) - _median(other.at(spot.place) for other in others)
-        for spot in spots
-    }
+    usual = {spot: _median(other.at(spot.place) for other in others) for spot in spots}
+    excess = {spot: rank.counted(spot) - usual[spot] for spot in spots}
     if rank.usage.on_gpu:
         share = min(share, max(excess.values(), default=0))
     # The more ranks there are, the further one of them strays by chance.

@@ -94,9 +94,7 @@ class Probe:
 
     def _after_fork(self) -> None:
         finalizers.restore_threshold()  # our thread may have been awake
-        if (
-            "faulthandler" not in sys.modules
-        ):  # a worker's crash may be one that the program expects
+        if "faulthandler" not in sys.modules:  # the program may expect a worker's crash
             faulthandler.disable()
         errors.guarded(watch_loader_worker, self.channel)
 

@@ -87,10 +87,8 @@ def describe(
             stack.append((link.filename, link.lineno or 0, ""))
         stack[DEEPEST_STACK // 2 : -DEEPEST_STACK // 2] = []
         relation, earlier = _earlier_error(link)
-        message = _message(link, may_run_code)
-        chain.append(
-            {"name": _name(link), "message": message, "stack": stack, "relation": relation}
-        )
+        name, message = _name(link), _message(link, may_run_code)
+        chain.append({"name": name, "message": message, "stack": stack, "relation": relation})
         link = earlier
     if raised_in:
         chain[0]["stack"] = frames.stack_of(raised_in)[-DEEPEST_STACK:]
@@ -132,10 +130,9 @@ def _message(error: BaseException, may_run_code: bool) -> str:
     if isinstance(error, SystemExit) and isinstance(error.code, int):
         return str(int(error.code))  # a bool or an IntEnum is a status too, not a message
     plain = [each for each in error.args if type(each) in (str, int, float, type(None))]
-    is_built_in = type(type(error).__str__) is type(object.__str__) and len(plain) == len(
-        error.args
-    )
-    text = (guarded(str, error) or "") if may_run_code or is_built_in else " ".join(map(str, plain))
+    is_built_in = type(type(error).__str__) is type(object.__str__)
+    is_safe = may_run_code or (is_built_in and len(plain) == len(error.args))
+    text = (guarded(str, error) or "") if is_safe else " ".join(map(str, plain))
     if len(text) > LONGEST_MESSAGE:
         return f"{text[: LONGEST_MESSAGE // 2]}\n...\n{text[-LONGEST_MESSAGE // 2 :]}"
     return text

@@ -11,7 +11,7 @@ from . import finalizers
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
-    from types import CodeType, FrameType, TracebackType
+    from types import FrameType, TracebackType
     from typing import TypeVar
 
     Place = tuple[str, int, str]
@@ -103,21 +103,16 @@ def all_wait_for_ever(threads: Threads, main_thread: int) -> bool:
 
 
 def may_wait_in_native_code(frame: FrameType) -> bool:
-    """Its line calls a `wait` or a store's `get`, which are torch's if they show no frame."""
-    names = {name for each in _lines_of(frame.f_code).get(frame.f_lineno, ()) for name in each}
-    return "wait" in names or ("get" in names and any("store" in name for name in names))
-
-
-def _lines_of(code: CodeType) -> dict[int, list[list[str]]]:
-    """Each line's instructions, as their operation and then their names or their operator."""
+    """Tell whether its line calls a `wait` or a store's `get`. Torch's own show no frame."""
     dis = sys.modules.get("dis")  # torch imports it; the probe imports nothing
-    lines: dict[int, list[list[str]]] = {}
-    if dis:
-        starts, line = dict(dis.findlinestarts(code)), 0
-        for each in dis.get_instructions(code):
-            line = starts.get(each.offset) or line
-            lines.setdefault(line, []).append([each.opname, *each.argrepr.replace(",", "").split()])
-    return lines
+    if not dis:
+        return False
+    starts, line, names = dict(dis.findlinestarts(frame.f_code)), 0, set()
+    for each in dis.get_instructions(frame.f_code):
+        line = starts.get(each.offset) or line
+        if line == frame.f_lineno:
+            names.update(each.argrepr.replace(",", "").split())
+    return "wait" in names or ("get" in names and any("store" in name for name in names))
 
 
 def stack_of(frame: FrameType | None) -> list[Place]:

@@ -164,10 +164,10 @@ def subgroups() -> dict[str, list[int]]:
 
 def awaited_peer(frame: FrameType | None) -> int | None:
     """The other rank of the `send` or `recv` that the main thread is in. gloo records neither."""
-    name = frame and {"send": "dst", "recv": "src"}.get(frame.f_code.co_name)
-    return (
-        int(frame.f_locals[name]) if frame and name and frames.is_waiting_for_ranks(frame) else None
-    )
+    if not frame or not frames.is_waiting_for_ranks(frame):
+        return None
+    name = {"send": "dst", "recv": "src"}.get(frame.f_code.co_name)
+    return int(frame.f_locals[name]) if name else None
 
 
 def awaited_worker(frame: FrameType | None) -> int | None:

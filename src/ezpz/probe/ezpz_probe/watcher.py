@@ -186,12 +186,8 @@ class Watcher:
             entries = guarded(torch_state.collectives_at_failure)
         elif final or still >= SAFELY_STILL:
             entries = guarded(torch_state.collectives, final)
-        self.channel.send(
-            "collectives",
-            entries=entries,
-            subgroups=guarded(torch_state.subgroups) or {},
-            worker=bool(worker),
-        )
+        subgroups = guarded(torch_state.subgroups) or {}
+        self.channel.send("collectives", entries=entries, subgroups=subgroups, worker=bool(worker))
 
 
 def _describe_handled(error: BaseException | None) -> dict[str, object] | None:
