@@ -49,11 +49,9 @@ def mount_warning(folder: str) -> str:
 
 
 def shorten_tmpdir() -> str:
-    """Point TMPDIR at a short link to itself, if sockets would not fit in it. Returns the link.
-
-    PBS and PALS make such long ones, and loader workers then fail with "AF_UNIX path too long".
-    """
+    """Point TMPDIR at a short link to itself, if sockets would not fit in it. Return the link."""
     folder, link = os.environ.get("TMPDIR", ""), f"/tmp/ezpz-{os.urandom(8).hex()}"
+    # PBS and PALS make such long ones, and loader workers then fail with "AF_UNIX path too long".
     if len(os.fsencode(folder)) > LONGEST_TMPDIR:
         with contextlib.suppress(OSError):
             os.symlink(os.path.abspath(folder), link)

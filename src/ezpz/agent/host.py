@@ -36,7 +36,7 @@ class Host:
         return failed._replace(details=tuple(details))
 
     def _full_disks(self) -> list[str]:
-        """In a thread, so that the agent waits only a moment."""
+        """Look for full disks in a thread, so that the agent waits only a moment."""
         found: list[str] = []
 
         def look() -> None:
@@ -53,7 +53,7 @@ class Host:
 
 
 def addresses() -> tuple[str, ...]:
-    """This node's IPv4 addresses, by which a verdict names the peer of a network error."""
+    """Return this node's IPv4 addresses, by which a verdict names the peer of a network error."""
     found = re.findall(r"\|-- ([\d.]+)\n +/32 host LOCAL", read_kernel_file("/proc/net/fib_trie"))
     return tuple(address for address in dict.fromkeys(found) if not address.startswith("127."))
 
@@ -73,7 +73,7 @@ def _find_full_disks() -> list[str]:
 
 
 def _is_over_quota(folder: str) -> bool:
-    """Only a write tells, since each kind of file system has its own tool for quotas."""
+    """Try a write, since each kind of file system has its own tool for quotas."""
     path = os.path.join(folder, f".ezpz-{os.urandom(8).hex()}")
     try:
         with open(path, "xb", buffering=0) as file:

@@ -18,7 +18,7 @@ class LastWords:
         self._thread_error = ""
 
     def add(self, data: bytes, is_stderr: bool, is_probed: bool) -> None:
-        """With `is_probed`, a Python runs that would have reported an error that ends it."""
+        """Take output. With `is_probed`, a Python runs that would report a fatal error."""
         now = time.monotonic()
         if is_probed and now > self._traceback_at + JUST_BEFORE and b"atchdog" not in self._data:
             self._thread_error = self.thread_error()
@@ -39,7 +39,7 @@ class LastWords:
         return self._data.decode(errors="replace")
 
     def crash(self) -> str:
-        """From faulthandler's first words on, if it has spoken."""
+        """Return the output from faulthandler's first words on, if it has spoken."""
         return self._crash.decode(errors="replace")
 
     def thread_error(self) -> str:

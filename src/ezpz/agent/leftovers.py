@@ -57,7 +57,7 @@ def _grace(agent: Agent) -> float:
 
 
 def _wait_for_other_ranks(agent: Agent) -> None:
-    """A rank's child may serve them."""
+    """Wait for the job's other ranks to end, since a rank's child may serve them."""
 
     def is_needed() -> bool:
         is_last = agent.all_ended or agent.uplink.control.unreachable
@@ -69,10 +69,7 @@ def _wait_for_other_ranks(agent: Agent) -> None:
 def _wait(
     agent: Agent, is_left: Callable[[], bool], limit: Callable[[], float], for_saves: bool = True
 ) -> bool:
-    """Wait while something `is_left`, up to `limit` seconds, and beyond that `for_saves`.
-
-    Return whether the time ran out.
-    """
+    """Wait while `is_left`, for `limit` seconds or longer `for_saves`. Return if time ran out."""
     waited, announced, pause = 0.0, False, DELIVERY_POLL
     while is_left():
         if waited >= limit() and not (for_saves and agent.stopper.is_held):

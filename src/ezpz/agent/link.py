@@ -33,7 +33,7 @@ class LinkState(enum.Enum):
 
 
 class Link:
-    """Never blocks. Its owner polls `fileno` for `events`, and calls `advance` by `due`."""
+    """A connection that never blocks. Poll `fileno` for `events`, and call `advance` by `due`."""
 
     def __init__(
         self, addresses: list[str], port: int, secret: str, rank: int, purpose: str
@@ -81,7 +81,7 @@ class Link:
         return records
 
     def advance(self, ready: int = 0) -> list[Message]:
-        """Do what is due, or what the poll found `ready`. Returns the commands that arrived."""
+        """Do what is due, or what the poll found `ready`. Return the commands that arrived."""
         commands: list[Message] = []
         try:
             if ready and self._socket:

@@ -29,8 +29,6 @@ OVERSLEPT = 0.25  # then the node was stopped or starved, and its ranks with it
 
 
 class ForkServer:
-    """The agent's handle on `fork_server.py`."""
-
     def __init__(self, pid: int, pipe: int) -> None:
         self.pid, self.pipe = pid, pipe
         self.unread = b""
@@ -124,13 +122,13 @@ class Agent:
         output.flush(in_a_hurry=bool(self.ending_signal) or self.launcher_is_gone)
 
     def _update_guard(self) -> None:
-        """It must know no group that is gone, since a stranger's may get that number."""
+        """Tell the guard the live groups. A stranger may get the number of one that is gone."""
         running = {rank.pid for rank in self.ranks if rank.pid and rank.status is None}
         server = {self.fork_server.pid} if self.fork_server else set()
         self.guard.watch(server | self.family.nearest_groups(running))
 
     def _send_usage(self, now: float) -> None:
-        """Not behind a backlog: the next figures replace these anyway."""
+        """Send the figures if due, but not behind a backlog: the next ones replace them."""
         if self.meter and not self.uplink.control.backlog and self.meter.is_due(now):
             for rank in self.ranks:
                 if rank.status is None and rank.reporter.meter:
@@ -173,7 +171,7 @@ class Agent:
         return [(handlers[descriptor], events) for descriptor, events in poll.poll(timeout * 1000)]
 
     def _in_turn(self) -> list[Rank]:
-        """A rank that floods must not keep the others' output waiting for ever."""
+        """Rotate the ranks, so that one that floods cannot hold up the others' output."""
         if self.ranks:
             self.ranks.append(self.ranks.pop(0))
         return self.ranks

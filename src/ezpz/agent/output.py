@@ -25,15 +25,13 @@ BURST, BURST_PAUSE, LONGEST_PACING = 1024, 0.025, 8.0
 
 
 class LineBuffer:
-    """Holds the unfinished line of one of a rank's streams."""
-
     def __init__(self) -> None:
         self.due = NEVER
         self._text = bytearray()
         self._redraws = False
 
     def add(self, data: bytes) -> bytes:
-        """Returns what can be sent now."""
+        """Take more output, and return what can be sent now."""
         end = data.rfind(b"\n") + 1
         lines = self.take() + data[:end] if end else b""
         self._text += data[end:]
@@ -67,7 +65,7 @@ class Output:
 
     @property
     def is_delivered(self) -> bool:
-        """srun drops or cuts what is still in the pipe when a task ends."""
+        """Whether all has been read. srun drops what is still in the pipe when a task ends."""
         if self.through_launcher:
             return not self._pieces and not _unread(1) and not _unread(2)
         return not self.link.backlog
@@ -79,7 +77,6 @@ class Output:
 
     @property
     def due(self) -> float:
-        """When a pause between two bursts ends."""
         return self._next_burst or NEVER
 
     def write(self, rank: int, stream: int, text: bytes) -> None:
@@ -95,7 +92,7 @@ class Output:
         self._queue(stream, label_lines(rank, text, continues) if self._label else text)
 
     def say(self, line: str) -> None:
-        """A line of the agent's own, on the launcher's stderr."""
+        """Queue a line of the agent's own for the launcher's stderr."""
         self._queue(STDERR, line.encode(errors="replace") + b"\n")
 
     def use_launcher(self) -> None:
@@ -131,7 +128,7 @@ class Output:
         self._paced_until = 0.0
 
     def _queue(self, stream: int, text: bytes) -> None:
-        """In whole lines that fit a burst, or at least a pipe, which launchers seldom cut."""
+        """Queue whole lines that fit a burst, or at least a pipe, which launchers seldom cut."""
         self._pending += len(text)
         start = 0
         while start < len(text):

@@ -21,7 +21,7 @@ ANSWER_TIMEOUT, DUMP_QUIET = 2.0, 0.2
 
 
 class ProbeSocket:
-    """Notes are JSON between NULs. Text outside them is a stack from faulthandler."""
+    """Reads notes, which are JSON between NULs. Text outside them is faulthandler's."""
 
     def __init__(self, descriptor: int, ranks_end: int) -> None:
         self.descriptor = descriptor  # -1 once it is closed
@@ -115,7 +115,7 @@ class PendingSnapshot:
             self.due = time.monotonic() + DUMP_QUIET
 
     def finish(self, probe: ProbeSocket) -> Snapshot | None:
-        """None if it waits once more, for a forced dump."""
+        """Return the snapshot, or None to wait once more, for a forced dump."""
         if not self._answered and not self._awaits_dump and probe.force_dump():
             self._awaits_dump, self.due = True, time.monotonic() + ANSWER_TIMEOUT
             return None

@@ -36,7 +36,7 @@ class Rank:
 
     @property
     def is_running(self) -> bool:
-        """A stopped wrapper script ends at once, while the program inside it may still save."""
+        """Whether it runs. A stopped wrapper ends at once, while its program may still save."""
         if self.status is None or not self._is_stopped_wrapper:
             return self.status is None
         return bool(self.programs() if self.reporter.probe.pids else self.pipes)
@@ -48,7 +48,6 @@ class Rank:
         return min(self.reporter.due, *(each.due for each in self._lines.values()))
 
     def read(self, descriptor: int) -> bool:
-        """Returns whether there was something."""
         is_probe = descriptor == self.reporter.probe.descriptor
         if not is_probe and descriptor not in self.pipes:
             return False
@@ -75,7 +74,7 @@ class Rank:
         return bool(data)
 
     def postpone(self) -> None:
-        """The agent was not reading for a while, so the rank's silence was not its own."""
+        """Hold unfinished lines longer: the agent was not reading, so the rank did not pause."""
         for lines in self._lines.values():
             if lines.due != NEVER:
                 lines.due = time.monotonic() + PAUSE
@@ -85,7 +84,7 @@ class Rank:
         self._input_ended = self._input_ended or not data
 
     def programs(self) -> list[int]:
-        """The Python processes that are running, but not their workers."""
+        """Return the Python processes that are running, but not their workers."""
         pids = dict.fromkeys(self.reporter.probe.pids)
         # In a container, the probe's process id may not be the one that this node knows.
         return [
@@ -95,11 +94,11 @@ class Rank:
         ]
 
     def is_python(self) -> bool:
-        """False where a script or `uv run` stands between the agent and Python."""
+        """Tell whether the rank is Python itself, with no script or `uv run` in between."""
         return not self.pid or self.pid in self.reporter.probe.pids
 
     def stop(self, number: int | None) -> None:
-        """With no `number`, the rank has been signalled already, or needs no signal."""
+        """Signal the rank, and mark it as stopped. With no `number`, only mark it."""
         if self.status is None and not self.stopped:
             self._is_stopped_wrapper = not self.is_python()
         if number and self.pid and not self.stopped:
@@ -115,7 +114,7 @@ class Rank:
         self.stopped, self._is_stopped_wrapper = True, False
 
     def pass_warning(self, number: int) -> bool:
-        """False if the program has no handler: a warning must not be what kills it."""
+        """Pass the signal on, and tell if any process handles it. A warning must not kill."""
         listeners = [pid for pid in self.programs() or [self.pid] if pid and _handles(pid, number)]
         if not listeners and self.pid and _has_trap(self.pid, number):
             listeners = [self.pid]
@@ -170,7 +169,7 @@ class Rank:
 
 
 def _has_trap(pid: int, number: int) -> bool:
-    """Only in a shell: other wrappers, such as `uv run`, catch a signal to pass it on."""
+    """Tell whether it is a shell with a trap. Wrappers such as `uv run` only pass signals on."""
     try:
         is_shell = os.path.basename(os.readlink(f"/proc/{pid}/exe")) in SHELLS
     except OSError:

@@ -70,7 +70,6 @@ class Reporter:
 
     @property
     def is_waiting(self) -> bool:
-        """True if it waits for other ranks."""
         return time.monotonic() < self._waited_at + JUST_BEFORE
 
     def on_told_to_end(self, number: int | None) -> None:
@@ -128,7 +127,7 @@ class Reporter:
             self._send_snapshot(snapshot)
 
     def on_exit(self, status: int, rank: RankState) -> bytes:
-        """Returns a traceback for the log, if the rank was ended before Python could print it."""
+        """Report the end. Return a traceback for the log, if Python had no time to print it."""
         if self._pending and self._pending.snapshot.still is not None:
             self._send_snapshot(self._pending.snapshot)
         self._pending = None
@@ -226,7 +225,7 @@ class Reporter:
                 self._send(messages.Waiting(self.rank, limit))
 
     def _report_exit(self, status: int, rank: RankState) -> None:
-        """The status is the process's own. The probe's error only explains it."""
+        """Report the process's own status. The probe's error only explains it."""
         error = self._error
         if not status:
             if not rank.is_python() and not rank.stopped:
@@ -257,14 +256,14 @@ class Reporter:
                 self._report(failed._replace(kind=Kind.HIDDEN, status=0), rank)
 
     def _is_pythons(self, status: int, error: Note) -> bool:
-        """Has the script passed on Python's status, or that of its crash on the way out?"""
+        """Tell whether the script passed on Python's status, or that of its crash at exit."""
         if status > 0 and failure.signal_of(status):
             return time.monotonic() - self._error_at < SHUTDOWN_TAKES
         is_own_fault = self._describe(error).kind is Kind.ERROR
         return status == error["status"] and not (is_own_fault and self._script_words())
 
     def _script_words(self) -> str:
-        """The complaint with which a script ends, well after its Python has."""
+        """Return the complaint with which a script ends, well after its Python has."""
         ended = self._error_at if self._exiting_since == NEVER else self._exiting_since
         if self._words.written_at < max(ended + JUST_BEFORE, time.monotonic() - JUST_BEFORE):
             return ""
@@ -275,7 +274,7 @@ class Reporter:
         return bool(self.probe.pids) and not self._error and self._exiting_since == NEVER
 
     def _hidden_crash(self, rank: RankState) -> Failed | None:
-        """Behind a script, a Python that is gone without a word to us."""
+        """Return the failure of a Python behind a script that is gone without a report."""
         if not self._python_runs() or rank.programs():
             return None
         if not self._words.crash():
@@ -306,7 +305,7 @@ class Reporter:
             self._send(self._at_failure)
 
     def _with_last_moments(self, failed: Failed) -> Failed:
-        """A program may catch an error, and fail where the probe no longer sees that error."""
+        """Add the last wait and traceback, as the program may have caught the real error."""
         since = min(time.monotonic(), self._exiting_since) - JUST_BEFORE
         if self._waited_at > since:
             failed = failed._replace(waited=int(self._waited))

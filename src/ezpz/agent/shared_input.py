@@ -20,7 +20,7 @@ class SharedInput:
         self._unsent: dict[int, bytearray] = {}  # by pipe
 
     def add_rank(self) -> int:
-        """Returns the descriptor that is to be its standard input."""
+        """Return the descriptor that is to be a new rank's standard input."""
         if self._is_direct:
             return os.dup(0)
         read, write = os.pipe()

@@ -69,7 +69,7 @@ def execute(command: list[str]) -> NoReturn:
 
 
 def _missing_interpreter(program: str) -> str:
-    """exec also says "No such file" when it is the interpreter of a script that is missing."""
+    """Say what is wrong with a script's first line, for which exec says "No such file"."""
     folders = [""] if os.sep in program else os.get_exec_path()
     for folder in folders:
         with contextlib.suppress(OSError), open(os.path.join(folder, program), "rb") as file:

@@ -85,7 +85,7 @@ def main(config: AgentConfig) -> NoReturn:
 
 
 def report_killed_agent(about: str, groups: set[int]) -> None:
-    """The last task of an agent's guard."""
+    """In an agent's guard, kill the agent's ranks and tell the supervisor."""
     rank, addresses, port = json.loads(about)
     kill_groups_with_descendants(groups)
     unread = b""
@@ -146,7 +146,6 @@ def _start_ranks(
 
 
 def _make_streams(stderr: tuple[int, int], with_input: bool) -> tuple[Streams, Streams]:
-    """The agent's ends, and the rank's."""
     stdin, stdout = os.pipe() if with_input else (-1, -1), os.pipe()
     probe = [end.detach() for end in socket.socketpair()]
     ours = Streams(stdin[1], stdout[0], stderr[0], probe[0])

@@ -45,7 +45,6 @@ class Stopper:
 
     @property
     def is_held(self) -> bool:
-        """True while a save goes on, or may."""
         now = time.monotonic()
         is_early = now < self.writers.watched_since + NEWS_TAKES < NEVER
         may_save = is_early or self.writers.is_unknown or self.is_saved_elsewhere

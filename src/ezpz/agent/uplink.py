@@ -72,7 +72,7 @@ class Uplink:
         self._undelivered.clear()
 
     def exit_status(self, signal: int) -> int:
-        """`signal` is one that told the agent to end."""
+        """Return the agent's status. `signal` is the one that told it to end, or 0."""
         if self.control.backlog:  # so the launcher's status is all that the supervisor gets
             return self._status or (signal and 128 + signal)
         return self._status if self._launcher.returns_agent_status else 0

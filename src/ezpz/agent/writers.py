@@ -131,7 +131,7 @@ class Writers:
             self.active_at = time.monotonic()
 
     def _logs_among(self, process: Process, files: list[_OpenFile]) -> Iterator[str]:
-        """Those that are logs however fast they grow: by their name, or as a rank's output."""
+        """Yield the files that are logs however fast they grow: by name, or as output."""
         prints = any(process.pid in (rank.pid, *rank.reporter.probe.pids) for rank in self._ranks)
         for descriptor, path, _, _ in files:
             is_output = descriptor == 2 or (descriptor == 1 and prints) or process.name == "tee"
@@ -146,7 +146,7 @@ class Writers:
         return 0
 
     def _is_saved(self, file: _OpenFile, growth: int, process: Process, rank: Rank) -> bool:
-        """A file that grows slowly may be a log, a database or a lock, and stay open for ever."""
+        """Tell a save from a log, a database or a lock, which grow slowly and stay open."""
         with contextlib.suppress(OSError):
             about = os.stat(file.link)
             if not stat.S_ISREG(about.st_mode):
@@ -187,7 +187,7 @@ def _read_written(pid: int) -> _Written:
 
 
 def _is_shared(file: _OpenFile, size: int) -> bool:
-    """A lock, shared memory or a database. HDF5, zip and mapped files are open for reading too."""
+    """Tell a lock, shared memory or a database from HDF5, zip and other read-write saves."""
     if file.flags & os.O_WRONLY:
         return False
     with open(file.link, "rb", buffering=0) as opened:

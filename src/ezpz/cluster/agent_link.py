@@ -16,10 +16,7 @@ def agent_pipe() -> int | None:
 
 
 def tell_agent(word: str, seconds: float = 0) -> None:
-    """Say that this rank has `arrived` at the rendezvous, `joined` the others, or is `stopping`.
-
-    With the word `margin`, say how many seconds it needs to save.
-    """
+    """Send `arrived`, `joined`, `stopping`, or `margin` with the seconds that a save needs."""
     pipe = agent_pipe()
     if pipe is not None:
         with contextlib.suppress(OSError):

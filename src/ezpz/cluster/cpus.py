@@ -15,7 +15,7 @@ def allowed_cpus(pid: int = 0) -> set[int]:
 
 
 def read_binding(bind: str) -> list[set[int]] | int | None:
-    """Each local rank's CPUs; or how many each takes, 0 for an even share; or None to not bind."""
+    """Return each local rank's CPUs, or their number (0: an even share), or None if unbound."""
     kind, _, spec = bind.removeprefix("verbose,").removeprefix("quiet,").partition(":")
     try:
         if kind in ("", "none", "no"):
@@ -65,7 +65,7 @@ def bound_cpus(bind: str, local_rank: int, local_size: int) -> set[int] | None:
 
 
 def fair_share(local_size: int, job_cpus: int, has_whole_node: bool) -> int:
-    """How many CPUs are this rank's, where the launcher may or may not have bound it."""
+    """Return how many CPUs are this rank's, whether or not the launcher has bound it."""
     mine = allowed_cpus()
     pool = mine if has_whole_node else allowed_cpus(os.getppid())
     share = min(len(mine), len(pool) // local_size) if mine <= pool else len(mine)
@@ -73,7 +73,7 @@ def fair_share(local_size: int, job_cpus: int, has_whole_node: bool) -> int:
 
 
 def thread_setting(threads: int) -> str:
-    """The user's OMP_NUM_THREADS wins. PBS's is the whole chunk's CPUs, and only a ceiling."""
+    """Return OMP_NUM_THREADS. The user's wins; PBS's counts the whole chunk, and only caps."""
     preset = os.environ.get("OMP_NUM_THREADS", "")
     if preset.isdecimal() and preset == os.environ.get("NCPUS") and "PBS_JOBID" in os.environ:
         return str(min(int(preset), threads))

@@ -54,11 +54,9 @@ def visible(environ: Mapping[str, str]) -> list[str]:
 
 
 def mask_for(positions: list[int], environ: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables that leave only these of the visible devices, in this order.
-
-    AMD gets two, because torch ignores CUDA's mask beside ROCR's, and other programs read only it.
-    """
+    """Return the variables that leave only these of the visible devices, in this order."""
     names = list(_visible(environ))
     if max(positions) >= len(names):  # the launcher has bound devices, or the user has hidden them
         return {}
+    # AMD gets two: torch ignores CUDA's mask beside ROCR's, and other programs read only CUDA's.
     return dict.fromkeys(_last_masks(environ), ",".join(names[at] for at in positions))

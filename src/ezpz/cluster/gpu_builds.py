@@ -8,7 +8,7 @@ CHOOSE_CPU = "TORCH_DEVICE=cpu"
 
 
 def wrong_build(field: str, vendor: str) -> str:
-    """Why not, for the field of torch.version that is set; empty if it does, or may."""
+    """Say why a build cannot use these GPUs, if so. `field` is the one set in torch.version."""
     name = next((name for known, name in BUILDS.values() if known == field), "CPU")
     if field and BUILDS.get(vendor, (field,))[0] == field:
         return ""
@@ -16,7 +16,7 @@ def wrong_build(field: str, vendor: str) -> str:
 
 
 def may_have_gpus() -> bool:
-    """A quick look, which spares a machine without any the start of the shell library."""
+    """Look for signs of GPUs, which is quicker than asking the shell library."""
     if "NGPU_PER_HOST" in os.environ:
         return os.environ["NGPU_PER_HOST"] != "0"
     variables = ("SLURM_GPUS_ON_NODE", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
@@ -25,7 +25,7 @@ def may_have_gpus() -> bool:
 
 
 def expects_gpus(gpus: int, vendor: str, in_job: bool) -> bool:
-    """Outside a job, AMD's device may be a laptop's graphics. An empty mask asks for the CPU."""
+    """Tell whether the rank is meant to use GPUs. Outside a job, AMD's may be a laptop's."""
     masks = (os.environ.get(f"{name}_VISIBLE_DEVICES") for name in ("CUDA", "HIP", "ROCR"))
     is_hidden = any(mask is not None and mask.strip() in ("", "-1") for mask in masks)
     is_chosen = os.environ.get("TORCH_DEVICE", "").strip().lower().startswith("cpu")

@@ -21,10 +21,7 @@ _FIRST_OF_RANGES = re.compile(r"\[([0-9]{1,18})(?:[-,][^][]*)?\]")
 
 
 def host_key(name: str) -> str:
-    """What all of a node's names have in common: X1, x1.site and x1-hsn0.hsn.site give x1.
-
-    An IPv4 address stays whole.
-    """
+    """Return x1 for X1, x1.site and x1-hsn0.hsn.site alike. An IPv4 address stays whole."""
     if re.fullmatch(r"[0-9.]+", name):
         return name
     return re.sub(r"-(hsn|ib|opa|eth)[0-9]*$", "", name.lower().partition(".")[0])
@@ -35,7 +32,7 @@ def same_host(one: str, other: str) -> bool:
 
 
 def first_host(nodelist: str) -> str:
-    """The first host of a Slurm node list: gpu008 for `gpu[008-010],elm`."""
+    """Return the first host of a Slurm node list: gpu008 for `gpu[008-010],elm`."""
     host = _FIRST_OF_RANGES.sub(r"\1", nodelist).partition(",")[0]
     if not host or "[" in host or "]" in host:
         raise EzpzError(f"cannot read the node list {nodelist!r}", "set MASTER_ADDR")
@@ -43,7 +40,7 @@ def first_host(nodelist: str) -> str:
 
 
 def read_hostfile(path: str | os.PathLike[str]) -> list[str]:
-    """The distinct hosts, in order; none if the file cannot be read."""
+    """Return the distinct hosts, in order; none if the file cannot be read."""
     try:
         text = decode_text(read_whole(path))
     except OSError:
@@ -56,7 +53,7 @@ def read_hostfile(path: str | os.PathLike[str]) -> list[str]:
 
 
 def _without_count(word: str) -> str:
-    """An IPv6 address has colons of its own, so it takes a count only when it is in brackets."""
+    """Strip `:COUNT` from a host. An IPv6 address takes one only when it is in brackets."""
     if address := _ADDRESS_IN_BRACKETS.match(word):
         return address[1]
     return word if word.count(":") > 1 else word.partition(":")[0]

@@ -29,7 +29,7 @@ class Identity(NamedTuple):
 
 
 def identity() -> Identity:
-    """This process's place in its launch; rank 0 of 1 when no launcher started it."""
+    """Return this process's place in its launch; rank 0 of 1 when no launcher started it."""
     found = candidates(os.environ)
     if len({(each.rank_and_size, each.local_rank) for each in found}) > 1:
         return _innermost(found, os.getpid())
@@ -37,7 +37,7 @@ def identity() -> Identity:
 
 
 def candidates(environ: Mapping[str, str]) -> tuple[Identity, ...]:
-    """What each launcher with variables in `environ` says, in the usual order of nesting."""
+    """Return what each launcher with variables in `environ` says, innermost first."""
     found: list[Identity] = []
     for launcher in reversed(RANK_VARIABLES):
         try:
@@ -56,7 +56,7 @@ def candidates(environ: Mapping[str, str]) -> tuple[Identity, ...]:
 def read_identity(
     launcher: str, environ: Mapping[str, str], outer: list[Identity] | None = None
 ) -> Identity | None:
-    """What one launcher says, or None if it did not start this process."""
+    """Return what one launcher says, or None if it did not start this process."""
     if not _is_present(launcher, environ):
         return None
     names = RANK_VARIABLES[launcher]
@@ -142,7 +142,7 @@ def _count_hosts(nodefile: str) -> int:
 
 @functools.cache
 def _innermost(found: tuple[Identity, ...], pid: int) -> Identity:
-    """The launchers disagree: walk up the process tree to see whose variables were set last."""
+    """Walk up the process tree, to find the launcher whose variables were set last."""
     for process in lineage(pid):
         if process.name.startswith("slurmstepd"):
             step = next((other for other in found if other.launcher == "srun"), found[0])

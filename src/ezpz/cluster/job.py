@@ -22,7 +22,6 @@ class Job(NamedTuple):
     hosts_path: str
 
     def hosts(self) -> list[str]:
-        """The distinct hosts, in order."""
         hosts = read_hostfile(self.hosts_path)  # empty on other nodes: the file is node-local
         return hosts or read_hostfile(_ask(job_key(os.environ))["EZPZ_JOB_HOSTS"])
 

@@ -142,7 +142,7 @@ LAUNCHERS = {
 
 
 def launch_id(launcher: str) -> str:
-    """Text that is the same in all ranks of this launch, for a rank that has no agent."""
+    """Return text that is the same in all ranks of this launch, for a rank that has no agent."""
     if launcher == "none":
         return str(os.getpid())
     if launcher == "hydra" and (port := _hydra_control_port()):
@@ -152,7 +152,7 @@ def launch_id(launcher: str) -> str:
 
 
 def _hydra_control_port() -> str:
-    """mpiexec's port, from the command line of Hydra's proxy. No variable identifies a launch."""
+    """Read mpiexec's port from its proxy's command line, as no variable names a launch."""
     for process in lineage(os.getppid()):
         words = "\0".join(command_of(process.pid))
         if found := re.search(r"\0--(?:control|upstream)-port\0([^\0]+)", words):
@@ -161,10 +161,7 @@ def _hydra_control_port() -> str:
 
 
 def end_launch_on_failure(launcher: str) -> None:
-    """Make sure that the launcher ends the other ranks when this one fails.
-
-    Hydra does so only for a rank that has started PMI. The others need nothing.
-    """
+    """Have the launcher end the other ranks when this one fails. Hydra needs PMI for that."""
     if launcher == "hydra":
         with contextlib.suppress(OSError, KeyError, ValueError):
             os.write(int(os.environ["PMI_FD"]), b"cmd=init pmi_version=1 pmi_subversion=1\n")

@@ -14,7 +14,7 @@ TIME_LIMIT = 120
 
 
 def library_path() -> str:
-    """ezpz.sh: inside the package when installed, beside `src` in a checkout."""
+    """Return the path of ezpz.sh: in the package when installed, beside `src` in a checkout."""
     installed = os.path.join(PACKAGE, "shell", "ezpz.sh")
     if os.path.exists(installed):
         return installed

@@ -5,8 +5,5 @@ PORTS = range(20000, 29400)
 
 
 def address_of(host: str, suffix: str) -> str:
-    """The name by which other nodes reach `host`, given the machine table's `master_suffix`.
-
-    Only a short name gets the suffix. `_ezpz_master_address` has the same rule for the shell.
-    """
+    """Add the machine table's `master_suffix` to a short name, like `_ezpz_master_address`."""
     return host if "." in host or host.endswith(suffix) else host + suffix

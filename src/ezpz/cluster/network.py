@@ -9,7 +9,7 @@ SIOCGIFADDR, SIOCGIFMTU = 0x8915, 0x8921  # Linux's requests for an interface's 
 
 
 def resolve(host: str) -> str:
-    """The host's IPv4 address, or nothing."""
+    """Return the host's IPv4 address, or nothing."""
     try:
         return socket.gethostbyname(host)
     except (OSError, UnicodeError):
@@ -21,7 +21,7 @@ def is_loopback(address: str) -> bool:
 
 
 def own_address_towards(address: str) -> str:
-    """The address from which this host would reach `address`; empty if there is no route."""
+    """Return the address from which this host would reach `address`, if there is a route."""
     with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
         probe.connect((address, 9))  # for UDP this only chooses a route, so any port will do
         return str(probe.getsockname()[0])
@@ -29,13 +29,13 @@ def own_address_towards(address: str) -> str:
 
 
 def ask_interface(request: int, interface: str) -> bytes:
-    """The kernel's answer to SIOCGIFADDR or SIOCGIFMTU, as a `struct ifreq`."""
+    """Return the kernel's answer to SIOCGIFADDR or SIOCGIFMTU, as a `struct ifreq`."""
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         return fcntl.ioctl(probe, request, interface.encode().ljust(40, b"\0"))
 
 
 def interface_towards(address: str) -> str | None:
-    """The network interface by which this host reaches `address`."""
+    """Return the network interface by which this host reaches `address`."""
     own = own_address_towards(address)
     with contextlib.suppress(OSError):
         for _, name in socket.if_nameindex():

@@ -16,7 +16,7 @@ class PortTaken(EzpzError):
 
 
 def choose_port() -> int:
-    """One that is free here, which is usually rank 0's host. Its agent has the last word."""
+    """Return a port that is free here, usually on rank 0's host. Its agent checks it again."""
     for _ in range(PORT_TRIES):
         port = PORTS[int.from_bytes(os.urandom(4), "big") % len(PORTS)]
         with contextlib.suppress(OSError):
@@ -44,7 +44,7 @@ def claim_master_port(port: int, is_ours: bool) -> socket.socket | None:
 
 
 def any_address_socket() -> socket.socket:
-    """For IPv4 and IPv6 together, where the machine has both."""
+    """Make a socket for IPv4 and IPv6 together, where the machine has both."""
     with contextlib.suppress(OSError):
         both = socket.socket(socket.AF_INET6)
         both.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)

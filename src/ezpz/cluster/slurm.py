@@ -6,7 +6,7 @@ MAX_HOSTS = 1_000_000
 
 
 def expand_counts(text: str) -> list[int]:
-    """`2(x3),1` is [2, 2, 2, 1]."""
+    """Turn `2(x3),1` into [2, 2, 2, 1]."""
     counts: list[int] = []
     for item in filter(None, text.split(",")):
         count, _, repeat = item.removesuffix(")").partition("(x")

@@ -8,11 +8,10 @@ _OFF = ("", "0", "false", "no", "off")
 
 
 def is_switched_on(*names: str, environ: Mapping[str, str] | None = None) -> bool:
-    """Is any of these variables set to something other than 0, false, no or off?"""
+    """Tell whether any of these variables is set to other than 0, false, no or off."""
     environ = os.environ if environ is None else environ  # `datasets` replaces that object
     return any(environ.get(name, "").strip().lower() not in _OFF for name in names)
 
 
 def wants_color(stream: TextIO) -> bool:
-    """Should what is written to `stream` be coloured?"""
     return not os.environ.get("NO_COLOR") and (stream.isatty() or is_switched_on("EZPZ_COLOR"))

@@ -17,12 +17,12 @@ LONGEST_TMPDIR = 70
 
 
 def cache_folder() -> str:
-    """ezpz's folder in the user's cache. It may not exist yet."""
+    """Return ezpz's folder in the user's cache. It may not exist yet."""
     return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ezpz")
 
 
 def read_whole(path: str | os.PathLike[str], most_mb: int = 64) -> bytes:
-    """A file's content. A larger file was named by mistake, and is refused without being read."""
+    """Return a file's content. A larger file was named by mistake, and is refused unread."""
     with open(path, "rb") as file:
         size, limit = os.fstat(file.fileno()).st_size, most_mb * MB
         # A pipe or a device tells no size.
@@ -56,11 +56,8 @@ def encoding_of(start: bytes) -> str:
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[str]:
-    """Yield a temporary path, and rename it to `path` if the block succeeds.
-
-    Readers see the old file or the new one, never a part. The temporary name is random, since
-    several hosts may write the same file at once.
-    """
+    """Yield a temporary path, and rename it to `path` if the block succeeds."""
+    # The name is random, since several hosts may write the same file at once.
     temporary = f"{os.fspath(path)}.{os.urandom(4).hex()}.new"
     try:
         yield temporary
@@ -79,7 +76,7 @@ def write_atomically(path: str | os.PathLike[str], content: str | bytes, mode: i
 
 
 def hide_from_git(folder: str | os.PathLike[str]) -> None:
-    """For a folder of ezpz's own, whose files may hold a secret."""
+    """Have git ignore a folder of ezpz's own, whose files may hold a secret."""
     with (
         contextlib.suppress(FileExistsError),
         open(os.path.join(folder, ".gitignore"), "x") as file,

@@ -32,7 +32,7 @@ tell() { for group in $groups; do kill -s "$1" -- "-$group"; done; }
 
 
 def isolated_entry() -> list[str]:
-    """Starts our own programs without site-packages or the user's PYTHON* variables."""
+    """Return the command for our programs, free of site-packages and PYTHON* variables."""
     return [sys.executable, "-I", "-S", ENTRY]
 
 
@@ -40,7 +40,7 @@ class Guard:
     def __init__(
         self, first_signal: str, role: list[str], env: dict[str, str], stderr: int | None = None
     ) -> None:
-        """After `first_signal`, it runs `entry.py ROLE... GROUPS...` with `env`.
+        """Start a guard. It sends `first_signal`, then runs `entry.py ROLE... GROUPS...`.
 
         Signal 0 leaves the groups to that program, which can still find their descendants.
         """

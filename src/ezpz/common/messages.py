@@ -15,13 +15,13 @@ _LEVELS = {"DE": 10, "IN": INFO, "WA": 30, "ER": 40, "CR": 50, "FA": 50}
 
 
 def parse_level(text: str) -> int | None:
-    """The log level with this name or number, or None if there is none."""
+    """Return the log level with this name or number, or None if there is none."""
     text = text.strip().upper()
     return int(text) if text.isdecimal() else _LEVELS.get(text[:2])
 
 
 def log_level() -> int:
-    """The level that the environment asks for. A value that is no level counts as INFO."""
+    """Return the level that the environment asks for. A value that is no level counts as INFO."""
     level = parse_level(next(filter(None, map(os.environ.get, LEVEL_VARIABLES)), ""))
     return INFO if level is None else level
 

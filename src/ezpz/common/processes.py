@@ -82,14 +82,14 @@ def descendants(roots: set[int], among: list[Process]) -> list[Process]:
 
 
 def lineage(pid: int) -> Iterator[Process]:
-    """A process, then its parent, and so on."""
+    """Yield a process, then its parent, and so on."""
     while pid > 0 and (process := read_process(pid)):
         yield process
         pid = process.parent
 
 
 def environ_of(pid: int) -> dict[str, str] | None:
-    """The environment that a process started with, or None if it cannot be read."""
+    """Return the environment that a process started with, or None if it cannot be read."""
     try:
         with open(f"/proc/{pid}/environ", "rb") as file:
             entries = os.fsdecode(file.read()).split("\0")
@@ -99,7 +99,6 @@ def environ_of(pid: int) -> dict[str, str] | None:
 
 
 def command_of(pid: int) -> list[str]:
-    """A process's command line; empty if it cannot be read."""
     text = read_proc(pid, "cmdline")
     return text.removesuffix("\0").split("\0") if text else []
 

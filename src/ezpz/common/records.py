@@ -17,7 +17,7 @@ def emit(**record: Any) -> None:
 
 
 def parse(line: str) -> JsonRecord | None:
-    """The record in a line of output; None for any other line."""
+    """Return the record in a line of output; None for any other line."""
     try:
         return dict(json.loads(line.partition(_MARK)[2]))
     except ValueError:
@@ -25,5 +25,5 @@ def parse(line: str) -> JsonRecord | None:
 
 
 def last(records: Sequence[JsonRecord], key: str) -> Any:
-    """The latest value of `key` in these records, or None."""
+    """Return the latest value of `key` in these records, or None."""
     return next((record[key] for record in reversed(records) if key in record), None)

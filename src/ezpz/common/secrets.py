@@ -44,11 +44,8 @@ _PATTERNS = (
 
 
 def is_secret_name(name: str) -> bool:
-    """Does a flag, a setting or a variable with this name hold a secret?
-
-    A flag or setting must end in a word such as `token`. In an upper-case variable the word may
-    also stand in the middle, as in GITHUB_TOKEN_CI.
-    """
+    """Tell whether a flag, a setting or a variable with this name holds a secret."""
+    # In an upper-case variable the word may also stand in the middle, as in GITHUB_TOKEN_CI.
     ending = "(?:$|_)" if name.isupper() else "$"
     return re.search(_WORD + ending, name, re.IGNORECASE) is not None
 
@@ -70,12 +67,12 @@ def redact(text: str) -> str:
 
 
 def show_command(words: Sequence[str]) -> str:
-    """A command as one would type it, without its secrets."""
+    """Return a command as one would type it, without its secrets."""
     return shlex.join(map(redact, _without_secret_arguments(words)))
 
 
 def public(value: Any, name: str = "", depth: int = 0) -> Any:
-    """A configuration as JSON's types, without its secrets."""
+    """Return a configuration as JSON's types, without its secrets."""
     if value is None or isinstance(value, bool):
         return value
     if is_secret_name(name):

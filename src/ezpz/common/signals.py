@@ -41,7 +41,7 @@ class SignalPipe:
 
 
 def job_signals() -> SignalPipe:
-    """Those that end a job or warn of its end. Under nohup, SIGHUP stays ignored."""
+    """Collect the signals that end a job or warn of that. Under nohup, SIGHUP stays ignored."""
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     ending = [number for number in ENDING if number != signal.SIGHUP or not under_nohup]
     return SignalPipe((*ending, *WARNINGS))

@@ -9,23 +9,22 @@ _STEERING = {code: ascii(chr(code))[1:-1] for code in _CONTROLS}
 
 
 def plural(number: int, noun: str) -> str:
-    """`node` for one, and otherwise `nodes`."""
     return noun if number == 1 else f"{noun}s"
 
 
 def count(number: int, noun: str) -> str:
-    """`1 node`, or `1,024 nodes`."""
+    """Return `1 node`, or `1,024 nodes`."""
     return f"{number:,} {plural(number, noun)}"
 
 
 def listing(names: Sequence[str], most: int = 5) -> str:
-    """`a, b`, or after `most` names `a, b and 3 more`."""
+    """Return `a, b`, or after `most` names `a, b and 3 more`."""
     shown = ", ".join(names[:most])
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 def name_ranks(ranks: Iterable[int], most_ranges: int = 20) -> str:
-    """`rank 3`, `ranks 0-2, 5`, or after `most_ranges` ranges `ranks 0-2, 5 and 9 more`."""
+    """Return `rank 3`, `ranks 0-2, 5`, or past `most_ranges` `ranks 0-2, 5 and 9 more`."""
     ordered = sorted(ranks)
     # Within a range of consecutive ranks, a rank minus its position is constant.
     groups = itertools.groupby(enumerate(ordered), lambda pair: pair[1] - pair[0])
@@ -43,7 +42,7 @@ def name_ranks_on(ranks: Iterable[int], hosts: Sequence[str]) -> str:
 
 
 def duration(seconds: float) -> str:
-    """`41 s`, `12 min` or `3 h 05 min`."""
+    """Format a measured time: `41 s`, `12 min` or `3 h 05 min`."""
     minutes = int(seconds // 60)
     if minutes < 2:
         return f"{int(seconds)} s"
@@ -79,19 +78,19 @@ def show_size(size: int) -> str:
 
 
 def printable(text: str) -> str:
-    """Text on one line, with control characters escaped."""
+    """Return the text on one line, with control characters escaped."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def without_escapes(text: str) -> str:
-    """Lines of text, with the characters that steer a terminal spelt out."""
+    """Spell out the characters that steer a terminal, and keep the line ends."""
     return text.translate(_STEERING)
 
 
 def shortened(text: str, length: int) -> str:
-    """With its middle left out, since paths and messages differ at both ends."""
+    """Cut the middle out of a long text, since paths and messages differ at both ends."""
     if len(text) <= length:
         return text
     tail = (length - 3) // 3
@@ -99,7 +98,7 @@ def shortened(text: str, length: int) -> str:
 
 
 def columns(rows: Sequence[Sequence[str]], to_the_right: Collection[int] = ()) -> list[str]:
-    """A line for each row, with its cells lined up."""
+    """Return a line for each row, with its cells lined up."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     pads = [str.rjust if at in to_the_right else str.ljust for at in range(len(widths))]
     padded = (zip(pads, row, widths, strict=True) for row in rows)

@@ -26,7 +26,7 @@ class Step(NamedTuple):
 
 
 def equal_steps(loader: Iterable[Any], drop: bool = False, group: Group = None) -> Iterator[Step]:
-    """The batches of `loader`, in as many steps on every rank, for one small all-reduce a step.
+    """Yield the batches in as many steps on every rank, for one small all-reduce a step.
 
     A rank that runs out repeats its last batch with weight 0 until all have run out. With `drop`,
     all stop when the first runs out.
@@ -62,7 +62,7 @@ class _Count(NamedTuple):
 
 
 def _count_samples(batch: Any) -> _Count:
-    """The length of the batch's first tensor, or of its first list of samples."""
+    """Return the length of the batch's first tensor, or of its first list of samples."""
     members = batch.values() if isinstance(batch, Mapping) else batch
     parts = list(filter(_is_batched, members)) if isinstance(batch, Mapping | tuple | list) else []
     if not parts:

@@ -28,7 +28,7 @@ NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
 def read_texts(path: Path, column: str | None, keep_linebreaks: bool = False) -> Iterator[str]:
-    """One text for each row. With no `column`, the one called "text"."""
+    """Yield a text for each row, from `column` or else from the one called "text"."""
     suffix = format_suffix(path)
     try:
         if suffix in TABLES:
@@ -122,7 +122,7 @@ def _table_texts(lines: Iterator[str], column: str | None, usual: str) -> Iterat
 
 
 def _find_header(head: list[str], column: str | None, usual: str) -> tuple[int, str]:
-    """How many lines, such as a title or Excel's `sep=;`, precede the header; and its delimiter."""
+    """Return how many lines, such as a title or `sep=;`, precede the header; and its delimiter."""
     filled = [(number, line) for number, line in enumerate(head) if line.strip()]
     for delimiter in (usual, *DELIMITERS):
         widest = 0
@@ -155,7 +155,7 @@ def _record_texts(lines: Iterator[str], column: str | None) -> Iterator[str]:
 
 
 def _records(lines: Iterator[str]) -> Iterator[Any]:
-    """JSON Lines, a line at a time; or, if the first line is no whole value, one document."""
+    """Yield JSON Lines, one at a time; or, if the first is no whole value, one document."""
     is_first = True
     for number, line in enumerate(lines, 1):
         if not line.strip():

@@ -68,10 +68,8 @@ class DataParallelIterableDataset(torch.utils.data.IterableDataset[Any]):
 
 
 def _as_if_in_no_worker(dataset: Iterable[Any], start: int, stride: int) -> Iterator[Any]:
-    """Iterate over a slice of `dataset`, while hiding from it that this is a loader's worker.
-
-    A stream that splits itself among workers would otherwise be split twice, and lose samples.
-    """
+    """Iterate over a slice of `dataset`, while hiding from it that this is a loader's worker."""
+    # A stream that splits itself among workers would otherwise be split twice, and lose samples.
     worker, torch_worker._worker_info = torch_worker._worker_info, None
     try:
         for sample in itertools.islice(dataset, start, None, stride):
@@ -83,7 +81,7 @@ def _as_if_in_no_worker(dataset: Iterable[Any], start: int, stride: int) -> Iter
 
 
 def load_hf_texts(dataset_name: str, split: str, text_column: str, limit: int) -> list[str]:
-    """The texts that are not blank: all of them, or a seeded sample of `limit` if that is fewer."""
+    """Return the texts that are not blank: all, or a seeded sample of `limit` if that is fewer."""
     seed = os.environ.get("EZPZ_HF_SAMPLE_SEED", "").strip() or "1337"
     if not seed.isdecimal():
         raise ValueError(f"EZPZ_HF_SAMPLE_SEED={seed!r} is not a whole number")
@@ -108,7 +106,7 @@ def get_hf_datasets(
     use_fast_tokenizer: bool = True,
     revision: str = "main",
 ) -> Any:
-    """Each split's name, and its text as blocks of `input_ids`, `attention_mask` and `labels`.
+    """Return each split's text as blocks of `input_ids`, `attention_mask` and `labels`.
 
     `data_args` is anything with fields of `HfDataTrainingArguments`. With `do_train`, the training
     split must exist and fill a block.
@@ -178,7 +176,7 @@ def _load_splits(args: HfDataTrainingArguments, access: dict[str, Any]) -> dict[
 
 
 def _hold_out(texts: Any, args: HfDataTrainingArguments) -> tuple[Any, Any]:
-    """The rows to train on, and the rows to validate on."""
+    """Return the rows to train on, and the rows to validate on."""
     percentage = args.validation_split_percentage
     if args.streaming:  # of unknown length, so the text itself decides
         return tuple(

@@ -34,7 +34,7 @@ LARGEST_DOWNLOAD = 2**24
 
 
 def read_arrays(folder: Path, download: bool) -> list[np.ndarray[Any, Any]]:
-    """The training images and labels, then the test images and labels."""
+    """Return the training images and labels, then the test images and labels."""
     arrays = [_decode(_find(folder, name) or _fetch(folder, name, download)) for name in MD5]
     if any(len(arrays[index]) != len(arrays[index + 1]) for index in (0, 2)):
         raise EzpzError(f"the images and labels in {folder} differ in number", "remove the files")
@@ -87,10 +87,7 @@ def _fetch(folder: Path, name: str, download: bool) -> Path:
 
 
 def _open(url: str) -> Any:
-    """`urlopen` with a deadline.
-
-    Its own timeout leaves out the name look-up, and starts again for each address.
-    """
+    """Call `urlopen` with a deadline. Its timeout omits the look-up, and restarts by address."""
     answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def ask() -> None:

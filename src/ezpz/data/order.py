@@ -52,7 +52,7 @@ def _checksum(outline: object) -> int:
 
 
 def _outline(data: Any, depth: int) -> object:
-    """Plain values that are equal on all ranks if the data is."""
+    """Return plain values that are equal on all ranks if the data is."""
     datasets = sys.modules.get("datasets")
     if isinstance(data, str | os.PathLike):  # the folder may be the node's own
         return os.path.basename(data)[:100]
@@ -75,7 +75,7 @@ def _outline(data: Any, depth: int) -> object:
 
 
 def _parts(dataset: object, length: int) -> list[Any]:
-    """The data sets inside this one, and the sequences that have an entry for each sample."""
+    """Return the data sets inside this one, and its sequences with an entry for each sample."""
     if isinstance(dataset, torch.utils.data.TensorDataset):
         return list(dataset.tensors)
     if isinstance(dataset, torch.utils.data.ConcatDataset):

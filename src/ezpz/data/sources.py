@@ -15,7 +15,7 @@ FILE_SUFFIXES = (".txt", *files.TABLES, *files.RECORDS, *COLUMNAR)
 
 
 def load_split(name: str, split: str, column: str | None) -> Any:
-    """One split, or a slice such as "train[:10%]". A file is whichever split is asked for."""
+    """Load a split, or a slice such as "train[:10%]". A file is whichever split is asked for."""
     if not is_file(name):
         return text_only(load_repository(name, split=split), column)
     datasets, rows = require("datasets", "hf"), load_file(name, column)
@@ -25,7 +25,7 @@ def load_split(name: str, split: str, column: str | None) -> Any:
 
 
 def is_file(name: str) -> bool:
-    """Whether `name` means a local file. A missing one is refused here, not sought on the hub."""
+    """Tell whether `name` is a local file. A missing one is refused, not sought on the hub."""
     path = Path(name).expanduser()
     looks_local = os.fspath(name).startswith(("/", ".", "~"))
     folder = Path(str(path).rpartition(":")[0] or path)
@@ -37,7 +37,7 @@ def is_file(name: str) -> bool:
 
 
 def load_repository(name: str, config: str | None = None, **options: Any) -> Any:
-    """`load_dataset` of "name" or "name:config", on the hub or in a folder."""
+    """Call `load_dataset` on "name" or "name:config", on the hub or in a folder."""
     name = os.path.expanduser(name)
     if ":" in name and not os.path.isdir(name):
         name, _, named_config = name.rpartition(":")
@@ -74,7 +74,7 @@ def load_file(
 
 
 def _rows(source: tuple[Path, str | None, bool], version: object) -> Iterator[dict[str, str]]:
-    """`version` is unused, but part of the cache's key: an edited file is read again."""
+    """Yield the rows. `version` is part of the cache's key, so an edited file is read again."""
     text = None
     for text in files.read_texts(*source):
         yield {"text": text}

@@ -76,7 +76,7 @@ def get_mnist(
     download: bool = True,
     pin_memory: bool = True,
 ) -> dict[str, dict[str, Any]]:
-    """`["train" | "test"]["data" | "loader" | "sampler"]`, from `<outdir>/data/mnist`.
+    """Return `["train" | "test"]["data" | "loader" | "sampler"]`, from `<outdir>/data/mnist`.
 
     Every rank must call it: rank 0 downloads and reads the files, and sends them to the rest.
     """

@@ -14,7 +14,7 @@ MOST_OTHERS, MOST_FRAMES = 3, 6
 
 
 def signature(failure: Failed) -> str:
-    """Equal for ranks that fail alike, though their messages hold their own numbers."""
+    """Return a key that is equal for ranks that fail alike, whatever numbers they print."""
     cause = failure.cause
     if not is_plain_exit(failure):
         cause = re.sub(r"0x[\da-f]+|\d+", "#", cause)

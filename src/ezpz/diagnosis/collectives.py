@@ -32,7 +32,7 @@ class Mismatch(NamedTuple):
 
 
 def plain_name(collective: Collective) -> str:
-    """`all_gather`, for the recorder's `_all_gather_base` and the watchdog's `_ALLGATHER_BASE`."""
+    """Return `all_gather` for the recorder's `_all_gather_base` and NCCL's `_ALLGATHER_BASE`."""
     name = collective.name.lower().strip("_").removesuffix("_base")
     name = re.sub(r"^all(?=reduce|gather)", "all_", name)
     return "barrier" if name.endswith("barrier") else name
@@ -63,7 +63,7 @@ class FlightRecord:
         self.unfinished = {rank: self._unfinished(rank) for rank in sorted(self.entries)}
 
     def stuck(self) -> list[Stuck]:
-        """For each group, with the most waiters first."""
+        """Return each group's stuck collective, with the most waiters first."""
         by_group: dict[tuple[str, bool], dict[int, Collective]] = {}
         for rank, entries in self.unfinished.items():
             for entry in reversed(entries):  # so that the oldest stays
@@ -78,7 +78,7 @@ class FlightRecord:
         return self._members.get(group.partition(":")[2], range(self._evidence.world_size))
 
     def calls(self, stuck: Stuck) -> dict[int, dict[int, Collective]]:
-        """The group's collectives up to the stuck one, by number and then by rank."""
+        """Return the group's collectives up to the stuck one, by number and then by rank."""
         calls: dict[int, dict[int, Collective]] = {}
         for rank in stuck.members:
             for entry in self.entries.get(rank, ()):
@@ -90,10 +90,8 @@ class FlightRecord:
         return calls
 
     def absent_from_last(self, rank: int) -> list[int]:
-        """The ranks that never entered this rank's last collective, though its call has ended.
-
-        So that call failed, and the program caught the error: gloo marks such a one as done.
-        """
+        """Return the ranks that never entered this rank's last collective, though it ended."""
+        # If there are any, it failed, and the program caught the error: gloo marks that as done.
         last, snapshots = (self.entries.get(rank) or [None])[-1], self._evidence.snapshots
         if not last or not last.done or not re.fullmatch(_NEEDS_ALL, plain_name(last)):
             return []
@@ -113,16 +111,14 @@ class FlightRecord:
         return list(filter(is_absent, self.members(last.group)))
 
     def finished_behind(self, rank: int) -> list[int]:
-        """The ranks that ended well after fewer collectives than this one, which left no entries.
-
-        That is so after `raise SystemExit`. A count proves nothing, as it includes subgroups.
-        """
+        """Return the ranks that ended well after fewer collectives. That is only a hint."""
         counts = {each.rank: each.entered or 0 for each in self._evidence.ended.values()}
+        # `raise SystemExit` leaves no entries, and a count includes the subgroups.
         own_count = 0 if rank in self.entries else counts.get(rank, 0)
         return [other for other in self._evidence.finished if 0 < counts[other] < own_count]
 
     def deadlock(self) -> list[int]:
-        """Ranks that wait in a circle, which no other rank could break."""
+        """Return ranks that wait in a circle, which no other rank could break."""
         peers = {rank: each.peer for rank, each in self._evidence.snapshots.items()}
         # From a rank to what it waits in, and from a collective to the ranks that it lacks.
         waits: dict[int | str, Collection[int | str]] = {
@@ -145,12 +141,12 @@ class FlightRecord:
         return len(calls) == len(stuck.members) and len(_by_form(calls)) == 1
 
     def forms(self, stuck: Stuck) -> list[tuple[list[int], Collective]]:
-        """The different calls that were made as the stuck collective, the rarest first."""
+        """Return the different calls that were made as the stuck collective, the rarest first."""
         calls = self.calls(stuck).get(stuck.collective.number, {})
         return [(ranks, calls[ranks[0]]) for ranks in _by_form(calls)]
 
     def mismatch(self, stuck: Stuck) -> Mismatch | None:
-        """A minority's other call, where it began. gloo survives some, and hangs later."""
+        """Find where a minority first made another call. gloo survives some, and hangs later."""
         calls, size = self.calls(stuck), len(stuck.members)
         found = [each for number in sorted(calls) if (each := _minority(calls[number], size))]
         last = calls.get(stuck.collective.number, {})
@@ -162,7 +158,7 @@ class FlightRecord:
         return self._by_elimination(stuck, last)
 
     def _by_elimination(self, stuck: Stuck, calls: dict[int, Collective]) -> Mismatch | None:
-        """gloo aborts a rank that gets too much data, and that rank's record is then missing."""
+        """Infer the odd rank if gloo aborted one for too much data, and so lost its record."""
         silent = [rank for rank in stuck.members if rank not in calls]
         failure = self._evidence.failures.get(silent[0]) if len(silent) == 1 else None
         if not failure or failure.kind is not Kind.MISMATCH or len(calls) < 2:
@@ -188,7 +184,7 @@ class FlightRecord:
 
 
 def _by_form(calls: dict[int, Collective]) -> list[list[int]]:
-    """The ranks that made the same call, the fewest first."""
+    """Return the ranks that made the same call, the fewest first."""
     forms: dict[tuple[object, ...], list[int]] = {}
     for rank, call in calls.items():
         name = plain_name(call)

@@ -51,7 +51,7 @@ def decide(evidence: Evidence, ending: Ending) -> Verdict:
 def _after_own_failures(
     first: Failed, own: list[Failed], evidence: Evidence, ending: Ending
 ) -> Verdict:
-    """The first to fail may only have learnt of another rank's trouble, and said so its own way."""
+    """Blame the first rank to fail, unless it only reacted to another rank's trouble."""
     early = [failure for failure in own if not failure.late]
     if first.kind is Kind.HARDWARE:
         return _hardware([each for each in early if each.kind is first.kind], own, evidence, ending)
@@ -80,7 +80,7 @@ def _follows_watchdog(failure: Failed, evidence: Evidence) -> bool:
 def _hardware(
     failures: list[Failed], own: list[Failed], evidence: Evidence, ending: Ending
 ) -> Verdict:
-    """A broken GPU's peers may notice first, in words that prove less."""
+    """Blame the surest hardware error. A broken GPU's peers may be the first to notice."""
     proven = [failure for failure in failures if not failure.ambiguous] or failures
     verdict = blame(proven[0], own, evidence, ending)
     is_one_host = len(evidence.hosts_of(failure.rank for failure in proven)) == 1
@@ -92,7 +92,7 @@ def _hardware(
 def _after_a_wait(
     verdict: Verdict, failures: list[Failed], evidence: Evidence, ending: Ending
 ) -> Verdict:
-    """These ranks failed alike. Had another rank let them down just before?"""
+    """Revise the verdict on ranks that failed alike, if another rank had just let them down."""
     first = failures[0]
     record = collectives.FlightRecord(evidence)
     skipping = record.absent_from_last(first.rank)

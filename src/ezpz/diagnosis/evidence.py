@@ -96,7 +96,7 @@ class Evidence:
         self._look_for_abort(line, seconds)
 
     def forget_snapshots(self) -> None:
-        """Before new ones are taken. A rank that has failed may not be there to answer again."""
+        """Drop the snapshots before new ones, but for failed ranks, which may not answer."""
         self.snapshots = {
             rank: snapshot
             for rank, snapshot in self.snapshots.items()
@@ -159,6 +159,6 @@ class Evidence:
         return show_place(place, self.directory)
 
     def name(self, ranks: Iterable[int]) -> str:
-        """`rank 3 on node002`, or `ranks 0-2, 5 on node001 and node003`; always one short line."""
+        """Name the ranks and their hosts in one short line."""
         ordered = sorted(ranks)
         return name_ranks_on(ordered, self.hosts_of(ordered))

@@ -44,8 +44,6 @@ _SUFFERED = (
 
 
 class Error(NamedTuple):
-    """One exception of a chain."""
-
     name: str
     message: str
     stack: Stack = ()
@@ -57,7 +55,7 @@ class Error(NamedTuple):
 
 
 def read_chain(report: dict[str, Any]) -> list[Error]:
-    """From the probe's form. The last exception to be raised comes first."""
+    """Read the probe's form of an error. The last exception to be raised comes first."""
     return [
         Error(**{**link, "stack": stacks.trimmed(as_stack(link["stack"]))})
         for link in report["chain"]
@@ -73,7 +71,7 @@ def as_traceback(chain: list[Error]) -> str:
 
 
 def describe(rank: int, status: int, chain: list[Error], stderr: str, probed: bool) -> Failed:
-    """`status` is negative for a signal. `probed` says that the probe would have seen an error."""
+    """Explain a status, negative for a signal. If `probed`, the probe saw any fatal error."""
     stderr = re.sub(_DECORATION, "", stderr)
     exit_call = chain[0] if chain and chain[0].name == "SystemExit" else None
     errors = [error for error in chain if not _is_only_an_exit(error)]
@@ -95,7 +93,7 @@ def describe(rank: int, status: int, chain: list[Error], stderr: str, probed: bo
 
 
 def describe_crash(rank: int, stderr: str) -> Failed | None:
-    """From faulthandler's text alone, where a script hides the status."""
+    """Explain a crash from faulthandler's text alone, where a script hides the status."""
     named = stderr.rpartition("Fatal Python error: ")[2].lower()
     numbers = [number for words, number in _CRASHES.items() if named.startswith(words)]
     return describe(rank, -numbers[0], [], stderr, probed=True) if numbers else None
@@ -106,7 +104,7 @@ def _with_hint(failed: Failed, hint: str) -> Failed:
 
 
 def after_python(status: int, earlier: Failed, last_words: str) -> Failed:
-    """A script has gone on after its Python's failure, and then failed in a way of its own."""
+    """Explain a script that went on after its Python's failure, and then failed by itself."""
     failed = describe(earlier.rank, status, [], last_words, probed=True)
     if is_plain_exit(earlier) and not earlier.details:
         return failed
@@ -114,12 +112,12 @@ def after_python(status: int, earlier: Failed, last_words: str) -> Failed:
 
 
 def signal_of(status: int) -> int:
-    """Or 0. A shell, `uv run` or a container reports signal N as 128 + N."""
+    """Return the signal in a status, or 0. A shell or a container reports N as 128 + N."""
     return -status if status < 0 else status - 128 if 128 < status < 160 else 0
 
 
 def thread_error(stderr: str) -> str:
-    """The last one that ended a thread."""
+    """Return the last error that ended a thread."""
     _, found, rest = re.sub(_DECORATION, "", stderr).rpartition("Exception in thread ")
     lines = rest.partition(_TRACEBACK)[2].splitlines() if found else []
     return redact(next((line for line in lines if line[:1].strip()), ""))[:LONGEST_CAUSE]
@@ -130,7 +128,7 @@ def is_plain_exit(failed: Failed) -> bool:
 
 
 def with_last_traceback(failed: Failed, stderr: str) -> Failed:
-    """It may have been survived, so it is shown beside the cause, and only if there is no other."""
+    """Add the last printed error to a bare exit code, as a hint: it may have been survived."""
     printed = _last_traceback(re.sub(_DECORATION, "", stderr))
     is_bare = failed.reason is Reason.STATUS and not signal_of(failed.status)
     if not is_bare or not printed or printed.message.count("\n") > 2:
@@ -154,12 +152,12 @@ def timed_out_collective(stderr: str) -> Collective | None:
 
 
 def _is_only_an_exit(error: Error) -> bool:
-    """Click and Typer end a program with exceptions of their own, which say nothing."""
+    """Tell whether it only ends the program, as do Click's and Typer's own exceptions."""
     return error.name == "SystemExit" or error.name.endswith((".Exit", ".Abort"))
 
 
 def _explains_the_exit(printed: Error, status: int, exit_call: Error | None, probed: bool) -> bool:
-    """With the probe, a traceback that it did not report was caught, or was a child's."""
+    """Tell whether a printed error is the cause. With the probe, it was caught or a child's."""
     if _kind(printed) is not Kind.ERROR:
         return True
     if not probed:
@@ -171,7 +169,7 @@ def _explains_the_exit(printed: Error, status: int, exit_call: Error | None, pro
 
 
 def _from_message(rank: int, status: int, exit_call: Error, errors: list[Error]) -> Failed:
-    """For sys.exit("words"). Outside the function that caught it, an error may be long survived."""
+    """Explain sys.exit("words"). An error that another function caught may be long survived."""
     words = _reason(exit_call.message)
     handled = _from_errors(rank, status, errors) if errors else None
     functions = {(place.file, place.function) for place in errors[0].stack} if errors else set()
@@ -213,7 +211,7 @@ def _from_errors(rank: int, status: int, chain: list[Error]) -> Failed:
 
 
 def _original_error(error: Error) -> Error:
-    """A worker's error is raised again in the rank, with its traceback as the message."""
+    """Return the worker's error, if this one only carries its traceback as the message."""
     original = _last_traceback(error.message) if error.relation != "other-rank" else None
     return original._replace(stack=error.stack + original.stack) if original else error
 
@@ -256,7 +254,7 @@ def _from_status(rank: int, status: int, stderr: str) -> Failed:
 
 
 def _from_abort(failed: Failed, stderr: str) -> Failed | None:
-    """C++ code that gives up, as NCCL's watchdog does, explains itself and aborts."""
+    """Read what C++ code, such as NCCL's watchdog, said before it aborted."""
     thrown = re.findall(r"(?s)what\(\): +(.*?)(?:\nException raised from|\nframe #|\Z)", stderr)
     watchdog = find(Meaning.WATCHDOG, stderr)
     if thrown:
@@ -278,7 +276,7 @@ def _from_abort(failed: Failed, stderr: str) -> Failed | None:
 
 
 def _reason(text: str) -> str:
-    """The first line, and the later one that holds the reason, if there is one."""
+    """Return the first line, and the later one that holds the reason, if there is one."""
     first, *rest = [line.strip() for line in text.strip().splitlines() if line.strip()] or [""]
     known = find_known_error(text)
     reasons = [line for line in rest if known and re.search(known.pattern, line)]
@@ -303,7 +301,7 @@ def _with_known_error(failed: Failed, text: str) -> Failed:
 
 
 def _kind(error: Error) -> Kind:
-    """ERROR, unless it is torch's word that another rank or the network let this one down."""
+    """Return ERROR, unless torch says that another rank or the network let this one down."""
     text = error.text()
     if error.relation == "other-rank" or error.name.endswith("PeerFailed"):
         return Kind.LOST

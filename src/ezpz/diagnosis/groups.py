@@ -40,7 +40,7 @@ class RankGroup(NamedTuple):
 
 
 def group_ranks(evidence: Evidence, record: FlightRecord) -> list[RankGroup]:
-    """The smallest group first, and of equal ones those that are not waiting."""
+    """Group the ranks by place: the smallest group first, and of equals the one not waiting."""
     finished = set(evidence.finished)
     places: dict[tuple[Stack, str, Standing | None], list[int]] = {}
     for rank in range(evidence.world_size):
@@ -62,7 +62,7 @@ def group_ranks(evidence: Evidence, record: FlightRecord) -> list[RankGroup]:
 def _place_of(
     rank: int, evidence: Evidence, record: FlightRecord, finished: bool
 ) -> tuple[Stack, str, Standing | None]:
-    """The standing is None where only the stack can tell."""
+    """Return the rank's stack, state and standing, which is None if only the stack can tell."""
     failure, snapshot = evidence.failures.get(rank), evidence.snapshots.get(rank)
     stack = snapshot.stack if snapshot else ()
     if snapshot and not failure:  # it may be cleaning up after another rank let it down

@@ -35,13 +35,13 @@ class Hang:
         return [rank for group in self.groups if group.standing is standing for rank in group.ranks]
 
     def longest_wait(self) -> float:
-        """Seconds, by the ranks that could say."""
+        """Return the longest wait in seconds, of the ranks that could say."""
         snapshots = [self.evidence.snapshots.get(rank) for rank in self.waiting]
         waits = [each.still for each in snapshots if each and each.still is not None]
         return max(waits, default=float("inf"))
 
     def find(self, connection_lost: bool = False) -> Culprits:
-        """A rank that is merely busy closes no connection, so it cannot explain a lost one."""
+        """Name the ranks to blame. One that is merely busy cannot explain a lost connection."""
         for stuck in self.stuck:
             if mismatch := self.record.mismatch(stuck):
                 return self._blame_mismatch(mismatch)
@@ -60,7 +60,7 @@ class Hang:
         return any(is_at_rendezvous(group.stack) for group in waiting)
 
     def describe(self) -> Culprits:
-        """What was seen, with no rank accused."""
+        """Say what was seen, and accuse no rank."""
         evidence, groups = self.evidence, self.groups
         everyone = f"all {evidence.world_size:,} ranks are" if evidence.world_size > 1 else "it is"
         for stuck in self.stuck:
@@ -98,7 +98,6 @@ class Hang:
         return lines
 
     def stacks_report(self, whole: bool = False) -> list[str]:
-        """Every group with its stack."""
         evidence, accused = self.evidence, self.find().ranks
         shown = self.groups if whole else self.groups[:MOST_GROUPS]
         lines = []
@@ -186,14 +185,14 @@ class Hang:
 
 
 def innermost_frame(stack: Stack, evidence: Evidence) -> list[tuple[str, str]]:
-    """Under a framework the user's own line is always the same, such as `trainer.fit`."""
+    """Show the innermost frame too: under a framework, the user's is always `trainer.fit`."""
     if stack and stack[-1] != user_place(stack):
         return [("in", evidence.show(stack[-1]))]
     return []
 
 
 def stacks_of_failures(evidence: Evidence) -> list[str]:
-    """The whole stack of each different error that ranks had of their own."""
+    """Return the whole stack of each different error that ranks had of their own."""
     alike: dict[Stack, list[Failed]] = {}
     for failure in evidence.failures.values():
         if failure.stack and failure.kind not in SUFFERED:

@@ -19,7 +19,7 @@ SURELY_STUCK = 30
 def held_up(
     suffered: list[Failed], own: list[Failed], evidence: Evidence, ending: Ending
 ) -> Verdict:
-    """Ranks waited in vain, or lost a rank that had reported no failure of its own."""
+    """Judge ranks that waited in vain, or lost a rank that had reported no failure."""
     hang = Hang(evidence)
     status = suffered[0].status if suffered else TIMEOUT_STATUS
     if unreported := _unreported_failures(hang):
@@ -57,7 +57,7 @@ def held_up(
 
 
 def _unreported_failures(hang: Hang) -> list[Failed]:
-    """Errors of the ranks' own that clean-up code or a wrapper kept from ending them."""
+    """Return errors of the ranks' own that clean-up code or a wrapper kept from ending them."""
     evidence, left = hang.evidence, set(hang.ranks_that_are(Standing.LEFT))
     found = [f for f in evidence.failures.values() if f.kind in (Kind.HIDDEN, Kind.SHUTDOWN)]
     for rank, snapshot in evidence.snapshots.items():
@@ -81,7 +81,7 @@ def _trigger(suffered: list[Failed], evidence: Evidence, ending: Ending) -> str:
 
 
 def _network(suffered: list[Failed], hang: Hang, ending: Ending) -> Verdict:
-    """A connection broke, though no rank had ended or left."""
+    """Judge a connection that broke, though no rank had ended or left."""
     evidence = hang.evidence
     first = min(suffered, key=lambda failure: failure.kind is not Kind.NETWORK)
     host, peer = evidence.host_of(first.rank), "another node"

@@ -21,10 +21,7 @@ def all_others_wait(failing: Set[int], hang: Hang) -> bool:
 
 
 def will_never_come(rank: int, failing: Set[int], hang: Hang) -> bool:
-    """Tell whether a rank for which all others wait is sure never to join them.
-
-    Its error is uncaught. Or it still handles it, and might survive it, but it is deadlocked.
-    """
+    """Tell whether the awaited rank's error is uncaught, or it is deadlocked in handling it."""
     evidence, record = hang.evidence, hang.record
     if rank in evidence.failures:
         return True

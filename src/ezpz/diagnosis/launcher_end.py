@@ -15,7 +15,7 @@ ABORT_TAKES = 30
 
 
 def killed_by_launcher(evidence: Evidence, ending: Ending) -> Verdict | None:
-    """Launchers kill all agents for one rank's sake, and Slurm calls that a cancellation."""
+    """Judge a launcher's kill of all agents for one rank, which Slurm calls a cancellation."""
     status = ending.launcher_status or 1
     finished = set(evidence.finished)
     for rank in sorted(evidence.aborts, key=lambda rank: evidence.seconds[Aborted, rank]):
@@ -50,7 +50,7 @@ def killed_by_launcher(evidence: Evidence, ending: Ending) -> Verdict | None:
 
 
 def killed_with_the_step(evidence: Evidence, ending: Ending) -> set[int]:
-    """Slurm kills a step's processes one by one, so an agent may live to report a rank's death."""
+    """Return the ranks that died with the step. Slurm kills one by one, so some are reported."""
     killed = set(evidence.died_of_sigkill())
     if ending.node_failed and evidence.vanished:
         return killed
@@ -58,7 +58,7 @@ def killed_with_the_step(evidence: Evidence, ending: Ending) -> set[int]:
 
 
 def killed_alone(evidence: Evidence) -> list[int]:
-    """The ranks of the one agent for whose death Open MPI 5, or srun with PMIx, stops the rest."""
+    """Return the ranks of the one killed agent for which Open MPI 5 or PMIx stops the rest."""
     lines, agents = list(evidence.launcher_lines), sorted(evidence.agents)
     before = itertools.takewhile(lambda line: not find(Meaning.CANCELLED, line), lines)
     found = find(Meaning.ONE_TASK_KILLED, " ".join(before))  # Open MPI wraps its lines
@@ -71,7 +71,7 @@ def killed_alone(evidence: Evidence) -> list[int]:
 
 
 def signalled_alone(evidence: Evidence) -> list[int]:
-    """The ranks of the one host whose agents were told to end while the other hosts worked."""
+    """Return the ranks of the one host that was told to end while the others worked."""
     hosts = evidence.hosts_of(evidence.signalled)
     if len(hosts) != 1:
         return []
@@ -99,7 +99,7 @@ def vanished(ranks: Collection[int], evidence: Evidence, ending: Ending) -> Verd
 
 
 def launcher_gave_up(evidence: Evidence, ending: Ending) -> Verdict:
-    """The launcher ended while some ranks had not been heard to."""
+    """Judge a launcher that ended before some ranks had."""
     missing, status = evidence.running(), ending.launcher_status or 1
     if lost := _lost_ranks(evidence):
         return vanished(lost, evidence, ending)
@@ -116,7 +116,7 @@ def launcher_gave_up(evidence: Evidence, ending: Ending) -> Verdict:
 
 
 def _lost_ranks(evidence: Evidence) -> list[int]:
-    """The ranks for whose sake the launcher gave up, if the evidence shows which."""
+    """Return the ranks for whose sake the launcher gave up, if the evidence shows which."""
     heard_from = evidence.reported_hosts.keys() - evidence.unreachable
     missing = [rank for rank in evidence.running() if rank in heard_from]
     # A guard reports its agent's death only from a node that lives.

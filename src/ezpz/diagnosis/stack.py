@@ -29,7 +29,7 @@ _RENDEZVOUS = ("init_process_group", "setup_torch", "init_distributed")
 
 
 def trimmed(places: Iterable[Place]) -> Stack:
-    """Without the agent's frames. A deep stack loses its middle, where the user's code is not."""
+    """Drop the agent's frames, and the middle of a deep stack, where the user's code is not."""
     kept = [place for place in places if not re.search(_NOT_THE_PROGRAMS, place.file)]
     kept[DEEPEST // 2 : -DEEPEST // 2] = []
     return tuple(kept)
@@ -40,7 +40,7 @@ def read_traceback(text: str) -> Stack:
 
 
 def read_dump(text: str, crashed: bool) -> Stack:
-    """From faulthandler, which lists the innermost frame first and the main thread last."""
+    """Read faulthandler's text, which has the innermost frame first and the main thread last."""
     text = text.partition("Current thread's C stack trace")[0]  # Python 3.14 adds this
     threads = re.split(r"^(?=Current thread|Thread 0x)", text, flags=re.MULTILINE)
     current = [thread for thread in threads if crashed and thread.startswith("Current thread")]
@@ -48,7 +48,7 @@ def read_dump(text: str, crashed: bool) -> Stack:
 
 
 def user_place(stack: Stack) -> Place | None:
-    """The innermost frame of the user's own code, else of a package that is not torch."""
+    """Return the innermost frame of the user's own code, else of a package that is not torch."""
     theirs = [place for place in stack if not re.search(_OURS, place.file)]
     for foreign in (_INSTALLED, _RUNTIME):
         for place in reversed(theirs):
@@ -80,7 +80,7 @@ def is_at_rendezvous(stack: Stack) -> bool:
 
 
 def is_leaving(stack: Stack) -> bool:
-    """It destroys its process group, or its main module has ended and exit handlers run."""
+    """Tell whether the rank destroys its process group, or runs its exit handlers."""
     destroys = any(place.function == "destroy_process_group" for place in stack)
     return destroys or (bool(stack) and not any(map(is_main, stack)))
 

@@ -10,7 +10,7 @@ from ezpz.protocol.messages import Aborted, Event, Failed, Reason, Rendezvous, T
 
 
 def to_json(evidence: Evidence, ending: Ending) -> dict[str, Any]:
-    """Events that differ only in their rank are stored once, so that a wide job's file is small."""
+    """Encode the evidence. Events that differ only in rank are stored once, to keep it small."""
     events: list[Event] = [
         *evidence.agents.values(),
         *(Rendezvous(rank, evidence.joined) for rank in sorted(evidence.arrived)),

@@ -43,7 +43,7 @@ class Failure(NamedTuple):
 
 
 def group_size(group: Group, root: int | None = None) -> int:
-    """The number of ranks in the group, or 0 on a rank outside it. `root` must be a member."""
+    """Return the group's size, or 0 on a rank outside it. `root` must be a member."""
     if dist.is_initialized():
         size = max(dist.get_world_size(group), 0)
     elif (size := get_world_size()) > 1:
@@ -60,7 +60,7 @@ def members(group: Group) -> Sequence[int]:
 
 
 def wire_device(group: Group, device: torch.device) -> torch.device:
-    """`device`, if the group's backend takes tensors from there; else a device that it takes."""
+    """Return `device` if the group's backend takes tensors from there, or else one that it does."""
     kinds = [entry.partition(":")[0] for entry in dist.get_backend_config(group).split(",")]
     if device.type in kinds and device.type != "mps":
         return device
@@ -76,13 +76,13 @@ def barrier(group: Group = None, implementation: str | None = None) -> None:
 
 
 def broadcast(obj: T, root: int = 0) -> T:
-    """The object of rank `root`, on every rank."""
+    """Return the object of rank `root`, on every rank."""
     result: T = broadcast_object(obj, root)
     return result
 
 
 def all_reduce(obj: Any, op: Any = None, implementation: str | None = None) -> Any:
-    """The sum of every rank's number, or the result of `op`: "min", "max", "mean" or "prod".
+    """Return the sum over the ranks, or the result of `op`: "min", "max", "mean" or "prod".
 
     `op` may be torch's or mpi4py's. Arrays are reduced by element. `implementation` is ignored.
     """
@@ -117,7 +117,7 @@ def all_reduce(obj: Any, op: Any = None, implementation: str | None = None) -> A
 
 
 def all_gather_object(obj: T, group: Group = None) -> list[T]:
-    """Every rank's object, in rank order, on every rank."""
+    """Return every rank's object, in rank order, on every rank."""
     if (size := group_size(group)) <= 1:
         return [obj] * size
     parcels: list[Any] = [None] * size
@@ -127,7 +127,7 @@ def all_gather_object(obj: T, group: Group = None) -> list[T]:
 
 
 def gather_object(obj: T, dst: int = 0, group: Group = None) -> list[T] | None:
-    """Every rank's object, in rank order, on `dst`; None elsewhere."""
+    """Return every rank's object, in rank order, on `dst`; None elsewhere."""
     if (size := group_size(group, dst)) <= 1:
         return [obj] if size else None
     parcels: list[Any] | None = [None] * size if dist.get_rank() == dst else None
@@ -141,7 +141,7 @@ def gather_object(obj: T, dst: int = 0, group: Group = None) -> list[T] | None:
 
 
 def broadcast_object(obj: Any = None, src: int = 0, group: Group = None) -> Any:
-    """The object of rank `src`, on every rank."""
+    """Return the object of rank `src`, on every rank."""
     if group_size(group, src) <= 1:
         return obj
     sends = dist.get_rank() == src
@@ -152,7 +152,7 @@ def broadcast_object(obj: Any = None, src: int = 0, group: Group = None) -> Any:
 
 
 def scatter_objects(objs: Sequence[Any] | None = None, src: int = 0, group: Group = None) -> Any:
-    """This rank's element of the list that `src` gives, which has one for each rank."""
+    """Return this rank's element of the list that `src` gives, which has one for each rank."""
     if not (size := group_size(group, src)):
         return None
     parcels: list[Any] | None = None
@@ -207,7 +207,7 @@ def _is_whole(value: Any) -> bool:
 
 
 def _reduce_exactly(value: Any, operation: str) -> Any:
-    """In Python's integers, as a number or a list. None unless all ranks give integers."""
+    """Reduce in Python's integers. Return None unless all ranks give integers."""
     import numpy
 
     plain = value.tolist() if hasattr(value, "tolist") else value

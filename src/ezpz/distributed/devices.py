@@ -25,7 +25,7 @@ _has_selected = False
 
 
 def get_torch_device_type(device_type: str | None = None) -> str:
-    """The argument, else $TORCH_DEVICE, else the first available of xpu, cuda, mps and cpu."""
+    """Return the argument, else $TORCH_DEVICE, else the first available of xpu, cuda, mps, cpu."""
     if device_type is not None:
         return _parse(device_type, "device_type").type
     if forced := _forced_device():
@@ -40,14 +40,14 @@ def get_torch_device_type(device_type: str | None = None) -> str:
 def get_torch_device(
     *, device_type: str | None = None, as_torch_device: bool | None = None
 ) -> str | torch.device:
-    """The device without an index, such as "cuda"; $TORCH_DEVICE as it stands, if that is set."""
+    """Return the device without an index, such as "cuda"; or $TORCH_DEVICE, if that is set."""
     forced = _forced_device() if device_type is None else None
     name = str(forced or get_torch_device_type(device_type))
     return torch.device(name) if as_torch_device else name
 
 
 def get_device() -> torch.device:
-    """This rank's own device, with its index: `cuda:1`, or `cpu`."""
+    """Return this rank's own device, with its index: `cuda:1`, or `cpu`."""
     kind = get_torch_device_type()
     if kind not in INDEXED:
         return torch.device(kind)
@@ -96,7 +96,7 @@ def unbound_default_group() -> Iterator[None]:
 
 
 def wait_for_queued_work(seconds: float) -> None:
-    """Like `synchronize` for the current stream, but give up after `seconds` or on an error."""
+    """Wait for the current stream, but give up after `seconds` or on an error."""
     kind = get_torch_device_type()
     if kind not in INDEXED or not (module := torch.get_device_module(kind)).is_initialized():
         return
@@ -107,7 +107,7 @@ def wait_for_queued_work(seconds: float) -> None:
 
 
 def refuse_unusable_gpus() -> None:
-    """A job that holds GPUs must not train on its CPUs unasked."""
+    """Fail if the job holds GPUs and would train on its CPUs unasked."""
     if _forced_device() or get_torch_device_type() != "cpu" or not gpu_builds.may_have_gpus():
         return
     try:
@@ -132,7 +132,7 @@ def refuse_unusable_gpus() -> None:
 
 
 def get_torch_backend() -> str:
-    """$TORCH_BACKEND, else the backend for the chosen device: nccl, xccl (or ccl), or gloo."""
+    """Return $TORCH_BACKEND, else the device's backend: nccl, xccl (or ccl), or gloo."""
     if forced := os.environ.get("TORCH_BACKEND"):
         return forced
     kind = get_torch_device_type()
@@ -153,7 +153,7 @@ def synchronize(device: Device = None) -> None:
 def get_memory_metrics(
     device: Device = None, *, reset_peak: bool = True, prefix: str = ""
 ) -> dict[str, float]:
-    """Allocated and reserved memory with their peaks, in GiB; empty on cpu and mps."""
+    """Return allocated and reserved memory with their peaks, in GiB; empty on cpu and mps."""
     device = resolve(device)
     if device.type not in INDEXED:
         return {}
@@ -192,7 +192,7 @@ def _requested_index() -> int | None:
 
 
 def _index_chosen_by_program(kind: str) -> int | None:
-    """The device of a program that made the default group itself, if it chose one."""
+    """Return the device of a program that made the default group itself, if it chose one."""
     world = dist.group.WORLD
     if world is None or kind not in INDEXED:
         return None

@@ -94,14 +94,14 @@ def setup(
     precision: str | None = None,
     ngpus: int | None = None,
 ) -> int:
-    """An older spelling of `setup_torch`. `precision` and `ngpus` are ignored."""
+    """Call `setup_torch`, for older programs. `precision` and `ngpus` are ignored."""
     if framework.lower() not in ("pytorch", "torch", "pt", "p"):
         raise ValueError(f"framework={framework!r} is not supported: ezpz sets up PyTorch only")
     return setup_torch(port, seed, backend=backend)
 
 
 def init_distributed() -> None:
-    """Like `setup_torch`, but the group takes CPU tensors as well as the accelerator's."""
+    """Set up like `setup_torch`, with a group that also takes CPU tensors."""
     _start(None, as_timeout(None), None, cpu_too=True)
 
 
@@ -127,7 +127,7 @@ cleanup_distributed = cleanup
 
 
 def get_local_group() -> dist.ProcessGroup | None:
-    """The group of this node's ranks; None without a default group.
+    """Return the group of this node's ranks; None without a default group.
 
     If the program made the default group itself, all ranks must make the first call together.
     """
@@ -253,12 +253,12 @@ def _warn_of_unused_hardware(me: Identity) -> None:
 
 
 def _destroy_can_block() -> bool:
-    """Whether destroying the groups may wait for other ranks, as with NCCL but not with gloo."""
+    """Tell whether destroying the groups may wait for other ranks, as NCCL's do."""
     return dist.is_initialized() and dist.get_world_size() > 1 and dist.get_backend() != "gloo"
 
 
 def _is_failing() -> bool:
-    """Whether an exception is in flight, or has ended the program. `sys.exit(0)` is no failure."""
+    """Tell whether an exception is in flight, or has ended the program. `sys.exit(0)` is none."""
     error = sys.exc_info()[1] or getattr(sys, "last_value", None)
     if isinstance(error, SystemExit):
         return error.code not in (None, 0)

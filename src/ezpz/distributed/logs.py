@@ -18,7 +18,7 @@ def get_logger(
     rank: int | str | None = None,
     colored_logs: bool = True,
 ) -> logging.Logger:
-    """A logger that writes to stderr. Ranks other than 0 emit only CRITICAL."""
+    """Return a logger that writes to stderr. Ranks other than 0 emit only CRITICAL."""
     threshold = _threshold(level)
     rank = get_rank() if rank is None else int(rank)
     everyone = not rank_zero_only or is_switched_on("EZPZ_LOG_FROM_ALL_RANKS", "LOG_FROM_ALL_RANKS")

@@ -15,30 +15,30 @@ Hostfile = str | os.PathLike[str] | None
 
 
 def get_machine(hostname: str | None = None) -> str:
-    """The machine's name, such as "Aurora"; the host name where the table knows none."""
+    """Return the machine's name, such as "Aurora"; the host name where the table knows none."""
     if hostname is None:
         return current_job().machine_title or ranks.get_hostname()
     return ask("machine_of_host", hostname).text("title") or hostname
 
 
 def get_scheduler() -> str:
-    """PBS, SLURM or UNKNOWN."""
+    """Return PBS, SLURM or UNKNOWN."""
     scheduler = current_job().scheduler
     return "UNKNOWN" if scheduler == "none" else scheduler.upper()
 
 
 def get_num_nodes(hostfile: Hostfile = None) -> int:
-    """The number of distinct hosts in the job, or in `hostfile`."""
+    """Return the number of distinct hosts in the job, or in `hostfile`."""
     return current_job().num_hosts if hostfile is None else len(_hosts(hostfile))
 
 
 def get_gpus_per_node() -> int:
-    """The accelerators that the job holds on each node; 0 if it has none."""
+    """Return the accelerators that the job holds on each node; 0 if it has none."""
     return current_job().gpus_per_host
 
 
 def get_dist_info(verbose: bool | None = None, hostfile: Hostfile = None) -> dict[str, Any]:
-    """The job's shape and this rank's place in it, ready for JSON."""
+    """Return the job's shape and this rank's place in it, ready for JSON."""
     from ezpz.distributed import devices
 
     job, me = current_job(), ranks.place()
@@ -69,7 +69,7 @@ def get_dist_info(verbose: bool | None = None, hostfile: Hostfile = None) -> dic
 
 
 def print_dist_setup(hostfile: Hostfile = None, display: bool = True) -> str:
-    """One line on this rank's host, device and place, which each rank logs if `display`."""
+    """Return a line on this rank's host, device and place. Each rank logs it if `display`."""
     from ezpz.distributed import devices
 
     me = ranks.place()

@@ -64,7 +64,7 @@ def _first_host_of_launch(launcher: str) -> str:
 
 
 def _first_host_by_arbitrary_order() -> str:
-    """With `srun -m arbitrary` the user's list places the ranks, and the step's list is sorted."""
+    """Return the first host of `srun -m arbitrary`, whose order the step's sorted list lacks."""
     if not os.environ.get("SLURM_DISTRIBUTION", "").startswith("arbitrary"):
         return ""
     listed = read_hostfile(os.environ.get("SLURM_HOSTFILE", ""))

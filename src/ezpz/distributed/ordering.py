@@ -38,27 +38,27 @@ def do_in_order(group: Group = None) -> Iterator[None]:
 
 @contextlib.contextmanager
 def do_in_local_order() -> Iterator[None]:
-    """`do_in_order` within each node; the nodes do not wait for each other."""
+    """Run the block in order within each node. The nodes do not wait for each other."""
     with do_in_order(get_local_group()):
         yield
 
 
 def on_rank_0(group: Group = None) -> Callable[[Callable[P, T]], Callable[P, T | None]]:
-    """`@on_rank_0()` runs a function on the group's first rank; the others get None."""
+    """Decorate a function to run on the group's first rank; the others get None."""
     if callable(group):
         raise TypeError("on_rank_0 makes a decorator\n  fix: write @on_rank_0()")
     return _only_if(lambda: (get_rank() if group is None else dist.get_rank(group)) == 0)
 
 
 def on_local_rank_0() -> Callable[[Callable[P, T]], Callable[P, T | None]]:
-    """`@on_local_rank_0()` runs a function on each node's first rank; the others get None."""
+    """Decorate a function to run on each node's first rank; the others get None."""
     return _only_if(_is_first_on_node)
 
 
 def print0(
     *args: Any, sep: str = " ", end: str = "\n", file: TextIO | None = None, flush: bool = False
 ) -> None:
-    """`print`, on rank 0."""
+    """Print on rank 0."""
     if get_rank() == 0:
         print(*args, sep=sep, end=end, file=file, flush=flush)
 
@@ -66,7 +66,7 @@ def print0(
 def printl0(
     *args: Any, sep: str = " ", end: str = "\n", file: TextIO | None = None, flush: bool = False
 ) -> None:
-    """`print`, on each node's first rank."""
+    """Print on each node's first rank."""
     if _is_first_on_node():
         print(*args, sep=sep, end=end, file=file, flush=flush)
 

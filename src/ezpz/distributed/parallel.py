@@ -108,12 +108,12 @@ def destroy_tensor_parallel() -> None:
 
 
 def get_device_mesh() -> DeviceMesh:
-    """The grid, with the dimensions "dp", "pp", "cp" and "tp"."""
+    """Return the grid, with the dimensions "dp", "pp", "cp" and "tp"."""
     return _current().mesh
 
 
 def get_tensor_parallel_src_rank() -> int:
-    """The global rank of the first member of this rank's tensor-parallel group."""
+    """Return the global rank of the first member of this rank's tensor-parallel group."""
     return get_tensor_parallel_ranks()[0]
 
 
@@ -128,23 +128,21 @@ class _Dimension(NamedTuple):
     name: str
 
     def group(self) -> dist.ProcessGroup:
-        """This rank's group along the dimension."""
+        """Return this rank's group along the dimension."""
         if self.name == "dp" and dist.group.WORLD and not tensor_parallel_is_initialized():
             return dist.group.WORLD
         return _current().groups[self.name]
 
     def ranks(self) -> list[int]:
-        """The global ranks of this rank's group."""
+        """Return the global ranks of this rank's group."""
         if tensor_parallel_is_initialized():
             return dist.get_process_group_ranks(self.group())
         return list(range(get_world_size())) if self.name == "dp" else [get_rank()]
 
     def rank(self) -> int:
-        """This rank's position in its group."""
         return self.ranks().index(get_rank())
 
     def world_size(self) -> int:
-        """The size of this rank's group."""
         return len(self.ranks())
 
 

@@ -48,7 +48,7 @@ def _has_fp32_buffer(module: nn.Module) -> bool:
 
 
 def _is_torch_layer(module: nn.Module) -> bool:
-    """Whether this is one of torch's own layers with weights, such as Linear or LayerNorm."""
+    """Tell whether it is one of torch's own layers with weights, such as Linear."""
     has_weights = next(module.parameters(recurse=False), None) is not None
     return has_weights and type(module).forward.__module__.startswith("torch.nn.")
 
@@ -61,10 +61,8 @@ def _cast_inputs(dtype: torch.dtype, layer: nn.Module, args: Any, kwargs: Any) -
 
 
 def _use_fp32_weights(norm: nn.Module) -> None:
-    """Give a norm layer fp32 copies of its weights during forward, to match its statistics.
-
-    Sharding the layer apart in fp32 would also work, at two or three more collectives for each.
-    """
+    """Give a norm layer fp32 copies of its weights during forward, to match its statistics."""
+    # Sharding the layer apart in fp32 would also work, at two or three more collectives for each.
     originals: dict[str, Any] = {}
 
     def swap_in(*_: object) -> None:

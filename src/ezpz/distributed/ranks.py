@@ -7,7 +7,7 @@ from ezpz.cluster.identity import Identity, identity
 
 
 def place() -> Identity:
-    """What the launcher says, unless the program made a group of another shape (`mp.spawn`)."""
+    """Return what the launcher says, or the shape of the program's own group (`mp.spawn`)."""
     me = identity()
     dist = sys.modules.get("torch.distributed")
     if dist and hasattr(dist, "is_initialized") and dist.is_initialized():
@@ -18,17 +18,17 @@ def place() -> Identity:
 
 
 def get_rank() -> int:
-    """This process's rank among all; 0 when alone."""
+    """Return this process's rank among all; 0 when alone."""
     return place().rank
 
 
 def get_local_rank() -> int:
-    """This process's rank on its node; 0 when alone."""
+    """Return this process's rank on its node; 0 when alone."""
     return place().local_rank
 
 
 def get_world_size(*, total: bool = False, in_use: bool = False) -> int:
-    """The number of ranks in use, or with `total` the job's nodes times accelerators."""
+    """Return the number of ranks in use, or with `total` the job's nodes times accelerators."""
     if total:
         from ezpz.cluster.job import current_job
 
@@ -38,17 +38,17 @@ def get_world_size(*, total: bool = False, in_use: bool = False) -> int:
 
 
 def get_node_index() -> int:
-    """Which node this is, from 0. Before set-up under a bare mpiexec, nodes are taken as even."""
+    """Return this node's number. Before set-up under a bare mpiexec, nodes are taken as even."""
     me = place()
     return me.rank // (me.local_size or me.world_size) if me.node_index is None else me.node_index
 
 
 def query_environment() -> dict[str, int]:
-    """The world size, the rank and the local rank."""
+    """Return the world size, the rank and the local rank."""
     me = place()
     return {"world_size": me.world_size, "rank": me.rank, "local_rank": me.local_rank}
 
 
 def get_hostname() -> str:
-    """This node's name, in lower case."""
+    """Return this node's name, in lower case."""
     return socket.gethostname().lower()

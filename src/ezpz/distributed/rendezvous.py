@@ -150,10 +150,7 @@ def _node_names(store: Store, size: int) -> list[str]:
 
 
 def _avoid_loopback(store: Store, me: Identity, node: NodePlace, master_host: str) -> None:
-    """Name an interface for gloo and RPC if this node's name resolves to a loopback address.
-
-    They would give that address to their peers, who could not connect to it.
-    """
+    """Name an interface for gloo and RPC if our name is loopback, which peers cannot reach."""
     if (node.number, node.ranks[0]) == (1, me.rank):
         store.set("master", network.resolve(master_host))  # as it is seen from another node
     own = network.resolve(socket.gethostname())

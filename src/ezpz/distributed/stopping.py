@@ -28,12 +28,12 @@ _vote: "_Vote | None" = None
 
 
 def time_left() -> float | None:
-    """Seconds until the job's time limit; None if it has none, or the end is not known."""
+    """Return seconds until the job's time limit; None if it has none, or the end is not known."""
     return _end.seconds_left(may_ask=place().rank == 0)
 
 
 def should_stop(margin: float = 60.0) -> bool:
-    """Whether to save and stop now. Every rank must call it once a step, and all get one answer.
+    """Tell whether to save and stop. Every rank must call it once a step, and all agree.
 
     It turns true, and stays so, after any rank got USR1, USR2 or TERM, or once going on would leave
     less than `margin` seconds of the job. From the first call on, those signals no longer end
@@ -105,7 +105,7 @@ class _Vote:
         return self.stop
 
     def _is_out_of_time(self, needed: float) -> bool:
-        """It needs two steps: the next call can vote to stop, and the one after it reads that."""
+        """Tell whether less is left than `needed`, which includes a step each to vote and read."""
         if not (self.alone or self.may_ask) and _end.may_move:  # rank 0 knows better
             return False
         left = _end.seconds_left(self.may_ask, needed)

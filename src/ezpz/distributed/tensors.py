@@ -12,7 +12,7 @@ BUCKET_BYTES = 16 * 2**20
 
 
 def all_gather_into_new(tensor: torch.Tensor, group: Group = None) -> list[torch.Tensor]:
-    """Every rank's tensor, in rank order, on every rank. Shapes and dtypes may differ."""
+    """Return every rank's tensor, in rank order, on every rank. Shapes and dtypes may differ."""
     own = (tensor.shape, tensor.dtype, tensor.device.type) if _is_dense(tensor) else None
     layouts = all_gather_object(own, group)
     if None in layouts:
@@ -75,7 +75,7 @@ def _check_alike(tensors: list[torch.Tensor], group: Group) -> None:
 
 
 def _buckets(tensors: list[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
-    """Lists of one dtype and device, within BUCKET_BYTES unless a single tensor is larger."""
+    """Yield lists of one dtype and device, within BUCKET_BYTES unless one tensor is larger."""
     kinds: dict[tuple[torch.dtype, bool], list[torch.Tensor]] = {}
     for tensor in tensors:
         if tensor.numel():

@@ -14,10 +14,8 @@ STORE_FILES_PER_RANK = 2  # rank 0's store has a connection from each rank, and 
 
 
 def prepare_for_workers() -> None:
-    """Give multiprocessing a temporary folder with a short path, and raise the limit on open files.
-
-    Workers hand over each tensor as an open file, through a socket in that folder.
-    """
+    """Give multiprocessing a short temporary folder, and raise the limit on open files."""
+    # Workers hand over each tensor as an open file, through a socket in that folder.
     if len(os.fsencode(tempfile.gettempdir())) > LONGEST_TMPDIR:  # as PBS's TMPDIR is
         usual, tempfile.tempdir = tempfile.tempdir, "/tmp"
         with contextlib.suppress(OSError):

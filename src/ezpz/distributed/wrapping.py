@@ -72,14 +72,14 @@ def wrap_model(
 
 
 def wrap_model_for_ddp(model: nn.Module) -> nn.Module:
-    """The model in DDP, also when it is alone in its group, so that `.module` is always there."""
+    """Wrap the model in DDP, also on one rank, so that `.module` is always there."""
     return _replicate(model, None, None)
 
 
 def init_device_mesh_safe(
     device_type: str, mesh_shape: Sequence[int], *, mesh_dim_names: Sequence[str] | None = None
 ) -> DeviceMesh:
-    """torch's `init_device_mesh`, in a way that works on xccl, which cannot split groups."""
+    """Call torch's `init_device_mesh` in a way that works on xccl, which cannot split groups."""
     group_size(None)
     names = None if mesh_dim_names is None else tuple(mesh_dim_names)
     with devices.unbound_default_group() if device_type == "xpu" else contextlib.nullcontext():
@@ -130,7 +130,7 @@ def _is_sharded(tensor: torch.Tensor) -> bool:
 
 
 def _blocks(model: nn.Module) -> Iterator[nn.Module]:
-    """The modules to shard separately. Those that share weights with another stay with the root."""
+    """Yield the modules to shard separately. Those that share weights stay with the root."""
     uses = _parameter_uses(model)
     for block in _layers(model):
         own = _parameter_uses(block)
@@ -143,7 +143,7 @@ def _parameter_uses(module: nn.Module) -> Counter[nn.Parameter]:
 
 
 def _layers(parent: nn.Module) -> Iterator[nn.Module]:
-    """The members of the outermost lists, and repeated attributes such as block1 and block2."""
+    """Yield the members of the outermost lists, and repeated attributes like block1, block2."""
     children = list(parent.children())
     for child, following in zip(children, [*children[1:], None], strict=False):
         repeated = sum(type(other) is type(child) for other in children) > 1
@@ -159,7 +159,7 @@ def _layers(parent: nn.Module) -> Iterator[nn.Module]:
 
 
 def _holds_stack(module: nn.Module) -> bool:
-    """Whether there is a list of equal blocks inside, as in Sequential(embedding, body, head)."""
+    """Tell whether it has a list of equal blocks, as in Sequential(embedding, body, head)."""
     return any(
         isinstance(each, LISTS)
         and len(each) > 1

@@ -20,7 +20,7 @@ _ERROR_WORDS = re.compile(r"error|fail|unable|cannot|could not|denied|refused|no
 
 
 def python_command(module: str, context: CheckContext) -> list[str]:
-    """The command that calls `main(context)` of the module ezpz.doctor.MODULE."""
+    """Return the command that calls `main(context)` of the module ezpz.doctor.MODULE."""
     return [sys.executable, "-c", START.format(module=f"ezpz.doctor.{module}"), json.dumps(context)]
 
 
@@ -72,7 +72,7 @@ class RemoteRun(NodeRun):
         return self.context.silence_limit + (self.context.import_limit if "torch" in doing else 0)
 
     def first_error(self) -> str:
-        """The first thing that went wrong, in the words of the launcher or of the program."""
+        """Return the first error, in the words of the launcher or of the program."""
         if self.verdict.get("kind") in (Outcome.ERROR, Outcome.PORT):
             return str(self.verdict["cause"])
         lines = [line for line in self.other_lines if _ERROR_WORDS.search(line)] or self.other_lines

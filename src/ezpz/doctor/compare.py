@@ -11,7 +11,7 @@ Facts = frozenset[tuple[str, str]]
 
 
 def odd_nodes(findings: list[Finding]) -> Iterator[Finding]:
-    """Nodes whose facts are not the majority's. A tie goes to the earlier host."""
+    """Find the nodes whose facts are not the majority's. A tie goes to the earlier host."""
     kinds: dict[str, dict[Facts, list[str]]] = {}
     for finding in findings:
         if finding.facts:
@@ -33,7 +33,7 @@ def _difference(facts: Facts, other: Facts) -> str:
 
 
 def merge(findings: Iterable[Finding]) -> list[Finding]:
-    """Equal findings become one. A node with a problem loses its `ok` for that check."""
+    """Merge equal findings. A node with a problem loses its `ok` for that check."""
     findings = list(findings)
     troubled = {(f.name, host) for f in findings if f.status != OK for host in f.hosts}
     merged: dict[tuple[str, ...], tuple[Finding, list[str]]] = {}

@@ -37,7 +37,6 @@ class CheckContext(NamedTuple):
 
     @property
     def silence_limit(self) -> float:
-        """How long a launcher or a rendezvous may be silent."""
         return self.timeout / 6
 
     @property

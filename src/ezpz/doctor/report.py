@@ -20,7 +20,7 @@ MOST_HOSTS, LONGEST_MESSAGE, LONG_REMEDY = 8, 600, 60
 
 
 def safe(text: str) -> str:
-    """One printable line without secrets."""
+    """Return one printable line without secrets."""
     text = re.sub(r"\s*\n\s*", " ", redact(text))
     return "".join(character if character.isprintable() else "?" for character in text)
 

@@ -21,7 +21,7 @@ from ezpz.supervisor.child import STOP_SECONDS
 
 
 def run_doctor(timeout: float) -> tuple[list[Finding], list[str]]:
-    """The findings, and the hosts that they are about."""
+    """Return the findings, and the hosts that they are about."""
     try:
         check_started_once("ezpz doctor")
     except EzpzError as error:
@@ -50,10 +50,7 @@ def run_doctor(timeout: float) -> tuple[list[Finding], list[str]]:
 
 @contextlib.contextmanager
 def _marker(folder: str, wanted: bool) -> Iterator[str]:
-    """Make a file that the nodes look for, to learn whether they share this folder.
-
-    Yields an empty name if it cannot be made. The space check reports why.
-    """
+    """Yield a file by which nodes learn whether they share this folder, if one can be made."""
     with contextlib.ExitStack() as stack:
         file = None
         with contextlib.suppress(OSError):
@@ -86,7 +83,7 @@ def _without(hosts: Sequence[str], findings: Iterable[Finding]) -> list[str]:
 
 
 def _is_nodes_fault(finding: Finding, hosts: int) -> bool:
-    """Whether the node is to blame: not if most nodes have the finding, or MASTER_* cures it."""
+    """Tell whether to blame the node: not if most have the finding, or MASTER_* cures it."""
     if finding.status == OK or not finding.remedy:  # a node that only differs has no remedy
         return finding.status != OK
     is_rare = 0 < 2 * len(finding.hosts) <= hosts
@@ -94,10 +91,7 @@ def _is_nodes_fault(finding: Finding, hosts: int) -> bool:
 
 
 def _avoid_bad_nodes(findings: list[Finding], hosts: list[str], path: str) -> list[Finding]:
-    """Give the findings about faulty nodes one remedy, which leaves all of those nodes out.
-
-    A user cannot repair a node, but can go on without it.
-    """
+    """Give all faulty nodes one remedy, which leaves them out, as a user cannot repair them."""
     faults = [finding for finding in findings if _is_nodes_fault(finding, len(hosts))]
     healthy = set(_without(hosts, faults))
     words = [word for host in hosts if host not in healthy for word in ("-e", host)]

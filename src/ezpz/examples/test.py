@@ -36,7 +36,7 @@ def mean_loss(model: nn.Module, x: torch.Tensor, labels: torch.Tensor) -> float:
 
 
 def check_groups() -> None:
-    """The model stays whole on each rank, so each parallel group is tried with a sum."""
+    """Try each parallel group with a sum, since the model itself stays whole on each rank."""
     for kind in ("tensor", "pipeline", "context", "data"):
         total = torch.tensor(ezpz.get_rank(), device=ezpz.get_device())
         dist.all_reduce(total, group=getattr(ezpz.tp, f"get_{kind}_parallel_group")())

@@ -217,7 +217,7 @@ class History:
 
 
 def _call_site() -> str:
-    """The line that called our caller, and the line that called that: the same on all ranks."""
+    """Name the line that called our caller, and the one that called that, alike on all ranks."""
     frame = sys._getframe(2)
     outer = frame.f_back or frame
     file = frame.f_code.co_filename.rpartition("/")[2]

@@ -34,7 +34,7 @@ def is_epoch(name: str) -> bool:
 
 
 def is_counter(name: str) -> bool:
-    """Whether it is a step or an epoch. Counters are not plotted, nor used to match updates."""
+    """Tell whether it is a step or an epoch, which is not plotted or used to match updates."""
     return is_step(name) or is_epoch(name) or bool(_BATCH.fullmatch(name))
 
 
@@ -43,7 +43,7 @@ def is_timing(name: str) -> bool:
 
 
 def plain_metrics(metrics: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """A snapshot that holds only numbers, text, None and lists. Dicts become `key.sub`."""
+    """Return a snapshot that holds only numbers, text, None and lists. Dicts become `key.sub`."""
     plain = {}
     for key, value in metrics.items():
         name = f"{prefix}{key}"[:MAX_NAME]
@@ -82,7 +82,7 @@ def _plain(value: Any) -> Any:
 
 
 def _from_array(array: Any) -> Any:
-    """Tensors, and NumPy's arrays and scalars. One element is a number, whatever the shape."""
+    """Convert a tensor or a NumPy value. One element is a number, whatever the shape."""
     if hasattr(array, "to_local"):
         array = array.to_local()  # a DTensor; its full value would need a collective
     size = array.numel() if hasattr(array, "numel") else getattr(array, "size", 0)

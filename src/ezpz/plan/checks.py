@@ -50,7 +50,7 @@ def check(plan: Plan, options: Options) -> None:
 
 
 def doubts(plan: Plan, options: Options) -> Iterator[str]:
-    """What is allowed, but seldom meant."""
+    """Yield what is allowed, but seldom meant."""
     if not LAUNCHERS[plan.launcher].starts_tasks and options.launcher_flags:
         yield f"the local launcher ignores {show_command(options.launcher_flags)}"
     most, gpus = max(expand_counts(plan.counts)), plan.job.gpus_per_host
@@ -61,7 +61,7 @@ def doubts(plan: Plan, options: Options) -> Iterator[str]:
 
 
 def _check_quoting(command: list[str]) -> None:
-    """The older ezpz split its arguments again, so its users quote code twice."""
+    """Refuse code that is quoted twice, as the older ezpz needed it."""
     python = read_python_command(command)
     if python and python.mode == "-c" and re.fullmatch("'[^']+'|\"[^\"]+\"", python.target):
         raise EzpzError(

@@ -37,7 +37,7 @@ Claim = dict[str, Choice]  # for each host, in the job's order
 
 class Claims:
     def __init__(self, plan: Plan, named: list[int] | None = None) -> None:
-        """`named` are the numbers of the GPUs that the program is told to use."""
+        """Hold nothing yet. `named` are the GPUs that the program is told to use."""
         self._named, self._can_renumber = named or [], devices.has_order(plan.env)
         self._patience = LOCK_TIMEOUT
         self.are_gpus = gpus_per_host(plan) > 0
@@ -49,7 +49,7 @@ class Claims:
         self._held: set[tuple[str, str]] = set()  # hosts' keys, and slots' names
 
     def take(self, counts: list[int], hosts: list[str], alone: bool = False) -> Claim | None:
-        """Free slots on as many of `hosts` as there are counts. `alone` ignores other processes."""
+        """Claim free slots on one host for each count. `alone` ignores other processes."""
         with self._others() as others:
             claim = self._choose(counts, hosts, self._held if alone else self._held | others)
             if claim:
@@ -97,7 +97,7 @@ class Claims:
 
     @contextlib.contextmanager
     def _others(self) -> Iterator[set[tuple[str, str]]]:
-        """What the job's other processes hold. They can change nothing until the block ends."""
+        """Yield what the job's other processes hold, and keep them from changing it."""
         taken: set[tuple[str, str]] = set()
         with contextlib.ExitStack() as stack:
             try:
@@ -166,7 +166,7 @@ def _read_claim(path: str) -> set[tuple[str, str]]:
 
 
 def _job_key(plan: Plan) -> str:
-    """Empty outside a job. One host may serve several clusters, whose job ids can be equal."""
+    """Name the job, if any. One host may serve several clusters, whose job ids can be equal."""
     if not plan.job.id or is_switched_on("EZPZ_NO_CLAIMS"):
         return ""
     cluster = [os.environ.get(name) for name in ("SLURM_CONF", "PBS_NODEFILE")]
@@ -179,7 +179,7 @@ def gpus_per_host(plan: Plan) -> int:
 
 
 def cpus_of(plan: Plan) -> dict[str, int]:
-    """For each of the job's hosts. One that the scheduler says nothing of is like this one."""
+    """Return each host's CPUs. One that the scheduler says nothing of is like this one."""
     counts, here = expand_counts(plan.cpus), len(cpus.allowed_cpus())
     if len(counts) != len(plan.job_hosts):
         counts = [0] * len(plan.job_hosts)
@@ -187,7 +187,7 @@ def cpus_of(plan: Plan) -> dict[str, int]:
 
 
 def _slots_of(plan: Plan) -> dict[str, list[str]]:
-    """GPUs go by their names in the mask, so that launches with different masks do not clash."""
+    """Name each host's slots. GPUs go by the mask's names, so that other masks do not clash."""
     if gpus := gpus_per_host(plan):
         names = devices.visible(plan.env)
         names = names if len(set(names)) == len(names) == gpus else list(map(str, range(gpus)))
@@ -199,7 +199,7 @@ def _slots_of(plan: Plan) -> dict[str, list[str]]:
 
 
 def hosts_open_to(plan: Plan, options: Options) -> list[str]:
-    """All of the job's, unless something ties the launch to the first ones."""
+    """Return all of the job's hosts, unless something ties the launch to the first ones."""
     is_tied = plan.launcher == "local" or plan.preset("MASTER_ADDR") or options.auto_retry
     return plan.hosts if is_tied else plan.job_hosts
 
@@ -218,7 +218,7 @@ def plan_on(options: Options, plan: Plan, ranks: dict[str, int], ask: Ask = ask)
 
 @contextlib.contextmanager
 def sharing_the_job(options: Options, plan: Plan) -> Iterator[Plan]:
-    """The plan, moved if need be to slots that no other launch holds. It holds them meanwhile."""
+    """Yield the plan, moved if need be to slots that no other launch holds, and hold them."""
     if not _job_key(plan) or _is_placed_by_hand(options, plan):
         yield plan
         return
@@ -248,7 +248,7 @@ def sharing_the_job(options: Options, plan: Plan) -> Iterator[Plan]:
 
 
 def _is_placed_by_hand(options: Options, plan: Plan) -> bool:
-    """By a mask in -x, by the launcher's flags, or by an outer launch."""
+    """Tell whether a mask in -x, the launcher's flags or an outer launch places the ranks."""
     flags = [flag for flag in options.launcher_flags if flag.startswith("-")]
     return (
         any(SET_PREFIX + name in plan.env for name in devices.MASKS)
@@ -259,6 +259,6 @@ def _is_placed_by_hand(options: Options, plan: Plan) -> bool:
 
 
 def describe(hosts: list[str], choices: Iterable[Choice]) -> str:
-    """`GPUs 2, 3 of node001`, for the first few hosts."""
+    """Return `GPUs 2, 3 of node001`, for the first few hosts."""
     each = zip(hosts, (own.held for own in choices), strict=True)
     return listing([f"{plural(len(at), 'GPU')} {', '.join(map(str, at))} of {h}" for h, at in each])

@@ -28,7 +28,7 @@ def is_foreign(folder: str, entries: Iterable[os.DirEntry[str]] = ()) -> bool:
 
 
 def describe_code(directory: str) -> Iterator[dict[str, Any]]:
-    """The content of code.json: what is known at once, then with git's slower answer."""
+    """Yield the content of code.json: what is known at once, then with git's slower answer."""
     packages = installed_packages()
     if copy := current_snapshot():
         state = {"commit": copy.commit, "dirty": copy.dirty}
@@ -45,7 +45,7 @@ def read_commit(directory: str, timeout: float = GIT_TIMEOUT) -> str | None:
 
 
 def is_dirty(directory: str, timeout: float = GIT_TIMEOUT) -> bool | None:
-    """Logs and results are untracked too, so of the untracked files only Python's count."""
+    """Tell whether the tree has changes. Of untracked files only Python's count, unlike logs."""
     status = git(directory, "status", "--porcelain", "-z", "-unormal", timeout=timeout)
     if status is None:
         return None
@@ -77,7 +77,7 @@ def _holds_python(folder: str) -> bool:
 
 
 def git(directory: str, *args: str, timeout: float = GIT_TIMEOUT) -> str | None:
-    """What git prints, or None if it fails. It takes no lock that the user's git could meet."""
+    """Return what git prints, or None if it fails. It takes no lock that the user's could meet."""
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         done = subprocess.run(
             ["git", "--no-optional-locks", "-C", directory, *args],
@@ -91,7 +91,7 @@ def git(directory: str, *args: str, timeout: float = GIT_TIMEOUT) -> str | None:
 
 
 def installed_packages() -> dict[str, str]:
-    """Versions by name, from folder names: importlib.metadata would cost more than a launch."""
+    """Read the versions from folder names, as importlib.metadata would cost more than a launch."""
     packages: dict[str, str] = {}
     for folder in sys.path:
         with contextlib.suppress(OSError):

@@ -45,7 +45,7 @@ class Listing(NamedTuple):
 
 
 def find_root() -> str:
-    """The top of the repository that holds the current folder; else of its package; else itself."""
+    """Return the top of the current folder's repository, else of its package, else the folder."""
     here, home = Path.cwd(), Path(os.path.expanduser("~")).resolve()
     folders = list(itertools.takewhile(lambda each: each != home, (here, *here.parents)))
     for signs in ((".git",), ("pyproject.toml", "setup.py")):
@@ -56,7 +56,7 @@ def find_root() -> str:
 
 
 def list_code(commands: Iterable[list[str]]) -> Listing:
-    """A variable of a command goes among its words, as NAME=VALUE."""
+    """List the code that the commands may run. Their variables go among them, as NAME=VALUE."""
     pairs = dict.fromkeys(pair for words in commands for pair in itertools.pairwise(["", *words]))
     named = list(dict.fromkeys(file for pair in pairs for file in _named_files(*pair)))
     folders = [os.getcwd(), find_root(), *_import_folders(word for _, word in pairs)]
@@ -74,7 +74,7 @@ def list_code(commands: Iterable[list[str]]) -> Listing:
 
 
 def _named_files(before: str, word: str) -> Iterator[str]:
-    """Any other file that a command names may be its data, or its output."""
+    """Yield the programs and settings that a word names. Other files may be data, or output."""
     flag, _, value = word.rpartition("=")
     for name in {word, value, word.removeprefix("@")}:
         if not os.path.isfile(name):
@@ -88,7 +88,7 @@ def _named_files(before: str, word: str) -> Iterator[str]:
 
 
 def _is_settings(name: str, place: str, is_beside_code: bool) -> bool:
-    """JSON is as often data or results, so it needs a sign."""
+    """Tell whether a file holds settings. JSON is as often data or results, so it needs a sign."""
     if not name.endswith(".json"):
         return name.endswith(SETTINGS)
     is_said = _SAYS_SETTINGS.search(f"{place}/{name}")
@@ -96,12 +96,12 @@ def _is_settings(name: str, place: str, is_beside_code: bool) -> bool:
 
 
 def _without_records(files: list[str]) -> list[str]:
-    """Settings in JSON are an object. A list is data."""
+    """Leave out the JSON files that hold a list, which is data. Settings are an object."""
     return [f for f in files if not (f.endswith(".json") and read_text(f, 64).lstrip()[:1] == "[")]
 
 
 def _import_folders(words: Iterable[str]) -> Iterator[str]:
-    """The user's own folders among those of PYTHONPATH and of editable installs."""
+    """Yield the user's own folders among those of PYTHONPATH and of editable installs."""
     given = [word.partition("=")[2] for word in words if word.startswith("PYTHONPATH=")]
     folders = [*os.pathsep.join(given).split(os.pathsep), *sys.path[1:]]
     for packages in (folder for folder in sys.path if folder.endswith("-packages")):
@@ -119,10 +119,7 @@ def _import_folders(words: Iterable[str]) -> Iterator[str]:
 
 
 def _added_to_path(script: str) -> Iterator[str]:
-    """The folders that the script's own lines may put on the import path.
-
-    One that is above this folder may hold many projects, so of that only what the script imports.
-    """
+    """Yield the folders that the script's own lines may put on the import path."""
     here, source = os.path.dirname(os.path.realpath(script)), read_text(script)
     for line in re.findall(r"(?:sys\.path|addsitedir|PYTHONPATH=).*", source):
         ups = max(len(re.findall(r"\.parent\b|dirname|pardir", line)) - 1, 0)
@@ -131,6 +128,7 @@ def _added_to_path(script: str) -> Iterator[str]:
         for start in (os.getcwd(), os.path.join(here, *[os.pardir] * ups)):
             folder = os.path.realpath(os.path.join(start, *parts))
             if os.getcwd().startswith(os.path.join(folder, "")):
+                # A folder above ours may hold many projects, so take only what the script imports.
                 names = re.findall(r"(?m)^\s*(?:from|import) +(\w+)", source)
                 paths = (os.path.join(folder, name + end) for name in names for end in ("", ".py"))
                 yield from filter(os.path.exists, paths)
@@ -141,7 +139,7 @@ def _added_to_path(script: str) -> Iterator[str]:
 def search(
     roots: list[str], more: Iterable[str] = (), seconds: float = MOST_SECONDS, most: int = 0
 ) -> Listing:
-    """Folders of code come first, and then those that may only lead to some."""
+    """Search for code: first in folders that have some, then in those that may lead to some."""
     files, seen, bare = list[str](), set[str](), 0
     deadline, order = time.monotonic() + seconds, itertools.count()
     queue = [(0, next(order), root, "") for root in roots]
@@ -162,7 +160,7 @@ def search(
 
 
 def _look_into(folder: str, place: str) -> tuple[list[str], list[str]]:
-    """Its files of code, and its folders. `place` is its path from the root of the search."""
+    """Return a folder's files of code, and its folders. `place` is its path from the root."""
     is_root = not place
     is_package = os.path.exists(f"{folder}/__init__.py")
     may_be_foreign = not (is_root or is_package)

@@ -39,7 +39,7 @@ class CodeSnapshot(NamedTuple):
         return json.dumps({"format": FORMAT, **self._asdict()})
 
     def write_index(self, files: Iterable[tuple[str, str, str]], is_shell: bool) -> None:
-        """Each file comes as its path, its name in the snapshot, and its stamp."""
+        """Write the index and its readers. Each file is its path, stored name and stamp."""
         own = os.path.join(self.folder, OWN)
         for package, inside in ((ezpz_snapshot, "ezpz_snapshot"), (as_submitted, "")):
             os.makedirs(os.path.join(own, inside), exist_ok=True)
@@ -50,7 +50,7 @@ class CodeSnapshot(NamedTuple):
         write_atomically(os.path.join(own, INDEX), os.fsencode("\0".join(fields)))
 
     def redirect(self, command: list[str]) -> list[str]:
-        """The same command, with a stand-in for each edited file that a Python would not read."""
+        """Give the command a stand-in for each edited file that no Python would read."""
         code = Submitted(self.folder)
         program = shutil.which(command[0]) or command[0]
         is_shell = os.path.basename(program) in SHELLS
@@ -72,7 +72,7 @@ class CodeSnapshot(NamedTuple):
         return words
 
     def _stand_in(self, code: Submitted, given: str, is_script: bool) -> str:
-        """It lies beside the file, since a script finds its project by its own path."""
+        """Write the old file beside the new one, as a script finds its project by its path."""
         path = code.find(given)
         source = code.source_of(given)
         with open(source or code.copy_of(path), errors="surrogateescape", newline="") as file:

@@ -87,7 +87,7 @@ class Container(NamedTuple):
 def find_container(
     image: str, line: list[str], is_srun: bool, env: Mapping[str, str]
 ) -> Container | None:
-    """How the agent gets into the image. None if it stays outside."""
+    """Return how the agent gets into the image, or None if it stays outside."""
     folders: list[str] = []
     if image:
         name, *words = _choose_runtime(image, line[0] if is_srun else "", env)
@@ -113,7 +113,7 @@ def _names(words: list[str]) -> set[str]:
 
 
 def _choose_runtime(image: str, srun: str, env: Mapping[str, str]) -> list[str]:
-    """A program and the user's words for it; or pyxis; or another of srun's flags."""
+    """Return a program with the user's words for it, or pyxis, or another of srun's flags."""
     if image.endswith(".toml"):
         return ["--environment"]
     if os.path.isfile(os.path.join(image, "config.json")):
@@ -175,19 +175,17 @@ def _mounted_folders() -> list[str]:
 
 
 def _writable_folders(env: Mapping[str, str]) -> list[str]:
-    """Where programs write temporary files, caches and results, beside the current folder.
-
-    One that lies in another is left out, since it need not exist on every node.
-    """
+    """Return where programs write temporary files, caches and results, but for this folder."""
     named = [value for name, value in env.items() if re.fullmatch(_FOLDER_VARIABLES, name)]
     paths = {os.path.normpath(path) for path in ("/tmp", "/var/tmp", *named)}
     folders = {path for path in paths if re.fullmatch("/[^,:]+", path) and os.path.isdir(path)}
+    # One that lies in another is left out, since it need not exist on every node.
     inside = tuple(f"{folder}/" for folder in folders)
     return sorted(folder for folder in folders if not folder.startswith(inside))
 
 
 def _runtime_flags(runtime: Runtime, words: list[str], env: Mapping[str, str]) -> list[str]:
-    """The user's `words` replace the verb and the GPU flags if they have a verb of their own."""
+    """Return the flags. `words` replace the verb and the GPU flags if they have a verb."""
     if not {"exec", "run"} & set(words):
         gpu_flags = runtime.gpu_flags.get(env.get("GPU_TYPE", ""), "")
         words = [*runtime.verb.split(), *gpu_flags.split(), *words]
@@ -205,7 +203,7 @@ def _runtime_flags(runtime: Runtime, words: list[str], env: Mapping[str, str]) -
 
 
 def _forward_flags(runtime: Runtime, env: Mapping[str, str]) -> tuple[str, ...]:
-    """They hold only names, since values may be secret."""
+    """Return flags that pass variables on, by name only, since values may be secret."""
     if not runtime.variable:
         return ()
     names = [name for name in env if not re.fullmatch(_IMAGES_VARIABLES, name)]
@@ -213,12 +211,12 @@ def _forward_flags(runtime: Runtime, env: Mapping[str, str]) -> tuple[str, ...]:
 
 
 def _is_given(flag: str, line: list[str], env: Mapping[str, str]) -> bool:
-    """pyxis also takes each of its flags from a variable."""
+    """Tell whether pyxis gets a flag, on the line or from its variable."""
     return flag in _names(line) or bool(env.get(f"PYXIS{flag[1:]}".replace("-", "_").upper()))
 
 
 def _with_pyxis_read_only(line: list[str], env: Mapping[str, str]) -> tuple[list[str], list[str]]:
-    """The line with a read-only image, which could keep no write; and the folders to mount."""
+    """Make the image read-only, as it could keep no write. Also return the folders to mount."""
     if any(_is_given(flag, line, env) for flag in _PYXIS_WRITE_FLAGS):
         return line, []
     line = [*line, "--container-readonly"]
@@ -247,7 +245,7 @@ def _with_pyxis_mounts(line: list[str], folders: list[str], env: Mapping[str, st
 
 
 def start_failure(status: int) -> tuple[str, str] | None:
-    """The cause and the fix, if this is a status with which an agent did not start in its image."""
+    """Return the cause and the fix, if the status says that no agent started in the image."""
     if status == NO_MOUNT:
         return (
             f"ezpz's folder is not mounted in the container: {PACKAGE}",

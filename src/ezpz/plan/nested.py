@@ -54,7 +54,7 @@ def check(command: list[str], ranks: int, nodes: int, env: Mapping[str, str]) ->
 
 
 def program_of(nested: Nested) -> str:
-    """The command that the launcher would start. Which of its flags take a value is not known."""
+    """Guess the command that the launcher would start, without knowing its flags."""
     words = nested.arguments
     for index, word in enumerate(words):
         if inner := find(words[index:]):

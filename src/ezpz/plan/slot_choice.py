@@ -33,10 +33,8 @@ def choose(
 
 
 def _for_numbers(used: list[int], free: list[int], total: int, can_renumber: bool) -> Choice | None:
-    """Leave the numbers their meaning if those GPUs are free, and else shift them all.
-
-    With a shift, equal commands also differ in GPU 0. That matters if `--gpu 1` only meant "yes".
-    """
+    """Leave the numbers their meaning if those GPUs are free, and else shift them all."""
+    # With a shift, equal commands also differ in GPU 0, in case `--gpu 1` only meant "yes".
     for shift in range(total if can_renumber else 1):
         seen = [(number - shift) % total for number in range(used[-1] + 1 if shift else total)]
         held = [seen[number] for number in used]

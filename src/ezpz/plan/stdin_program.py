@@ -44,7 +44,7 @@ def with_program(options: Options) -> Options:
 
 
 def reads_program(command: list[str]) -> bool:
-    """Whether it starts an interpreter that does, also behind a wrapper such as `uv run`."""
+    """Tell whether the command reads its program from stdin, also behind a wrapper."""
     is_wrapped = True  # then an interpreter's name starts it, which is not so in `which python`
     for index, word in enumerate(command):
         name, rest = os.path.basename(word), command[index + 1 :]
@@ -74,7 +74,7 @@ def _uv_reads_program(words: list[str]) -> bool:
 
 
 def _operands(words: list[str]) -> list[str] | None:
-    """What follows an interpreter's flags. None if a flag gives the program, or asks for none."""
+    """Return what follows the flags; None if a flag gives the program, or asks for none."""
     while words and words[0].startswith("-") and words[0] != "-":
         flag, *words = words
         if re.match(r"-[bBdEiIOPqsSuvx]*[cemVh?]|--(version|help|eval)", flag):
@@ -84,7 +84,7 @@ def _operands(words: list[str]) -> list[str] | None:
 
 
 def _shell_operands(words: list[str]) -> list[str] | None:
-    """The same for a shell. For -c they are a command of its code that reads a program."""
+    """Return a shell's operands. For -c, that is a command in its code that reads a program."""
     letters = ""
     while words and words[0].startswith(("-", "+")):
         flag, *words = words

@@ -43,7 +43,7 @@ def _runtime_of(command: list[str]) -> Runtime | None:
 
 
 def with_probe_mounted(command: list[str]) -> list[str]:
-    """If the command is Apptainer's, have it mount the probe. It passes all else by itself."""
+    """Have Apptainer, if it is the command, mount the probe. It passes all else by itself."""
     runs = _runtime_of(command) is APPTAINER and command[1:2] in (["exec"], ["run"])
     # It cannot make a mount point in a writable image.
     if not runs or {"-w", "--writable"} & set(command) or "," in PACKAGE or ":" in PACKAGE:
@@ -52,7 +52,7 @@ def with_probe_mounted(command: list[str]) -> list[str]:
 
 
 def doubt(command: list[str]) -> str:
-    """What a runtime in the user's command will keep from the rank, if anything."""
+    """Say what a runtime in the user's command will keep from the rank, if anything."""
     runtime = _runtime_of(command)
     if runtime and runtime.flags == PODMAN.flags:
         lost = "podman passes no descriptors, and no RANK unless told, so there will be no stacks"

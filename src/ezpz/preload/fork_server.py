@@ -31,7 +31,7 @@ NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
 def main(descriptors: str, encoded_config: list[str]) -> None:
-    """Only a forked rank returns from here, when its program has run."""
+    """Fork the ranks, and report on them. Only a rank returns, when its program has run."""
     config = AgentConfig.decode(encoded_config)
     pipe, *numbers = json.loads(descriptors)
     streams = [spawn.Streams(*each) for each in numbers]
@@ -73,7 +73,7 @@ class Preloaded:
         gc.freeze()  # or the collector would touch, and so copy, every shared page
 
     def difference(self, spec: RankSpec) -> str:
-        """In words, a variable that the imports read and that is different for this rank."""
+        """Name a variable that the imports read and that is different for this rank."""
         environ = os.environ | spec.env
         is_kept = any(self.environ.get("TMPDIR", "/tmp") in v for v in self.variables.values())
         if not is_kept and not any(each.is_own for each in self.watch.imported):
@@ -93,10 +93,7 @@ def fork_ranks(
     preloaded: Preloaded,
     *private: int,
 ) -> dict[int, int]:
-    """Returns the ranks by process id; but in a rank nothing, when its program has run.
-
-    The ranks do not inherit the `private` descriptors.
-    """
+    """Fork the ranks, without the `private` descriptors, and return their numbers by pid."""
     program = forked_program.Program(_python_command(config))
     obstacle = (
         preloaded.obstacle
@@ -119,6 +116,7 @@ def fork_ranks(
             os.environ.update(preloaded.variables)
             forked_program.make_fresh(preloaded.watch, preloaded.environ["OMP_NUM_THREADS"])
             program.run()
+            # Only a rank gets here, when its program has run.
             return {}
         own.close()
         ranks[pid] = spec.number
@@ -172,7 +170,7 @@ def _other_threads(after: float = 0) -> bool:
 
 
 def _trial_fork_can_use_gpus() -> bool:
-    """Counting the GPUs can spoil later forks without starting the runtime. Only a child knows."""
+    """Ask a child, since counting the GPUs can spoil later forks without starting a runtime."""
     torch = sys.modules.get("torch")
     if not (pid := fork()):
         runtimes = [torch.cuda, torch.xpu] if torch else []

@@ -21,7 +21,7 @@ from ezpz.protocol.config import SNAPSHOT
 
 
 def set_arguments(command: PythonCommand, words: list[str]) -> None:
-    """Before the imports, which may read them."""
+    """Set sys.argv, before the imports, which may read it."""
     sys.argv = [command.target if command.mode == "script" else command.mode, *command.args]
     sys.orig_argv = words
 
@@ -35,7 +35,7 @@ def first_on_path(command: PythonCommand) -> str:
 
 
 class _RefuseMpi:
-    """A forked rank shares its agent's place in MPI, so MPI_Init would make a wrong world."""
+    """Refuses mpi4py. A forked rank shares its agent's place in MPI, so its world is wrong."""
 
     @staticmethod
     def find_spec(name: str, *_: object) -> None:

@@ -52,7 +52,7 @@ class _Stop(BaseException):
 
 
 def is_installed(path: str) -> bool:
-    """Is this file Python's or a package's, and so not the user's own?"""
+    """Tell whether a file is Python's or a package's, and so not the user's own."""
     return ezpz_snapshot.files.is_installed(path) or path.startswith(PACKAGE + os.sep)
 
 
@@ -108,7 +108,7 @@ class ImportWatch:
 
     @contextlib.contextmanager
     def _own_streams(self, one_stream: bool) -> Iterator[Callable[[], int]]:
-        """Keep what is printed, and the real input. Yields a count of the bytes printed."""
+        """Keep what is printed, and the real input. Yield a count of the bytes printed."""
 
         def printed() -> int:
             for stream in (sys.stdout, sys.stderr):
@@ -132,7 +132,7 @@ class ImportWatch:
 
     @contextlib.contextmanager
     def _hooks(self) -> Iterator[None]:
-        """Each hook gets the real function, and then its arguments."""
+        """Hook these functions for the block. A hook gets the real one, then its arguments."""
         hooks: list[tuple[Any, str, Callable[..., Any]]] = [
             (sys.modules["importlib._bootstrap"], "_load_unlocked", self._on_load),
             (sys.modules["importlib._bootstrap"], "_find_spec", self._on_search),
@@ -197,7 +197,7 @@ class ImportWatch:
         return real(environ, key, *value)
 
     def _on_listing(self, real: Callable[..., Any], environ: Any) -> Iterator[Any]:
-        """A package that goes through all variables is taken to want those named after it."""
+        """Take a package that goes through all variables to want those named after it."""
         package = self._module.partition(".")[0]
         self.imported[-1].prefixes.add("" if self._is_own else f"{package.upper()}_")
         keys = list(real(environ))
@@ -215,7 +215,7 @@ class ImportWatch:
         seed(generator, a, version)
 
     def _on_entropy(self, real: Callable[[int], bytes], size: int) -> bytes:
-        """NumPy's generators get their seeds here."""
+        """Decline if a module draws a seed. NumPy's generators get theirs here, and may."""
         if not self._module.startswith("numpy."):
             self._decline(f"{self._module} draws a random seed, which the ranks would share")
         return real(size)
@@ -248,7 +248,7 @@ class ImportWatch:
 
 
 def _holdings() -> tuple[set[str], set[str]]:
-    """In words, what this process has that a fork would not copy; and its libraries."""
+    """Return in words what this process has that a fork would not copy; and its libraries."""
     held = {f"the folder {os.getcwd()}", f"a binding to CPUs {sorted(os.sched_getaffinity(0))}"}
     for number in os.listdir("/proc/self/fd"):
         with contextlib.suppress(OSError):  # one was the listing's own

@@ -43,7 +43,7 @@ class Imported:
         return any(_may_read(library, variable) for library in self.libraries)
 
     def difference(self, ours: Mapping[str, str], theirs: Mapping[str, str]) -> str:
-        """A variable that it read, and that has other values in these two environments."""
+        """Return a variable that it read, and that has other values in these two environments."""
         for name in sorted({name for name, _ in ours.items() ^ theirs.items()}):
             masks = [each.get(name, "") for each in (ours, theirs)] if name in MASKS else [""]
             if all(masks) and masks[0].count(",") == masks[1].count(",") and not self.is_own:

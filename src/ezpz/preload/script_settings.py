@@ -40,7 +40,7 @@ _OF_PATHS = ("parent", "parents", "resolve", "absolute", "as_posix", "joinpath")
 
 
 def find_obstacle(watch: ImportWatch, command: PythonCommand, script: bytes | None) -> str:
-    """Why this program would find the modules other than as they were imported, if it would."""
+    """Say why this program would need the modules other than as they were imported, if so."""
     reading = Scope(watch)
     if file := reading.hidden_by(sys.path[0], is_first=True):
         return f"{file} takes the place of a module that is loaded already"
@@ -87,7 +87,7 @@ class Scope:
             _Module(self, file, name, package, is_own).statements(ast.parse(source).body)
 
     def follow(self, name: str, as_main: bool = False) -> ModuleSpec | None:
-        """Do as `import name` would. Returns where it is, if it had to be looked for."""
+        """Do as `import name` would. Return where it is, if it had to be looked for."""
         package, _, last = name.rpartition(".")
         parent = self.follow(package) if package else None
         self.unnamed.pop(name, None)
@@ -125,7 +125,7 @@ class Scope:
         self.pending = dict(self._done[key])
 
     def hidden_by(self, folder: str, is_first: bool) -> str:
-        """A module that the imports would have taken from this folder, had it been searched."""
+        """Return a module that the imports would have taken from this folder, if searched."""
         with contextlib.suppress(OSError):
             for name in sorted({entry.partition(".")[0] for entry in os.listdir(folder or ".")}):
                 file = getattr(sys.modules.get(name), "__file__", None) if is_first else None
@@ -154,7 +154,7 @@ class _Module(ast.NodeVisitor):
         super().visit(node)
 
     def generic_visit(self, node: ast.AST) -> None:
-        """A block may never run, so its imports count only inside it."""
+        """Visit a block. It may never run, so its imports count only inside it."""
         reading, was_in_function = self.reading, self.reading.in_function
         if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
             if not self.is_own:
@@ -262,7 +262,7 @@ class _Module(ast.NodeVisitor):
             self._doubt(f"calls {name or last}", self._is_opaque(name, last, arguments))
 
     def _is_opaque(self, name: str, last: str, arguments: list[ast.expr]) -> bool:
-        """Does this call run code that is not read here?"""
+        """Tell whether this call runs code that is not read here."""
         if name in ("exec", "eval") or last in _RUN_CODE:
             return True
         if name in ("getattr", "vars") and arguments and self._dotted(arguments[0]) == "os":
@@ -279,7 +279,7 @@ class _Module(ast.NodeVisitor):
         return name if isinstance(name, str) and name[:1].isidentifier() else ""
 
     def _settings(self, method: str, call: ast.Call) -> Iterator[tuple[Any, Any]]:
-        """The variables that a method of os.environ sets, with None for those that it removes."""
+        """Yield the variables that a method of os.environ sets, with None for a removal."""
         first, second, *_ = [*map(self._value, call.args), UNKNOWN, UNKNOWN]
         if method == "update":
             if call.args:
@@ -319,7 +319,7 @@ class _Module(ast.NodeVisitor):
         self._doubt(f"changes {name or 'an object'}", is_opaque)
 
     def _doubt(self, does: str, is_opaque: bool) -> None:
-        """Anything may matter to the user's own module, and to the order of what is printed."""
+        """Note a doubt for modules that anything may affect: the user's, and any that print."""
         reading = self.reading
         is_early = not reading.in_function or len(reading.pending) == len(reading.watch.imported)
         for each in reading.pending.values() if self.is_own and is_early else ():

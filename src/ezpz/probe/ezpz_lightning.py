@@ -37,7 +37,7 @@ class _Finder:
 
     @staticmethod
     def find_distributions(*_: object, **__: object) -> list[Any]:
-        """Answers only Lightning, so that no list of the installed packages shows the plug-in."""
+        """Show the plug-in to Lightning alone, so that no list of packages has it."""
         frame: Any = sys._getframe()
         while frame and frame.f_code.co_name != "_load_external_callbacks":
             frame = frame.f_back
@@ -81,7 +81,7 @@ def _callbacks(package: str) -> list[Any]:
 
     class SaveAndRequeue(_Saver, base):  # type: ignore[misc,valid-type]
         def on_train_start(self, trainer: Any, *_: object) -> None:
-            """Lightning puts the earlier handler back when the fit ends."""
+            """Handle SIGUSR1 for this fit. Lightning puts the earlier handler back afterwards."""
             if (
                 type(trainer._accelerator_connector.cluster_environment) is not torchruns
                 or signal.getsignal(signal.SIGUSR1) != signal.SIG_DFL
@@ -151,7 +151,7 @@ class _RequeueVote:
         self._key, self.was_warned = f"ezpz/requeue/{_RequeueVote._rounds}", False
 
     def all_are_here(self) -> bool:
-        """Whether the signal found all ranks after the same batch and the same collective."""
+        """Tell whether the signal found all ranks after the same batch and collective."""
         dist = sys.modules["torch.distributed"]
         store, key = dist.distributed_c10d._get_default_store(), f"{self._key}/at once"
         try:  # on a GPU, a rank goes on from a collective that the others have not begun
@@ -168,7 +168,7 @@ class _RequeueVote:
         return True
 
     def agrees_on(self, place: str) -> bool:
-        """The first rank to reach a place decides for all. It says yes once all ranks ask."""
+        """Tell whether to save here. The first rank to come decides: yes, once all ask."""
         dist = sys.modules["torch.distributed"]
         store, key = dist.distributed_c10d._get_default_store(), self._key
         answer = "yes" if store.add(f"{key}/all ask", 0) else "no"

@@ -26,7 +26,7 @@ _TABLES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".yaml", ".md")
 
 
 def install(channel: Any) -> None:
-    """`channel` is the probe's kind of line to the agent, if this Python has one."""
+    """Start watching, if this is a trial. `channel` leads to the agent, or is None."""
     if os.environ.get(VARIABLE):
         watch, leave = Watch(os.environ["EZPZ_RUN_DIR"]), os._exit
         events, on_event = ("open", "os.rename"), watch.on_event
@@ -87,7 +87,7 @@ class Watch:
                 names[name] = wrap(names[name])
 
     def note_redirected_output(self) -> None:
-        """As after `sh -c 'python train.py >log'`."""
+        """Note the file that stdout overwrites, as after `sh -c 'python train.py >log'`."""
         try:
             with open("/proc/self/fdinfo/1") as about:
                 flags = int(about.read().split("flags:")[1].split()[0], 8)
@@ -129,7 +129,7 @@ class Watch:
 
 
 def _in_own_folder(run_job: Callable[..., Any]) -> Callable[..., Any]:
-    """Hydra names a folder after the second in which it starts, and trials start together."""
+    """Wrap Hydra's `run_job`, whose folders clash between trials that start in one second."""
 
     def run(*args: Any, **named: Any) -> Any:
         if "config" in named and "job_dir_key" in named:

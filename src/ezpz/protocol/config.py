@@ -20,7 +20,7 @@ SNAPSHOT = "EZPZ_SNAPSHOT"
 
 
 class AgentConfig(NamedTuple):
-    """It is on a command line, so it holds nothing secret."""
+    """An agent's settings. They are on a command line, so they hold nothing secret."""
 
     command: list[str]
     launcher: str
@@ -53,7 +53,7 @@ class AgentConfig(NamedTuple):
     defaults: tuple[str, ...] = ()  # variables that ezpz may set, and that the user has not
 
     def encode(self) -> list[str]:
-        """As arguments that no launcher splits or interprets."""
+        """Turn it into arguments that no launcher splits or interprets."""
         text = binascii.b2a_base64(json.dumps(self).encode(), newline=False).decode()
         starts = range(0, len(text), LONGEST_ARGUMENT)
         return [text[start : start + LONGEST_ARGUMENT] for start in starts]

@@ -252,7 +252,7 @@ class Usage(NamedTuple):
 
 
 def usage_interval(world_size: int, age: float) -> float:
-    """Seconds between a rank's `Usage` messages: 2 at first and then 10, or 50 a second in all."""
+    """Return the seconds between a rank's messages: 2, later 10, and 50 a second at most."""
     return max(min(max(age / 30, 2), 10), world_size / 50)
 
 

@@ -18,7 +18,7 @@ _KINDS = {kind.__name__: kind for kind in (NoBroadcast, node.PackDamaged)}
 def run_task(
     task: node.Task, hosts: list[str], launcher: str, progress: StagingProgress
 ) -> dict[str, JsonRecord]:
-    """Each host's answer. Raises NodesFailed if any has failed or is silent."""
+    """Return each host's answer. Raise NodesFailed if any has failed or is silent."""
     command = module_command(node.__name__, json.dumps(task._replace(nodes=len(hosts))))
     sbcast = _Sbcast(task)
 
@@ -45,7 +45,7 @@ def run_task(
 
 
 def _values(run: NodeRun, key: str) -> dict[str, JsonRecord]:
-    """The latest value of `key` from each host that has sent one."""
+    """Return the latest value of `key` from each host that has sent one."""
     found = {host: last(records, key) for host, records in list(run.by_host.items())}
     return {host: value for host, value in found.items() if value}
 

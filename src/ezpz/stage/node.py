@@ -57,10 +57,7 @@ class Task(NamedTuple):
 
 
 def main(task_as_json: str) -> None:
-    """Do the task, and emit an `answer`. A failure is an answer too, with a `cause` and a `fix`.
-
-    The exit status is always 0, or the launch would stop the other nodes before they answer.
-    """
+    """Do the task, and emit an `answer`. A failure is an answer too, with a `cause` and a `fix`."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that `finally` cleans up
     task, last_beat = Task(*json.loads(task_as_json)), time.monotonic()
 
@@ -75,6 +72,7 @@ def main(task_as_json: str) -> None:
         make_private(task.root)
         kept = _install_copy(task, beat) if task.route else ""
         emit(answer={**_inspect(task), "kept": kept})
+    # The exit status stays 0, or the launch would stop the other nodes before they answer.
     except EzpzError as error:
         emit(answer={"cause": error.cause, "fix": error.fix, "type": type(error).__name__})
     except OSError as error:
@@ -111,13 +109,13 @@ def _is_our_link(link: str) -> bool:
 
 
 def _is_whole(task: Task) -> bool:
-    """Is the copy as it was made? A cleaner may have been by, or a program may have written."""
+    """Tell whether the copy is as it was made. A cleaner or a program may have changed it."""
     made, now = _states(task)
     return made is not None and made == now
 
 
 def _states(task: Task) -> tuple[dict[str, str] | None, dict[str, str]]:
-    """The copy's files as they were made, if that is known, and as they are."""
+    """Return the copy's files as they were made, if that is known, and as they are."""
     try:
         with open(f"{task.holder}/{STATE}") as file:
             made, now = json.load(file), _state(task.copy)
@@ -129,7 +127,7 @@ def _states(task: Task) -> tuple[dict[str, str] | None, dict[str, str]]:
 
 
 def _state(tree: str) -> dict[str, str]:
-    """Less ezpz's own records in a venv, which a set-up in the copy may write again."""
+    """Stamp each file, but for ezpz's records in a venv, which a set-up may write again."""
     records = (f"{tree}/.ezpz-venv", f"{tree}/.ezpz-sync/")
     found = ((path, os.lstat(path)) for path in walk_files(tree) if not path.startswith(records))
     return {path.removeprefix(tree): f"{it.st_size} {it.st_ctime_ns}" for path, it in found}
@@ -151,7 +149,7 @@ def _clear_the_place(task: Task) -> str:
 
 
 def _install_copy(task: Task, beat: Callable[[], None]) -> str:
-    """Returns where an earlier copy is kept, if one is."""
+    """Put a new copy in place. Return where an earlier one is kept, if one is."""
     work = os.path.dirname(task.arrival)
     os.mkdir(work)
     try:
@@ -207,7 +205,7 @@ def _arriving(task: Task) -> Iterator[bytes]:
 
 
 def _unpack(pack: str, folder: str, beat: Callable[[], None]) -> str:
-    """Unpack into `folder`. Returns the archive's one top folder, or else `folder`."""
+    """Unpack into `folder`. Return the archive's one top folder, or else `folder`."""
     import subprocess
 
     os.mkdir(folder)

@@ -46,7 +46,7 @@ def get_pack(source: Source, compress: bool, progress: StagingProgress) -> Pack:
 
 
 def write_tarball(source: Source) -> str:
-    """NAME.tar.gz in the current folder, with NAME as its top folder."""
+    """Write NAME.tar.gz in the current folder, with NAME as its top folder."""
     path, progress = os.path.abspath(f"{source.name}.tar.gz"), StagingProgress()
     if source.is_tarball:
         raise EzpzError(f"{source.path} is a tarball already", "name a folder")
@@ -65,14 +65,14 @@ def write_tarball(source: Source) -> str:
 
 
 def _is_ours(tarball: str) -> bool:
-    """Gzip's header keeps the name of the draft, which `replacing` gave it."""
+    """Tell whether we wrote it: gzip's header keeps the name that `replacing` gave the draft."""
     with contextlib.suppress(OSError), open(tarball, "rb") as file:
         return bool(re.match(rb"[^\0]*\.tar\.gz\.[0-9a-f]{8}\.new\0", file.read(300)[10:]))
     return False
 
 
 def _folder(source: Source) -> str:
-    """The folder for packs: beside the source if possible, since a home seldom has the room."""
+    """Make the folder for packs, if possible beside the source: a home seldom has the room."""
     name = f"{PACKS}{os.geteuid()}"
     try:
         folder = make_private(os.path.join(os.path.dirname(source.path), name))
@@ -115,7 +115,7 @@ def _write(source: Source, file: Any, progress: StagingProgress, top: str = "tre
 
 
 def _describe(entry: Entry, top: str) -> tarfile.TarInfo:
-    """An entry's tar header. `gettarinfo` would ask the file system and user database again."""
+    """Make a tar header. `gettarinfo` would ask the file system and user database again."""
     member = tarfile.TarInfo(f"{top}/{entry.name}")
     member.mode, member.mtime = entry.stat.st_mode & 0o777, int(entry.stat.st_mtime)
     if stat.S_ISDIR(entry.stat.st_mode):

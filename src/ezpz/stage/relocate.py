@@ -22,7 +22,7 @@ LARGEST_SCRIPT = 1 << 20
 
 
 def python_home(venv: str) -> str:
-    """The prefix of the Python that a venv was made from; empty for any other folder."""
+    """Return the prefix of the Python that a venv was made from; empty for any other folder."""
     found = re.search(r"^home *= *(.*)/bin\s*$", _read(f"{venv}/pyvenv.cfg"), re.MULTILINE)
     return found[1] if found else ""
 
@@ -58,7 +58,7 @@ def relocate(tree: str, target: str, origins: dict[str, str]) -> None:
 
 
 def walk_files(tree: str) -> Iterator[str]:
-    """Every file in a tree except bytecode, which any import may add."""
+    """Yield every file in a tree except bytecode, which any import may add."""
     with os.scandir(tree) as listing:
         children = list(listing)
     for child in children:
@@ -69,7 +69,7 @@ def walk_files(tree: str) -> Iterator[str]:
 
 
 def _activated_paths(venv: str) -> Iterator[str]:
-    """Where the venv was made, by its activate script. For a tarball nothing else says so."""
+    """Yield where the venv was made, by its activate script. A tarball has no other record."""
     for value in re.findall(r"VIRTUAL_ENV=(['\"]?/.+)", _read(f"{venv}/bin/activate")):
         with contextlib.suppress(ValueError):
             yield shlex.split(value)[0]

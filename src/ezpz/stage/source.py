@@ -42,7 +42,7 @@ class Source(NamedTuple):
         return os.path.exists(f"{self.path}/bin/python")
 
     def origins(self) -> dict[str, str]:
-        """Each spelling of a folder that is copied, with where it lies inside the copy."""
+        """Return each spelling of a folder that is copied, with where it lies inside the copy."""
         if self.is_tarball:
             return {}
         found = {self.path: "", os.path.realpath(self.path): ""}
@@ -97,7 +97,7 @@ def _walk(folder: str, prefix: str) -> Iterator[Entry]:
 
 
 def _digest(path: str, entries: list[Entry]) -> str:
-    """A hash of names, sizes and times. Reading every file would cost as much as packing it."""
+    """Hash the names, sizes and times. Reading every file would cost as much as packing it."""
     lines = [f"{FORMAT} {os.path.realpath(path)}"]
     for name, _, facts in entries:
         if BYTECODE in name:  # a mere import changes it

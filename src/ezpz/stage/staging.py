@@ -148,7 +148,7 @@ class Staging:
 
 
 def _choose_launcher(plan: Plan) -> str:
-    """The launcher for staging: none for this host alone, and in a Slurm job srun, for sbcast."""
+    """Choose no launcher for this host alone, and in a Slurm job srun, for sbcast."""
     is_only_here = len(plan.hosts) == 1 and same_host(plan.hosts[0], os.uname().nodename)
     if is_only_here or not LAUNCHERS[plan.launcher].starts_tasks:
         return "local"
@@ -157,7 +157,7 @@ def _choose_launcher(plan: Plan) -> str:
 
 
 def _mpi_libraries(plan: Plan) -> list[str]:
-    """Where a node may find the launcher's MPI library: beside the launcher, or on its own path."""
+    """Return where to look for the launcher's MPI library: beside it, or on the node's path."""
     if not plan.line:
         return []
     program = os.path.realpath(shutil.which(plan.line[0]) or plan.line[0])
@@ -176,10 +176,7 @@ def _check_scratch(scratch: str, source: Source) -> None:
 
 @contextlib.contextmanager
 def _raising_on_signals() -> Iterator[None]:
-    """Let SIGINT, SIGTERM and SIGHUP end the block with an error.
-
-    The supervisor's own handlers only take note of a signal, so it would wait for staging to end.
-    """
+    """Let SIGINT, SIGTERM and SIGHUP end the block. The supervisor would only note them."""
 
     def end(number: int, _: FrameType | None) -> None:
         error = EzpzError(f"staging was stopped by {signal_name(number)}")

@@ -60,7 +60,7 @@ def _defaults(plan: Plan) -> tuple[str, ...]:
 
 
 def _run_id(session: Session, plan: Plan) -> str:
-    """A name that this launch has again after a requeue, or in the next job of --until-done."""
+    """Return a name that the launch keeps after a requeue, or in --until-done's next job."""
     job = os.path.basename(plan.env.get(unfinished.VARIABLE, "")) or plan.job.id
     if not job:
         return os.path.basename(session.folder.path)

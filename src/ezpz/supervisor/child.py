@@ -47,7 +47,7 @@ class Child:
         self.records.append(record)
 
     def allowed_silence(self) -> float:
-        """How many seconds may pass after its last record before it is stopped."""
+        """Return how many seconds may pass after its last record before it is stopped."""
         return math.inf
 
     def is_running(self, deadline: float) -> bool:
@@ -75,11 +75,9 @@ def wait(
     deadline: float = math.inf,
     on_tick: Callable[[], object] = lambda: None,
 ) -> None:
-    """Wait for the children, and stop those that run out of time.
-
-    It returns by `stop_seconds` after the deadline, even if a child is stuck in the kernel.
-    """
+    """Wait for the children, and stop those that run out of time."""
     try:
+        # This returns by `stop_seconds` after the deadline, even if a child is stuck in the kernel.
         while [child for child in children if child.is_running(deadline)]:
             on_tick()
             time.sleep(TICK)

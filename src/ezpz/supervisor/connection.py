@@ -20,7 +20,7 @@ class Connection:
         self._selector: selectors.BaseSelector | None = None
 
     def watch_with(self, selector: selectors.BaseSelector | None) -> None:
-        """Its key's data is this connection. None stops the watching."""
+        """Move to a selector, with this connection as its key's data. None stops the watching."""
         if self._selector:
             self._selector.unregister(self.socket)
         self._selector = selector
@@ -28,7 +28,7 @@ class Connection:
             selector.register(self.socket, self._events(), self)
 
     def receive(self, longest: int) -> list[bytes]:
-        """Whole records. Raises OSError or ProtocolError when the connection is of no more use."""
+        """Return whole records. Raise OSError or ProtocolError if the connection is lost."""
         self.send(b"")
         with contextlib.suppress(BlockingIOError):
             data = self.socket.recv(min(READ_SIZE, 2 * longest))
@@ -38,7 +38,7 @@ class Connection:
         return list(iter(lambda: wire.take_record(self._incoming, longest), None))
 
     def send(self, framed: bytes) -> None:
-        """What does not fit now is sent later. A failure shows in the next `receive`."""
+        """Send what fits now, and the rest later. A failure shows in the next `receive`."""
         events = self._events()
         self._outgoing += framed
         try:

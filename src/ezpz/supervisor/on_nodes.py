@@ -50,12 +50,12 @@ class NodesFailed(EzpzError):
 
 
 def isolated_python() -> list[str]:
-    """The interpreter under this venv, without site-packages: a node may not see the venv."""
+    """Return the venv's base interpreter, without site-packages: a node may not see the venv."""
     return [os.path.realpath(sys.executable), "-I", "-S"]
 
 
 def plan_for_each_node(hostfile: str = "", allow_in_rank: bool = False) -> Plan:
-    """The hosts and the launcher for one task on each of the job's nodes, or of the file's."""
+    """Plan one task on each of the job's nodes, or of the file's."""
     options = Options([sys.executable], [], {}, ranks_per_node=1, hostfile=hostfile)
     return make_plan(options._replace(allow_in_rank=allow_in_rank))
 
@@ -117,7 +117,7 @@ class NodeRun(Child):
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def explain_silence(self) -> str:
-        """`no answer`, and below it the first lines that the launcher or the supervisor printed."""
+        """Return `no answer`, with the first lines of the launcher and the supervisor."""
         # The verdict ends by pointing to the run folder, which is gone by now.
         lines = [line for line in self.other_lines if line.strip("- ") and self._folder not in line]
         return "\n  | ".join(["no answer", *lines[:MOST_LINES_SHOWN]])
@@ -151,6 +151,6 @@ def run_on_nodes(
 
 
 def module_command(module: str, *args: str) -> list[str]:
-    """The command that calls `main(*args)` of one of our modules, for `run_on_nodes`."""
+    """Return the command that calls `main(*args)` of one of our modules, for `run_on_nodes`."""
     code = f"import sys; sys.path.append(sys.argv[1]); import {module} as m; m.main(*sys.argv[2:])"
     return [*isolated_python(), "-c", code, PACKAGE_PARENT, *args]

@@ -54,7 +54,7 @@ class _LauncherPipe:
 
 
 class OutputRelay:
-    """The public methods and attributes are for the main thread."""
+    """The output thread. The public methods and attributes are for the main thread."""
 
     def __init__(self, writer: Writer) -> None:
         self.writer = writer
@@ -173,7 +173,7 @@ class OutputRelay:
         self._selector.register(pipe.descriptor, selectors.EVENT_READ, pipe)
 
     def _read_pipe(self, pipe: _LauncherPipe) -> bool:
-        """It carries the launcher's own lines, and the output of agents with no connection."""
+        """Read the launcher's own lines, and the output of agents with no connection."""
         try:
             data = os.read(pipe.descriptor, 1 << 16)
         except BlockingIOError:

@@ -19,7 +19,7 @@ MOST_STRANGERS, ACCEPTS_AT_ONCE = 64, 256
 
 
 class Receiver(Protocol):
-    """An agent is known by its first rank."""
+    """Takes the news of each agent, which is known by its first rank."""
 
     def on_event(self, event: Event) -> None: ...
     def on_heard(self, agent: int) -> None: ...
@@ -44,7 +44,7 @@ class Server:
         expected: int,
         most: int = MOST_OPEN_FILES,
     ) -> None:
-        """It expects so many connections, and has open files for `most`."""
+        """Serve `expected` connections, with open files for `most`."""
         self._listening, self._secret, self._selector = listening, secret, selector
         self._receiver, self._take_output = receiver, take_output
         self._most_newcomers, self._most = expected + MOST_STRANGERS, most

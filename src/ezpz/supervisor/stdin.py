@@ -22,12 +22,12 @@ def has_input() -> bool:
 
 
 def goes_to_all(launcher: str, rank: int) -> bool:
-    """A file or a pipe reaches the ranks that it would reach under the bare launcher."""
+    """Tell whether every rank gets the input, as it would under the bare launcher."""
     return launcher in FEED_EVERY_RANK and not rank and has_input() and not os.isatty(0)
 
 
 class InputRelay:
-    """A launcher reads a file or a pipe itself. It has no terminal to read."""
+    """Relays a terminal, which the launcher lacks. A file or a pipe it reads itself."""
 
     def __init__(self, rank: int, broadcast: Callable[[messages.Input], None]) -> None:
         self._broadcast = broadcast if rank else None

@@ -27,8 +27,6 @@ _CONTROL = r"\x1b\[[\d;?]*[A-Za-z]|[\x00-\x09\x0b\x0c\x0e-\x1f\x7f-\x9f]"
 
 
 class UsageKeeper:
-    """One for each attempt."""
-
     def __init__(self, session: Session, plan: Plan, evidence: Evidence) -> None:
         self._session, self._evidence = session, evidence
         self._about = About(
@@ -101,7 +99,7 @@ class UsageKeeper:
 
 
 def with_latest_output(about: About, pieces: deque[tuple[float, int, bytes]]) -> About:
-    """`pieces` are the latest of the output, each with its time and its rank."""
+    """Take the last line and step from `pieces` of output, each with its time and rank."""
     for at, rank, piece in pieces.copy():
         text = piece[-LONGEST_TAIL:].decode(errors="replace")
         if len(piece) > LONGEST_TAIL:  # a secret must not lose the name that marks it

@@ -27,7 +27,7 @@ class Writer:
         self._open_line: dict[int, tuple[int, int]] = {}  # for each file: the rank and its stream
 
     def write(self, rank: int, stream: int, text: bytes) -> None:
-        """Waits for a slow reader."""
+        """Write one piece, and wait for a slow reader."""
         if self._log_folder and rank >= 0:
             self._log(rank, text)
         file = 1 if self.same_file else stream

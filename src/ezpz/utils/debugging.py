@@ -67,7 +67,7 @@ class _RankPdb(DistributedPdb):
 
 @functools.cache
 def _real_stdin() -> TextIO:
-    """/dev/stdin, opened once, so that commands that were typed ahead are not lost."""
+    """Open standard input once, so that commands that were typed ahead are not lost."""
     return open(0, closefd=False)
 
 

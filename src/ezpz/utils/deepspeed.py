@@ -74,7 +74,7 @@ def get_deepspeed_adamw_optimizer_config_json(auto_config: bool = True) -> Secti
 
 
 def get_deepspeed_warmup_decay_scheduler_config_json(auto_config: bool = True) -> Section:
-    """Without `auto_config`, add `total_num_steps` under "params" yourself."""
+    """Return the section. Without `auto_config`, add `total_num_steps` under "params"."""
     names = ("warmup_min_lr", "warmup_max_lr", "warmup_num_steps", "total_num_steps")
     params = dict.fromkeys(names, "auto") if auto_config else None
     return _without_none({"type": "WarmupDecayLR", "params": params})
@@ -102,7 +102,7 @@ def write_generic_deepspeed_config(
     scheduler: Section | None = None,
     zero_optimization: Section | None = None,
 ) -> Section:
-    """Each argument under its own name. Despite the name, it writes no file."""
+    """Return each argument under its own name. Despite the name, it writes no file."""
     config = _without_none(locals())
     for name in ("wandb", "bf16", "fp16"):
         if name in config and not isinstance(config[name], dict):
@@ -153,7 +153,7 @@ def get_deepspeed_config_json(
     output_file: AnyPath = None,
     output_dir: AnyPath = None,
 ) -> Section:
-    """A whole configuration, saved to `output_file`, else `output_dir`/deepspeed_config.json."""
+    """Return a configuration, and save it to `output_file`, or in `output_dir`."""
     given = dict(locals())
     zero = ZeroConfig(**{field.name: given[field.name] for field in dataclasses.fields(ZeroConfig)})
     defaults = {
@@ -194,12 +194,12 @@ def write_deepspeed_zero12_auto_config(zero_stage: int = 1, output_dir: AnyPath 
 
 
 def write_deepspeed_zero3_auto_config(zero_stage: int = 3, output_dir: AnyPath = None) -> Section:
-    """`write_deepspeed_zero12_auto_config`, with another default stage."""
+    """Call `write_deepspeed_zero12_auto_config`, with another default stage."""
     return write_deepspeed_zero12_auto_config(zero_stage, output_dir)
 
 
 def load_ds_config(fpath: AnyPath = None) -> Section:
-    """A JSON or YAML file as a dict; by default the one that `get_deepspeed_config_json` saves."""
+    """Read a JSON or YAML file; by default the one that `get_deepspeed_config_json` saves."""
     import yaml
 
     path = Path(fpath or "ds_configs/deepspeed_config.json")
@@ -215,7 +215,7 @@ def load_ds_config(fpath: AnyPath = None) -> Section:
 
 
 def _yaml_loader() -> Any:
-    """A loader that reads 1e-4 and 5e8 as numbers. PyYAML takes them for text."""
+    """Make a loader that reads 1e-4 and 5e8 as numbers. PyYAML takes them for text."""
     import yaml
 
     loader: Any = type("Loader", (yaml.SafeLoader,), {})

@@ -8,7 +8,7 @@ from ezpz.extras import require
 
 
 def format_pair(k: str, v: Any, precision: int = 6) -> str:
-    """`k=v`, with fixed decimals for a float. A container gives one line for each leaf."""
+    """Return `k=v`, with fixed decimals for a float. A container gives a line for each leaf."""
     if isinstance(v, float):
         return f"{k}={v:.{precision}f}"
     if isinstance(v, int):
@@ -27,13 +27,13 @@ def format_pair(k: str, v: Any, precision: int = 6) -> str:
 def summarize_dict(
     d: Mapping[str, Any], precision: int = 6, keys_to_skip: Iterable[str] | None = None
 ) -> str:
-    """`format_pair` of each item, joined by spaces."""
+    """Return `format_pair` of each item, joined by spaces."""
     skipped = {keys_to_skip} if isinstance(keys_to_skip, str) else set(keys_to_skip or ())
     return " ".join(format_pair(k, v, precision) for k, v in d.items() if k not in skipped)
 
 
 def get_timestamp(fstr: str | None = None) -> str:
-    """The local time, by default like 2026-12-25-101500."""
+    """Return the local time, by default like 2026-12-25-101500."""
     return datetime.now().strftime("%Y-%m-%d-%H%M%S" if fstr is None else fstr)
 
 

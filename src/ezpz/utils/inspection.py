@@ -9,12 +9,12 @@ from ezpz.extras import require
 
 
 def is_split(value: Any) -> bool:
-    """Whether it is a DTensor that a rank holds only a shard or a partial result of."""
+    """Tell whether it is a DTensor that a rank holds only a shard or a partial result of."""
     return not all(each.is_replicate() for each in getattr(value, "placements", ()))
 
 
 def grab_tensor(x: Any, force: bool = False) -> Any:
-    """A tensor, or a list of numbers or tensors, as a numpy array. Scalars and None pass through.
+    """Turn a tensor, or a list of numbers or tensors, into an array. Scalars and None pass.
 
     `force` detaches a tensor and copies it to the host.
     """
@@ -42,12 +42,12 @@ def grab_tensor(x: Any, force: bool = False) -> Any:
 
 
 def get_max_memory_allocated(device: Any) -> float:
-    """The peak of allocated memory on the device, in bytes; 0.0 on cpu and mps."""
+    """Return the peak of allocated memory on the device, in bytes; 0.0 on cpu and mps."""
     return _peak_memory(device, "max_memory_allocated")
 
 
 def get_max_memory_reserved(device: Any) -> float:
-    """The peak of memory that torch has reserved on the device, in bytes; 0.0 on cpu and mps."""
+    """Return the peak of reserved memory on the device, in bytes; 0.0 on cpu and mps."""
     return _peak_memory(device, "max_memory_reserved")
 
 
@@ -65,7 +65,7 @@ def _peak_memory(device: Any, function: str) -> float:
 def model_summary(
     model: Any, verbose: bool = False, depth: int = 1, input_size: Sequence[Any] | None = None
 ) -> Any:
-    """torchinfo's `ModelStatistics`, printed if `verbose`; a warning and None without torchinfo."""
+    """Return torchinfo's summary, printed if `verbose`. Without torchinfo, warn and return None."""
     try:
         torchinfo = require("torchinfo", "summary")
     except ModuleNotFoundError as error:

@@ -21,10 +21,7 @@ def setup_wandb(
     outdir: str | os.PathLike[str] | None = None,
     **kwargs: Any,
 ) -> Any:
-    """The run, on rank 0; None elsewhere, or if W&B is off or has no credentials.
-
-    Further keywords go to `wandb.init`.
-    """
+    """Start a run on rank 0, if W&B is on and has credentials. Keywords go to `wandb.init`."""
     if get_rank() != 0 or not _can_start(kwargs.get("mode")):
         return None
     if outdir is not None:
@@ -35,7 +32,7 @@ def setup_wandb(
 
 
 def verify_wandb() -> bool:
-    """Whether W&B is installed, switched on, and either offline or logged in. Uses no network."""
+    """Tell whether W&B is installed, on, and offline or logged in, without using the network."""
     return _can_start(None)
 
 

@@ -90,7 +90,7 @@ class Profile:
             places[place] = places.get(place, 0) + min(seconds, LONGEST_SAMPLE)
 
     def steps(self) -> Steps | None:
-        """None during start-up."""
+        """Return the sums since start-up, or None during it."""
         if not self._samples:
             return None
         largest = sorted(self._spots.values(), key=_size, reverse=True)[:MOST_SPOTS_SENT]

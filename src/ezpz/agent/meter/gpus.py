@@ -47,7 +47,7 @@ LONGEST_ANSWER = 1 << 16
 
 
 class Figures(NamedTuple):
-    """-1 stands for what the tool does not know, such as the use of a GPU that MIG has divided."""
+    """One GPU's reading. -1 is unknown, such as the use of a GPU that MIG has divided."""
 
     names: tuple[str, ...]  # as a mask may name it
     use: float
@@ -56,7 +56,7 @@ class Figures(NamedTuple):
 
 
 def read_table(text: str) -> list[Figures]:
-    """From the CSV of any of the tools. Warnings may stand around it."""
+    """Read the CSV of any of the tools. Warnings may stand around it."""
     headings: list[str] = []
     found: dict[str, Figures] = {}
     for line in text.splitlines():
@@ -80,7 +80,7 @@ def _figure(row: dict[str, str], columns: dict[str, float]) -> float:
 
 
 def own_gpus(listed: list[Figures], count: int, environ: Mapping[str, str]) -> list[Figures]:
-    """The tools ignore masks, and may list other jobs' GPUs. In doubt, none counts as ours."""
+    """Pick the job's GPUs, or none if in doubt. The tools ignore masks, and list others' too."""
     if len(listed) <= count:
         return listed
     # AMD's other masks count within ROCR's.
@@ -93,7 +93,7 @@ def own_gpus(listed: list[Figures], count: int, environ: Mapping[str, str]) -> l
 
 class GpuMonitor:
     def __init__(self, count: int, local_ranks: int, environ: Mapping[str, str]) -> None:
-        """It forks, so make it before any thread. The job has `count` GPUs on this node."""
+        """Fork the shell, before any thread starts. The job has `count` GPUs on this node."""
         self.gpus: tuple[Gpu, ...] = ()
         self._count, self._environ = count, environ
         self._share = SHARE_FOR_EACH_RANK * local_ranks

@@ -42,7 +42,7 @@ class MemoryLimit:
         return Room(self._total, False, self._total - available if available else 0)
 
     def _groups(self) -> list[tuple[int, str]]:
-        """This process's control group and those above it, in version 1 or 2, with their limits."""
+        """Return the limit and folder of our control group and those above, version 1 or 2."""
         text, found = read_kernel_file(f"{self._root}/proc/self/cgroup"), []
         for pattern, mount, name in (
             (r"(?m)^\d+:memory:(.*)", "/memory", "memory.limit_in_bytes"),
@@ -79,10 +79,7 @@ class Trend:
         self._period_ends = at + self._period
 
     def growth(self) -> float:
-        """MiB a minute; 0 unless it has risen evenly until now.
-
-        Warming up, a cache that has filled, one jump and a saw-tooth all fail that.
-        """
+        """Return MiB a minute if the rise is even, unlike a warm-up, a jump or a saw-tooth."""
         if len(self._points) < FEWEST_POINTS:
             return 0
         length = len(self._points) * 3 // 4 // PARTS

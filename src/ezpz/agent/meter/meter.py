@@ -38,7 +38,7 @@ class MeteredRank(Protocol):
 
 
 class RankMeter:
-    """`read` is for the meter's thread, and the rest for the agent's loop."""
+    """One rank's figures. `read` is for the meter's thread, and the rest for the agent's loop."""
 
     def __init__(self, rank: int, node: "Meter") -> None:
         self.rank, self._node = rank, node
@@ -137,7 +137,7 @@ class RankMeter:
 
 
 class Meter:
-    """A thread does the reading, since /proc can wait for a process that waits for a disk."""
+    """The node's figures. A thread reads them, since /proc can wait for a process's disk."""
 
     def __init__(self, config: AgentConfig, first: Identity, send: Callable[[Event], None]) -> None:
         self._config, self._first = config, first
@@ -174,7 +174,7 @@ class Meter:
             _thread.start_new_thread(self._run, (states,))
 
     def is_due(self, now: float) -> bool:
-        """Should the figures be sent now? It says so once for each time."""
+        """Tell whether to send the figures now, once in each interval."""
         if now < self._next_message:
             return False
         self._next_message = now + usage_interval(self.world_size, now - self.began)
@@ -207,7 +207,7 @@ class Meter:
 
 
 def _ended_children(ended: bool) -> tuple[float, float, float]:
-    """CPU, memory and peak of a rank that ended at once, or where there is no /proc."""
+    """Return CPU, memory and peak for a rank that ended at once, or where there is no /proc."""
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
     peak = children.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     return 0, 0, peak if ended else 0

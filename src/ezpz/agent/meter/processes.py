@@ -42,7 +42,7 @@ class Budget:
 
 
 def processes_by_group() -> dict[int, list[int]]:
-    """A rank leads a process group, and its workers are in it."""
+    """Return the processes of each group. A rank leads one, and its workers are in it."""
     groups: dict[int, list[int]] = {}
     for pid in all_pids():
         with contextlib.suppress(OSError):
@@ -51,15 +51,12 @@ def processes_by_group() -> dict[int, list[int]]:
 
 
 def cpu_seconds(pid: int) -> float:
-    """With the children that it has waited for."""
+    """Return a process's CPU time, with that of the children that it has waited for."""
     return sum(map(int, read_proc(pid, "stat").rpartition(")")[2].split()[11:15])) / TICKS
 
 
 class RankProcesses:
-    """Memory is what the kernel cannot take back: mapped files are left out.
-
-    A forked worker shares most of its pages with the rank, so only its own count.
-    """
+    """Sums a rank's memory, less mapped files and the pages that its workers share with it."""
 
     def __init__(self) -> None:
         self._shared: dict[int, float] = {}  # by worker, the one that was counted longest ago first
@@ -67,7 +64,7 @@ class RankProcesses:
         self._cpu = self._peak = 0.0
 
     def read(self, main: int, pids: list[int]) -> Reading | None:
-        """None if the main process is gone."""
+        """Take a reading, or return None if the main process is gone."""
         sizes = _sizes(main, "status")
         if "RssAnon" not in sizes:
             return None

@@ -45,7 +45,7 @@ class Children:
         return (self._words(["sh", "-c", command])[2],), {}
 
     def inheriting(self, *_: Any, **__: Any) -> None:
-        """A child that is given no variables gets the process's, which `os.environ` only copies."""
+        """Set the process's own variable, which a child gets unless it is given others."""
         os.putenv(NAME, self._extended(os.environ.get(NAME, "")))
 
     def executing(self, path: Any, argv: Any, env: Any, **named: Any) -> Call | None:
@@ -53,7 +53,7 @@ class Children:
         return (path, self._words(argv), None if env is None else self._served(env, argv)), named
 
     def forking(self, *args: Any) -> Call | None:
-        """The sixth argument of subprocess's `fork_exec` has the variables."""
+        """Adjust subprocess's `fork_exec`, whose sixth argument has the variables."""
         self.inheriting()
         entries = args[5]
         if entries is not None:

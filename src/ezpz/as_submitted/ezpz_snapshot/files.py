@@ -25,7 +25,7 @@ _LIBRARY = dirname(os.__file__) + os.sep
 
 
 def is_inherited() -> bool:
-    """Is the snapshot that of another job, which has queued this one?"""
+    """Tell whether the snapshot is that of another job, which has queued this one."""
     owner = os.environ.get("EZPZ_SNAPSHOT_JOB", "").split("/")
     ours = (os.environ.get(name) for name in ("SLURM_JOB_ID", "PBS_JOBID"))
     return len(owner) == 2 and any(job and job != owner[at] for at, job in enumerate(ours))
@@ -56,8 +56,6 @@ def is_installed(path: str) -> bool:
 
 
 class Submitted:
-    """The files of one snapshot."""
-
     def __init__(self, folder: str) -> None:
         self.folder, self.start = folder, int(os.environ.get(START) or 0)
         index = f"{folder}/{OWN}/{INDEX}"
@@ -81,7 +79,7 @@ class Submitted:
         self._said: set[str] = set()
 
     def find(self, given: Any) -> str:
-        """The path under which the snapshot knows this file, if it does."""
+        """Return the path under which the snapshot knows this file, if it does."""
         path = "" if isinstance(given, int) else os.fsdecode(given)
         if basename(path) not in self._names or is_installed(path):
             return ""
@@ -94,7 +92,7 @@ class Submitted:
         return f"{self.folder}/{self.files[path][0]}"
 
     def is_edited(self, path: str) -> bool:
-        """Has the file changed or gone, and not by the work of a job?"""
+        """Tell whether the file has changed or gone, and not by the work of a job."""
         try:
             with _open(path, "rb", 0) as file:  # NFS would answer a plain stat from its cache
                 if stamp(os.fstat(file.fileno())) == self.files[path][1]:
@@ -110,7 +108,7 @@ class Submitted:
             return False
 
     def source_of(self, given: Any) -> str:
-        """The copy that stands in for this file; empty if the file itself will do."""
+        """Return the copy that stands in for this file; empty if the file itself will do."""
         path = self.find(given)
         if not path or not self.is_edited(path):
             return ""
@@ -136,7 +134,7 @@ class Submitted:
                 self.on_write(target, lasting)
 
     def on_write(self, given: Any, lasting: float = 0) -> None:
-        """The mark also holds for jobs that are submitted in the next `lasting` seconds."""
+        """Mark a file as a result, also for jobs submitted in the next `lasting` seconds."""
         path = self.find(given)
         if not path or path in self._written:
             return
@@ -155,7 +153,7 @@ class Submitted:
             os.utime(self._mark(path), (until, until))
 
     def served_in(self, text: str) -> str:
-        """Shell text that keeps this snapshot on any PYTHONPATH, and reads edited files from it."""
+        """Rewrite shell text to keep the snapshot on PYTHONPATH, and to read files from it."""
         import re
 
         def served(word: re.Match[str]) -> str:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def install(folder: str) -> Submitted:
-    """Only the first call acts. A preloaded rank has this package under two names."""
+    """Serve the snapshot, once: a preloaded rank has this package under two names."""
     if type(io.open).__name__ != StandIn.__name__:
         code = Submitted(folder)
         _serve_files(code)
@@ -107,7 +107,7 @@ def _serve_modules(code: Submitted) -> None:
 
 
 def _serve_script(code: Submitted) -> None:
-    """The interpreter reads a script by itself, unless a path hook claims it for runpy."""
+    """Run an edited script as submitted. Only a path hook keeps Python from reading it."""
     given = getattr(sys, "argv", [""])[0]
     script = abspath(given)
     if script.startswith(f"{code.folder}/"):  # `python "$EZPZ_SNAPSHOT/train.py"`

@@ -27,7 +27,7 @@ class UsageFinding(NamedTuple):
 
 
 class NodeMemory(NamedTuple):
-    """In MiB, and MiB a minute."""
+    """A node's memory in MiB, and its growth in MiB a minute."""
 
     used: float
     limit: int
@@ -45,7 +45,7 @@ class NodeMemory(NamedTuple):
 
 
 def node_memory(ranks: list[Usage]) -> NodeMemory:
-    """Growth while a rank loads its data counts only once half of the memory is taken."""
+    """Sum the ranks up. Growth during loading counts only once half of the memory is taken."""
     limit = max(usage.limit for usage in ranks)
     used = max(usage.node_memory for usage in ranks) or sum(usage.memory for usage in ranks)
     growth = sum(usage.growth for usage in ranks if not usage.loading or 2 * used > limit)
@@ -109,7 +109,7 @@ def _loader_place(loss: waiting.Loss, ranks: list[int]) -> str:
 
 
 def _mean_use(ranks: list[Usage]) -> float:
-    """Of the node's busiest GPU, from 0 to 1; 0 if it is not known."""
+    """Return the use of the node's busiest GPU, from 0 to 1; 0 if it is not known."""
     gpus = [gpu for usage in ranks for gpu in usage.gpus if gpu.readings]
     return max((gpu.summed_use / gpu.readings / 100 for gpu in gpus), default=0)
 
@@ -149,7 +149,7 @@ def never_used(gpu: Gpu) -> bool:
 
 
 def _idle_gpus(record: UsageRecord) -> list[UsageFinding]:
-    """Outside a job nobody has asked for them, and during start-up they may yet be used."""
+    """Find the GPUs that a job holds and has never used, once its start-up is over."""
     counts: dict[str, tuple[int, int]] = {}
     for host, ranks in record.nodes.items():
         gpus = [gpu for usage in ranks for gpu in usage.gpus]
@@ -170,6 +170,6 @@ def _idle_gpus(record: UsageRecord) -> list[UsageFinding]:
 
 
 def shares(usage: Usage) -> dict[Activity, float]:
-    """Of its time since start-up; empty during start-up."""
+    """Return each activity's share of the time since start-up; nothing during start-up."""
     spent = usage.steps.spent if usage.steps else ()
     return {each: spent[each] / sum(spent) for each in Activity} if sum(spent) else {}

@@ -12,7 +12,7 @@ FORMAT = 1
 
 
 class About(NamedTuple):
-    """Times are the supervisor's, in seconds since the epoch."""
+    """The attempt as a whole. Times are the supervisor's, in seconds since the epoch."""
 
     attempt: int
     began: float
@@ -51,7 +51,7 @@ class UsageRecord:
         return sum(self.about.counts)
 
     def name(self, ranks: list[int]) -> str:
-        """`rank 3 on node002`, or `all ranks`."""
+        """Return `rank 3 on node002`, or `all ranks`."""
         if len(ranks) == self.world_size > 1:
             return "all ranks"
         hosts = dict.fromkeys(self.rows[rank].host for rank in sorted(ranks))
@@ -59,7 +59,7 @@ class UsageRecord:
 
 
 def encode_row(row: RankRow) -> str:
-    """The supervisor keeps this text, which is a fraction of the objects' size."""
+    """Encode a row. The supervisor keeps this text, which is far smaller than the objects."""
     return json.dumps(row, separators=(",", ":"))
 
 

@@ -55,7 +55,7 @@ class Timed:
         return (spot.regular + self._correction(spot)) / self.seconds
 
     def share(self, *activities: Activity) -> float:
-        """Without what happens only now and then."""
+        """Return their share of the time, without what happens only now and then."""
         spots = [spot for spot in self.steps.spots if spot.activity in activities]
         regular = sum(self.steps.regular[activity] for activity in activities)
         return (regular + sum(map(self._correction, spots))) / self.seconds
@@ -64,7 +64,7 @@ class Timed:
         return self.share(Activity.COMPUTE, Activity.DATA, Activity.FILES)
 
     def at(self, place: str) -> float:
-        """On a GPU a rank may run ahead of its collectives, so its waiting there counts too."""
+        """Return its share at a line. A GPU's rank may run ahead, so its waits there count."""
         spots = [spot for spot in self.steps.spots if spot.place == place]
         own = [spot for spot in spots if self.usage.on_gpu or spot.activity != Activity.RANKS]
         return sum(spot.regular + spot.paused for spot in own) / self.seconds
@@ -94,7 +94,7 @@ class Timed:
         return Loss(rank, share, spot.place, Loader.UNSEEN_WORKERS)
 
     def _correction(self, spot: Spot) -> float:
-        """Seconds to add to a spot's regular time, or to take from it.
+        """Return the seconds to add to a spot's regular time, or to take from it.
 
         What rank 0 does now and then is a checkpoint or an evaluation, unless it waits for
         busy workers, which deliver in bursts.
@@ -142,18 +142,16 @@ def _hold_up(rank: Timed, others: list[Timed], compared: int) -> Loss | None:
 
 
 def _odd_spot(rank: Timed, excess: dict[Spot, float], share: float) -> Spot | None:
-    """Where it loses the time. A line at which the others hardly are counts for more.
-
-    A sample that has to wait for a CPU and for the GIL lands on a later line, which all ranks pass.
-    """
+    """Return where it loses the time. A line at which the others hardly are counts for more."""
     large = {spot: more for spot, more in excess.items() if 4 * more >= share}
     rarity = {spot: more / rank.counted(spot) for spot, more in large.items()}
+    # A sample that waits for a CPU and for the GIL lands on a later line, which all ranks pass.
     sure = [spot for spot in large if rarity[spot] >= 0.5 or rank.usage.starved < STARVED]
     return max(sure, key=lambda spot: large[spot] * rarity[spot], default=None)
 
 
 def _starved_excess(rank: Timed, others: list[Timed]) -> float:
-    """How much later than the others it would be with their work, only for want of a free CPU."""
+    """Return how far it would lag the others with their work, only for want of a free CPU."""
     usual_work = _median(other.usage.running for other in others)
     scale = min(usual_work / rank.usage.running, 1) if rank.usage.running else 1
     return max(rank.usage.starved * scale - _median(other.usage.starved for other in others), 0)
@@ -164,7 +162,7 @@ def _variance(rank: Timed) -> float:
 
 
 def waits_for_data(usages: list[Usage], named: set[int], gpu_use: dict[int, float]) -> list[Loss]:
-    """`named` are the ranks that hold up the others; `gpu_use` is from 0 to 1, by rank."""
+    """Find the ranks that wait for data, apart from `named` stragglers. `gpu_use` is 0 to 1."""
     ranks = _timed(usages)
     lost = {rank: rank.lost_to_data(gpu_use[rank.usage.rank]) for rank in ranks}
     usual = _median(lost.values()) if ranks else 0
@@ -179,7 +177,7 @@ def waits_for_data(usages: list[Usage], named: set[int], gpu_use: dict[int, floa
 
 
 def _is_sure(share: float, least: float, samples: int) -> bool:
-    """Is it large enough, and too large to be a chance reading of half of that?"""
+    """Tell whether it is large enough, and too large to be a chance reading of half of that."""
     return share >= least and share >= least / 2 + 3 * math.sqrt(least / 2 / samples)
 
 
@@ -195,6 +193,6 @@ def _timed(usages: list[Usage]) -> list[Timed]:
 
 
 def _median(values: Iterable[float]) -> float:
-    """`statistics` is too slow to import for every launch."""
+    """Return the median without `statistics`, which is too slow to import for every launch."""
     ordered = sorted(values)
     return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2

@@ -29,10 +29,7 @@ FIND_MPI = "module -t avail 2>&1 | grep -i -E 'mpi|pals'"
 
 
 def error_finding(name: str, error: EzpzError, remedy: str) -> Finding:
-    """Turn the shell library's error into a finding, whose remedy must be a command.
-
-    If the error blames a variable, the remedy is to unset it.
-    """
+    """Turn the library's error into a finding. If it blames a variable, the remedy unsets it."""
     named = re.findall(r"\b[A-Z][A-Z_]{5,}\b", error.cause)
     blamed = [word for word in named if word in os.environ and not word.endswith("TIMEOUT")]
     message = " ".join(f"{error.cause}; {error.fix}".split()).removesuffix(";")
@@ -128,7 +125,7 @@ def _describe_hosts(job: Job) -> Finding:
 
 
 def _leftovers(env: dict[str, str]) -> Iterator[Finding]:
-    """Variables of an earlier launch. ezpz drops them, but a bare `srun` or `python` does not."""
+    """Find an earlier launch's variables. ezpz drops them; a bare `srun` or `python` does not."""
     if env.get("SLURM_STEP_ID") or env.get("TORCHELASTIC_RUN_ID"):
         return
     if "_cpu:" in (mask := env.get("SLURM_CPU_BIND", "")) and mask.startswith("quiet,"):

@@ -35,7 +35,7 @@ def check_network(context: CheckContext) -> Iterator[Finding]:
 
 
 def interfaces() -> list[str]:
-    """The interfaces that have an address, which are the only ones that the backends consider."""
+    """Return the interfaces that have an address. The backends consider no others."""
     names = [name for _, name in socket.if_nameindex()]
     if sys.platform != "linux":
         return names
@@ -50,7 +50,7 @@ def interfaces() -> list[str]:
 
 
 def nccl_choice(setting: str, usable: list[str]) -> list[str]:
-    """The interfaces that NCCL would take. It matches prefixes; ^ excludes, and = is exact."""
+    """Return the interfaces that NCCL would take: by prefix, with ^ to exclude and = for exact."""
     excludes, setting = setting.startswith("^"), setting.removeprefix("^")
     wanted = tuple(filter(None, setting.removeprefix("=").split(",")))
     is_exact = setting.startswith("=")
@@ -113,7 +113,7 @@ def _address(host: str) -> str:
 
 
 def _as_loopback(host: str, address: str) -> str:
-    """Where the address comes from. The name is left out, so that nodes' findings are equal."""
+    """Say where the address comes from. The name is left out, so that findings are equal."""
     with contextlib.suppress(OSError), open("/etc/hosts", errors="replace") as file:
         for number, line in enumerate(file, 1):
             words = line.partition("#")[0].lower().split()

@@ -64,7 +64,7 @@ def _hidden(packages: dict[str, dict[str, str]]) -> Iterator[Finding]:
 
 
 def take_off_path(folder: str) -> str:
-    """The command that takes a folder off sys.path; empty for a folder of the environment."""
+    """Return the command that takes a folder off sys.path; nothing for the environment's own."""
     reason = shadows.why_on_path(folder, site.getusersitepackages())
     if reason == shadows.FROM_PYTHONPATH:
         entries = os.environ["PYTHONPATH"].split(":")
@@ -74,7 +74,7 @@ def take_off_path(folder: str) -> str:
 
 
 def uninstall_torch(folder: str, then: str = "") -> str:
-    """The command that removes the user's own torch, or finds another module for a site's."""
+    """Return the command that removes the user's torch, with `then`; or finds a site's other."""
     if not (_same(folder, sysconfig.get_path("purelib")) and os.access(folder, os.W_OK)):
         return "module -t avail 2>&1 | grep -i -E 'torch|conda|frameworks'"
     if importlib.util.find_spec("pip"):
@@ -83,7 +83,7 @@ def uninstall_torch(folder: str, then: str = "") -> str:
 
 
 def _hidden_by_scripts(folder: str) -> Iterator[Finding]:
-    """Files in the project that hide a module, since a script's folder comes first on sys.path."""
+    """Find the project's files that hide a module, as a script's folder leads sys.path."""
     needed = {*sys.stdlib_module_names, "torch", "numpy"} - NEVER_HIDDEN
     for _, name, is_package in pkgutil.iter_modules([folder]):
         if name in needed:

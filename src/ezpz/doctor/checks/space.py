@@ -35,10 +35,7 @@ def check_shared_folders(context: CheckContext) -> Iterator[Finding]:
 
 
 def _uv_cache() -> Iterator[Finding]:
-    """Warn if UV_CACHE_DIR is on another file system than the venv.
-
-    The default cache is not checked, since on a cluster it nearly always is.
-    """
+    """Warn if UV_CACHE_DIR is not on the venv's file system. The default cache seldom is."""
     mode, chosen = os.environ.get("UV_LINK_MODE", ""), os.environ.get("UV_CACHE_DIR", "")
     if mode in ("copy", "symlink") or sys.prefix == sys.base_prefix or not os.path.isdir(chosen):
         return

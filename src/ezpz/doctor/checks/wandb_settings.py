@@ -46,7 +46,7 @@ def _judge(context: CheckContext) -> tuple[str, str, str]:
 
 
 def _mode(folder: str) -> str:
-    """WANDB_MODE, or else the mode in the settings files, where `wandb offline` writes it."""
+    """Return WANDB_MODE, or else the mode that `wandb offline` writes in the settings files."""
     config = os.environ.get("WANDB_CONFIG_DIR") or os.path.expanduser("~/.config/wandb")
     settings = configparser.ConfigParser(interpolation=None)
     with contextlib.suppress(configparser.Error, UnicodeError):

@@ -37,7 +37,7 @@ def main(context: CheckContext) -> None:
 
 
 def _time(torch: Any, size: int, trials: int) -> float:
-    """The slowest rank's median. The values are small and whole, so floats add them exactly."""
+    """Return the slowest rank's median. Floats add these small whole values exactly."""
     device, ranks = ezpz.get_device(), ezpz.get_world_size()
     pattern = (torch.arange(size, device=device, dtype=torch.int32) % 7 + 1).float()
     expected = pattern * sum(rank % 5 + 1 for rank in range(ranks))

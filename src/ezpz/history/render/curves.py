@@ -13,8 +13,6 @@ LARGEST = 1e150
 
 
 class Curve(NamedTuple):
-    """Finite points to draw."""
-
     x: Floats
     mean: Floats
     low: Floats
@@ -46,7 +44,7 @@ def thin(series: Series, points: int) -> Curve:
 
 
 def wants_log(curves: Iterable[Curve]) -> bool:
-    """Whether a linear axis would press most of the points flat against its floor."""
+    """Tell whether a linear axis would press most of the points flat against its floor."""
     curves = list(curves)
     mean = np.concatenate([curve.mean for curve in curves])
     if len(mean) < 3 or min(curve.low.min(initial=1) for curve in curves) <= 0:
@@ -55,14 +53,14 @@ def wants_log(curves: Iterable[Curve]) -> bool:
 
 
 def coverage(series: Series) -> str:
-    """How many ranks gave the metric: `4`, or `1 to 4`."""
+    """Return how many ranks gave the metric: `4`, or `1 to 4`."""
     ranks = np.nan_to_num(series.ranks, nan=1)
     fewest, most = int(ranks.min()), int(ranks.max())
     return str(most) if fewest == most else f"{fewest} to {most}"
 
 
 def captions(series: Series, curve: Curve) -> tuple[str, str]:
-    """What the line and the band stand for."""
+    """Return what the line and the band stand for."""
     ranks = coverage(series)
     steps = round(int(drawable(series).sum()) / max(1, len(curve.x)))
     over = [] if ranks == "1" else [f"{ranks} ranks"]

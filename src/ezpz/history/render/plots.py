@@ -31,12 +31,12 @@ def overlay(runs: Mapping[str, Iterable[Series]]) -> Plots:
 
 
 def measured(series: Mapping[str, Series]) -> list[Series]:
-    """The series to draw: not the counters, unless there is nothing else."""
+    """Return the series to draw: not the counters, unless there is nothing else."""
     return [each for name, each in series.items() if not is_counter(name)] or [*series.values()]
 
 
 def stems(names: Iterable[str]) -> dict[str, str]:
-    """A file name for each metric, distinct even where the file system ignores case."""
+    """Return a file name for each metric, distinct even where the file system ignores case."""
     found: dict[str, str] = {}
     for name in names:
         stem = file_name(name)

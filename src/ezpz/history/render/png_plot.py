@@ -20,7 +20,7 @@ ALARM, INK, FAINT = "#d1242f", "#444444", "#e6e6e6"
 
 
 def draw(name: str, runs: Mapping[str, Series], path: Path, subtitle: str = "") -> None:
-    """One metric: each run's mean, and the band between its lowest and its highest rank."""
+    """Draw one metric: each run's mean, and the band from its lowest to its highest rank."""
     # At a user's first plot it logs that it has listed the fonts, and get_logger() would show that.
     logging.getLogger("matplotlib.font_manager").setLevel(logging.WARNING)
     from matplotlib import rc_context

@@ -41,7 +41,7 @@ def summary(run: Iterable[Series]) -> Cells:
 
 
 def slowest(run: Iterable[Series], hosts: Mapping[int, str]) -> Cells:
-    """For each timing, the rank whose total time above the mean is largest, if it stands out."""
+    """Name for each timing the rank with the most time above the mean, if it stands out."""
     cells = [["metric", "slowest rank", "slowest in", "its time then", "mean time then"]]
     for series in run:
         compared = (series.ranks > 1) & np.isfinite(series.mean) & (series.max > series.min)
@@ -63,7 +63,6 @@ def slowest(run: Iterable[Series], hosts: Mapping[int, str]) -> Cells:
 
 
 def as_text(cells: Cells) -> str:
-    """A table that lines up in a terminal."""
     return "".join(f"{'  '.join(line)}\n" for line in _padded(cells, printable))
 
 
@@ -99,7 +98,7 @@ def _number(value: float) -> str:
 
 
 def _escaped(text: str) -> str:
-    """Text that Markdown shows as it is. An underscore inside a word needs nothing."""
+    """Escape text for Markdown. An underscore inside a word needs nothing."""
     return re.sub(r"[\\`*\[\]<>|#&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
 
 

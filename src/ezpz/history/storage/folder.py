@@ -90,10 +90,7 @@ class MetricsFolder:
             self._outdir = self._outdir or outdir
 
     def final_folder(self, outdir: Path | None) -> Path:
-        """Claim the folder for `finalize`, and bring the run's files there.
-
-        They are moved, or copied if the user chose their present place.
-        """
+        """Claim `finalize`'s folder. Move the files there, or copy them from a chosen place."""
         target, source = self.claim(outdir or self._outdir), self._folder
         if not source:  # nothing has been recorded, or its own folder cannot be made
             self._folder, self._outdir, rows = target, outdir or self._outdir, self._unplaced
@@ -116,7 +113,7 @@ class MetricsFolder:
         return target
 
     def claim(self, outdir: Path | None) -> Path:
-        """The folder that this run uses for `outdir`; None means the default place."""
+        """Return the folder that this run uses for `outdir`; None means the default place."""
         wanted = outdir or self._outputs / file_name(self.name) / self.info["started"]
         if wanted not in self._claimed:
             taken_by = tuple(name for name in SIGNS_OF_USE if wanted / name != self._log_path)
@@ -125,7 +122,7 @@ class MetricsFolder:
 
 
 def file_name(text: str) -> str:
-    """A safe file name for any text: it has no slash, and starts with neither a dot nor a dash."""
+    """Turn any text into a file name, with no slash, and no dot or dash in front."""
     return re.sub(r"[^\w.-]+", "_", text).strip("._-")[:60] or "_"
 
 

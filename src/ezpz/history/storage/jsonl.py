@@ -23,10 +23,7 @@ _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def encode(run: str, row: Row) -> str:
-    """A row as one line of the log.
-
-    Most of an update's cost is here, so the names are encoded only once, into a template.
-    """
+    """Return a row as a line. Names are encoded once, as most of an update's cost is here."""
     values = (*row.metrics.values(), *itertools.chain(*row.statistics.values()))
     try:
         plain = math.isfinite(sum(values)) and bool not in map(type, row.metrics.values())
@@ -57,7 +54,7 @@ def _json(value: Any) -> str:
 
 
 def load(path: Path) -> list[Table]:
-    """The runs in a file, without any line that was cut."""
+    """Return the runs in a file, without any line that was cut."""
     tables: dict[str, Table] = defaultdict(Table)
     damaged = []
     with open(path, encoding="utf-8-sig", errors="replace") as file:

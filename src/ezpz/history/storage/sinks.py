@@ -30,7 +30,7 @@ RETRY_CPU_SHARE = 0.02
 
 class Sink(Protocol):
     def write(self, folder: Path, rows: Sequence[Row], final: bool) -> None:
-        """Called a few times a second; with `final`, nothing may be kept back."""
+        """Take rows, a few times a second. With `final`, nothing may be kept back."""
 
 
 class Jsonl:

@@ -17,8 +17,6 @@ Floats = NDArray[np.float64]
 
 @dataclass
 class Series:
-    """One metric through a run."""
-
     name: str
     axis: str  # what x counts: "step" or "update"
     x: Floats
@@ -81,7 +79,7 @@ class Table:
         return max(0.0, self._last_time - self.first_time)
 
     def _columns(self, name: str) -> Floats:
-        """The latest version of each row, sorted by step if steps are unique."""
+        """Return the latest version of each row, sorted by step if steps are unique."""
         lines = np.array(self._statistics[name]).reshape(-1, 2 + len(STATISTICS))[::-1]
         lines = lines[np.unique(lines[:, 0], return_index=True)[1]]
         if len(np.unique(lines[:, 1])) == len(lines):
@@ -89,7 +87,7 @@ class Table:
         return lines.T
 
     def first_row(self, warmup: float) -> float:
-        """Where the warm-up ends: a count or a fraction of the most frequent metric's steps."""
+        """Return where the warm-up ends: a count or share of the most frequent metric's steps."""
         if not warmup or not self._statistics:
             return 0
         names = [name for name in self._statistics if not is_counter(name)] or self._statistics
@@ -118,7 +116,7 @@ class Table:
         return lists
 
     def own(self, first_row: float = 0) -> dict[str, list[Any]]:
-        """Rank 0's values as they were given."""
+        """Return rank 0's values as they were given."""
         return {
             name: [value for row, value in zip(rows, values, strict=True) if row >= first_row]
             for name, (rows, values) in self._own.items()

@@ -77,7 +77,7 @@ class Background:
             self._send_the_rest()
 
     def _work(self, ending: bool = False, finish: Collection[Recorder] = ()) -> bool:
-        """Send or collect once. Returns whether the next round should follow at once."""
+        """Send or collect once. Return whether the next round should follow at once."""
         with self.lock:
             shared, now = self._shared(), time.monotonic()
             if any(recorder.queue for recorder in shared):
@@ -91,7 +91,7 @@ class Background:
             return self._sender.send(shared, ending)
 
     def _handover_limit(self) -> float:
-        """How long an ending rank waits for rank 0 to take a message."""
+        """Return how long an ending rank waits for rank 0 to take a message."""
         return 2 * self.channel.interval + (0 if _is_failing() else IDLE_AFTER)
 
     def _send_the_rest(self) -> None:
@@ -110,7 +110,7 @@ class Background:
             )
 
     def finish(self, recorder: Recorder) -> list[str]:
-        """On rank 0, write all that the ranks have for one History. Returns any warnings."""
+        """On rank 0, write all that the ranks have for one History. Return any warnings."""
         gaps = self._wait(recorder.name, IDLE_AFTER, MAX_WAIT) if recorder.shared else []
         with self.lock:
             self._work(finish=[recorder])
@@ -121,7 +121,7 @@ class Background:
         return ANNOUNCE_AFTER + 3 * self.channel.interval
 
     def _wait(self, history: str | None, idle_after: float, limit: float) -> list[str]:
-        """Wait for the last records of one History, or of all. Returns what is missing."""
+        """Wait for the last records of one History, or of all. Return what is missing."""
         if self.channel.world_size == 1:
             return []
         with self.lock:
@@ -183,11 +183,11 @@ def _mismatch_warnings(recorders: Collection[Recorder]) -> list[str]:
 
 
 def _is_failing() -> bool:
-    """Whether Python is ending with an uncaught exception."""
+    """Tell whether Python is ending with an uncaught exception."""
     return hasattr(sys, "last_value")
 
 
 @functools.cache
 def background(pid: int) -> Background:
-    """This process's Background. A forked child needs its own, since threads do not survive."""
+    """Return this process's Background. A forked child needs its own, as threads do not fork."""
     return Background()

@@ -36,7 +36,7 @@ class Collector:
         self._parked_count = 0
 
     def collect(self, finish: Collection[Recorder]) -> bool:
-        """Merge what has come, and write what is ready. Returns whether much more may wait."""
+        """Merge what has come, and write what is ready. Return whether much more may wait."""
         taken = self._channel.take()
         recorders, now = list(self._recorders.values()), time.monotonic()
         for recorder in recorders:  # first, so that rows are in the order of rank 0's updates
@@ -111,5 +111,5 @@ class Collector:
         return max(shared, key=shared.__getitem__, default=None)
 
     def unmatched(self) -> list[str]:
-        """The Histories of other ranks that have no match here."""
+        """Return the Histories of other ranks that have no match here."""
         return sorted({history for history, _ in self._parked})

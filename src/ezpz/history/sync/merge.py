@@ -60,8 +60,6 @@ class _OpenRow:
 
 
 class Merger:
-    """The rows of one History."""
-
     def __init__(self) -> None:
         self._tracks = Tracks()
         self._open: OrderedDict[tuple[int, Position], _OpenRow] = OrderedDict()
@@ -100,10 +98,8 @@ class Merger:
             self._changed.append(row)
 
     def possibly_mismatched(self) -> list[str]:
-        """Metrics that were matched by counting passes or repeats, where the ranks' counts differ.
-
-        A rank may just have stopped early; but if it skipped an update, all later ones are shifted.
-        """
+        """Return the metrics that were matched by counting, where the ranks' counts differ."""
+        # A rank may just have stopped early; but if it skipped an update, all later ones shift.
         apart = {track for track, passes in self._passes.items() if len({*passes.values()}) > 1}
         names = {
             name
@@ -114,7 +110,7 @@ class Merger:
         return sorted(measurements(names))
 
     def take(self, everything: bool = False) -> list[Row]:
-        """The rows that are ready to be written, oldest first."""
+        """Return the rows that are ready to be written, oldest first."""
         rows = []
         while self._changed:
             row = self._changed[0]

@@ -50,7 +50,7 @@ def encode(serial: int, state: str, host: str, finalized: Finalized, records: An
 
 
 def decode(data: bytes) -> Message:
-    """Raises ValueError for anything that `encode` cannot have made."""
+    """Read a message. Raise ValueError for anything that `encode` cannot have made."""
     if len(data) > MAX_BYTES:
         raise ValueError("it is too long")
     try:

@@ -76,7 +76,7 @@ class Wait:
         return time.monotonic() - self.since
 
     def _problem(self, peer: Peer) -> str:
-        """What to report about a rank if the wait ends now; empty if all is well."""
+        """Return what to report about a rank if the wait ends now; empty if all is well."""
         now = time.monotonic()
         if self._is_done(peer):
             return ""

@@ -39,11 +39,10 @@ class Sender:
 
     @property
     def has_records(self) -> bool:
-        """Whether any have not reached rank 0."""
         return bool(self.backlog or self._unsent or self._dropped or self._untaken)
 
     def send(self, recorders: Sequence[Recorder], ending: bool) -> bool:
-        """Offer records, or else a heartbeat. Returns whether many more wait."""
+        """Offer records, or else a heartbeat. Return whether many more wait."""
         # Read the state before the queues, so that it cannot hide an update made in between.
         idle = messages.WAITING if self._waits_for_others() else messages.BUSY
         finalized: messages.Finalized = [each.name for each in recorders if each.finalized]

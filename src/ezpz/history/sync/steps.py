@@ -22,8 +22,6 @@ ANYWHERE = ""
 
 
 class Update(NamedTuple):
-    """One call of `History.update`."""
-
     timestamp: float
     site: str
     step: int | None
@@ -41,7 +39,7 @@ class Record(NamedTuple):
 
 
 def measurements(names: Iterable[str]) -> set[str]:
-    """The names that are measurements, as opposed to counters such as `step`."""
+    """Return the names that are measurements, as opposed to counters such as `step`."""
     return {name for name in names if not is_counter(name)}
 
 

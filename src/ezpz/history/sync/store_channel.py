@@ -48,7 +48,7 @@ class StoreChannel:
                 self._has_group = True
 
     def count_collectives(self) -> int:
-        """How many this rank has begun in the default group; 0 if that is not known."""
+        """Return how many this rank has begun in the default group; 0 if that is not known."""
         try:
             return int(
                 sys.modules["torch.distributed"].group.WORLD._get_sequence_number_for_group()
@@ -100,13 +100,13 @@ class StoreChannel:
         return f"{self._prefix}{rank}"
 
     def offer(self, message: bytes) -> bytes:
-        """Leave a message if the last one has been taken. Returns what the key now holds."""
+        """Leave a message if the last one has been taken. Return what the key now holds."""
         with self._guard():
             return bytes(self._live_store().compare_set(self._key(self.rank), "", message))
         return b""
 
     def take(self) -> list[tuple[int, bytes]]:
-        """On rank 0, the messages that wait."""
+        """On rank 0, take the messages that wait."""
         full: list[tuple[int, bytes]] = []
         with self._guard():
             for ranks in _batches(range(1, self.world_size) if self.store else ()):

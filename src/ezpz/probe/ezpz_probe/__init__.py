@@ -114,12 +114,12 @@ class Probe:
             self.watcher.report_failure(report)
 
     def _on_immediate_exit(self, report: dict[str, object]) -> None:
-        """With no snapshot: programs call os._exit to get away from a GPU that hangs."""
+        """Report os._exit with no snapshot: programs call it to leave a GPU that hangs."""
         if not self._has_ended:
             self.watcher.report_failure(report, with_snapshot=False)
 
     def _at_exit(self) -> None:
-        """Ends our thread, as Python would do that less gently while it shuts down."""
+        """End our thread, as Python would do that less gently while it shuts down."""
         if not self.channel.is_own_process() or self._has_ended:
             return
         self._has_ended = True
@@ -135,10 +135,7 @@ def _held_lock() -> _thread.LockType:
 
 
 def _hide_fork_warning() -> None:
-    """Python warns when a process with threads forks. Our thread must not be the reason.
-
-    `filterwarnings` would make Python forget which warnings it has shown.
-    """
+    """Hide Python's warning of a fork with threads, if our thread is the only reason."""
     import re
     import warnings
 
@@ -147,4 +144,5 @@ def _hide_fork_warning() -> None:
     others = [each for each in warnings.filters if each != ours]
     threading = sys.modules.get("threading")
     is_alone = not threading or threading.active_count() == 1
+    # `filterwarnings` would make Python forget which warnings it has shown.
     warnings.filters[:] = [ours, *others] if is_alone else others  # type: ignore[index]

@@ -33,7 +33,7 @@ class Channel:
         return getpid() == self._pid
 
     def is_ours(self) -> bool:
-        """A program may close the descriptor, and its number may then be another file's."""
+        """Tell whether the descriptor is still our socket. A program may close and reuse it."""
         try:
             same_file = fstat(self.descriptor).st_ino == self._inode
         except OSError:
@@ -53,7 +53,7 @@ class Channel:
         self._write({"note": note, **fields}, may_drop=False)
 
     def offer(self, note: str, **fields: object) -> None:
-        """The note is dropped if the agent has no room for it."""
+        """Send a note, or drop it if the agent has no room for it."""
         self._write({"note": note, **fields}, may_drop=True)
 
     def _write(self, fields: dict[str, object], may_drop: bool) -> None:
@@ -76,7 +76,7 @@ class Channel:
 
 
 def _as_json(value: object) -> str:
-    """Importing json would cost every rank 10 ms. Control characters are left as they are."""
+    """Encode by hand, as importing json costs a rank 10 ms. Control characters stay raw."""
     if isinstance(value, str):
         escaped = value.replace("\0", "").replace("\\", "\\\\").replace('"', '\\"')
         return f'"{escaped}"'

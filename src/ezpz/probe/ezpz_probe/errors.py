@@ -27,14 +27,14 @@ def guarded(function: Callable[..., Result], *args: object) -> Result | None:
 
 
 def exit_status(error: BaseException) -> int:
-    """The status of a Python that ends with this exception."""
+    """Return the status of a Python that ends with this exception."""
     if isinstance(error, SystemExit):
         return error.code % 256 if isinstance(error.code, int) else int(error.code is not None)
     return 130 if isinstance(error, KeyboardInterrupt) else 1
 
 
 def uncaught() -> BaseException | None:
-    """The exception that ended the main module. pytest and others set `last_value` too."""
+    """Return the exception that ended the main module. pytest and others set `last_value` too."""
     trace = getattr(sys, "last_traceback", None)
     if trace and trace.tb_frame.f_back is None and frames.is_main(trace.tb_frame):
         return getattr(sys, "last_value", None)
@@ -42,7 +42,7 @@ def uncaught() -> BaseException | None:
 
 
 def is_sure_to_fail() -> bool:
-    """After an uncaught exception, an excepthook may exit with 0, or an embedded Python go on."""
+    """Tell whether an uncaught error must fail. A hook or an embedding program may mend it."""
     hook = getattr(sys.excepthook, "func", sys.excepthook)  # of a functools.partial
     names = getattr(getattr(hook, "__code__", None), "co_names", ())
     is_embedded = not getattr(sys, "orig_argv", True)
@@ -64,7 +64,7 @@ def read_handled(thread: int, function: Callable[..., Result], *args: object) ->
 
 
 def _is_error(raised: Any) -> bool:
-    """False for control flow: an iterator's end, a generator's close, a task's cancellation."""
+    """Tell an error from control flow: an iterator's end, a generator's close, a cancellation."""
     if issubclass(type(raised), (SystemExit, KeyboardInterrupt)):
         return bool(exit_status(raised))
     is_iterators = issubclass(type(raised), (StopIteration, StopAsyncIteration))
@@ -74,7 +74,7 @@ def _is_error(raised: Any) -> bool:
 def describe(
     error: BaseException, raised_in: FrameType | None = None, may_run_code: bool = True
 ) -> dict[str, object]:
-    """The chain starts with `error`. Each link says how it follows from the next.
+    """Return the error and its causes as plain data. Each link says how it follows the next.
 
     Unless it is `sure`, only the process's status can tell whether the program has failed.
     `may_run_code` allows calling the error's own `__str__`.

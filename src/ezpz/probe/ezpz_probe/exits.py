@@ -35,7 +35,7 @@ class _StandIn:
 
 
 class Exit(_StandIn):
-    """For those that raise SystemExit, which the program may still catch."""
+    """Replaces a function that raises SystemExit, which the program may still catch."""
 
     def __init__(self, module: ModuleType, name: str, main_thread: int, receive: OnExit) -> None:
         super().__init__(module, name, receive)
@@ -76,7 +76,7 @@ class _ExitMarker:
 
 
 class ImmediateExit(_StandIn):
-    """For os._exit. The exception that its caller handles is the cause."""
+    """Replaces os._exit. The exception that its caller handles is the cause."""
 
     def __init__(self, receive: OnExit) -> None:
         super().__init__(os, "_exit", receive)

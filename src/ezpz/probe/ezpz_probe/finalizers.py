@@ -54,7 +54,7 @@ def restore_threshold() -> None:
 
 
 def wait(lock: _thread.LockType, seconds: float) -> bool:
-    """Wait for the lock, with the program's threshold in force. Returns whether it was acquired.
+    """Wait for the lock, with the program's threshold in force. Return whether it was acquired.
 
     `zip` makes the calls from C, with no allocation and no bytecode between them. Either could
     start a collection. The spare tuple is freed so that Python reuses it for the thresholds.
@@ -74,10 +74,7 @@ def wait(lock: _thread.LockType, seconds: float) -> bool:
 
 
 def let_go(borrowed: list[Any]) -> None:
-    """Prepare to drop the program's objects. The list must hold our only references to them.
-
-    If the program has dropped one meanwhile, we would finalize it. A cycle leaves that to the
-    collector.
-    """
+    """Prepare to drop our only references to the program's objects, without finalizing any."""
+    # If the program has dropped one meanwhile, a cycle leaves it to the collector.
     if min(map(getrefcount, borrowed), default=3) < 3:
         borrowed.append(borrowed)

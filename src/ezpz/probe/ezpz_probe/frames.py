@@ -50,7 +50,7 @@ def outwards(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def is_main(frame: FrameType | None) -> bool:
-    """Was this frame called, however indirectly, by the program's main module?"""
+    """Tell whether the program's main module called this frame, however indirectly."""
     callers = list(outwards(frame))
     return bool(callers) and callers[-1].f_code.co_name in _MAIN_FUNCTIONS
 
@@ -64,10 +64,8 @@ def is_waiting_for_ranks(frame: FrameType) -> bool:
 
 
 def is_new_call(frame: FrameType) -> bool:
-    """Tell whether this call of one of torch's functions is seen for the first time.
-
-    It marks the frame with a flag that only a tracer reads, so a traced frame is always new.
-    """
+    """Tell whether this call of one of torch's functions is seen for the first time."""
+    # The mark is a flag that only a tracer reads, so a traced frame is always new.
     if frame.f_trace:
         return True
     is_new, frame.f_trace_lines = frame.f_trace_lines, False
@@ -116,12 +114,12 @@ def may_wait_in_native_code(frame: FrameType) -> bool:
 
 
 def stack_of(frame: FrameType | None) -> list[Place]:
-    """Outermost first."""
+    """Return the frame and its callers, outermost first."""
     return [_place(caller, caller.f_lineno) for caller in outwards(frame)][::-1]
 
 
 def stack_of_traceback(trace: TracebackType | None) -> list[Place]:
-    """With the callers of the frame that caught the error, if it was caught."""
+    """Return the error's stack, with the callers of the frame that caught it, if one did."""
     places = stack_of(trace.tb_frame.f_back) if trace else []
     while trace:
         places.append(_place(trace.tb_frame, trace.tb_lineno))

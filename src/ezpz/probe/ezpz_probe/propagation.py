@@ -36,7 +36,7 @@ def will_end_the_program(threads: frames.Threads, main_thread: int, error: BaseE
 
 
 def was_cleaning_up(error: BaseException, context: BaseException) -> bool:
-    """Was `error` raised by clean-up code, after which `context` would have been raised again?"""
+    """Tell whether clean-up code raised `error`, and would else have raised `context` again."""
     trace, first = error.__traceback__, context.__traceback__
     while trace and first:
         if trace.tb_frame is first.tb_frame:
@@ -46,10 +46,7 @@ def was_cleaning_up(error: BaseException, context: BaseException) -> bool:
 
 
 def _leaves_frame(code: CodeType, offset: int, raised: bool) -> bool:
-    """Does every path from `offset` end by raising out of the frame?
-
-    With `raised`, the path starts as if the instruction there had raised.
-    """
+    """Tell whether all paths from `offset`, or if `raised` from its handler, raise an error."""
     dis = sys.modules.get("dis")  # torch imports it; an import here would run the program's hooks
     if dis is None or sys.version_info < (3, 11):
         return False

@@ -41,7 +41,6 @@ class Sampler:
         self._cpu = 0.0
 
     def pause(self) -> float:
-        """Seconds until the next sample."""
         return self._jitter.around(self._pause) if "torch" in sys.modules else IDLE_PAUSE
 
     def sample(self) -> None:
@@ -69,7 +68,7 @@ class Sampler:
             self._channel.offer("samples", stacks=stacks, samples=samples, device=device)
 
     def _state(self) -> str | None:
-        """As `ps` shows it. The file is never closed, since its number may have changed hands."""
+        """Return the main thread's state letter. The file stays open: its number may be reused."""
         if self._state_file is None:
             self._state_file = -1
             self._state_file = os.open(f"/proc/self/task/{self._native_id}/stat", os.O_RDONLY)
@@ -81,7 +80,7 @@ class Sampler:
 
 
 def watch_loader_worker(channel: Channel) -> None:
-    """Runs in every forked child. The first worker of a DataLoader gets a thread that samples."""
+    """In a forked child, start a sampling thread if it is the first worker of a DataLoader."""
     main = _thread.get_ident()
     for caller in frames.outwards(sys._getframe()):
         if caller.f_code.co_filename.endswith(_LOADER):
@@ -110,7 +109,7 @@ def _look(threads: frames.Threads, thread: int) -> tuple[str, str, int]:
 
 
 def _collectives(threads_are: int) -> tuple[int, bool]:
-    """How many this rank has entered, and whether one is unfinished. -1 without a group."""
+    """Return how many this rank has entered (-1 with no group), and if one is unfinished."""
     counters = torch_state.counters(threads_are)
     if not counters and not torch_state.has_group():
         return -1, False
@@ -119,10 +118,8 @@ def _collectives(threads_are: int) -> tuple[int, bool]:
 
 
 def _outline(threads: frames.Threads, thread: int) -> tuple[str, str]:
-    """The innermost frame of each file, outermost first; and the marks that the frames give.
-
-    That is short however deep the stack is, and still holds the user's own line.
-    """
+    """Return each file's innermost frame, outermost first, and the sample's marks."""
+    # One frame for each file is short however deep the stack is, and still has the user's line.
     lines: dict[str, str] = {}
     frame = threads.get(thread)
     marks = CALLS_WAIT if frame and "wait" in frame.f_code.co_names else ""

@@ -60,7 +60,7 @@ def device() -> str:
 
 
 def build() -> str | None:
-    """The field of torch.version that names its runtime; None until torch has been imported."""
+    """Return the field of torch.version that names its runtime; None before torch's import."""
     if "torch.optim" not in sys.modules or "torch.version" not in sys.modules:
         return None
     version = vars(sys.modules["torch.version"])
@@ -90,7 +90,7 @@ def communicating(threads: frames.Threads) -> int:
 
 
 def counters(threads_are: int) -> list[tuple[int, int]]:
-    """For each group, the numbers of its last enqueued and last completed collective.
+    """Return the numbers of each group's last enqueued and last completed collective.
 
     Where the second cannot be known, or not safely, it equals the first.
     """
@@ -112,12 +112,12 @@ def counters(threads_are: int) -> list[tuple[int, int]]:
 
 
 def entered() -> int:
-    """How many collectives this rank has entered, in all groups."""
+    """Return how many collectives this rank has entered, in all groups."""
     return sum(max(enqueued, 0) for enqueued, _ in counters(frames.read(communicating)))
 
 
 def collectives(with_stacks: bool) -> list[dict[str, object]] | None:
-    """The recent entries, the oldest unfinished ones and each group's last; None if it is off."""
+    """Return the recent entries, the oldest unfinished and each group's last; None if off."""
     # Stacks are for a job that is about to end. Nothing else is worth the race with a new group.
     if not with_stacks and frames.read(_is_making_group):
         return None
@@ -137,11 +137,9 @@ def collectives(with_stacks: bool) -> list[dict[str, object]] | None:
 
 
 def collectives_at_failure() -> list[dict[str, object]] | None:
-    """Waits briefly for gloo, which wakes a collective's caller before it marks the entry as done.
-
-    Without the mark, a collective that has just failed looks like one that is still in flight.
-    """
+    """Return the collectives, after a brief wait for gloo to mark a failed one as done."""
     entries = collectives(with_stacks=True)
+    # gloo wakes the caller first, and until the mark the collective seems to be in flight.
     for pause in GLOO_PAUSES:
         if not entries or entries[-1]["done"] or not str(entries[-1]["name"]).startswith("gloo"):
             break
@@ -151,7 +149,7 @@ def collectives_at_failure() -> list[dict[str, object]] | None:
 
 
 def subgroups() -> dict[str, list[int]]:
-    """The members of this rank's groups that are smaller than the world, by name."""
+    """Return the members of this rank's groups that are smaller than the world, by name."""
     c10d = sys.modules[_C10D]
     groups = dict(c10d._world.pg_group_ranks)
     world = max(map(len, groups.values()))
@@ -163,7 +161,7 @@ def subgroups() -> dict[str, list[int]]:
 
 
 def awaited_peer(frame: FrameType | None) -> int | None:
-    """The other rank of the `send` or `recv` that the main thread is in. gloo records neither."""
+    """Return the other rank of the main thread's `send` or `recv`. gloo records neither."""
     if not frame or not frames.is_waiting_for_ranks(frame):
         return None
     name = {"send": "dst", "recv": "src"}.get(frame.f_code.co_name)
@@ -171,7 +169,7 @@ def awaited_peer(frame: FrameType | None) -> int | None:
 
 
 def awaited_worker(frame: FrameType | None) -> int | None:
-    """The process id of the loader worker whose batch the main thread waits for."""
+    """Return the process id of the loader worker whose batch the main thread waits for."""
     for caller in frames.outwards(frame):
         if caller.f_code.co_name == "_try_get_data":
             loader = caller.f_locals["self"]
@@ -185,17 +183,17 @@ def _is_making_group(threads: frames.Threads) -> bool:
 
 
 def _is_rocm() -> bool:
-    """There a dump calls into each communicator, which logs, and forgets its last error."""
+    """Tell whether it is ROCm, where a dump makes each communicator log and forget its error."""
     return bool(getattr(sys.modules.get("torch.version"), "hip", None))
 
 
 def _waits_block() -> bool:
-    """NCCL's record then has no status, and its entries point at events that may be freed."""
+    """Tell whether NCCL's waits block. Its record then has no status, and freed events."""
     return any(os.environ.get(name, "0").lower()[:1] in ("1", "y", "t") for name in _BLOCKING_WAIT)
 
 
 def _sequence_number(group: Any) -> int:
-    """A Python subclass would run the program's code, and some backends keep no count."""
+    """Return the group's count, or 0. That of a Python subclass would run the program's code."""
     if type(group) is getattr(sys.modules[_C10D], "ProcessGroup", None):
         try:
             return int(group._get_sequence_number_for_group())
@@ -205,7 +203,7 @@ def _sequence_number(group: Any) -> int:
 
 
 def _dumps(entries: bool, stacks: bool) -> Iterator[tuple[str, Any]]:
-    """None before there is a group: the first dump fixes the recorder's settings for good."""
+    """Yield each recorder's dump, but not before a group: the first dump fixes its settings."""
     native = getattr(sys.modules.get("torch._C"), "_distributed_c10d", None)
     if has_group() or _had_group:
         for name in _DUMPS:
@@ -215,11 +213,8 @@ def _dumps(entries: bool, stacks: bool) -> Iterator[tuple[str, Any]]:
 
 
 def _dumps_with_stacks() -> list[Any]:
-    """Only for a rank that is about to end.
-
-    To name the frames of compiled code, torch would first import its compiler, which takes many
-    seconds. A placeholder prevents that.
-    """
+    """Return the dumps with their stacks. This is only for a rank that is about to end."""
+    # To name compiled frames, torch would import its compiler for many seconds, but for a stand-in.
     namespace, name = vars(sys.modules["torch"]), "_inductor"
     if name in namespace:
         namespace, name = vars(namespace[name]), "codecache"

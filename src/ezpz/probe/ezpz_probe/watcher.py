@@ -105,7 +105,7 @@ class Watcher:
             self.channel.send("torch", build=build)
 
     def _track(self, sight: _Sight) -> bool:
-        """Notes when the rank last moved. Returns whether it waits for other ranks."""
+        """Note when the rank last moved, and return whether it waits for other ranks."""
         if sight.position != self._position or sight.is_new_call:
             self._position, self._counters, self._moved_at = sight.position, None, monotonic()
             self._unfinished = None
@@ -119,7 +119,7 @@ class Watcher:
         return sight.is_blocked or (is_behind and self._has_unfinished_collective())
 
     def _has_unfinished_collective(self) -> bool:
-        """gloo finishes collectives out of order, so its count may lag when all are done."""
+        """Check the entries on a CPU, as gloo's count may lag when all are done."""
         if guarded(torch_state.device) != "cpu":
             return True
         if self._unfinished is None and monotonic() - self._moved_at >= 1:
@@ -161,7 +161,7 @@ class Watcher:
             self._failing = errors.describe(error, may_run_code=False) if is_fatal else None
 
     def _send_snapshot(self, is_running: bool, final: bool) -> None:
-        """The stack goes first, since reading the recorder can block on a GPU that hangs."""
+        """Send the stack, and then the recorder, whose reading can block on a GPU that hangs."""
         still, handling = monotonic() - self._moved_at, None
         if is_running:
             guarded(self._look_for_handled_error, 1)
