@@ -7,12 +7,22 @@ import contextlib
 import os
 import signal
 from collections.abc import Callable, Iterable
+from typing import Protocol
 
 from ezpz.common import processes
 from ezpz.common.processes import Process, send_signal
 
 HAS_PROC = os.path.isdir("/proc/self")  # without it, only the ranks' process groups are known
 _SET_CHILD_SUBREAPER = 36
+
+
+class RankState(Protocol):
+    pid: int
+    status: int | None
+    stopped: bool
+
+    def is_python(self) -> bool: ...
+    def programs(self) -> list[int]: ...
 
 
 def adopt_orphans() -> None:

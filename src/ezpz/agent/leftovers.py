@@ -19,7 +19,7 @@ HELPERS_TAKE = 5.0
 
 
 def finish(agent: Agent) -> None:
-    """Call it once no rank runs."""
+    """Once no rank runs, wait for what the ranks have left, and then end it."""
     family, stopper = agent.family, agent.stopper
     # One look proves nothing: a helper that is just ending has no command line to be known by.
     if family.is_at_work() and _outlasts_its_time(agent):

@@ -5,9 +5,9 @@ import re
 import signal
 import time
 from collections.abc import Callable
-from typing import Protocol
 
 from ezpz.agent import host
+from ezpz.agent.family import RankState
 from ezpz.agent.last_words import JUST_BEFORE, LastWords
 from ezpz.agent.link import NEVER
 from ezpz.agent.meter.meter import RankMeter
@@ -22,14 +22,6 @@ from ezpz.protocol.messages import OWN_FAULTS, Event, Failed, Kind, Notice, Reas
 
 # A wrapper that reports a crash this soon after Python began to shut down reports Python's.
 SHUTDOWN_TAKES = 10.0
-
-
-class RankState(Protocol):
-    pid: int
-    stopped: bool
-
-    def is_python(self) -> bool: ...
-    def programs(self) -> list[int]: ...
 
 
 class Reporter:

@@ -29,7 +29,7 @@ class SharedInput:
         return read
 
     def start(self) -> None:
-        """Call this after the last fork."""
+        """Start the thread that copies the input. No fork may follow."""
         if self._unsent:
             _thread.start_new_thread(self._copy, (not self._program,))
 

@@ -98,7 +98,7 @@ class Stopper:
         self._family.signal(signal.SIGKILL)
 
     def report_cut_save(self) -> None:
-        """Call it before a signal that the limit on saves, or the user, no longer lets wait."""
+        """Report a save, if any, that the coming signal will cut short."""
         if writer := self._writing():
             text = "was ended in the middle of a save, so its files may be incomplete"
             self._send(Notice(writer.rank, text, names_rank=True))

@@ -84,7 +84,7 @@ class Writers:
         return None
 
     def note_counts(self) -> None:
-        """Call it now and then, so that the first look can tell what the ranks wrote of late."""
+        """Note the ranks' counts, so that the first look can tell what they wrote of late."""
         if self.watched_since == NEVER:
             pids = (pid for rank in self._ranks for pid in {rank.pid, *rank.reporter.probe.pids})
             self._earlier = [self._earlier[1], {pid: _read_written(pid) for pid in pids if pid}]

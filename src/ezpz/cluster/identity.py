@@ -13,6 +13,7 @@ from ezpz.errors import EzpzError
 
 # Slurm numbers its batch, extern and interactive steps from here; none of them is a rank.
 FIRST_SPECIAL_STEP = 0xFFFFFFF0
+_cached_hosts = functools.cache(read_hostfile)
 
 
 class Identity(NamedTuple):
@@ -126,18 +127,13 @@ def _number(names: str, environ: Mapping[str, str]) -> int | None:
 
 def _pals_world_size(environ: Mapping[str, str], local_size: int | None) -> int:
     """Work out the size that PALS may not give, assuming an even launch on all the job's nodes."""
-    hosts = _count_hosts(environ.get("PBS_NODEFILE", ""))
+    hosts = len(_cached_hosts(environ.get("PBS_NODEFILE", "")))
     if not hosts or not local_size:
         raise EzpzError(
             "PALS started this rank, and does not say how many ranks there are",
             "start it with ezpz_launch, or export WORLD_SIZE",
         )
     return hosts * local_size
-
-
-@functools.cache
-def _count_hosts(nodefile: str) -> int:
-    return len(read_hostfile(nodefile))
 
 
 @functools.cache

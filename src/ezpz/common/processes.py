@@ -71,7 +71,6 @@ def all_processes() -> list[Process]:
 
 
 def descendants(roots: set[int], among: list[Process]) -> list[Process]:
-    """Return the processes below `roots`, each once."""
     children: dict[int, list[Process]] = {}
     for process in among:
         children.setdefault(process.parent, []).append(process)

@@ -117,7 +117,6 @@ def signal_of(status: int) -> int:
 
 
 def thread_error(stderr: str) -> str:
-    """Return the last error that ended a thread."""
     _, found, rest = re.sub(_DECORATION, "", stderr).rpartition("Exception in thread ")
     lines = rest.partition(_TRACEBACK)[2].splitlines() if found else []
     return redact(next((line for line in lines if line[:1].strip()), ""))[:LONGEST_CAUSE]

@@ -46,8 +46,7 @@ class Verdict(NamedTuple):
 
 def the_rest(evidence: Evidence, named: int) -> list[tuple[str, str]]:
     rest = evidence.world_size - named - len(evidence.finished)
-    if rest <= 0:
-        return []
     if rest == 1:
         return [("then", "1 rank was stopped or lost its connection to it")]
-    return [("then", f"{rest:,} ranks were stopped or lost their connection to it")]
+    text = f"{rest:,} ranks were stopped or lost their connection to it"
+    return [("then", text)] if rest > 0 else []

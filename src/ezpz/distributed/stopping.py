@@ -41,7 +41,7 @@ def should_stop(margin: float = 60.0) -> bool:
     """
     global _vote
     _listen()
-    if _vote is None or not _vote.is_current():
+    if _vote is None or _vote.world is not _vote.dist.group.WORLD:
         _vote = _Vote()
     if margin != _vote.margin:
         _vote.margin = margin
@@ -79,9 +79,6 @@ class _Vote:
         self.last_call = time.monotonic()
         self.steps = deque([0.0], maxlen=RECENT_STEPS)
         before_cleanup(_end_vote)
-
-    def is_current(self) -> bool:
-        return self.world is self.dist.group.WORLD
 
     def cast(self, margin: float) -> bool:
         now = time.monotonic()

@@ -21,7 +21,6 @@ from ezpz.supervisor.child import STOP_SECONDS
 
 
 def run_doctor(timeout: float) -> tuple[list[Finding], list[str]]:
-    """Return the findings, and the hosts that they are about."""
     try:
         check_started_once("ezpz doctor")
     except EzpzError as error:

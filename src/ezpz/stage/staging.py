@@ -62,7 +62,7 @@ class Staging:
         """Stage, and return the path of the copy, which is the same on every node."""
         with _raising_on_signals():
             self._say_if_torch_stays()
-            answers = self._run_task(self.hosts, self.task)
+            answers = run_task(self.task, self.hosts, self.launcher, self.progress)
             lacking = [host for host in self.hosts if not answers[host]["present"]]
             if lacking:
                 answers |= self._copy_to({host: answers[host] for host in lacking}, compress)
@@ -77,9 +77,6 @@ class Staging:
         nodes = count(len(self.hosts), "node")
         self.progress.say(f"{self.source.name} is at {path} on {nodes} {took}")
         return path
-
-    def _run_task(self, hosts: list[str], task: Task) -> dict[str, JsonRecord]:
-        return run_task(task, hosts, self.launcher, self.progress)
 
     def _copy_to(self, lacking: dict[str, JsonRecord], compress: bool) -> dict[str, JsonRecord]:
         one_for_each_folder = {answer["folder"]: host for host, answer in reversed(lacking.items())}
@@ -108,7 +105,7 @@ class Staging:
                 f"{self.task.root} is shared between nodes, so staging gains nothing; "
                 "name a node-local folder in EZPZ_SCRATCH"
             )
-            answers |= self._run_task(sharers, self.task)
+            answers |= run_task(self.task, sharers, self.launcher, self.progress)
         if partial := [host for host, answer in answers.items() if not answer["present"]]:
             raise NodesFailed(
                 partial, f"{self.task.copy} is not all there", "run the command again"
@@ -118,7 +115,8 @@ class Staging:
     def _send(self, hosts: list[str], task: Task) -> dict[str, JsonRecord]:
         def send(route: str, how: str) -> dict[str, JsonRecord]:
             self.progress.say(f"sending {show_size(task.size)} to {count(len(hosts), 'node')}{how}")
-            return self._run_task(hosts, task._replace(route=route, token=os.urandom(8).hex()))
+            routed = task._replace(route=route, token=os.urandom(8).hex())
+            return run_task(routed, hosts, self.launcher, self.progress)
 
         is_slurm_step = LAUNCHERS[self.launcher].is_slurm_step
         if is_slurm_step and shutil.which("sbcast"):

@@ -41,7 +41,13 @@ def broadcast_chunks(path: str, size: int, libraries: Sequence[str], nodes: int)
     import ctypes
 
     os.environ["MPICH_GPU_SUPPORT_ENABLED"] = "0"  # or Cray's wants a library that we do not load
-    mpi = _load(libraries)
+    for library in libraries:
+        with contextlib.suppress(OSError):
+            mpi = ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+            break
+    else:
+        names = dict.fromkeys(map(os.path.basename, libraries))
+        raise NoBroadcast(f"{' or '.join(names)} is not on the library path")
     world: Any = MPICH_COMM_WORLD
     byte: Any = MPICH_BYTE
     if hasattr(mpi, "ompi_mpi_comm_world"):
@@ -63,13 +69,3 @@ def broadcast_chunks(path: str, size: int, libraries: Sequence[str], nodes: int)
             mpi.MPI_Bcast(buffer, length, byte, 0, world)
             yield ctypes.string_at(buffer, length)
     mpi.MPI_Finalize()
-
-
-def _load(libraries: Sequence[str]) -> Any:
-    import ctypes
-
-    for library in libraries:
-        with contextlib.suppress(OSError):
-            return ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
-    names = dict.fromkeys(map(os.path.basename, libraries))
-    raise NoBroadcast(f"{' or '.join(names)} is not on the library path")

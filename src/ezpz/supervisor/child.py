@@ -16,6 +16,7 @@ TICK = 0.02
 
 class Child:
     stop_seconds = STOP_SECONDS  # between SIGTERM and SIGKILL
+    silence = math.inf
 
     def __init__(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> None:
         self.records: list[JsonRecord] = []
@@ -48,7 +49,7 @@ class Child:
 
     def allowed_silence(self) -> float:
         """Return how many seconds may pass after its last record before it is stopped."""
-        return math.inf
+        return self.silence
 
     def is_running(self, deadline: float) -> bool:
         """Stop it if its time is up, and return whether it still runs."""

@@ -69,6 +69,4 @@ class Connection:
         return self.socket.fileno() >= 0
 
     def _events(self) -> int:
-        if self._outgoing:
-            return selectors.EVENT_READ | selectors.EVENT_WRITE
-        return selectors.EVENT_READ
+        return selectors.EVENT_READ | (selectors.EVENT_WRITE if self._outgoing else 0)

@@ -81,10 +81,9 @@ class NodeRun(Child):
         silence: float = math.inf,
         grace: float = 0.5,
     ) -> None:
-        self.hosts, self.stop_seconds = hosts, grace + 1
+        self.hosts, self.stop_seconds, self.silence = hosts, grace + 1, silence
         self.by_host: dict[str, list[JsonRecord]] = {}
         self.verdict: JsonRecord = {}  # the content of verdict.json, once the launch has ended
-        self._silence = silence
         # Slurm orders a step's nodes its own way, so there a node's number does not name it.
         self._slurm_names = set(hosts) if LAUNCHERS[launcher].is_slurm_step else set()
         self._folder = tempfile.mkdtemp(prefix="ezpz-nodes-")
@@ -105,9 +104,6 @@ class NodeRun(Child):
         host = record["slurm_name"] if record["slurm_name"] in self._slurm_names else by_number
         self.by_host.setdefault(host, []).append(record)
         super().take(record)
-
-    def allowed_silence(self) -> float:
-        return self._silence
 
     def close(self, deadline: float) -> None:
         super().close(deadline)

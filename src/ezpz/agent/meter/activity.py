@@ -30,8 +30,6 @@ _TRAINS = r"/torch/(?:autograd/graph|autograd/__init__|optim/optimizer)\.py\t\d+
 
 
 class Where(NamedTuple):
-    """What a stack shows by itself."""
-
     place: str  # the user's line
     loads: bool
     for_workers: bool

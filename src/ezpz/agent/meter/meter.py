@@ -9,8 +9,9 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
+from ezpz.agent.family import RankState
 from ezpz.agent.meter import processes
 from ezpz.agent.meter.activity import Profile
 from ezpz.agent.meter.gpus import GpuMonitor
@@ -28,13 +29,6 @@ FIRST_PAUSE, SHORTEST_PAUSE, SHARE_FOR_EACH_RANK = 0.25, 1.0, 0.0006
 LONGEST_LOADING = 600.0
 ENDING_SHARE = 0.25  # of a rank's time
 STALE_AFTER = 10.0  # without a sample, as when the program keeps the GIL
-
-
-class MeteredRank(Protocol):
-    pid: int
-    status: int | None
-
-    def programs(self) -> list[int]: ...
 
 
 class RankMeter:
@@ -59,7 +53,7 @@ class RankMeter:
             elif note["note"] == "worker":
                 self.profile.add_worker_sample(note["stack"], note["seconds"])
 
-    def read(self, rank: MeteredRank, groups: dict[int, list[int]]) -> None:
+    def read(self, rank: RankState, groups: dict[int, list[int]]) -> None:
         programs, pids = rank.programs(), {*groups.get(rank.pid, ())}
         for program in programs:  # a wrapper such as `timeout` makes a group of its own
             with contextlib.suppress(OSError):
@@ -82,9 +76,19 @@ class RankMeter:
 
     def explain(self, failed: Failed) -> Failed:
         """For SIGKILL, put the last figures in the place of the guess that memory ran out."""
+        if failed.status != 128 + signal.SIGKILL or not (reading := self.reading):
+            return failed
         with self._node.watching:
-            if failed.status == 128 + signal.SIGKILL and self.reading:
-                return self._with_memory(failed, self.reading)
+            room, age = self._node.room, max(time.monotonic() - reading.at, 1)
+            text = f"it held {size(reading.memory)} {age:.0f} s before"
+            if self._growth:
+                text += f", and grew by {size(self._growth)} a minute"
+            if room.limit:
+                whose = "the job's" if room.is_jobs else "the node's"
+                text += f"; {whose} {size(room.limit)}"
+                text += f" was {room.used / room.limit:.0%} full" if room.used else " is the limit"
+            details = [line for line in failed.details if line[1] != MEMORY_HINT]
+            failed = failed._replace(details=(*details, ("mem", text)))
         return failed
 
     def _usage(self, ended: bool) -> Usage:
@@ -123,18 +127,6 @@ class RankMeter:
             gpus=node.gpus.gpus if node.gpus and self is node.ranks[0] else (),
         )
 
-    def _with_memory(self, failed: Failed, reading: Reading) -> Failed:
-        room, age = self._node.room, max(time.monotonic() - reading.at, 1)
-        text = f"it held {size(reading.memory)} {age:.0f} s before"
-        if self._growth:
-            text += f", and grew by {size(self._growth)} a minute"
-        if room.limit:
-            whose = "the job's" if room.is_jobs else "the node's"
-            text += f"; {whose} {size(room.limit)}"
-            text += f" was {room.used / room.limit:.0%} full" if room.used else " is the limit"
-        details = [line for line in failed.details if line[1] != MEMORY_HINT]
-        return failed._replace(details=(*details, ("mem", text)))
-
 
 class Meter:
     """The node's figures. A thread reads them, since /proc can wait for a process's disk."""
@@ -157,8 +149,8 @@ class Meter:
         self.ranks.append(RankMeter(rank, self))
         return self.ranks[-1]
 
-    def start(self, states: Sequence[MeteredRank], rank_env: dict[str, str]) -> None:
-        """Call it after the ranks' forks. `states` are in the order of `add_rank`."""
+    def start(self, states: Sequence[RankState], rank_env: dict[str, str]) -> None:
+        """Start reading, after the ranks' forks. `states` are in the order of `add_rank`."""
         config, first = self._config, self._first
         if config.gpus and first.local_rank == 0:
             # A launch that shares its job has only the GPUs of its own mask.
@@ -180,7 +172,7 @@ class Meter:
         self._next_message = now + usage_interval(self.world_size, now - self.began)
         return True
 
-    def _run(self, states: Sequence[MeteredRank]) -> None:
+    def _run(self, states: Sequence[RankState]) -> None:
         pause, cost = FIRST_PAUSE, 0.0
         search = Budget(processes.SHARE_FOR_SEARCHES * len(states))
         while True:
@@ -193,7 +185,7 @@ class Meter:
             affordable = min(previous, cost) / (SHARE_FOR_EACH_RANK * len(states))
             pause = max(min(2 * pause, SHORTEST_PAUSE), affordable)
 
-    def _read(self, states: Sequence[MeteredRank], search: Budget) -> None:
+    def _read(self, states: Sequence[RankState], search: Budget) -> None:
         self.room = self._limit.room()
         running = [state for state in states if state.pid and state.status is None]
         if search.is_due or any(state.pid not in self._groups for state in running):

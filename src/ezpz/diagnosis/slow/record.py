@@ -39,16 +39,12 @@ class RankRow(NamedTuple):
 
 class UsageRecord:
     def __init__(self, about: About, rows: Iterable[RankRow]) -> None:
-        self.about = about
+        self.about, self.world_size = about, sum(about.counts)
         self.rows = {row.usage.rank: row for row in sorted(rows, key=lambda row: row.usage.rank)}
         self.ranks = [row.usage for row in self.rows.values()]
         self.nodes: dict[str, list[Usage]] = {}
         for row in self.rows.values():
             self.nodes.setdefault(row.host, []).append(row.usage)
-
-    @property
-    def world_size(self) -> int:
-        return sum(self.about.counts)
 
     def name(self, ranks: list[int]) -> str:
         """Return `rank 3 on node002`, or `all ranks`."""

@@ -42,10 +42,8 @@ def check_machine(_: CheckContext) -> Iterator[Finding]:
     except EzpzError as error:
         yield error_finding("machine", error, "ezpz machines check")
         return
-    if not answer.text("machine"):
-        yield Finding("machine", OK, "not in the machine table, which is fine")
-    else:
-        yield Finding("machine", OK, f"{answer.text('machine')}, because {answer.text('reason')}")
+    known = answer.text("machine") and f"{answer.text('machine')}, because {answer.text('reason')}"
+    yield Finding("machine", OK, known or "not in the machine table, which is fine")
 
     loaded = [name for name in os.environ.get("LOADEDMODULES", "").split(":") if name]
     if "unloaded" in answer and "own_python" not in answer:

@@ -110,7 +110,6 @@ class Merger:
         return sorted(measurements(names))
 
     def take(self, everything: bool = False) -> list[Row]:
-        """Return the rows that are ready to be written, oldest first."""
         rows = []
         while self._changed:
             row = self._changed[0]

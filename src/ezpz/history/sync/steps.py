@@ -62,8 +62,6 @@ class Tracks:
 
 
 class StepCounter:
-    """Gives each update of one History on one rank its Position."""
-
     def __init__(self) -> None:
         self._tracks = Tracks()
         self._layouts: dict[tuple[str, Names], tuple[int, str, str]] = {}

@@ -27,7 +27,6 @@ def guarded(function: Callable[..., Result], *args: object) -> Result | None:
 
 
 def exit_status(error: BaseException) -> int:
-    """Return the status of a Python that ends with this exception."""
     if isinstance(error, SystemExit):
         return error.code % 256 if isinstance(error.code, int) else int(error.code is not None)
     return 130 if isinstance(error, KeyboardInterrupt) else 1

@@ -30,7 +30,7 @@ _LOADER, _FETCHER = "/torch/utils/data/dataloader.py", "/torch/utils/data/_utils
 
 class Sampler:
     def __init__(self, channel: Channel, main_thread: int) -> None:
-        """Call it in the main thread."""
+        """Prepare to sample the main thread, which must be the one that calls this."""
         self._channel, self._main_thread = channel, main_thread
         self._native_id = _thread.get_native_id() if sys.platform == "linux" else 0
         self._state_file: int | None = None

@@ -188,7 +188,7 @@ def _is_rocm() -> bool:
 
 
 def _waits_block() -> bool:
-    """Tell whether NCCL's waits block. Its record then has no status, and freed events."""
+    """Tell whether NCCL's waits block. Its record then has no status, and may use freed events."""
     return any(os.environ.get(name, "0").lower()[:1] in ("1", "y", "t") for name in _BLOCKING_WAIT)
 
 
@@ -214,7 +214,7 @@ def _dumps(entries: bool, stacks: bool) -> Iterator[tuple[str, Any]]:
 
 def _dumps_with_stacks() -> list[Any]:
     """Return the dumps with their stacks. This is only for a rank that is about to end."""
-    # To name compiled frames, torch would import its compiler for many seconds, but for a stand-in.
+    # To name compiled frames, torch would spend seconds importing its compiler. So fake it.
     namespace, name = vars(sys.modules["torch"]), "_inductor"
     if name in namespace:
         namespace, name = vars(namespace[name]), "codecache"

@@ -138,11 +138,9 @@ class Watcher:
             self.channel.send("deadlocked")
 
     def _look_for_error(self, sight: _Sight, still: float) -> None:
-        if self._failure:
-            return
         if not sight.runs_the_program and (error := errors.uncaught()):
             self.report_exception(error)  # another excepthook has replaced ours
-        else:
+        elif not self._failure:
             self._look_for_handled_error(still)
 
     def _look_for_handled_error(self, still: float) -> None:
