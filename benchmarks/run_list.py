@@ -47,6 +47,12 @@ def bytes_read_of(log: Path, project: Path) -> int:
     return sum(map(int, re.findall(r"(?m)^p?read.* = (\d+)$", done.stderr)))
 
 
+def files_opened(project: Path) -> int:
+    trace = ["strace", "-e", "trace=open,openat", *EZPZ, "report", "outputs/runs/7"]
+    done = subprocess.run(trace, cwd=project, check=True, capture_output=True, text=True)
+    return len(re.findall(r"(?m)^open", done.stderr))
+
+
 def measure() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         sample, many, few = (Path(folder, name) for name in ("sample", "many", "few"))
@@ -61,6 +67,8 @@ def measure() -> Iterator[Row]:
         )
         what = f"`ezpz runs --sort` over {MANY:,} runs, against {FEW}"
         yield Row(what, seconds["many"], seconds["few"], "s", 12)
+        what = f"files that `ezpz report FOLDER` opens among {MANY:,} runs, against {FEW}"
+        yield Row(what, files_opened(many), files_opened(few), "", 1)
         (log,) = sample.glob("outputs/train/*/metrics.jsonl")
         log.write_bytes(log.read_bytes() * (LONG_LOG // log.stat().st_size))
         read, size = bytes_read_of(log, sample), log.stat().st_size

@@ -1,4 +1,4 @@
-"""Ranks that are forked from a warm server, in the lab: a restart, and a sweep of short trials."""
+"""Ranks that a resident agent starts, in the lab: a restart, and a sweep of short trials."""
 
 import json
 import os
@@ -85,7 +85,16 @@ def sweep() -> Iterator[Row]:
         f"{TRIALS} short torch trials on 2 x 4 slots with `--preload`,"
         " against a loop of `srun --exact`"
     )
-    yield Row(what, seconds["ours"], seconds["theirs"], "s", 0.3)
+    yield Row(what, seconds["ours"], seconds["theirs"], "s", 0.2)
+    for flags in ("--preload", ""):
+        before = last_step()
+        shell(f"rm -rf outputs; ezpz sweep {flags} trials.txt")
+        what = f"job steps for those trials {'with' if flags else 'without'} `--preload`"
+        yield Row(f"{what}, against one each", last_step() - before - 1, TRIALS, "", 3 / TRIALS)
+
+
+def last_step() -> int:
+    return int(shell("srun -N1 -n1 printenv SLURM_STEP_ID"))
 
 
 PARTS = {"restart": restart, "sweep": sweep}

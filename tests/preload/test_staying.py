@@ -120,3 +120,23 @@ dist.destroy_process_group()
     assert first == second and len(first) == 2
     assert "first failure: rank 3 on node002: AssertionError" in done.stderr
     assert done.stdout.endswith("total 4.0\n" * 4 + "0\n")
+
+
+@pytest.mark.lab
+def test_a_retrys_rank_is_in_the_only_step_whose_term_reaches_it(folder):
+    (folder / "train.py").write_text(f"""{REPORT}
+import signal, time
+assert not is_first
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(print("saved")))
+print(os.environ["SLURM_JOB_ID"], os.environ["SLURM_STEP_ID"], sep=".", file=open("step", "w"), flush=True)
+time.sleep(60)
+""")
+    (folder / "job.sh").write_text(f"""
+        ezpz launch {" ".join(FLAGS)} python train.py &
+        until [ -s step ]; do kill -0 $!; sleep 0.1; done
+        scancel --signal=TERM "$(cat step)"; wait $! || echo "status $?"
+    """)
+    done = lab("salloc -Q -N1 -n1 sh -e job.sh", folder, nodes=1)
+    assert (folder / "step").read_text().endswith(".0\n") and done.stdout.endswith(
+        "saved\nstatus 143\n"
+    )

@@ -4,15 +4,12 @@ The agent's child does this. It then stays for as long as the ranks do, so to th
 ordinary fork server. On the socket it sends each descriptor with one byte, and then a line of JSON.
 """
 
-import _socket
 import contextlib
 import json
 import os
-import sys
+import socket
 
 from ezpz.protocol.config import AgentConfig
-
-INT_SIZE = 4
 
 
 def hand_over(config: AgentConfig, pipe: int, streams: list[list[int]]) -> None:
@@ -27,12 +24,12 @@ def hand_over(config: AgentConfig, pipe: int, streams: list[list[int]]) -> None:
         "streams": streams,
         "environ": dict(os.environ),
     }
-    server, theirs = _socket.socketpair()
-    with contextlib.suppress(OSError), contextlib.closing(server):
-        with contextlib.closing(theirs):
-            _send_descriptor(_socket.socket(fileno=config.fork_server), theirs.fileno())
+    server, theirs = socket.socketpair()
+    with contextlib.suppress(OSError), server:
+        with theirs:
+            socket.send_fds(socket.socket(fileno=config.fork_server), [b"+"], [theirs.fileno()])
         for descriptor in passed:
-            _send_descriptor(server, descriptor)
+            socket.send_fds(server, [b"+"], [descriptor])
         server.sendall(b"." + json.dumps(request).encode() + b"\n")
         if server.recv(1):
             try:
@@ -42,17 +39,11 @@ def hand_over(config: AgentConfig, pipe: int, streams: list[list[int]]) -> None:
                 os._exit(0)
 
 
-def receive_descriptor(connection: _socket.socket) -> int | None:
-    if not (rights := connection.recvmsg(1, _socket.CMSG_SPACE(INT_SIZE))[1]):
+def receive_descriptor(connection: socket.socket) -> int | None:
+    if not (descriptors := socket.recv_fds(connection, 1, 1)[1]):
         return None
-    descriptor = int.from_bytes(rights[0][2], sys.byteorder)
-    os.set_inheritable(descriptor, False)
-    return descriptor
-
-
-def _send_descriptor(connection: _socket.socket, descriptor: int) -> None:
-    number = descriptor.to_bytes(INT_SIZE, sys.byteorder)
-    connection.sendmsg([b"+"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, number)])
+    os.set_inheritable(descriptors[0], False)
+    return descriptors[0]
 
 
 def _close_all_but(kept: list[int]) -> None:

@@ -3,11 +3,11 @@
 The forks are in the launcher's own task, so its signals and limits reach their ranks.
 """
 
-import _socket
 import contextlib
 import os
 import select
 import signal
+import socket
 import sys
 import time
 import traceback
@@ -150,7 +150,7 @@ class Resident:
     def _keep_fork_server(self, order: Start, config: AgentConfig) -> None:
         if self._fork_server:
             return
-        ours, theirs = (end.detach() for end in _socket.socketpair())
+        ours, theirs = (end.detach() for end in socket.socketpair())
         if not (pid := os.fork()):
             try:
                 # `ezpz kill` must not take it, and so every trial's ranks, for the first trial's.

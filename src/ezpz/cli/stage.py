@@ -25,8 +25,7 @@ def stage(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="only say what goes where")] = False,
 ) -> None:
     """Copy an environment or data to each node's own disk. Print its path there."""
-    from ezpz.common.text import listing
-    from ezpz.stage.progress import show_size
+    from ezpz.common.text import listing, show_size
     from ezpz.stage.source import active_environment, read_source
     from ezpz.stage.staging import Staging
     from ezpz.supervisor.on_nodes import plan_for_each_node

@@ -56,6 +56,7 @@ PATTERNS = (
     Pattern(Meaning.ONE_TASK_KILLED, r"error: \S+: task (?P<task>\d+): Killed", "srun"),
     Pattern(Meaning.ONE_TASK_KILLED, r"rank (?P<task>\d+) with PID .* on signal 9", "Open MPI 5"),
     Pattern(Meaning.OUT_OF_MEMORY, rf"error: {_HOST}: tasks? \S+ Out Of Memory", "srun"),
+    Pattern(Meaning.OUT_OF_MEMORY, r"error: \S+ exceeded \w* ?memory limit", "OverMemoryKill"),
     Pattern(Meaning.OUT_OF_MEMORY, r"Detected \d+ oom[_-]kill event", "slurmstepd"),
     Pattern(
         Meaning.PMI_ERROR, r"mpi/pmix\w*: .*(?:ERROR|abort)|PMIX ERROR", "Slurm's PMIx plug-in"

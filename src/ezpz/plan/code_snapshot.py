@@ -17,8 +17,7 @@ from ezpz.as_submitted import ezpz_snapshot
 from ezpz.as_submitted.ezpz_snapshot.files import INDEX, OWN, SHELL, Submitted, is_inherited
 from ezpz.common import messages
 from ezpz.common.files import read_text, write_atomically
-from ezpz.common.python_command import PYTHON
-from ezpz.common.python_command import SHELLS as SHELLS
+from ezpz.common.python_command import PYTHON, SHELLS
 from ezpz.errors import EzpzError
 from ezpz.protocol.config import SNAPSHOT
 

@@ -4,12 +4,12 @@ It imports when the first agent asks (`agent/hand_over.py`), in that agent's env
 request it forks a child, which does the rest of a fork server's work.
 """
 
-import _socket
 import contextlib
 import importlib
 import json
 import os
 import signal
+import socket
 import sys
 import threading
 from collections.abc import Sequence
@@ -29,12 +29,12 @@ OWN_FLAGS = sys.orig_argv[1 : -len(sys.argv)]
 
 def main(descriptor: int) -> None:
     """Serve the resident's agents. Only a forked rank returns, when its program has run."""
-    door, imports = _socket.socket(fileno=descriptor), None
+    door, imports = socket.socket(fileno=descriptor), None
     os.set_inheritable(descriptor, False)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDING)
     while (connection := receive_descriptor(door)) is not None:
-        request = ForkRequest(_socket.socket(fileno=connection))
+        request = ForkRequest(socket.socket(fileno=connection))
         with contextlib.suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
@@ -54,7 +54,7 @@ def main(descriptor: int) -> None:
 class ForkRequest:
     """What an agent has sent. Its descriptors have new numbers in this process."""
 
-    def __init__(self, connection: _socket.socket) -> None:
+    def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
         self._received: list[int] = []
 

@@ -77,6 +77,10 @@ class Slurm(Scheduler):
     def lacks_queue(self, queue: str) -> bool:
         return self.ask("sinfo", "-h", "-p", queue, "-o", "%P") == (0, "")
 
+    def srun_ports(self) -> str:
+        config = self.ask("scontrol", "show", "config").text
+        return "".join(re.findall(r"(?m)^SrunPortRange\s*=\s*(\S+)", config))
+
     def explain(self, said: str, script: str, job: str = "") -> Obstacle:
         return slurm_limits.explain(self, said, script, self._show(job)[0] if job else {})
 

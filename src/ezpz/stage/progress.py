@@ -3,7 +3,6 @@
 import time
 
 from ezpz.common import messages
-from ezpz.common.text import show_size as show_size
 
 INTERVAL = 5.0
 

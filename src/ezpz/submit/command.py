@@ -6,10 +6,9 @@ import shutil
 from collections.abc import Iterator
 
 from ezpz.common.files import read_text
-from ezpz.common.python_command import read_python_command
+from ezpz.common.python_command import SHELLS, read_python_command
 from ezpz.errors import EzpzError
 from ezpz.plan import nested
-from ezpz.plan.code_snapshot import SHELLS
 
 _LAUNCHES = r"ezpz(-env)?[ _-](launch|sweep|test|doctor)\b"
 _JOB_SCRIPT = re.compile(rf"^#(SBATCH|PBS) |^[^#\n]*\b{_LAUNCHES}", re.MULTILINE)

@@ -2,10 +2,10 @@
 
 import contextlib
 import errno
+import functools
 import os
 import re
 import socket
-import subprocess
 from typing import NamedTuple
 
 from ezpz.cluster.hosts import same_host
@@ -40,7 +40,7 @@ def listen(plan: Plan) -> Listener:
     only_here = not LAUNCHERS[plan.launcher].starts_tasks or all(is_here)
     ports = given_port_range()
     if not ports and not any(is_here) and plan.job.scheduler == "slurm":
-        ports = _sruns_ports(plan.env)
+        ports = _sruns_ports()
     start = int.from_bytes(os.urandom(4), "big")
     for index in range(len(ports or [0])):
         server = socket.socket() if only_here else any_address_socket()
@@ -66,20 +66,12 @@ def _read_range(text: str) -> range | None:
     return range(low, high + 1) if 0 < low <= high < 65536 else None
 
 
-def _sruns_ports(env: dict[str, str]) -> range | None:
-    """Sites whose login nodes have a firewall leave these open, for srun's own connections."""
-    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-        config = subprocess.run(
-            ["scontrol", "show", "config"],
-            env=env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            timeout=SCONTROL_TIMEOUT,
-        ).stdout
-        if found := re.search(r"(?m)^SrunPortRange\s*=\s*(\S+)", config):
-            return _read_range(found[1])
-    return None
+@functools.cache
+def _sruns_ports() -> range | None:
+    """Return srun's ports, which sites whose login nodes have a firewall leave open."""
+    from ezpz.scheduler.slurm import Slurm  # here, so that other launches start sooner
+
+    return _read_range(Slurm("slurm", timeout=SCONTROL_TIMEOUT).srun_ports())
 
 
 def _own_addresses(hosts: list[str], own_name: str) -> list[str]:

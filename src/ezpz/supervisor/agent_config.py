@@ -4,7 +4,7 @@ import json
 import os
 import zlib
 
-from ezpz.cluster import job_end, ports, unfinished
+from ezpz.cluster import job_end, ports
 from ezpz.cluster.devices import MASKS
 from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.plan.plan import Plan
@@ -61,7 +61,7 @@ def _defaults(plan: Plan) -> tuple[str, ...]:
 
 def _run_id(session: Session, plan: Plan) -> str:
     """Return a name that the launch keeps after a requeue, or in --until-done's next job."""
-    job = os.path.basename(plan.env.get(unfinished.VARIABLE, "")) or plan.job.id
+    job = os.path.basename(plan.links.until_done) or plan.job.id
     if not job:
         return os.path.basename(session.folder.path)
     work = plan.trial.trial if plan.trial else [plan.asked.command, plan.asked.env]
