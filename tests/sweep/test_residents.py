@@ -75,7 +75,8 @@ def test_term_for_the_step_reaches_the_trial_which_is_then_not_done(folder):
 
 
 def test_trials_go_on_without_a_resident_that_was_killed(folder):
-    assert "2 done, 1 " in (folder / "resident/out").read_text()
+    said = (folder / "resident/out").read_text()
+    assert "2 done, 1 failed" in said and "line 1 failed: vanished" in said
 
 
 def test_a_lost_node_takes_only_its_own_trials(folder):

@@ -13,7 +13,7 @@ from ezpz.common import processes
 from ezpz.common.processes import Process, send_signal
 
 HAS_PROC = os.path.isdir("/proc/self")  # without it, only the ranks' process groups are known
-_SET_CHILD_SUBREAPER = 36
+_SET_PDEATHSIG, _SET_CHILD_SUBREAPER = 1, 36
 
 
 class RankState(Protocol):
@@ -26,12 +26,21 @@ class RankState(Protocol):
 
 
 def adopt_orphans() -> None:
-    """Become the parent of each descendant whose own parent ends. Only Linux can."""
+    """Become the parent of each descendant whose own parent ends."""
+    _prctl(_SET_CHILD_SUBREAPER, 1)
+
+
+def die_with_parent() -> None:
+    _prctl(_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _prctl(option: int, value: int) -> None:
+    """Set an option of this process. Only Linux has them."""
     with contextlib.suppress(ImportError, OSError):
         import _ctypes  # `ctypes` is slow to import
 
         prctl = _ctypes.dlsym(_ctypes.dlopen(None), "prctl")  # type: ignore[arg-type]
-        _ctypes.call_function(prctl, (_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+        _ctypes.call_function(prctl, (option, int(value), 0, 0, 0))
 
 
 def cleans_up(process: Process) -> bool:

@@ -13,7 +13,7 @@ import time
 import traceback
 from typing import NoReturn
 
-from ezpz.agent import environment, placement, start
+from ezpz.agent import environment, family, placement, start
 from ezpz.agent.link import Link, LinkState
 from ezpz.agent.loop import LONGEST_SLEEP, SIGNALS
 from ezpz.agent.uplink import addresses_of, own_host
@@ -136,6 +136,7 @@ class Resident:
     def _enter(self, order: Start) -> None:
         """In a fork, leave the resident behind, and take the variables of the start."""
         os.setpgid(0, 0)  # a launcher may signal its task's group, and the resident passes that on
+        family.die_with_parent()  # as a launcher's task that is killed takes its ranks with it
         self._signals.close()
         with contextlib.suppress(OSError):
             os.close(self._link.fileno())

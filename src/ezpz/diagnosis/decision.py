@@ -129,7 +129,8 @@ def _without_failure(evidence: Evidence, ending: Ending) -> Verdict:
         return blame(crashed[0], crashed, evidence, ending)
     # Of a rank that the supervisor could not reach, the launcher's status is the only news.
     unheard = set(evidence.running())
-    if unheard and (ending.launcher_status or not unheard <= evidence.unreachable):
+    ended_well = len(evidence.finished) == evidence.world_size
+    if (ending.launcher_status and not ended_well) or not unheard <= evidence.unreachable:
         return launcher_end.launcher_gave_up(evidence, ending)
     if ending.launcher_status:  # MPI's launchers have rules of their own, such as MPI_Finalize
         cause = f"the ranks ended well, but the launcher with status {ending.launcher_status}"

@@ -109,7 +109,7 @@ def launcher_gave_up(evidence: Evidence, ending: Ending) -> Verdict:
         cause += " before it started any rank"
     elif unstarted:
         cause += f", and never started {evidence.name(unstarted)}"
-    else:
+    elif missing:
         cause += f" while {evidence.name(missing)} still ran"
     hint = "the launcher's own messages are above; `ezpz doctor` checks the set-up"
     return Verdict(Outcome.LAUNCHER, status, cause, certain=False, details=(("hint", hint),))

@@ -248,6 +248,6 @@ def stand_in(client: socket.socket, env: dict[str, str], one_stream: bool) -> La
 def _step_variables(plan: Plan) -> dict[str, str]:
     """Return those that describe a whole step, as a step of this trial alone would have them."""
     nodes = str(len(plan.hosts))
-    sizes = dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES", "SLURM_STEP_NUM_NODES"), nodes)
+    sizes = dict.fromkeys(("SLURM_NNODES", "SLURM_STEP_NUM_NODES"), nodes)
     hosts = ",".join(plan.hosts)
     return sizes | {"SLURM_NPROCS": str(plan.world_size), "SLURM_STEP_NODELIST": hosts}
