@@ -22,6 +22,12 @@ scene steps "env" "true "{1..11}
 srun -N1 -n1 env >of-a-step
 before=$(step); sweep; echo $(($(step) - before - 1)) >count
 
+scene pairs "sh -c 'echo \$SLURM_PROCID/\$SLURM_NTASKS/\$RANK' "{1..3}
+before=$(step); sweep -n 2; echo $(($(step) - before - 1)) >count
+
+scene mpi "sh -c 'echo \$PMI_RANK/\$PMI_SIZE' "{1..2}
+SLURM_MPI_TYPE=pmi2 sweep -n 2
+
 scene kill "$(waits first)" "$(waits second)"
 sweep & await has 'first.*'; await has 'second.*'
 ezpz kill first >killed
@@ -53,6 +59,17 @@ def folder(tmp_path_factory):
 def test_a_sweep_of_one_rank_trials_is_one_step(folder):
     assert (folder / "steps/count").read_text() == "1\n"
     assert "12 done" in (folder / "steps/out").read_text()
+
+
+def printed(folder):
+    logs = (log.read_text() for log in folder.glob("outputs/runs/*/output.log"))
+    return [sorted(re.findall(r"(?m)^\d*/.*", text)) for text in logs]
+
+
+def test_larger_trials_share_it_too_unless_a_step_would_give_them_an_mpi_world(folder):
+    assert (folder / "pairs/count").read_text() == "1\n"
+    assert printed(folder / "pairs") == [["0/2/0", "1/2/1"]] * 3
+    assert printed(folder / "mpi") == [["0/2", "1/2"]] * 2
 
 
 def test_a_trial_has_the_sizes_and_ranks_that_a_step_of_its_own_would(folder):

@@ -45,7 +45,9 @@ class Resident:
     def __init__(self, config: AgentConfig, port: int, node: int) -> None:
         self._node, self._launcher = node, LAUNCHERS[config.launcher]
         self._link = Link(addresses_of(config), port, os.environ[SECRET], node, messages.CONTROL)
-        self._link.send(messages.encode(messages.Started(node, 1, own_host(config))))
+        serves_mpi = any(name.startswith(("PMI", "PALS_", "OMPI_COMM_")) for name in os.environ)
+        started = messages.Started(node, 1, own_host(config), serves_mpi=serves_mpi)
+        self._link.send(messages.encode(started))
         self._signals = SignalPipe(SIGNALS)
         self._agents: dict[int, int] = {}  # the number of each one's start, by its process id
         self._fork_server = 0

@@ -112,6 +112,8 @@ def launcher_gave_up(evidence: Evidence, ending: Ending) -> Verdict:
     elif missing:
         cause += f" while {evidence.name(missing)} still ran"
     hint = "the launcher's own messages are above; `ezpz doctor` checks the set-up"
+    if any(find(Meaning.NO_NETWORK_ID, line) for line in evidence.launcher_lines):
+        hint = "too many launches use the network at once; in a sweep, lower --at-once"
     return Verdict(Outcome.LAUNCHER, status, cause, certain=False, details=(("hint", hint),))
 
 

@@ -18,6 +18,7 @@ class Meaning(enum.Enum):
     OUT_OF_MEMORY = enum.auto()
     NOT_LAUNCHED = enum.auto()
     PMI_ERROR = enum.auto()
+    NO_NETWORK_ID = enum.auto()
     NOISE = enum.auto()
     # In either.
     ABORT = enum.auto()
@@ -62,6 +63,8 @@ PATTERNS = (
         Meaning.PMI_ERROR, r"mpi/pmix\w*: .*(?:ERROR|abort)|PMIX ERROR", "Slurm's PMIx plug-in"
     ),
     Pattern(Meaning.NOT_LAUNCHED, r"^srun: error: [Tt]ask (?:\d+ )?launch .*failed", "srun"),
+    Pattern(Meaning.NO_NETWORK_ID, r"Error configuring interconnect", "srun on Slingshot"),
+    Pattern(Meaning.NO_NETWORK_ID, r"No VNIs available", "PALS"),
     Pattern(Meaning.NOISE, r"Forwarding signal \d+ to job", "Open MPI"),
     Pattern(Meaning.NOISE, r"^srun: error: \S+: tasks? \S+ Exited with exit", "srun"),
     Pattern(Meaning.ABORT, r"MPI_ABORT was invoked on rank (?P<rank>\d+)", "Open MPI"),

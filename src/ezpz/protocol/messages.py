@@ -122,6 +122,7 @@ class Started(NamedTuple):
     ranks: int
     host: str
     pmix: bool = False  # Slurm serves PMIx to these ranks
+    serves_mpi: bool = False  # of a resident: its launcher gives tasks an MPI world
 
 
 class Rendezvous(NamedTuple):

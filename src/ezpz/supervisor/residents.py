@@ -60,6 +60,7 @@ class Residents:
         argv = [*plan.line, *flags, *plan.forward_flags, *plan.agent, *role]
         self.step = LauncherProcess(argv, env, stdin, grace_of(plan), config.one_stream)
         self.all_came = threading.Event()  # or never will
+        self.serves_mpi = False
         self._nodes: dict[str, int] = {}  # that have connected, and are not lost
         self._away: set[int] = set()
         self._clients: dict[int, _Client] = {}
@@ -119,6 +120,7 @@ class Residents:
             # Slurm orders a step's nodes its own way, so there a node's number does not name it.
             is_named = self._launcher.is_slurm_step and event.host in self._hosts
             self._nodes[event.host if is_named else self._hosts[event.rank]] = event.rank
+            self.serves_mpi |= event.serves_mpi
             if len(self._nodes) == len(self._hosts):
                 self.all_came.set()
         elif isinstance(event, messages.Exited) and (client := self._clients.get(event.number)):

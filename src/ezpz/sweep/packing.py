@@ -49,6 +49,7 @@ class Layout:
         self.options = options._replace(command=[sys.executable, "-c", ""])
         self.plan = make_plan(self.options)
         self.on_copy: Callable[[Plan], Plan] = lambda plan: plan  # with --stage
+        self._serves_mpi = not LAUNCHERS[self.plan.launcher].is_slurm_step  # until residents tell
         self.claims, self.counts = Claims(self.plan), expand_counts(self.plan.counts)
         self.hosts = claims.hosts_open_to(self.plan, options)
         slots = self.claims.slots
@@ -94,13 +95,21 @@ class Layout:
         env = plan.env | {RUN_DIR: path, RUN_COMMAND: "", SECRET: os.urandom(16).hex()}
         residents = Residents(plan, config, env, listener, os.open(os.devnull, os.O_RDONLY))
         residents.all_came.wait(RESIDENTS_TAKE)
+        self._serves_mpi = residents.serves_mpi
+        if not self.needs_no_step(self.plan):
+            residents.close()
+            return None
         return residents
 
     def needs_no_step(self, plan: Plan) -> bool:
-        """Tell whether a resident can start the trial. Only a launcher gives MPI its world."""
+        """Tell whether a resident can start the trial.
+
+        Only a step of their own gives ranks an MPI world, and any program may turn out to use that.
+        """
         is_plain = not (self.options.launcher_flags or self.options.cpu_bind or plan.container)
-        is_alone = plan.world_size == 1 and LAUNCHERS[plan.launcher].starts_tasks
-        return bool(plan.preload) or (is_plain and is_alone and not plan.uses_mpi)
+        loses_nothing = not plan.uses_mpi and (plan.world_size == 1 or not self._serves_mpi)
+        starts_tasks = LAUNCHERS[plan.launcher].starts_tasks
+        return bool(plan.preload) or (is_plain and starts_tasks and loses_nothing)
 
 
 class Packer:
