@@ -29,6 +29,7 @@ def answer(tmp_path, monkeypatch):
         ("QOSMaxWallDurationPerJobLimit", "a", True),
         ("DependencyNeverSatisfied", "a", True),
         ("Job's_QOS_not_permitted_to_use_this_partition_(hq_allows_high_not_normal)", "hq", True),
+        ("Job's_account_not_known,_so_it_can't_use_this_partition_(vip_allows_other)", "vip", True),
         ("QOSMaxNodePerUserLimit", "a", False),
         ("PartitionDown", "a", False),
         ("PartitionTimeLimit", "a,b", False),

@@ -21,12 +21,11 @@ _ENDS = {
 }
 _ENDING = {"TimeLimit": End.TIME, "NodeDown": End.NODE}  # the reasons of a COMPLETING job
 _WAITS = re.compile(r"PENDING|REQUEUE\w*|RESV_DEL_HOLD|SPECIAL_EXIT")
-_LIMITED = re.compile(r"(Partition|QOS|Assoc|Account|Invalid|BadCon|DependencyNever|Job's ).*")
+_LIMITED = re.compile(r"(Partition|QOS|Assoc|Account|Invalid|BadCon|DependencyNever|Job's).*")
 # Reasons that no waiting cures, as opposed to limits on all of a user's jobs together.
 _NEVER_STARTS = re.compile(
     r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|DependencyNeverSatisfied"
-    r"|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+|(QOS|Account)NotAllowed"
-    r"|Job's \w+ not permitted.*"
+    r"|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+|(QOS|Account)NotAllowed|.* use this partition.*"
 )
 _NOTICE = re.compile(r"\*\*\* JOB \d+ ON \S+ CANCELLED AT \S+ (?:DUE (?:TO|to) (\w+).*)?\*\*\*")
 _NOTICED = {

@@ -54,10 +54,10 @@ def explain(slurm: SlurmCommands, said: str, script: str, fields: Mapping[str, s
         return Obstacle(fix="submit from a login node; if this is one, try again when Slurm is up")
     if says("invalid partition"):
         return Obstacle(f"the partitions are {names_of(sinfo('%R'))}", "give -q one of them")
-    if says("invalid account|account not permitted"):
+    if says("invalid account|account not (permitted|known)"):
         accounts = names_of([each["Account"] for each in _associations(slurm, "Account")])
         return Obstacle(accounts and f"your accounts are {accounts}", "change -A or -q")
-    if says("invalid qos|qos not permitted"):
+    if says("invalid qos|qos not (permitted|known)"):
         own = names_of(",".join(each["QOS"] for each in _associations(slurm, "QOS")).split(","))
         return Obstacle(own and f"your QOSes are {own}", "change --qos or -q")
     queue = fields.get("Partition") or asked.get("partition")
