@@ -179,25 +179,23 @@ def test_colour_is_for_terminals(monkeypatch, capsys):
         assert ("\033[" in capsys.readouterr().out) == coloured
 
 
-@pytest.mark.parametrize("major", [5, 6])
-def test_ezpz_plot_draws_with_plotext_and_without_torch(major, tmp_path):
-    import plotext
+def test_another_major_version_of_plotext_is_named(monkeypatch):
+    monkeypatch.setattr("plotext.__version__", "5.3.2")
+    with pytest.raises(EzpzError, match=r"this is 5\.3\.2\n  fix: ezpz_install 'plotext==6"):
+        text_plot.draw("loss", {"run": series([1, 2])})
 
-    if not plotext.__version__.startswith(f"{major}."):
-        pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", "site"]
-        run([*pip, f"plotext=={major}.*"], tmp_path)
+
+def test_ezpz_plot_draws_with_plotext_and_without_torch(tmp_path):
     history = History(outdir="out")
     for step in range(101):
         history.update({"step": step, "loss": 100 - step})
     history.finalize(plot=False)
-    source = f"""if True:
-        import atexit, sys, plotext, ezpz.cli
-        assert plotext.__version__.startswith("{major}.")
+    source = """if True:
+        import atexit, sys, ezpz.cli
         atexit.register(lambda: print("torch" in sys.modules))
         ezpz.cli.main(["plot", "out"])
     """
-    sys_path = {"PYTHONPATH": tmp_path / "site", "COLUMNS": 60}
-    lines = run([sys.executable, "-c", source], tmp_path, sys_path).stdout.splitlines()
+    lines = run([sys.executable, "-c", source], tmp_path, {"COLUMNS": 60}).stdout.splitlines()
     title, top, *canvas, _, steps = lines[: text_plot.HEIGHT + 1]
     assert title.startswith("loss by step") and len(top) == 60 and lines[-1] == "False"
     assert canvas[0].startswith("100┤") and steps.split() == ["0", "20", "40", "60", "80", "100"]

@@ -1,4 +1,4 @@
-"""Plots for the terminal, with plotext 5 or 6."""
+"""Plots for the terminal, with plotext."""
 
 import itertools
 import math
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ezpz.common.text import printable
+from ezpz.errors import EzpzError
 from ezpz.history.render import curves
 from ezpz.history.storage.table import Series
 
@@ -18,8 +19,6 @@ MARKS = "●x+o*#@%&=abcdefghijkmnpqrstuvwyzABCDEFGHJKLMNPQRST"
 COLORS = (34, 33, 32, 35, 36, 31)
 CRASH, RED = "X", 31
 BAND, BLOCKS = "·", "▘▖▗▝▌▐▄▀▚▞▛▙▟▜█"
-
-Ticks = dict[float, str]
 
 
 class Trace(NamedTuple):
@@ -82,43 +81,24 @@ def draw(name: str, runs: Mapping[str, Series], width: int = 80, color: bool = F
 def _canvas(traces: list[Trace], x_range: tuple[float, float], width: int, log: bool) -> str:
     import plotext
 
+    if not plotext.__version__.startswith("6."):  # a project or an image may bring another
+        fix = "ezpz_install 'plotext==6.*'"
+        raise EzpzError(f"text plots need plotext 6, and this is {plotext.__version__}", fix)
     y_range = _range([y for trace in traces for y in trace.y])
     x_ticks = {tick: f"{tick:,.0f}" for tick in _ticks(*x_range, width // 12) if tick % 1 == 0}
     y_ticks = _labels(_y_ticks(*y_range, log), log)
-    build = _build_5 if hasattr(plotext, "clear_figure") else _build_6
-    text = build(plotext, traces, width, (x_range, y_range), (x_ticks, y_ticks))
-    lines = re.sub(r"\033\[[\d;]*m", "", text).rstrip().splitlines()
-    return "\n".join(line.rstrip() for line in lines)
-
-
-def _build_5(plt: Any, traces: list[Trace], width: int, ranges: Any, ticks: Any) -> str:
-    plt.clear_figure()
-    plt.limit_size(False, False)
-    plt.plot_size(width, HEIGHT)
-    for x, y, marker, joined in traces:
-        (plt.plot if joined else plt.scatter)(x, y, marker=marker)
-    plt.xlim(*ranges[0])
-    plt.ylim(*ranges[1])
-    plt.xticks(list(ticks[0]), list(ticks[0].values()))
-    plt.yticks(list(ticks[1]), list(ticks[1].values()))
-    text = str(plt.build())
-    plt.clear_figure()
-    return text
-
-
-def _build_6(plt: Any, traces: list[Trace], width: int, ranges: Any, ticks: Any) -> str:
-    figure = plt.figure
+    figure = plotext.figure
     figure.clear()
-    plt.terminal.limit(False, False)
+    plotext.terminal.limit(False, False)
     figure.plot_size(width, HEIGHT)
     for x, y, marker, joined in traces:
         figure.draw(figure.signal(x, y, marker=marker).lines(joined))
-    for axis, limits, labels in zip("xy", ranges, ticks, strict=True):
+    for axis, limits, ticks in ("x", x_range, x_ticks), ("y", y_range, y_ticks):
         figure.ruler(axis).lim(*limits)
-        figure.ruler(axis).ticks(list(labels), list(labels.values()))
-    text = str(figure.build().string())
+        figure.ruler(axis).ticks(list(ticks), list(ticks.values()))
+    lines = re.sub(r"\033\[[\d;]*m", "", figure.build().string()).rstrip().splitlines()
     figure.clear()
-    return text
+    return "\n".join(line.rstrip() for line in lines)
 
 
 def _range(values: list[float]) -> tuple[float, float]:
@@ -147,7 +127,7 @@ def _y_ticks(low: float, high: float, log: bool) -> list[float]:
     return ticks if ticks[1:] else [low, high]
 
 
-def _labels(ticks: list[float], log: bool) -> Ticks:
+def _labels(ticks: list[float], log: bool) -> dict[float, str]:
     """Label the ticks, with as few digits as tell them apart."""
     for digits in range(3, 18):
         values = [10**tick if log else tick for tick in ticks]
