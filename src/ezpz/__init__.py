@@ -4,7 +4,6 @@ Importing this loads next to nothing else: each name is loaded on its first use.
 """
 
 import os
-import sys
 
 __version__ = "0.2.0"
 
@@ -47,22 +46,6 @@ _EXPORTS = {
     """,
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
-
-
-class _LeftOutFinder:
-    """Python asks this last, so it sees only the modules that do not exist."""
-
-    @staticmethod
-    def find_spec(name: str, path: object = None, target: object = None) -> None:
-        if name.startswith("ezpz.") and name != "ezpz.extras":
-            from ezpz.extras import why_left_out
-
-            if why := why_left_out(name):
-                # With no `name=`, since `from ezpz import jobs` would then drop the message.
-                raise ModuleNotFoundError(f"No module named {name!r}{why}")
-
-
-sys.meta_path.append(_LeftOutFinder)
 
 if "_EZPZ_OF_LAUNCH" in os.environ:  # in a rank, or in a job that a rank has queued
     from ezpz.cluster import inherited as _inherited
@@ -140,8 +123,7 @@ else:
         if name in _SUBMODULES.split():
             return import_module(f"ezpz.{name}")
         if name not in _HOMES:
-            why = import_module("ezpz.extras").why_left_out(f"ezpz.{name}")
-            raise AttributeError(f"module 'ezpz' has no attribute {name!r}{why}")
+            raise AttributeError(f"module 'ezpz' has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"ezpz.{_HOMES[name]}"), name)
         return value
 

@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-import ezpz
 from ezpz.cli import main
 from support import run
 
@@ -43,25 +42,6 @@ def test_no_summary_is_cut_off_in_a_terminal_of_80_columns(command, capsys, monk
     monkeypatch.setenv("COLUMNS", "80")
     summaries = ask(capsys, *command.split(), "--help")[1].partition("Commands:")[2]
     assert summaries and "..." not in summaries
-
-
-def test_what_is_left_out_points_to_the_migration_page(capsys):
-    status, text = ask(capsys, "benchmark", "--help")
-    assert status == 1 and "docs/migrating.md" in text
-    with pytest.raises(AttributeError, match=r"leaves it out; see docs/migrating\.md"):
-        _ = ezpz.pbs
-    with pytest.raises(AttributeError, match=r"'typo'$"):
-        _ = ezpz.typo
-
-
-@pytest.mark.parametrize(
-    "line", ["import ezpz.pbs", "from ezpz import pbs", "from ezpz.jobs import x"]
-)
-def test_importing_a_left_out_module_says_what_replaces_it(line):
-    with pytest.raises(ImportError, match=r"fix: use ezpz\.get_num_nodes"):
-        exec(line)
-    with pytest.raises(ImportError, match=r"'ezpz\.typo'$"):
-        exec("import ezpz.typo")
 
 
 def test_the_launch_module_runs_as_a_program_and_refuses_code_quoted_twice(tmp_path):

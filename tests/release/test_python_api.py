@@ -1,6 +1,7 @@
 """The public names and their signatures, which later releases must keep."""
 
 import ast
+import importlib.util
 import inspect
 import operator
 import sys
@@ -152,6 +153,11 @@ def test_every_spelling_is_the_same_object():
         assert not hasattr(module, "get_rnak")
     assert ezpz.configs.HfDataTrainingArguments().validation_split_percentage == 5
     assert {"setup_torch", "tp"} <= set(dir(ezpz))
+
+
+@pytest.mark.parametrize("name", ["jobs", "pbs", "utils.tar_env", "typo"])
+def test_a_program_can_ask_whether_a_module_of_the_older_ezpz_is_there(name):
+    assert importlib.util.find_spec(f"ezpz.{name}") is None
 
 
 def test_the_import_loads_nothing_else_and_light_names_load_no_torch(tmp_path):

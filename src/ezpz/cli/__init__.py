@@ -37,9 +37,5 @@ def test_main() -> None:
     main(["test", *sys.argv[1:]])
 
 
-def tar_env_main() -> None:
-    main(["tar-env", *sys.argv[1:]])
-
-
 def yeet_env_main() -> None:
     main(["yeet-env", *sys.argv[1:]])

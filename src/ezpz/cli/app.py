@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 import ezpz
-from ezpz.errors import EzpzError
 
 MODULES = (
     "launch",
@@ -20,7 +19,6 @@ MODULES = (
     "plot",
     "stage",
 )
-LEFT_OUT = ("benchmark", "export-amsc", "generate")
 
 
 def show_version(wanted: bool) -> None:
@@ -38,8 +36,6 @@ def options(
 
 
 def run_app(args: list[str]) -> None:
-    if args and args[0] in LEFT_OUT:
-        raise EzpzError(f"this ezpz leaves out the command {args[0]}", "see docs/migrating.md")
     app = typer.Typer(
         name="ezpz",
         no_args_is_help=True,
