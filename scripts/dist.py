@@ -13,7 +13,7 @@ from hatchling.builders.wheel import WheelBuilder
 ROOT = Path(__file__).resolve().parent.parent
 SHELL = ROOT / "shell"
 PACKAGE = ROOT / "src" / "ezpz"
-INSTALLER_FILES = ("errors.py", "common/*.py", "installer/*.py")
+INSTALLER_FILES = ("errors.py", "common/*.py", "installer/*.py", "project/**/*.py")
 LOADER = re.compile(r"^# >>> loader.*?^# <<< loader\n", re.DOTALL | re.MULTILINE)
 
 
@@ -30,8 +30,10 @@ def bundle(wheel_url: str, checksum: str) -> str:
     }
     for file in sorted(SHELL.glob("lib/**/*.awk")):
         variables[f"_EZPZ_AWK_{file.stem.upper()}"] = read(file)
-    unpack = 'command mkdir "$1/common" "$1/installer"'
-    for file in sorted(file for pattern in INSTALLER_FILES for file in PACKAGE.glob(pattern)):
+    files = sorted(file for pattern in INSTALLER_FILES for file in PACKAGE.glob(pattern))
+    folders = sorted({f'"$1/{file.parent.relative_to(PACKAGE)}"' for file in files})
+    unpack = f"command mkdir -p {' '.join(folders)}"
+    for file in files:
         unpack += f' &&\nprintf %s {shlex.quote(read(file))} >"$1/{file.relative_to(PACKAGE)}"'
     parts = [f"{name}={shlex.quote(value)}\n" for name, value in variables.items()]
     parts += [read(file) for file in sorted(SHELL.glob("lib/**/*.sh"))]

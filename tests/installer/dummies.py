@@ -5,7 +5,6 @@
 
 import hashlib
 import importlib.util
-import re
 import shutil
 import subprocess
 import sys
@@ -17,7 +16,11 @@ ROOT = Path(__file__).resolve().parents[2]
 LIB = f"lib/python{sys.version_info.major}.{sys.version_info.minor}"
 
 
-def _files(name, version, requires):
+# What the set-up and a sync use of the ezpz that they have installed.
+ESSENTIAL = ("__init__.py", "errors.py", "bin", "shell", "common", "installer", "project")
+
+
+def _files(name, version, requires, code=None):
     module = name.replace("-", "_")
     info = f"{module}-{version}.dist-info"
     lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
@@ -25,18 +28,25 @@ def _files(name, version, requires):
         f"{module}/__init__.py": f"__version__ = {version!r}\n",
         f"{info}/METADATA": "\n".join([*lines, *(f"Requires-Dist: {r}" for r in requires), ""]),
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        **(code or {}),
     }
     files[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"])
     return files
 
 
-def wheel(folder, name, version, *requires):
+def wheel(folder, name, version, *requires, code=None):
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{name.replace('-', '_')}-{version}-py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as archive:
-        for file, text in _files(name, version, requires).items():
+        for file, text in _files(name, version, requires, code).items():
             archive.writestr(file, text)
     return path
+
+
+def real_code(name):
+    """The source files of a package that this Python has."""
+    folder = Path(importlib.util.find_spec(name).origin).parent
+    return {f"{name}/{file.name}": file.read_text() for file in folder.glob("*.py")}
 
 
 def add_to_wheel(file, module):
@@ -92,12 +102,41 @@ def publish(folder, *flags):
     return next(folder.glob("*.whl"))
 
 
+def slim(dist):
+    """Cut a published wheel down to the essentials. Compiling the rest is half of a set-up."""
+    (file,) = dist.glob("*.whl")
+    before = hashlib.sha256(file.read_bytes()).hexdigest()
+    with zipfile.ZipFile(file) as archive:
+        files = {info: archive.read(info) for info in archive.infolist()}
+
+    def stays(name):
+        return not name.startswith("ezpz/") or name.split("/")[1].split(",")[0] in ESSENTIAL
+
+    with zipfile.ZipFile(file, "w") as archive:
+        for info, data in files.items():
+            if info.filename.endswith("/RECORD"):
+                data = "".join(filter(stays, data.decode().splitlines(keepends=True)))
+            if stays(info.filename):
+                archive.writestr(info, data)
+    after = hashlib.sha256(file.read_bytes()).hexdigest()
+    (dist / "ezpz.sh").write_text((dist / "ezpz.sh").read_text().replace(before, after))
+
+
 def world(folder):
     """dist/, wheels/ with all that ezpz needs, base/ with a site's torch, and bare/ with none."""
-    with zipfile.ZipFile(publish(folder / "dist")) as archive:
-        metadata = archive.read(next(n for n in archive.namelist() if n.endswith("/METADATA")))
-    for name in re.findall(r"^Requires-Dist: (\w+)[^;\n]*$", metadata.decode(), re.MULTILINE):
-        wheel(folder / "wheels", name, "2.9.0" if name == "torch" else "99.0")
+    publish(folder / "dist")
+    slim(folder / "dist")
+    for name in ("numpy", "typer", "pyyaml", "matplotlib"):
+        wheel(folder / "wheels", name, "99.0")
+    wheel(folder / "wheels", "plotext", "6.99")
+    # A sync needs the real one. This leads to the tests' own, which is compiled already.
+    real = importlib.util.find_spec("packaging").submodule_search_locations
+    wheel(
+        folder / "wheels", "packaging", "99.0", code={"packaging/__init__.py": f"__path__ = {real}"}
+    )
+    if sys.version_info < (3, 11):
+        wheel(folder / "wheels", "tomli", "99.0", code=real_code("tomli"))
+    wheel(folder / "wheels", "torch", "2.9.0")
     wheel(folder / "wheels", "torch", "2.6.0")
     wheel(folder / "wheels", "app", "1.0", "torch>=2.5", "numpy")
     wheel(folder / "wheels", "demo", "2.0")

@@ -26,6 +26,7 @@ def test_no_tool_covers_the_sites_torch(user, tools):
 
 
 def test_ezpz_install_keeps_to_the_sites_torch_or_refuses(user):
+    user.set_up()
     wheels = user.folder / "wheels"
     shutil.copytree(user.world / "wheels", wheels)
     user.env["PIP_FIND_LINKS"] = wheels
@@ -46,6 +47,7 @@ def test_ezpz_install_keeps_to_the_sites_torch_or_refuses(user):
 
 
 def test_a_torch_that_plain_uv_put_in_the_venv_is_noticed(user):
+    user.set_up()
     user.run('ezpz_setup_python; uv pip install --no-index -f "$PIP_FIND_LINKS" app')
     said = user.run().stderr
     assert "the venv's torch 2.9.0 hides the base's" in said
@@ -55,6 +57,7 @@ def test_a_torch_that_plain_uv_put_in_the_venv_is_noticed(user):
 
 
 def test_plain_pip_installs_into_the_venv_and_not_the_base(user):
+    user.set_up()
     user.run("ezpz_setup_python; pip install demo")
     assert user.in_venv("demo") == ["demo"]
 
@@ -113,8 +116,18 @@ def test_a_module_that_sets_pythonpath(user, tools):
     assert user.in_venv("torch[-]*") == []
 
 
-def test_a_torch_in_the_home_folder_is_noticed(user):
+def test_a_base_package_that_is_too_old_for_ezpz_is_covered_and_others_are_used(user):
+    user.base = dummies.base_python(user.folder / "site", torch="2.9.0")
+    for wheel in (user.world / "wheels").glob("*99*.whl"):
+        shutil.unpack_archive(wheel, dummies.site(user.base), "zip")
+    user.run("ezpz_setup_python first", PIP_FIND_LINKS=None)
+    dummies.installed(dummies.site(user.base), "plotext", "5.3")
     user.run()
+    assert user.in_venv("*.dist-info") == ["plotext-6.99.dist-info"]
+
+
+def test_a_torch_in_the_home_folder_is_noticed(user):
+    user.set_up()
     dummies.installed(dummies.site(user.home / ".local"), "torch", "2.9.0")
     assert f"torch 2.9.0 hides torch {SITE_TORCH}" in user.run().stderr
     assert "hides" not in user.run(PYTHONNOUSERSITE=1).stderr
@@ -185,7 +198,7 @@ def test_the_gpu_chooses_the_index(user, driver, index):
 
 
 def test_a_venv_stays_in_use_when_its_machine_gets_an_entry(user):
-    user.run()
+    user.set_up()
     user.table("{}")
     script = 'ezpz_setup_python; echo "$VENV_DIR"'
     assert user.run(script).stdout == f"{user.venv}\n"

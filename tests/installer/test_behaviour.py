@@ -2,23 +2,34 @@
 
 import pytest
 
-from ezpz.installer import origin
 from installer import dummies
+
+OLD_EZPZ = {
+    "ezpz/__init__.py": "",
+    "ezpz_env-0.1.0.dist-info/entry_points.txt": "[console_scripts]\nezpz-env = ezpz:main\n",
+}
 
 
 @pytest.mark.parametrize("freeze", ["pip freeze", "uv pip freeze"])
 def test_a_colleague_can_install_what_freeze_prints(user, freeze):
+    user.set_up()
     user.run(f"ezpz_install app demo; PIP_CONFIG_FILE= {freeze} >frozen.txt; rm -r .venv")
+    user.set_up()
     frozen = (user.project / "frozen.txt").read_text().split()
     assert "demo==2.0" in frozen and not [line for line in frozen if "ezpz" in line or "+" in line]
     user.run("ezpz_install -r frozen.txt")
     assert user.version("demo") == "2.0"
 
 
-def test_the_first_release_keeps_the_metadata_that_it_looks_for(tmp_path):
-    dummies.installed(tmp_path, "ezpz-env", "0.1.0")
-    origin.unlist(str(tmp_path))
-    assert (tmp_path / "ezpz_env-0.1.0.dist-info").is_dir()
+def test_an_ezpz_from_before_0_2_keeps_the_metadata_that_it_looks_for(user):
+    user.env["EZPZ_SOURCE"] = dummies.wheel(user.folder, "ezpz-env", "0.1.0", code=OLD_EZPZ)
+    user.run()
+    assert user.in_venv("ezpz_env-*") == ["ezpz_env-0.1.0.dist-info"]
+    # The last builds of 0.1.0 hid theirs, and it stays hidden.
+    (info,) = dummies.site(user.venv).glob("ezpz_env-*")
+    info.rename(info.with_suffix(".ezpz-info"))
+    user.run("ezpz_install demo")
+    assert user.in_venv("ezpz_env-*") == ["ezpz_env-0.1.0.ezpz-info"]
 
 
 def add_command(base, name, listed_in):

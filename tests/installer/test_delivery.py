@@ -103,5 +103,6 @@ def test_torch_dist_utils_must_go_and_what_it_takes_along_is_put_back(user):
 
 
 def test_the_index_is_blamed_only_for_a_package_that_it_lacks(user):
+    user.set_up()
     assert "pip config list" in user.fails("ezpz_install absent")
     assert "pip config list" not in user.fails("ezpz_install ./nothing-here")

@@ -57,6 +57,7 @@ def test_with_no_flock_anywhere_venv_and_pip_take_over(user):
 
 
 def test_a_cache_on_another_mount_means_copying(user):
+    user.set_up()
     user.fake("uv", f'echo "${{UV_LINK_MODE-default}}" >~/mode; exec {UV} "$@"')
     with tempfile.TemporaryDirectory(dir="/dev/shm") as cache:
         assert os.stat(cache).st_dev != user.project.stat().st_dev
@@ -122,7 +123,7 @@ def test_a_lock_held_on_another_node_is_broken_only_when_it_goes_silent(user):
 
 
 def test_a_project_that_was_moved_gets_a_working_venv(user):
-    user.run()
+    user.set_up()
     user.project = user.project.rename(user.folder / "renamed")
     done = user.run("ezpz_setup_python; command -v python")
     assert done.stdout == f"{user.project}/.venv/bin/python\n"

@@ -105,7 +105,9 @@ def test_installed_with_pip_it_launches_with_nothing_sourced(user, repository, s
         python -c 'import ezpz, sys; assert ezpz.__file__.startswith(sys.prefix)'
         ezpz launch -n 2 -- python -m ezpz.examples.send_recv
         """,
-        SOURCE=user.wheel if source == "wheel" else f"git+{repository.as_uri()}",
+        SOURCE=dummies.publish(user.folder / "dist")
+        if source == "wheel"
+        else f"git+{repository.as_uri()}",
         OMPI_ALLOW_RUN_AS_ROOT=1,
         OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1,
     )

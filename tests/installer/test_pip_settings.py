@@ -47,7 +47,7 @@ def test_index_and_constraints_reach_uv_and_the_password_goes_nowhere_else(user,
 @pytest.mark.parametrize("tools", [["uv"], []], ids=str)
 def test_a_password_in_an_argument_reaches_no_command_line(user, index, tools):
     user.has_only(*tools)
-    user.run(PIP_NO_INDEX=1, PIP_FIND_LINKS=user.world / "wheels")
+    user.set_up()
     # Every Python of the venv notes the command lines of itself and of what started it.
     note = "import os; os.system('ps -o args= -ww -s $(ps -o sid= -p $$) >>~/commands')\n"
     (dummies.site(user.venv) / "note.pth").write_text(note)
@@ -62,6 +62,7 @@ def test_a_password_in_an_argument_reaches_no_command_line(user, index, tools):
 
 
 def test_the_users_file_is_found_and_a_variable_outranks_it(user):
+    user.set_up()
     (user.home / ".config/pip").mkdir(parents=True)
     extra = user.folder / "extra"
     dummies.wheel(extra, "demo", "3.0")

@@ -25,6 +25,7 @@ def venv_after(user, script, **env):
 
 
 def test_after_a_cd_the_set_up_takes_that_projects_venv(user):
+    user.set_up()
     first, second = "my project/.venv", "other/.venv"
     assert venv_after(user, "ezpz_setup_python; cd ../other/src; ezpz_setup_python") == second
     (user.folder / "link").symlink_to(user.project)
@@ -67,6 +68,7 @@ def test_a_venv_of_no_project_and_one_that_the_user_made_and_activated_stay(user
 
 
 def test_packages_go_to_the_active_venv_unless_the_folder_has_its_own(user):
+    user.set_up()
     user.run("ezpz_setup_python; cd ../other; ezpz_install app")
     assert user.in_venv("app") and not (user.other / ".venv").exists()
     user.run("ezpz_setup_python; cd ../other; ezpz_install app; ezpz_sync")

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Starting the installer in ezpz/installer/, which does whatever changes a venv.
+# Starting ezpz/installer/ and ezpz/project/, which do whatever changes a venv.
 
 # Usage: ezpz_install PACKAGE...    As `pip install`, but the base's torch is never covered.
 ezpz_install() {
@@ -19,7 +19,7 @@ ezpz_install() {
 _ezpz_add_packages() {
   local -x _EZPZ_ARGUMENTS=''
   printf -v _EZPZ_ARGUMENTS '%s\037' "$@"
-  _ezpz_installer "$VENV_DIR" "$PYTHON_EXEC" add
+  _ezpz_installer "$VENV_DIR" "$PYTHON_EXEC" ezpz.installer.prepare:add_packages
 }
 
 # Usage: _ezpz_request_is REQUEST RECORDED    Was REQUEST what was installed? An empty one matches all.
@@ -49,7 +49,7 @@ _ezpz_source_is() {
   fi
 }
 
-# Usage: _ezpz_installer VENV BASE_PYTHON (setup CONTEXT | add | sync DIR FILES FLAG...)
+# Usage: _ezpz_installer VENV PYTHON MODULE:FUNCTION ARG...    Calls this library's own copy of FUNCTION.
 # A subshell, so that its trap and exports are its own. Addresses may hold passwords, and so
 # travel in the environment.
 _ezpz_installer() (
@@ -85,5 +85,5 @@ _ezpz_installer() (
   _ezpz_request_name "${EZPZ_TORCH-}" && export _EZPZ_TORCH_NAME="$REPLY"
   _ezpz_project_dir && export _EZPZ_PROJECT_DIR="$REPLY"
   export _EZPZ_DIR _EZPZ_MACHINE EZPZ_SOURCE EZPZ_TORCH
-  "$python" -B -I "$_ezpz_folder/installer" "$@"
+  "$python" -B -I "$_ezpz_folder/installer" "$1" "${@:3}"
 )

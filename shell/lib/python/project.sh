@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The user's project, and whether the venv is in step with it. ezpz/installer/sync.py installs it.
+# The user's project, and whether the venv is in step with it. ezpz/project/ installs it.
 
 # Usage: ezpz_sync [FLAGS]    Installs the working folder's project, on the base's torch.
 ezpz_sync() {
@@ -14,9 +14,12 @@ ezpz_sync() {
     _ezpz_error "$folder has no uv.lock with its pyproject.toml, no requirements.txt, and no pyproject.toml that describes a project" \
       "cd to the project's top folder; for single packages, use ezpz_install" || return
   files=$REPLY
-  _ezpz_prepare_python '' && _ezpz_installer "$VENV_DIR" "$PYTHON_EXEC" sync "$folder" "$files" "$@" || return
+  _ezpz_prepare_python '' || return
+  _ezpz_installer "$VENV_DIR" "$PYTHON_EXEC" ezpz.project.sync:sync "$folder" "$files" "$@" || return
   unset VIRTUAL_ENV # so that the activate script, which may have changed, is read again
-  _ezpz_venv_activate "$VENV_DIR" && ezpz_setup_python
+  _ezpz_venv_activate "$VENV_DIR" && _ezpz_prepare_python '' || return
+  command rm -f "$VENV_DIR/.ezpz-sync/unchecked" # the sync has just compared
+  _ezpz_python_report
 }
 
 # Usage: _ezpz_project_dir [DIR]
@@ -167,6 +170,7 @@ _ezpz_project_state() {
   if [[ -r $record/differs ]] && IFS= read -r line <"$record/differs"; then
     reply=(changed "the venv is out of step with $files: $line" "$again")
   fi
+  [[ ! -e $record/unchecked ]] || reply=(changed "the venv has changed, and has not been compared with $files" "$again")
   [[ -z $changed ]] || reply=(changed "$changed has changed since the last ezpz_sync" "$again")
   [[ ! -e $record/unfinished ]] || reply=(changed 'the last ezpz_sync has not finished' "$again")
 }
@@ -191,6 +195,9 @@ _ezpz_same_file() {
 # Usage: _ezpz_project_report VENV
 _ezpz_project_report() {
   local reply REPLY=''
+  if [[ -e $1/.ezpz-sync/unchecked && -w $1/.ezpz-sync ]]; then
+    _ezpz_installer "$1" "$1/bin/python" ezpz.project.pins:compare || :
+  fi
   _ezpz_project_state "$1" || return 0
   set -- "$1" "${reply[@]}"
   case $2 in

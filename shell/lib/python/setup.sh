@@ -52,7 +52,9 @@ _ezpz_prepare_python() {
   local context="$base ${PYTHONPATH-} ${PYTHONUSERBASE-} ${PYTHONNOUSERSITE-}"
   context=${context//$'\n'/ }
   if ! _ezpz_venv_is_current "$venv" "$context"; then
-    _ezpz_installer "$venv" "$base" setup "$context" || return
+    # The next report compares the venv with the last sync, even if this shell is killed first.
+    [[ ! -f $venv/.ezpz-sync/state ]] || true 2>/dev/null >|"$venv/.ezpz-sync/unchecked" || :
+    _ezpz_installer "$venv" "$base" ezpz.installer.prepare:set_up "$base" "$context" || return
   fi
   _ezpz_venv_activate "$venv" || return
   # To go on with the active venv is not to choose it for this folder.

@@ -1,11 +1,9 @@
-"""The installer's entry, which `_ezpz_installer` runs by path.
-
-Its arguments are VENV BASE_PYTHON, and then `setup CONTEXT`, `add`, or
-`sync FOLDER FILES FLAG...`.
-"""
+"""The entry that `_ezpz_installer` runs by path, with `VENV MODULE:FUNCTION ARGUMENT...`."""
 
 import errno
+import pkgutil
 import signal
+import site
 import sys
 import types
 from pathlib import Path
@@ -17,31 +15,28 @@ sys.modules["ezpz"].__path__ = [str(Path(__file__).parent.parent)]
 
 from ezpz.common import messages
 from ezpz.errors import EzpzError
-from ezpz.installer import logins
-from ezpz.installer.prepare import add_packages, set_up
-from ezpz.installer.tools import no_space
+from ezpz.installer.shadows import python_path
 
 
-def main(folder: str, base_python: str, action: str, *arguments: str) -> int:
+def main(folder: str, function: str, *arguments: str) -> int:
     for name in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(name, lambda number, _: sys.exit(128 + number))  # so that clean-up runs
-    venv = Path(folder)
-    if venv.is_symlink():
-        venv = venv.resolve()
+    # Python runs isolated, but these may hold the only `packaging`. Coming last, they hide nothing.
+    sys.path += [*python_path(), site.getusersitepackages()]
+    venv = Path(folder).resolve() if Path(folder).is_symlink() else Path(folder)
     try:
-        if action == "setup":
-            set_up(venv, base_python, *arguments)
-        elif action == "sync":
-            from ezpz.installer.sync import sync  # compiled at each run, so only when needed
-
-            sync(venv, *arguments)
-        else:
-            add_packages(venv, logins.take_arguments())
+        pkgutil.resolve_name(function)(venv, *arguments)
+        return 0
     except EzpzError as error:
         messages.error(str(error))
+    except ModuleNotFoundError as error:
+        package = str(error.name).partition(".")[0]
+        messages.error(f"ezpz needs {package} in {venv}: {error}", f"ezpz_install -U {package}")
     except OSError as error:
         place = Path(error.filename or venv).parent
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            from ezpz.installer.tools import no_space  # slow to import, and not all need it
+
             messages.error(str(no_space(place)))
         else:
             messages.error(
@@ -50,8 +45,6 @@ def main(folder: str, base_python: str, action: str, *arguments: str) -> int:
             )
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    else:
-        return 0
     return 1
 
 

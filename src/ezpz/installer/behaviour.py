@@ -12,16 +12,12 @@ from ezpz.installer.interpreter import Python
 
 # The base's packages are the site's own builds, which no index has.
 PIP_CONF = "[freeze]\nlocal = true\n"
+# A stored format: this is how a later set-up knows which scripts are its own.
 WRAPPER_HEAD = "#!/bin/sh\n# The base's command, in this venv. ezpz_setup_env writes this file.\n"
 # These manage environments, and must stay in their own.
 NOT_WRAPPED = re.compile(r"(pip|conda|mamba|ezpz|torchrun_slurm|activate|deactivate)([\d._-].*)?")
 _SCRIPT_IN_RECORD = re.compile(r"bin/([^/,\n]+),")
 _RUNS_PYTHON = re.compile(rb"#![^\n]*python|#!/bin/sh\n'''exec' [^\n]*python")
-UV_RUN = "\n# `uv run` uses this venv as it is, and so its torch.\nexport UV_NO_PROJECT=1\n"
-ACTIVATED = (
-    "\n# ezpz_setup_env keeps this venv in the project where you activate it.\n"
-    'export _EZPZ_ACTIVATED="$VIRTUAL_ENV:$PWD"\n'
-)
 
 
 def freeze_only_own_packages(venv: Path) -> None:
@@ -30,18 +26,25 @@ def freeze_only_own_packages(venv: Path) -> None:
 
 
 def send_uv_run_here(venv: Path) -> None:
-    script = venv / "bin" / "activate"
-    text = os.fsdecode(script.read_bytes())
-    if UV_RUN not in text:
-        text = text.replace("unset VIRTUAL_ENV\n", "unset VIRTUAL_ENV UV_NO_PROJECT\n")
-        write_atomically(script, os.fsencode(text + UV_RUN), mode=0o666)
+    why = "`uv run` uses this venv as it is, and so its torch."
+    _export_on_activation(venv, "UV_NO_PROJECT", "1", why)
 
 
 def note_where_activated(venv: Path) -> None:
     """Have `activate` set the variable that `_ezpz_venv_activate` sets."""
+    why = "ezpz_setup_env keeps this venv in the project where you activate it."
+    _export_on_activation(venv, "_EZPZ_ACTIVATED", '"$VIRTUAL_ENV:$PWD"', why)
+
+
+def _export_on_activation(venv: Path, name: str, value: str, why: str) -> None:
+    """Have `activate` export a variable, and `deactivate` unset it."""
     script = venv / "bin" / "activate"
-    if ACTIVATED.encode() not in (data := script.read_bytes()):
-        write_atomically(script, data + ACTIVATED.encode(), mode=0o666)
+    text = os.fsdecode(script.read_bytes())
+    if f"\nexport {name}=" not in text:
+        text = re.sub(r"unset VIRTUAL_ENV\b", rf"\g<0> {name}", text)
+        write_atomically(
+            script, os.fsencode(f"{text}\n# {why}\nexport {name}={value}\n"), mode=0o666
+        )
 
 
 def wrap_commands(env: Python) -> None:

@@ -36,6 +36,13 @@ def normalise(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
+def name_in(requirement: str) -> str:
+    """Return the package that a requirement names; empty for a flag, a path or a URL."""
+    found = re.match(r"\s*([A-Za-z\d][\w.-]*)\s*(?:$|[\[<>=!~;@(])", requirement)
+    is_file = found and found[1].endswith((".whl", ".tar.gz", ".zip"))
+    return normalise(found[1]) if found and not is_file else ""
+
+
 def distributions(folder: str) -> dict[str, metadata.Distribution]:
     found = {}
     unlisted = map(metadata.PathDistribution, Path(folder).glob(f"*{UNLISTED}"))
@@ -78,15 +85,22 @@ class Python:
         return {n: dist for found in reversed(self.folders.values()) for n, dist in found.items()}
 
     @property
+    def in_base(self) -> set[str]:
+        """The packages that the venv would import if it were empty."""
+        return {
+            name for folder, found in self.folders.items() if folder != self.site for name in found
+        }
+
+    @property
     def sees_system_packages(self) -> bool:
-        """False for a venv that hides the packages of the Python under it."""
+        """Whether it sees the packages of the Python under it, which a venv may hide."""
         if not self.is_venv:
             return True
         config = Path(self.prefix, "pyvenv.cfg").read_text(errors="replace")
         return not re.search(r"(?mi)^\s*include-system-site-packages\s*=(?!\s*true\s*$)", config)
 
     def home_of(self, package: str) -> str:
-        """The folder from which a package is imported; empty if there is none."""
+        """Return the folder from which a package is imported; empty if there is none."""
         origin = self.origins.get(package, "").removesuffix("/__init__.py")
         return origin and os.path.realpath(os.path.dirname(origin))
 

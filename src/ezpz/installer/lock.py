@@ -43,7 +43,7 @@ def locked(venv: Path) -> Iterator[None]:
 
 
 def _host() -> str:
-    """Where process ids mean the same as here: containers share a host's name, but not its ids."""
+    """Name this host and its PID namespace: containers share a host's name, but not its ids."""
     namespace = Path("/proc/self/ns/pid")
     return f"{socket.gethostname()} {namespace.stat().st_ino if namespace.exists() else 0}"
 

@@ -26,7 +26,7 @@ NOT_PACKED = ("INSTALLER", "REQUESTED", "RECORD", "direct_url.json", "uv_cache.j
 
 
 def name() -> str:
-    """What the marker records of the source; empty for the library's own folder."""
+    """Return what the marker records of the source; empty for the library's own folder."""
     if os.environ.get("EZPZ_SOURCE"):
         return os.environ["_EZPZ_SOURCE_NAME"]
     return "" if os.environ.get("_EZPZ_DIR") else f"sha256:{os.environ['_EZPZ_WHEEL_SHA256']}"
@@ -92,8 +92,6 @@ def unlist(site: str) -> None:
     Otherwise `uv sync` would remove ezpz from under queued jobs, and `pip freeze` would list a
     package that no index has.
     """
-    if not Path(site, "ezpz/installer/sync.py").exists():
-        return  # an early 0.1.0 would not find itself, and its `source` line would fail
     for info in Path(site).glob("ezpz_env-*.dist-info"):
         for old in Path(site).glob(f"ezpz_env-*{UNLISTED}"):
             shutil.rmtree(old)
@@ -103,19 +101,18 @@ def unlist(site: str) -> None:
 @contextlib.contextmanager
 def listed(site: str) -> Iterator[None]:
     """Show ezpz to pip and uv for one install, which may need it or replace it."""
-    infos = list(Path(site).glob(f"ezpz_env-*{UNLISTED}"))
-    if not any(Path(site).glob("ezpz_env-*.dist-info")):
-        for info in infos:
-            info.rename(info.with_suffix(".dist-info"))
+    is_listed = any(Path(site).glob("ezpz_env-*.dist-info"))
+    hidden = [] if is_listed else list(Path(site).glob(f"ezpz_env-*{UNLISTED}"))
+    shown = [info.rename(info.with_suffix(".dist-info")) for info in hidden]
     try:
         yield
     finally:
-        if infos:
+        if any(info.exists() for info in shown):  # another version is for the set-up to unlist
             unlist(site)
 
 
 def _recorded_files(dist: metadata.Distribution) -> list[str]:
-    """This reads RECORD, because `dist.files` leaves out files that do not exist."""
+    """Return the files that RECORD lists. `dist.files` would leave out those that are gone."""
     rows = csv.reader((dist.read_text("RECORD") or "").splitlines())
     return [row[0] for row in rows if row and not row[0].endswith((".pyc", *NOT_PACKED))]
 
@@ -127,12 +124,12 @@ def _locate(dist: metadata.Distribution, file: str) -> str:
 
 
 def lost_files(dist: metadata.Distribution) -> list[str]:
-    """Our files that are gone, as happens when another package named ezpz is uninstalled."""
+    """Return our files that are gone, as they are once another package named ezpz is removed."""
     return [file for file in _recorded_files(dist) if not os.path.exists(_locate(dist, file))]
 
 
 def _repack(site: Path, folder: Path) -> Path:
-    """A wheel of the ezpz that is installed in `site`."""
+    """Pack the ezpz that is installed in `site` into a wheel, and return its path."""
     dist = distributions(str(site)).get(NAME)
     if dist is None or not _recorded_files(dist):
         raise EzpzError("this copy of the shell library has no ezpz package around it", CHOOSE)

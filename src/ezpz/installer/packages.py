@@ -3,16 +3,16 @@
 import contextlib
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 from ezpz.common import messages
 from ezpz.common.text import listing
 from ezpz.errors import EzpzError
-from ezpz.installer import network, requirements
-from ezpz.installer.interpreter import Python
+from ezpz.installer import network
+from ezpz.installer.interpreter import Python, name_in
 from ezpz.installer.origin import NAME
-from ezpz.installer.requirements import name_in
 from ezpz.installer.tools import ToolError, Tools
 
 # The default index has the build for NVIDIA's GPUs, which runs on a CPU too.
@@ -22,13 +22,14 @@ TORCH_INDEXES = {
     "CPU": "https://download.pytorch.org/whl/cpu",
 }
 ANY_TORCH = "torch>=2.5"
-
-
-def as_requirements_file(tools: Tools, requirement: str) -> list[str]:
-    """Arguments that pass the requirement in a private file, since a URL may hold a password."""
-    file = tools.scratch() / "requirements.txt"
-    file.write_text(requirement + "\n", encoding="utf-8")
-    return ["-r", str(file)]
+# Fails unless the Python that runs it meets the requirements in its arguments.
+MEETS = """
+import sys
+from importlib.metadata import version
+from packaging.requirements import Requirement
+needs = [r for r in map(Requirement, sys.argv[1:]) if not r.marker or r.marker.evaluate()]
+sys.exit(not all(r.specifier.contains(version(r.name), prereleases=True) for r in needs))
+"""
 
 
 def _torch_index(tools: Tools, named: bool) -> str:
@@ -56,7 +57,7 @@ def install_torch(tools: Tools, env: Python) -> None:
     if os.environ.get("MODULEPATH") and not os.environ.get("_EZPZ_MACHINE"):
         messages.summary("tip", "if `module avail torch` lists one, press Ctrl-C and load it first")
     is_file = wanted.endswith(".whl") and os.path.isfile(wanted)
-    request = as_requirements_file(tools, Path(wanted).resolve().as_uri() if is_file else wanted)
+    request = tools.requirements(Path(wanted).resolve().as_uri() if is_file else wanted)
     if "find-links" in tools.settings and not os.environ.get("_EZPZ_SITE_TORCH_INDEX"):
         # A torch in the site's folder of wheels is there to be used, even if the index's is newer.
         with contextlib.suppress(ToolError):
@@ -66,30 +67,27 @@ def install_torch(tools: Tools, env: Python) -> None:
 
 
 def install_ezpz(tools: Tools, env: Python, requirement: str) -> None:
-    arguments = ["--no-deps", "--force-reinstall", *as_requirements_file(tools, requirement)]
+    arguments = ["--no-deps", "--force-reinstall", *tools.requirements(requirement)]
     tools.install(env, "ezpz", arguments, use_base=False)
 
 
 def requirements_of_ezpz(env: Python) -> list[str]:
-    """What ezpz needs, except torch: the base's torch is used, whatever its version."""
+    """Return what ezpz needs, except torch: the base's torch is used, whatever its version."""
     requires = env.own[NAME].requires or []
     return [text for text in requires if "extra ==" not in text and name_in(text) != "torch"]
 
 
 def ezpz_lacks(env: Python, check_versions: bool) -> bool:
     """Is anything that ezpz needs missing? Asking pip would take as long as installing ezpz."""
-    for need in map(requirements.parse, requirements_of_ezpz(env)):
-        if need.name not in env.visible:
-            return True
-        if check_versions and not requirements.allows(
-            need.versions, env.visible[need.name].version
-        ):
-            return True
-    return False
+    needs = requirements_of_ezpz(env)
+    if check_versions:  # only the venv's Python has `packaging`, if any has
+        command = [env.executable, "-c", MEETS, *needs]
+        return bool(subprocess.run(command, cwd=env.prefix, capture_output=True).returncode)
+    return not {name_in(text) for text in needs if ";" not in text} <= env.visible.keys()
 
 
 def user_arguments(tools: Tools, env: Python, arguments: list[str]) -> list[str]:
-    """The arguments of ezpz_install, refused or reworded where they would cover the base."""
+    """Return the arguments of ezpz_install, refused or reworded where they would cover the base."""
     names = [name for name in map(name_in, arguments) if name]
     upgrade = {"-U", "--upgrade"}.intersection(arguments)
     if "ezpz" in names or (upgrade and NAME in names):

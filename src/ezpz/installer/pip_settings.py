@@ -24,7 +24,7 @@ ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
 
 
 def _files(prefixes: list[str]) -> list[Path]:
-    """pip's configuration files, in its own order: later ones win."""
+    """Return pip's configuration files, in its own order: later ones win."""
     named = os.environ.get("PIP_CONFIG_FILE", "")
     if named == os.devnull:
         return []
@@ -40,7 +40,7 @@ def _files(prefixes: list[str]) -> list[Path]:
 
 
 def read(prefixes: list[str]) -> dict[str, str]:
-    """What `pip install` would be set to, in an environment with these prefixes."""
+    """Return the settings of `pip install` in an environment with these prefixes."""
     sections: dict[str, list[tuple[str, str]]] = {"global": [], "install": []}
     for file in _files(prefixes):
         parser = configparser.RawConfigParser()
@@ -66,7 +66,7 @@ def read(prefixes: list[str]) -> dict[str, str]:
 
 
 def for_uv(settings: dict[str, str]) -> dict[str, str]:
-    """The settings as uv's variables. Flags would show an index's password to other users."""
+    """Return the settings as uv's variables. Flags would show an index's password to others."""
     variables = {}
     for name, (variable, separator) in UV_NAMES.items():
         if value := settings.get(name):

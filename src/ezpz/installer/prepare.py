@@ -13,19 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ezpz.common import messages
-from ezpz.common.text import listing
 from ezpz.errors import EzpzError
-from ezpz.installer import (
-    behaviour,
-    conflicts,
-    logins,
-    marker,
-    origin,
-    packages,
-    pins,
-    project,
-    stand_ins,
-)
+from ezpz.installer import behaviour, conflicts, logins, marker, origin, packages, stand_ins
 from ezpz.installer.interpreter import Python, inspect, inspect_venv
 from ezpz.installer.lock import locked
 from ezpz.installer.tools import ToolError, Tools
@@ -43,7 +32,7 @@ def set_up(venv: Path, base_python: str, context: str) -> None:
             _clear(venv)
             recorded = {}
         base = inspect(base_python) if base_python else None
-        with Tools(venv, [base.prefix] if base else []) as tools:
+        with Tools(venv, base) as tools:
             if (venv / "pyvenv.cfg").is_file() or recorded.get("owner") == "ezpz":
                 _repair(tools, base, recorded, context)
             elif venv.exists() and (not venv.is_dir() or any(venv.iterdir())):
@@ -55,8 +44,10 @@ def set_up(venv: Path, base_python: str, context: str) -> None:
                 _build(tools, base, origin.requirement(tools), context)
 
 
-def add_packages(venv: Path, arguments: list[str]) -> None:
-    with locked(venv), Tools(venv, [marker.read(venv).get("base", str(venv))]) as tools:
+def add_packages(venv: Path) -> None:
+    """Install what `ezpz_install` was given. That comes in a variable, which `ps` does not show."""
+    arguments = os.environ.pop("_EZPZ_ARGUMENTS").split("\x1f")[:-1]
+    with locked(venv), Tools(venv) as tools:
         before = inspect_venv(venv)
         had = packages.versions(before)
         what = shlex.join(arguments)
@@ -102,7 +93,7 @@ def _build(tools: Tools, base: Python | None, requirement: str, context: str) ->
 
 
 def _modules_behind(base: Python) -> str:
-    """The loaded modules whose files name the base's torch or its prefix; failing that, all."""
+    """Return the loaded modules whose files name the base's torch or prefix; failing that, all."""
     if not base.home_of("torch"):
         return ""
     names, files = (os.environ.get(name, "").split(":") for name in ("LOADEDMODULES", "_LMFILES_"))
@@ -185,7 +176,7 @@ def _repair(tools: Tools, base: Python | None, recorded: dict[str, str], context
 def _reason_to_rebuild(
     venv: Path, env: Python | None, base: Python | None, recorded: dict[str, str]
 ) -> str:
-    """Why the venv must be made again; empty if it need not.
+    """Return why the venv must be made again; empty if it need not.
 
     A venv that still works is never rebuilt, since jobs may be running from it.
     """
@@ -244,7 +235,8 @@ def _install_missing(
         with origin.listed(env.site):
             packages.install_ezpz(tools, env, ezpz)
     if ezpz or recorded.get("owner") == "ezpz":
-        origin.unlist(env.site)
+        if not any(Path(env.site).glob("ezpz_env-0.1.*")):  # before 0.2, it must find itself listed
+            origin.unlist(env.site)
         env = inspect_venv(venv)
     if not env.home_of("torch") or (_wants_another_torch(recorded) and not env.inherits_torch):
         packages.install_torch(tools, env)
@@ -288,9 +280,6 @@ def _record(
     release = stand_ins.VERSION.match(env.torch_version)
     if release and tuple(map(int, release["release"].split("."))) < (2, 5):
         notes = [*notes, f"ezpz's Python functions need torch 2.5 or later, and this is {torch}"]
-    synced = project.read_record(venv)
-    unmet = pins.unmet(env, pins.from_text(synced.get("pins", "")))
-    project.write_difference(venv, listing(list(unmet.values()), 3))
     marker.write(
         venv,
         owner=recorded.get("owner", "user"),
@@ -305,5 +294,5 @@ def _record(
         need=[env.origins["torch"], env.origins["ezpz"]],
         watch=[env.user_site, *(p for p in env.path if env.folders.get(os.path.realpath(p)))],
         summary=f"Python {env.version}, {torch}",
-        warning=notes + conflicts.warnings(env, synced.get("torch") == "project"),
+        warning=notes + conflicts.warnings(env, marker.has_projects_torch(venv)),
     )

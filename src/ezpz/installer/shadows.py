@@ -24,7 +24,7 @@ def python_path() -> list[str]:
 
 
 def packages_on(path: list[str]) -> dict[str, dict[str, str]]:
-    """For each folder of `path`, its packages' versions by lower-case name.
+    """Return the versions of the packages in each folder of `path`, by lower-case name.
 
     A module without metadata has an empty version. Links are followed, because Red Hat's venvs
     list both lib and lib64, which is a link to it.
@@ -43,7 +43,7 @@ def _packages_in(folder: str) -> dict[str, str]:
 
 
 def why_on_path(folder: str, user_site: str) -> str:
-    """Why a folder from outside the environment is on sys.path; empty for any other."""
+    """Return why a folder from outside the environment is on sys.path; empty for any other."""
     if os.path.realpath(folder) in python_path():
         return FROM_PYTHONPATH
     return FROM_USER_SITE if os.path.realpath(folder) == os.path.realpath(user_site) else ""
@@ -52,7 +52,7 @@ def why_on_path(folder: str, user_site: str) -> str:
 def find_shadows(
     packages: dict[str, dict[str, str]], own_site: str, user_site: str, always: Collection[str] = ()
 ) -> Iterator[Shadow]:
-    """Each folder of `packages_on(...)` that hides another version of a package by surprise.
+    """Yield each folder that, by surprise, hides another version of a package.
 
     It is no surprise that a venv hides its base's packages, or that a site's module does. For the
     packages in `always`, any second copy counts.

@@ -21,7 +21,7 @@ UNKNOWN_TORCH = "2.5+unknown"
 
 
 def torch_version(env: Python, constraints: list[str]) -> str:
-    """The base's torch as a final release, unless a constraint names the pre-release itself."""
+    """Return the base's torch as a final release, unless a constraint names the pre-release."""
     version = env.torch_version
     found = VERSION.fullmatch(version)
     if not found:

@@ -14,7 +14,7 @@ from pathlib import Path
 from ezpz.common import messages
 from ezpz.common.text import duration
 from ezpz.errors import EzpzError
-from ezpz.installer import network, pip_settings, stand_ins
+from ezpz.installer import marker, network, pip_settings, stand_ins
 from ezpz.installer.interpreter import Python
 
 NO_LOCKS = re.compile(
@@ -39,7 +39,11 @@ PIP_SCRIPT = '#!/bin/sh\nexec "${0%/*}/python" -m pip "$@"\n'
 
 
 class ToolError(EzpzError):
-    """A program failed, and its output is in the cause."""
+    """A program failed. The cause ends with `output`, the last lines that it printed."""
+
+    def __init__(self, cause: str, output: str, fix: str) -> None:
+        super().__init__(f"{cause}:{output}", fix)
+        self.output = output
 
 
 def no_space(folder: Path, detail: str = "") -> EzpzError:
@@ -50,10 +54,10 @@ def no_space(folder: Path, detail: str = "") -> EzpzError:
     )
 
 
-def uninstall_command(env: Python, package: str, uv: str = "uv") -> list[str]:
+def uninstall_command(env: Python, *packages: str, uv: str = "uv") -> list[str]:
     if uv and shutil.which(uv):
-        return [uv, "pip", "uninstall", "--python", env.executable, package]
-    return [env.executable, "-m", "pip", "uninstall", "-y", package]
+        return [uv, "pip", "uninstall", "--python", env.executable, *packages]
+    return [env.executable, "-m", "pip", "uninstall", "-y", *packages]
 
 
 def _device(path: Path) -> int:
@@ -63,11 +67,12 @@ def _device(path: Path) -> int:
 class Tools(contextlib.ExitStack):
     """The programs that work on one venv. Leaving it removes its temporary folders."""
 
-    def __init__(self, venv: Path, prefixes: list[str]) -> None:
+    def __init__(self, venv: Path, base: Python | None = None) -> None:
         super().__init__()
         self.venv = venv
         self.programs = [name for name in ("uv", "virtualenv") if shutil.which(name)]
-        self.settings = pip_settings.read([*prefixes, str(venv)])
+        prefix = base.prefix if base else marker.read(venv).get("base", str(venv))
+        self.settings = pip_settings.read([prefix, str(venv)])
         self.variables = {"PIP_NO_INPUT": "1", "PIP_USER": "0", "GIT_TERMINAL_PROMPT": "0"}
         self.variables |= {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "NO_COLOR": "1"}
         cache = os.environ.get("UV_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
@@ -98,12 +103,24 @@ class Tools(contextlib.ExitStack):
     def scratch(self, parent: Path | None = None) -> Path:
         return Path(self.enter_context(tempfile.TemporaryDirectory(prefix=".ezpz-", dir=parent)))
 
+    def file(self, name: str, lines: list[str]) -> str:
+        """Write a private file, and return its path. Unlike an argument, it may hold a password."""
+        file = self.scratch() / name
+        file.write_text("\n".join(lines), encoding="utf-8")
+        return str(file)
+
+    def requirements(self, line: str) -> list[str]:
+        """Return arguments that pass this line in a private requirements file."""
+        return ["-r", self.file("requirements.txt", [line])]
+
     def constraints(self, lines: list[str]) -> list[str]:
-        """Arguments that add constraints. uv's own flag would replace the user's."""
-        folder = self.scratch()
-        (folder / "constraints.txt").write_text("\n".join(lines), encoding="utf-8")
-        (folder / "requirements.txt").write_text("-c constraints.txt\n")
-        return ["-r", str(folder / "requirements.txt")] if lines else []
+        """Return arguments that add constraints. uv's own flag would replace the user's."""
+        file = Path(self.file("constraints.txt", lines))
+        file.with_name("requirements.txt").write_text(f"-c {file.name}\n")
+        return ["-r", str(file.with_name("requirements.txt"))] if lines else []
+
+    def add_setting(self, name: str, value: str) -> None:
+        self.settings[name] = f"{self.settings.get(name, '')} {value}".strip()
 
     def create(self, base: Python) -> None:
         def attempt() -> None:
@@ -129,7 +146,7 @@ class Tools(contextlib.ExitStack):
     def install(
         self, env: Python, what: str, arguments: list[str], index: str = "", use_base: bool = True
     ) -> None:
-        """`pip install ARGUMENTS`, without touching the base. `index` replaces the user's.
+        """Run `pip install ARGUMENTS`, without touching the base. `index` replaces the user's.
 
         With `use_base`, the base's packages meet requirements, and its torch is held.
         """
@@ -148,8 +165,7 @@ class Tools(contextlib.ExitStack):
         self._with_workarounds(lambda: self._install(env, task, arguments, settings, variables))
 
     def uninstall(self, env: Python, *packages: str) -> None:
-        command = [*uninstall_command(env, packages[0], self.uv), *packages[1:]]
-        self._run(command, f"removing {', '.join(packages)}")
+        self._run(uninstall_command(env, *packages, uv=self.uv), f"removing {', '.join(packages)}")
 
     def _install(
         self,
@@ -188,7 +204,7 @@ class Tools(contextlib.ExitStack):
     def _run_offline(
         self, command: list[str], task: str, variables: dict[str, str], index: str
     ) -> None:
-        """Try without waiting for the index.
+        """Run the install without waiting for the index.
 
         The cache, a folder of wheels, or an index that only the tool knows may still be enough.
         """
@@ -197,8 +213,10 @@ class Tools(contextlib.ExitStack):
             try:
                 return self._run(command, task, variables | extra)
             except ToolError as failure:
-                cause = failure.cause
-        raise ToolError(f"no network: {index} does not answer, and {cause}", network.FIX)
+                output = failure.output
+        raise ToolError(
+            f"no network: {index} does not answer, and {task} failed", output, network.FIX
+        )
 
     def _with_workarounds(self, attempt: Callable[[], None]) -> None:
         """Run `attempt`. If locks or space are lacking, move the caches, then fall back to pip."""
@@ -206,7 +224,7 @@ class Tools(contextlib.ExitStack):
             try:
                 return attempt()
             except ToolError as failure:
-                full, lockless = (p.search(failure.cause) for p in (NO_SPACE, NO_LOCKS))
+                full, lockless = (p.search(failure.output) for p in (NO_SPACE, NO_LOCKS))
                 if (full or lockless) and "UV_CACHE_DIR" not in self.variables:
                     lack = "space" if full else "file locks"
                     messages.warn(f"no {lack}; trying with a cache in {self.venv.parent}")
@@ -241,7 +259,7 @@ class Tools(contextlib.ExitStack):
             fix = "correct the error above, and run the command again"
             if NO_PACKAGE.search(output):
                 fix = "check the names and versions; `pip config list` shows where they are sought"
-            raise ToolError(f"{task} failed:{tail}", fix)
+            raise ToolError(f"{task} failed", tail, fix)
 
     @staticmethod
     def _wait(process: "subprocess.Popen[str]", task: str) -> str:

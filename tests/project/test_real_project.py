@@ -12,6 +12,7 @@ import pytest
 import torch
 
 from ezpz.installer import pip_settings
+from installer import dummies
 from support import LAB, run
 
 # The lock has the index's newest torch and its CUDA libraries, for torchmetrics. The old einops is
@@ -47,13 +48,18 @@ LIMIT_FILES = "ulimit -f 100000"  # KiB, so that a mistake cannot download a tor
 
 
 @pytest.mark.lab
-def test_a_locked_project_goes_from_git_clone_to_two_nodes(tmp_path, world):
+def test_a_locked_project_goes_from_git_clone_to_two_nodes(tmp_path):
     origin, clone = tmp_path / "origin", tmp_path / "marmot"
     (origin / "marmot").mkdir(parents=True)
     files = {"pyproject.toml": PYPROJECT, "marmot/__init__.py": "", "marmot/train.py": TRAIN}
     for name, text in (files | {"job.sh": JOB}).items():
         (origin / name).write_text(text)
-    env = {"EZPZ_SH": world / "dist/ezpz.sh", "VIRTUAL_ENV": None, "UV_PYTHON_DOWNLOADS": "never"}
+    dummies.publish(tmp_path / "dist")
+    env = {
+        "EZPZ_SH": tmp_path / "dist/ezpz.sh",
+        "VIRTUAL_ENV": None,
+        "UV_PYTHON_DOWNLOADS": "never",
+    }
     if conda := os.environ.get("TEST_CONDA_PREFIX"):
         env |= {"CONDA_PREFIX": conda, "PATH": f"{conda}/bin:{os.environ['PATH']}"}
     if index := pip_settings.read([sys.prefix]).get("index-url"):

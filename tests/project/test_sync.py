@@ -66,7 +66,7 @@ def write_project(user, *needs, more="", build="[]", lock=True, uv=""):
 def installed(user):
     """The venv's own packages, less those that ezpz needs."""
     found = dict(name.removesuffix(".dist-info").split("-") for name in user.in_venv("*.dist-info"))
-    return {name: version for name, version in found.items() if version != "99.0"}
+    return {name: version for name, version in found.items() if version not in ("99.0", "6.99")}
 
 
 def test_the_locked_versions_and_the_editable_project_go_on_the_sites_torch(user):
@@ -87,6 +87,7 @@ def test_the_locked_versions_and_the_editable_project_go_on_the_sites_torch(user
 
 @pytest.mark.parametrize("lock", [True, False], ids=["locked", "unlocked"])
 def test_the_user_chooses_whose_torch_and_can_go_back(user, lock):
+    user.set_up()
     write_project(user, "torch==2.9.0", "torchvision==0.24.0", lock=lock)
     said = user.run("ezpz_sync --torch=project; ezpz_setup_python").stderr
     assert installed(user).keys() >= {"nvidia_cublas_cu12", "triton"} and "warning" not in said
@@ -108,6 +109,7 @@ def test_what_the_site_built_with_its_torch_is_kept(user):
 
 
 def test_of_a_lock_with_several_torches_the_one_for_this_host_counts(user):
+    user.set_up()
     write_project(
         user, "torch==2.6.0; sys_platform == 'linux'", "torch==2.9.0; sys_platform != 'linux'"
     )
@@ -122,6 +124,7 @@ def test_a_base_with_no_torch_gets_the_locks(user):
 
 
 def test_a_changed_lock_is_noticed_with_no_python_and_followed(user):
+    user.set_up()
     more = '[project.optional-dependencies]\nall = ["extra"]\n[dependency-groups]\ndev = ["linter"]'
     write_project(user, "demo", "typer", more=more)
     user.run("ezpz_sync --extra all; ezpz_install sympy; ezpz_setup_python")
@@ -150,6 +153,7 @@ def test_the_doctor_knows_an_unsynced_project(user, monkeypatch):
 
 
 def test_a_lock_that_lacks_what_pyproject_requires_is_refused(user):
+    user.set_up()
     write_project(user, "demo")
     write_project(user, "demo<2", "app", "gone; os_name == 'nt'", lock=False)
     assert "behind pyproject.toml: it has no app, demo<2\n" in user.fails("ezpz_sync")
@@ -162,6 +166,7 @@ def test_a_lock_that_lacks_what_pyproject_requires_is_refused(user):
 
 
 def test_the_lock_outranks_overrides_constraints_and_other_projects(user):
+    user.set_up()
     overrides = 'override-dependencies = ["demo>=1", "torch==2.9.0"]'
     write_project(user, "demo", "app", uv=overrides)
     dummies.wheel(user.wheels, "demo", "3.0")  # released after the lock was made
@@ -175,6 +180,7 @@ def test_the_lock_outranks_overrides_constraints_and_other_projects(user):
 
 
 def test_an_override_replaces_neither_a_local_package_nor_a_pin_in_requirements(user):
+    user.set_up()
     local = user.project / "my demo"
     local.mkdir()
     (local / "backend.py").write_text(BACKEND.replace("marmot", "demo"))
@@ -201,8 +207,8 @@ def test_an_override_replaces_neither_a_local_package_nor_a_pin_in_requirements(
     "setting", ['override-dependencies = ["demo==1.0"]', '[pip]\ntarget = "elsewhere"']
 )
 def test_a_users_setting_that_defeats_the_lock_fails_the_sync(user, setting):
+    user.set_up()
     write_project(user, "demo")
-    user.run()
     (user.home / ".config/uv").mkdir(parents=True)
     (user.home / ".config/uv/uv.toml").write_text(setting)
     assert "uv.toml" in user.fails("ezpz_sync").partition("fix: ")[2]
@@ -210,6 +216,7 @@ def test_a_users_setting_that_defeats_the_lock_fails_the_sync(user, setting):
 
 
 def test_a_lock_for_another_platform_is_refused(user):
+    user.set_up()
     elsewhere = ["platform_machine == 's390x'", "platform_machine != 's390x' and os_name == 'nt'"]
     write_project(user, "demo", uv=f"environments = {json.dumps(elsewhere)}")
     assert "uv.lock is only for platform_machine == 's390x'" in user.fails("ezpz_sync")
@@ -222,6 +229,7 @@ def test_a_lock_for_another_platform_is_refused(user):
 
 
 def test_a_locked_package_that_pythonpath_hides_fails_the_sync_until_it_is_kept(user):
+    user.set_up()
     module = user.env["PYTHONPATH"] = user.folder / "module"
     dummies.installed(module, "demo", "1.0")
     write_project(user, "demo")
@@ -269,6 +277,7 @@ def test_another_tools_lock_chooses_the_versions(user, name):
 
 
 def test_a_locked_package_that_needs_another_torch_is_installed_only_on_request(user):
+    user.set_up()
     write_project(user, "modern")
     assert "modern 2.0 needs torch>=2.8" in user.fails("ezpz_sync")
     assert "in step" not in user.run().stderr
@@ -276,6 +285,7 @@ def test_a_locked_package_that_needs_another_torch_is_installed_only_on_request(
 
 
 def test_the_lock_finds_its_own_folder_of_wheels_and_its_hashes_count(user):
+    user.set_up()
     write_project(user, "extra")
     user.run("ezpz_sync", PIP_FIND_LINKS=user.world / "wheels")
     lock = user.project / "uv.lock"
@@ -287,6 +297,7 @@ def test_the_lock_finds_its_own_folder_of_wheels_and_its_hashes_count(user):
 
 
 def test_without_a_lock_the_releases_that_suit_the_sites_torch_are_chosen(user):
+    user.set_up()
     write_project(user, "modern", "torchvision", "torch>=2.4", lock=False)
     assert "warning" not in user.run("ezpz_sync").stderr
     assert installed(user) == {"marmot": "0.1", "modern": "1.0", "torchvision": "0.20.0"}
@@ -299,6 +310,7 @@ def test_without_a_lock_the_releases_that_suit_the_sites_torch_are_chosen(user):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_colleagues_pip_freeze_brings_no_second_torch(user, encoding):
     user.venv = user.project / ".venv"
+    user.set_up()
     (user.project / "pyproject.toml").write_text("[tool.ruff]\nline-length = 100\n")
     lines = (
         "torch==2.9.0  # ours\r\nnvidia-cublas-cu12==12.8\r\nezpz\r\napp==1.0\r\n-r more.txt\r\n"
@@ -312,12 +324,14 @@ def test_a_colleagues_pip_freeze_brings_no_second_torch(user, encoding):
 
 
 def test_a_project_that_compiles_against_torch_is_built_with_the_sites(user):
+    user.set_up()
     write_project(user, "demo", build='["torch"]')
     user.run("ezpz_sync")
     assert (user.project / "built-with").read_text() == SITE
 
 
 def test_with_no_uv_on_path_one_is_fetched_into_the_venv(user):
+    user.set_up()
     write_project(user, "app")
     with zipfile.ZipFile(dummies.wheel(user.wheels, "uv", "1.0"), "a") as wheel:
         script = zipfile.ZipInfo("uv-1.0.data/scripts/uv")
@@ -329,6 +343,7 @@ def test_with_no_uv_on_path_one_is_fetched_into_the_venv(user):
 
 
 def test_where_uv_cannot_lock_files_pip_installs_the_lock(user):
+    user.set_up()
     write_project(user, "demo", uv='override-dependencies = ["demo>=1"]\npackage = false')
     dummies.wheel(user.wheels, "demo", "3.0")  # released after the lock was made
     user.fake(
@@ -343,6 +358,7 @@ def test_where_uv_cannot_lock_files_pip_installs_the_lock(user):
 
 
 def test_a_workspace_is_synced_whole_from_a_member_and_found_from_a_subfolder(user):
+    user.set_up()
     member = user.project / "libs/a b"
     (member / "scripts").mkdir(parents=True)
     (member / "backend.py").write_text(BACKEND.replace("marmot", "vole"))
@@ -370,6 +386,7 @@ def test_a_folder_of_its_own_does_not_take_the_venv_of_a_lock_above_it(user, own
 
 
 def test_a_failed_sync_loses_nothing_to_a_typo_and_is_never_called_in_step(user):
+    user.set_up()
     write_project(user, "torch==2.9.0")
     user.run("ezpz_sync --torch=project")
     assert "typo" in user.fails("ezpz_sync --extra typo")
@@ -380,6 +397,7 @@ def test_a_failed_sync_loses_nothing_to_a_typo_and_is_never_called_in_step(user)
 
 
 def test_the_venv_of_one_project_is_not_given_to_another(user):
+    user.set_up()
     write_project(user, "demo")
     other = shutil.copytree(user.project, user.folder / "other")
     (other / "uv.lock").unlink()
@@ -391,6 +409,7 @@ def test_the_venv_of_one_project_is_not_given_to_another(user):
 
 
 def test_a_companion_that_a_dependency_needs_is_installed_and_an_extra_is_no_group(user):
+    user.set_up()
     dummies.wheel(user.wheels, "timm", "1.0", "torchvision")
     more = (
         '[dependency-groups]\ntest = ["linter"]\n[project.optional-dependencies]\ndev = ["extra"]'
@@ -403,6 +422,7 @@ def test_a_companion_that_a_dependency_needs_is_installed_and_an_extra_is_no_gro
 def test_requirements_are_read_as_pip_reads_them(user):
     """PyTorch's index has old copies of common packages, and uv by itself looks no further."""
     user.venv = user.project / ".venv"
+    user.set_up()
     wheel = dummies.wheel(user.folder / "second/demo", "demo", "1.0")
     (wheel.parent / "index.html").write_text(f'<a href="{wheel.name}">demo</a>')
     wheel = dummies.wheel(user.folder / "first/demo", "demo", "4.0")
@@ -414,9 +434,48 @@ def test_requirements_are_read_as_pip_reads_them(user):
     assert installed(user) == {"demo": "4.0"}
 
 
+def test_other_tools_tables_are_not_the_projects_and_poetry_can_say_it_is_no_package(user):
+    user.set_up()
+    write_project(
+        user, "torch", more='[tool.hatch.envs.old]\ndependencies = ["torch==1.13.1"]', lock=False
+    )
+    assert "warning" not in user.run("ezpz_sync").stderr
+    poetry = '[tool.poetry]\npackage-mode = false\n[build-system]\nrequires = ["poetry-core"]\n'
+    (user.project / "pyproject.toml").write_text(poetry)
+    assert "or in a requirements.txt" in user.fails("ezpz_sync")
+    user.run("echo demo >requirements.txt; ezpz_sync")
+    assert installed(user)["demo"] == "2.0"
+
+
+def test_a_sync_outlives_the_packaging_that_it_replaces(user):
+    """The project's packaging is an empty one, so any late import of it would fail."""
+    user.set_up()
+    dummies.wheel(user.wheels, "packaging", "98.0", code=dummies.real_code("packaging"))
+    dummies.wheel(user.wheels, "packaging", "1.0")
+    user.run("ezpz_install packaging==98.0")
+    write_project(user, "packaging==1.0", "app")
+    assert "in step with uv.lock" in user.run("ezpz_sync").stderr
+    said = user.run("ezpz_install demo").stderr
+    assert "has not been compared with uv.lock" in said and "in step" not in said
+    fix = user.fails("ezpz_sync").rpartition("fix: ")[2]
+    assert "packaging is 99.0, not 1.0" in user.run(fix).stderr
+
+
+def test_a_sync_finds_a_packaging_that_only_a_module_provides(user):
+    user.set_up()
+    module = user.env["PYTHONPATH"] = user.folder / "module"
+    module.mkdir()
+    for entry in dummies.site(user.venv).glob("packaging*"):
+        entry.rename(module / entry.name)
+    (module / "tomllib.py").write_text("raise SystemExit('PYTHONPATH hid the standard library')")
+    write_project(user, "demo")
+    assert "in step" in user.run("ezpz_sync").stderr and not user.in_venv("packaging*")
+
+
 def test_mistakes_are_named(user):
     assert "has no uv.lock" in user.fails("ezpz_sync")
     assert not list(user.project.iterdir())
+    user.set_up()
     write_project(user, "demo")
     assert "--torch" in user.run("ezpz_sync --help").stdout
     assert "unrecognized arguments: demo" in user.fails("ezpz_sync demo")

@@ -1,0 +1,26 @@
+"""uv.lock: what it covers, and where its packages come from. uv itself says which to install."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from ezpz.project.readers.text import lookup, read_toml, strings
+
+
+class LockedPackage(NamedTuple):
+    name: str
+    version: str  # empty if it is known only once the package is built
+    kind: str  # registry, git, url, path, directory, editable or virtual
+    place: str
+
+
+class UvLock:
+    def __init__(self, folder: Path) -> None:
+        toml = read_toml(folder / "uv.lock")
+        self.python = lookup(toml, "requires-python", str)
+        self.platforms = strings(toml, "supported-markers")  # empty if it covers all
+        self.members = strings(toml, "manifest.members")  # empty if this is no workspace
+        self.packages = [
+            LockedPackage(lookup(entry, "name", str), lookup(entry, "version", str), *source)
+            for entry in lookup(toml, "package", list)
+            for source in list(lookup(entry, "source", dict).items())[:1]
+        ]

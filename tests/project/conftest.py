@@ -1,0 +1,1 @@
+from installer.users import user, world  # noqa: F401
