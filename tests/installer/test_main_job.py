@@ -64,6 +64,7 @@ def test_the_two_line_script_trains_on_two_nodes_as_one_process_would(user):
     user.run(
         f'"{LAB}" bash -euc "$SCRIPT"',
         SCRIPT=textwrap.dedent(ON_THE_LOGIN_NODE),
+        EZPZ_SCHEDULER=None,
         PYTHON=sys.executable,
         PATH=f"{user.bin}:/usr/bin:/bin:/usr/sbin:/sbin",
         PIP_FIND_LINKS=None,

@@ -23,6 +23,7 @@ class User:
         self.wheel = next((world / "dist").glob("*.whl"))
         self.env = {
             "HOME": self.home,
+            "EZPZ_SCHEDULER": "none",
             "PIP_CONFIG_FILE": "/dev/null",
             "PIP_NO_INDEX": "1",
             "PIP_FIND_LINKS": world / "wheels",

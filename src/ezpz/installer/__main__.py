@@ -16,6 +16,7 @@ sys.modules["ezpz"].__path__ = [str(Path(__file__).parent.parent)]
 from ezpz.common import messages
 from ezpz.errors import EzpzError
 from ezpz.installer.shadows import python_path
+from ezpz.installer.tools import no_space
 
 
 def main(folder: str, function: str, *arguments: str) -> int:
@@ -35,8 +36,6 @@ def main(folder: str, function: str, *arguments: str) -> int:
     except OSError as error:
         place = Path(error.filename or venv).parent
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            from ezpz.installer.tools import no_space  # slow to import, and not all need it
-
             messages.error(str(no_space(place)))
         else:
             messages.error(

@@ -1,7 +1,7 @@
 """What a Python would import, and from where, found without importing any of it."""
 
+import ast
 import contextlib
-import json
 import os
 import re
 import subprocess
@@ -18,12 +18,12 @@ PROBE = """
 import sys
 if sys.path[0] == "":
     del sys.path[0]
-import importlib.util, json, os, platform, site, sysconfig
+import importlib.util, os, site, sysconfig
 specs = {name: importlib.util.find_spec(name) for name in ("torch", "ezpz", "pip")}
 home = os.path.join(sys.prefix, "bin", "python3")  # outlives a link such as ~/bin/python3
 same = os.path.realpath(home) == os.path.realpath(sys.executable)
-print("\\n" + json.dumps(dict(
-    executable=home if same else sys.executable, version=platform.python_version(),
+print("\\n" + ascii(dict(
+    executable=home if same else sys.executable, version=sys.version.split()[0],
     prefix=sys.prefix, is_venv=sys.prefix != sys.base_prefix, path=sys.path,
     site=os.path.realpath(sysconfig.get_path("purelib")),
     user_site=os.path.realpath(site.getusersitepackages()),
@@ -122,7 +122,7 @@ class Python:
 
 
 def inspect(python: str | Path) -> Python | None:
-    """Ask a Python about itself. None if it does not run."""
+    """Ask a Python about itself. Returns None if it does not run."""
     try:
         done = subprocess.run(
             [python, "-c", PROBE],
@@ -130,13 +130,13 @@ def inspect(python: str | Path) -> Python | None:
             capture_output=True,
             timeout=TIME_LIMIT,
         )
-        return Python(**json.loads(done.stdout.rstrip().rpartition(b"\n")[2]))
+        return Python(**ast.literal_eval(done.stdout.rstrip().rpartition(b"\n")[2].decode()))
     except subprocess.TimeoutExpired:
         raise EzpzError(
             f"{python} did not start within {TIME_LIMIT} s",
             "check that its file system answers, and run the command again",
         ) from None
-    except (OSError, ValueError, TypeError):
+    except (OSError, SyntaxError, ValueError, TypeError):
         return None
 
 

@@ -12,7 +12,6 @@ import shutil
 import socket
 import threading
 import time
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -28,7 +27,7 @@ def locked(venv: Path) -> Iterator[None]:
     # Beside the venv, which may be moved aside; inside it if that is all the user can write to.
     inside = venv.is_dir() and not os.access(venv.parent, os.W_OK)
     lock = (venv if inside else venv.parent) / f"{venv.name}.ezpz-lock"
-    holder = lock / f"{_host()} {os.getpid()} {uuid.uuid4().hex}"
+    holder = lock / f"{_host()} {os.getpid()} {os.urandom(16).hex()}"
     done = threading.Event()
     heart = threading.Thread(target=_beat, args=(holder, done), daemon=True)
     try:
@@ -55,7 +54,7 @@ def _beat(holder: Path, done: threading.Event) -> None:
 
 
 def _take(holder: Path) -> bool:
-    draft = holder.parent.with_name(f"{holder.parent.name}.{uuid.uuid4().hex}")
+    draft = holder.parent.with_name(f"{holder.parent.name}.{os.urandom(16).hex()}")
     draft.mkdir()
     try:
         (draft / holder.name).touch()

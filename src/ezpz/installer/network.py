@@ -4,8 +4,7 @@ import contextlib
 import functools
 import socket
 import threading
-import urllib.parse
-import urllib.request
+from urllib.parse import urlsplit
 
 TIMEOUT = 5
 FIX = (
@@ -17,14 +16,16 @@ FIX = (
 @functools.cache
 def answers(url: str, proxy: str = "") -> bool:
     """Does the address's server, or the proxy in front of it, accept a connection?"""
-    address = urllib.parse.urlsplit(url)
+    address = urlsplit(url)
     if address.scheme not in ("http", "https"):
         return True
+    import urllib.request  # slow, and a set-up that installs nothing does without it
+
     if not proxy and not urllib.request.proxy_bypass(address.hostname or ""):
         proxies = urllib.request.getproxies()
         proxy = proxies.get(address.scheme) or proxies.get("all", "")
     if proxy:
-        address = urllib.parse.urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+        address = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
     connected = threading.Event()
 
     def connect() -> None:

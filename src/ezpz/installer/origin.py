@@ -3,11 +3,8 @@
 import contextlib
 import csv
 import hashlib
-import http.client
 import os
 import shutil
-import ssl
-import urllib.request
 import zipfile
 from collections.abc import Iterator
 from importlib import metadata
@@ -66,6 +63,10 @@ def _address(source: str) -> str:
 
 
 def _download(url: str, tools: Tools) -> Path:
+    import http.client  # these are slow, and a set-up that installs nothing does without them
+    import ssl
+    import urllib.request
+
     if not network.answers(url):
         raise EzpzError(f"no network: {url} does not answer", network.FIX)
     try:
@@ -86,6 +87,10 @@ def _download(url: str, tools: Tools) -> Path:
     return wheel
 
 
+def is_listed(site: str, version: str = "*") -> bool:
+    return any(Path(site).glob(f"ezpz_env-{version}.dist-info"))
+
+
 def unlist(site: str) -> None:
     """Rename ezpz's metadata, so that pip and uv do not see it.
 
@@ -101,8 +106,7 @@ def unlist(site: str) -> None:
 @contextlib.contextmanager
 def listed(site: str) -> Iterator[None]:
     """Show ezpz to pip and uv for one install, which may need it or replace it."""
-    is_listed = any(Path(site).glob("ezpz_env-*.dist-info"))
-    hidden = [] if is_listed else list(Path(site).glob(f"ezpz_env-*{UNLISTED}"))
+    hidden = [] if is_listed(site) else list(Path(site).glob(f"ezpz_env-*{UNLISTED}"))
     shown = [info.rename(info.with_suffix(".dist-info")) for info in hidden]
     try:
         yield

@@ -66,11 +66,6 @@ def install_torch(tools: Tools, env: Python) -> None:
     tools.install(env, wanted, request, index=_torch_index(tools, bool(named)))
 
 
-def install_ezpz(tools: Tools, env: Python, requirement: str) -> None:
-    arguments = ["--no-deps", "--force-reinstall", *tools.requirements(requirement)]
-    tools.install(env, "ezpz", arguments, use_base=False)
-
-
 def requirements_of_ezpz(env: Python) -> list[str]:
     """Return what ezpz needs, except torch: the base's torch is used, whatever its version."""
     requires = env.own[NAME].requires or []

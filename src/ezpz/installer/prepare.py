@@ -88,8 +88,11 @@ def _build(tools: Tools, base: Python | None, requirement: str, context: str) ->
             line = f"import site; site.addsitedir({base.site!a})\n"
             # The name sorts last, so that the user's editable installs outrank the base.
             Path(inspect_venv(venv).site, "zz-ezpz-base.pth").write_text(line)
+        env = inspect_venv(venv)
+        conflicts.refuse_namesakes(env)
         recorded = {"owner": "ezpz", "base": base.prefix, "source": origin.name()}
-        _install_missing(tools, recorded | {"modules": _modules_behind(base)}, requirement, context)
+        recorded["modules"] = _modules_behind(base)
+        _install_missing(tools, env, recorded, requirement, context, [])
 
 
 def _modules_behind(base: Python) -> str:
@@ -170,7 +173,7 @@ def _repair(tools: Tools, base: Python | None, recorded: dict[str, str], context
     requirement = ""
     if not whole or origin.replaces(recorded.get("source", "")):
         requirement, recorded = origin.requirement(tools), recorded | {"source": origin.name()}
-    _install_missing(tools, recorded, requirement, context, notes)
+    _install_missing(tools, env, recorded, requirement, context, notes)
 
 
 def _reason_to_rebuild(
@@ -222,20 +225,19 @@ def _rebuild(tools: Tools, base: Python | None, reason: str, context: str) -> No
 
 
 def _install_missing(
-    tools: Tools, recorded: dict[str, str], ezpz: str, context: str, notes: list[str] | None = None
+    tools: Tools, env: Python, recorded: dict[str, str], ezpz: str, context: str, notes: list[str]
 ) -> None:
     """Install what is missing, and `ezpz` unless that is empty; then record the result."""
     venv = tools.venv
-    env = inspect_venv(venv)
-    conflicts.refuse_namesakes(env)
     if ezpz:
         messages.summary(
             "install", "ezpz and what it needs; the first time, this takes a minute or two"
         )
         with origin.listed(env.site):
-            packages.install_ezpz(tools, env, ezpz)
-    if ezpz or recorded.get("owner") == "ezpz":
-        if not any(Path(env.site).glob("ezpz_env-0.1.*")):  # before 0.2, it must find itself listed
+            arguments = ["--no-deps", "--force-reinstall", *tools.requirements(ezpz)]
+            tools.install(env, "ezpz", arguments, use_base=False)
+    if ezpz or (recorded.get("owner") == "ezpz" and origin.is_listed(env.site)):
+        if not origin.is_listed(env.site, version="0.1.*"):  # that one may not find itself unlisted
             origin.unlist(env.site)
         env = inspect_venv(venv)
     if not env.home_of("torch") or (_wants_another_torch(recorded) and not env.inherits_torch):
@@ -260,7 +262,7 @@ def _install_missing(
         behaviour.freeze_only_own_packages(venv)
         behaviour.note_where_activated(venv)
         behaviour.wrap_commands(env)
-    _record(venv, env, recorded, context, notes or [])
+    _record(venv, env, recorded, context, notes)
     if ezpz:
         library = shlex.quote(os.path.join(env.site, "ezpz", "bin", "utils.sh"))
         line = f"source {library} && ezpz_setup_env {shlex.quote(str(venv))}"
