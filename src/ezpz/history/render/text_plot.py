@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,12 +20,7 @@ COLORS = (34, 33, 32, 35, 36, 31)
 CRASH, RED = "X", 31
 BAND, BLOCKS = "·", "▘▖▗▝▌▐▄▀▚▞▛▙▟▜█"
 
-
-class Trace(NamedTuple):
-    x: list[float]
-    y: list[float]
-    marker: str
-    joined: bool
+Trace = tuple[list[float], list[float], str]  # x, y and the mark
 
 
 def draw(name: str, runs: Mapping[str, Series], width: int = 80, color: bool = False) -> str:
@@ -50,11 +45,7 @@ def draw(name: str, runs: Mapping[str, Series], width: int = 80, color: bool = F
         lines += [(curve.x, curve.mean, mark) for _, curve, mark in marks]
     ends = zip(runs.values(), thinned, strict=True)
     lines += [(curve.x[-1:], curve.mean[-1:], CRASH) for series, curve in ends if series.crash]
-    traces = [
-        Trace(x.tolist(), scale(y).tolist(), mark, joined=mark not in (BAND, CRASH))
-        for x, y, mark in lines
-    ]
-    traces = [trace for trace in traces if trace.x]
+    traces = [(x.tolist(), scale(y).tolist(), mark) for x, y, mark in lines if len(x)]
 
     title = f"{printable(name)} by {curves.axis_name(runs.values())}"
     if log:
@@ -84,15 +75,15 @@ def _canvas(traces: list[Trace], x_range: tuple[float, float], width: int, log: 
     if not plotext.__version__.startswith("6."):  # a project or an image may bring another
         fix = "ezpz_install 'plotext==6.*'"
         raise EzpzError(f"text plots need plotext 6, and this is {plotext.__version__}", fix)
-    y_range = _range([y for trace in traces for y in trace.y])
+    y_range = _range([y for _, values, _ in traces for y in values])
     x_ticks = {tick: f"{tick:,.0f}" for tick in _ticks(*x_range, width // 12) if tick % 1 == 0}
     y_ticks = _labels(_y_ticks(*y_range, log), log)
     figure = plotext.figure
     figure.clear()
     plotext.terminal.limit(False, False)
     figure.plot_size(width, HEIGHT)
-    for x, y, marker, joined in traces:
-        figure.draw(figure.signal(x, y, marker=marker).lines(joined))
+    for x, y, mark in traces:
+        figure.draw(figure.signal(x, y, marker=mark).lines(mark not in (BAND, CRASH)))
     for axis, limits, ticks in ("x", x_range, x_ticks), ("y", y_range, y_ticks):
         figure.ruler(axis).lim(*limits)
         figure.ruler(axis).ticks(list(ticks), list(ticks.values()))
