@@ -190,10 +190,8 @@ class Sync:
             elif "torch" in site.env.own:
                 arguments.append(f"torch=={site.env.torch_version}")
         excludes = self.tools.file("excludes.txt", sorted(left_out))
-        held, lock = (
-            self._ours(project.required, left_out),
-            self._ours(project.other_lock, left_out),
-        )
+        held = self._ours(project.required, left_out)
+        lock = self._ours(project.other_lock, left_out)
         # An override replaces a requirement, and never a constraint.
         arguments += self.tools.constraints([str(need) for need in held + lock if need.is_exact])
         self._install([*arguments, f"--excludes={excludes}", *self._prepare_build()])
@@ -202,9 +200,8 @@ class Sync:
         self._refit(refit)
         if lock:  # uv has not looked at what the base's packages need
             env = inspect_venv(self.tools.venv)
-            needed = pins.with_dependencies(
-                env, [*env.own, *(r.name for r in held)], less=["torch"]
-            )
+            roots = [*env.own, *(need.name for need in held)]
+            needed = pins.with_dependencies(env, roots, less=["torch"])
             lock = [need for need in lock if need.name in needed & env.visible.keys()]
         self._put_back(self._ours(lock, refit))
         return self._ours(held + lock, refit)
