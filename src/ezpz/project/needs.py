@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import InvalidSpecifier, Specifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from ezpz.installer.interpreter import name_in
@@ -56,7 +56,7 @@ def parse(lines: Iterable[str]) -> list[Need]:
     for line in lines:
         body, _, marker = line.partition(" --")[0].partition(";")  # hashes follow the marker
         try:
-            versions = Requirement(body).specifier
+            versions = _versions(str(Requirement(body).specifier))
         except InvalidRequirement:
             versions = SpecifierSet()
         if holds(marker):
@@ -73,10 +73,15 @@ def holds(marker: str) -> bool:
 
 
 def allows_this_python(versions: str) -> bool:
+    return _versions(versions).contains(platform.python_version().rstrip("+"), prereleases=True)
+
+
+def _versions(text: str) -> SpecifierSet:
+    """Parse a range, clause by clause: before `packaging` 22, a whole set accepts any text."""
     try:
-        return SpecifierSet(versions).contains(platform.python_version().rstrip("+"), True)
+        return SpecifierSet(",".join(str(Specifier(clause)) for clause in text.split(",")))
     except InvalidSpecifier:
-        return True
+        return SpecifierSet()
 
 
 def _version(text: str) -> Version:
