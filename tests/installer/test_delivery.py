@@ -13,6 +13,12 @@ from installer.serving import served
 from support import ROOT, run
 
 
+@pytest.fixture
+def user(user):
+    user.library = user.download
+    return user
+
+
 @pytest.mark.needs("curl")
 def test_a_download_sets_up_and_prints_a_line_that_needs_no_network(user):
     public = user.folder / "public"

@@ -30,6 +30,7 @@ def stalled(user):
 
 
 def test_many_tasks_at_once_make_one_venv(user):
+    user.library = user.download
     tasks = [user.start("ezpz_setup_python; python -c 'import ezpz, typer'") for _ in range(8)]
     assert "".join(map(finished, tasks)).count("making") == 1
     assert [path.name for path in user.project.iterdir()] == [".venv"]
@@ -84,6 +85,8 @@ def test_a_full_quota_is_named_and_its_remains_are_not_trusted(user):
 
 @pytest.mark.lab
 def test_on_file_systems_that_are_really_full(user):
+    user.library = user.download
+
     def with_full(folder):
         fill = f"mount -t tmpfs -o size=8k tmpfs '{folder}'; head -c 8192 /dev/zero >'{folder}/x'"
         script = f'{fill}; cd "$PWD"; source "$0"; ezpz_setup_python'
@@ -113,8 +116,9 @@ def test_a_lock_held_on_another_node_is_broken_only_when_it_goes_silent(user):
     holder = lock / "node7 1 4242 abc"
     holder.touch()
     impatient = user.folder / "ezpz.sh"
-    before, after = user.library.read_text().split("STALE_AFTER = 90.0")
+    before, after = user.download.read_text().split("STALE_AFTER = 90.0")
     impatient.write_text(f"{before}STALE_AFTER = 5.0{after}")  # still longer than a heartbeat
+    user.library = user.download
     waiter = user.start()
     assert "node7 is setting up" in waiter.stdout.readline()
     assert not user.venv.exists()

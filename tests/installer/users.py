@@ -19,7 +19,7 @@ class User:
             made.mkdir()
         self.venv = self.project / ".venv"
         self.base = world / "base"
-        self.library = world / "dist" / "ezpz.sh"
+        self.library = self.download = world / "dist" / "ezpz.sh"
         self.wheel = next((world / "dist").glob("*.whl"))
         self.env = {
             "HOME": self.home,
@@ -38,13 +38,12 @@ class User:
             (self.bin / tool).symlink_to(shutil.which(tool))
 
     def set_up(self):
-        """Copy the result of a first set-up, and source the library in it, which is compiled."""
+        """Copy the result of a first set-up."""
         first = _after_a_first_set_up(self.world, self.venv.name)
         shutil.copytree(first.venv, self.venv, symlinks=True)
         for file in (*(self.venv / "bin").iterdir(), self.venv / ".ezpz-venv"):
             if file.is_file() and not file.is_symlink():
                 file.write_text(file.read_text().replace(str(first.folder), str(self.folder)))
-        self.library = dummies.site(first.venv) / "ezpz/shell/ezpz.sh"
 
     def fake(self, name, script):
         (self.bin / name).unlink(missing_ok=True)
@@ -103,4 +102,8 @@ def world(tmp_path_factory):
 
 @pytest.fixture
 def user(tmp_path, world):
-    return User(tmp_path, world)
+    """To save time, this user sources a library whose installer is compiled, and uv compiles nothing."""
+    user = User(tmp_path, world)
+    user.library = dummies.site(_after_a_first_set_up(world, ".venv").venv) / "ezpz/shell/ezpz.sh"
+    user.fake("uv", f'exec {shutil.which("uv")} "${{@/#--compile-bytecode/--no-compile-bytecode}}"')
+    return user

@@ -70,6 +70,7 @@ def installed(user):
 
 
 def test_the_locked_versions_and_the_editable_project_go_on_the_sites_torch(user):
+    user.library = user.download
     write_project(user, "app", "demo", "torch")
     dummies.wheel(user.wheels, "demo", "3.0")  # released after the lock was made
     lock = (user.project / "uv.lock").read_bytes()
