@@ -75,10 +75,12 @@ def requirements_of_ezpz(env: Python) -> list[str]:
 def ezpz_lacks(env: Python, check_versions: bool) -> bool:
     """Is anything that ezpz needs missing? Asking pip would take as long as installing ezpz."""
     needs = requirements_of_ezpz(env)
-    if check_versions:  # only the venv's Python has `packaging`, if any has
-        command = [env.executable, "-c", MEETS, *needs]
-        return bool(subprocess.run(command, cwd=env.prefix, capture_output=True).returncode)
-    return not {name_in(text) for text in needs if ";" not in text} <= env.visible.keys()
+    if any(name_in(text) not in env.visible for text in needs if ";" not in text):
+        return True
+    if not check_versions:
+        return False
+    command = [env.executable, "-c", MEETS, *needs]  # only the venv's Python has `packaging`
+    return bool(subprocess.run(command, cwd=env.prefix, capture_output=True).returncode)
 
 
 def user_arguments(tools: Tools, env: Python, arguments: list[str]) -> list[str]:
