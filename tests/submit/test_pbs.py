@@ -4,6 +4,7 @@ import itertools
 import os
 import sys
 import venv
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +14,7 @@ from ezpz.scheduler.interface import JobId
 from ezpz.scheduler.jobs import JobPhase, JobStatus
 from ezpz.scheduler.pbs import Pbs
 from ezpz.submit import follow, leftovers
+from store.saved import submission
 from support import ezpz
 
 # Like the real one, it starts the job at home, with none of the submitter's variables.
@@ -119,14 +121,15 @@ def test_a_job_that_cannot_start_is_not_followed_for_ever(fake, monkeypatch, cap
     assert "job 7.login is still queued" in capsys.readouterr().err
 
 
-def test_values_go_only_when_the_server_says_that_their_job_has(fake, tmp_path):
+def test_values_go_only_when_the_server_says_that_their_job_has(fake, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     for job in ("5[].login", "6.login"):
-        (tmp_path / f"of-{job[0]}.env").touch()
-        leftovers.assign(f"{tmp_path}/of-{job[0]}", JobId(Pbs("pbs"), job))
-    for answer, kept in (("exit 1", 2), ("echo '5[].login.example.org'", 1)):
+        values = Path(f"{submission(tmp_path, job, 'pbs')}.env")
+        values.write_text(f"# From {os.uname().nodename}, for pbs job {job[0]}\n")
+    for answer, kept in (("exit 1", "56"), ("echo '5[].login.example.org'", "5")):
         fake("qselect", answer)
-        leftovers.remove_unneeded(str(tmp_path), "pbs", but="")
-        assert len(list(tmp_path.glob("*.env"))) == kept and (tmp_path / "of-5.env").exists()
+        leftovers.remove_unneeded(Pbs("pbs"), but="")
+        assert sorted(file.name[10] for file in tmp_path.rglob("*.env")) == list(kept)
 
 
 def test_a_job_that_qstat_does_not_know_yet_is_followed(fake, tmp_path):

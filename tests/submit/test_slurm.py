@@ -149,11 +149,12 @@ def test_values_are_kept_while_slurm_could_run_their_job(tmp_path):
         held queued; held ended; held again; held forgotten; held elsewhere
         ids=($(squeue -h -o %A | sort -n))
         scancel "${ids[1]}" "${ids[3]}"
-        file() { grep -l "KEY=$1" outputs/jobs/*.env; }
-        sed -i -E "s/job (${ids[2]}|${ids[3]}|${ids[4]})$/job 99/" outputs/jobs/*.env
-        sed -i 's/From login/From another/' "$(file elsewhere)"
-        mv "$(file forgotten)" outputs/jobs/one.env
-        mv "$(file elsewhere)" outputs/jobs/two.env
+        stem() { grep -l "KEY=$1" outputs/jobs/*.env | sed 's/.env$//'; }
+        sed -i -E "s/\\"(${ids[2]}|${ids[3]}|${ids[4]})\\"/\\"99\\"/" outputs/jobs/*.json
+        sed -i 's/"login"/"another"/' "$(stem elsewhere).json"
+        for name in forgotten elsewhere; do
+          old=$(stem $name); for suffix in json env; do mv "$old.$suffix" "outputs/jobs/$name.$suffix"; done
+        done
         SQUEUE_NAMES=other held last
         cat outputs/jobs/*.env
         """,

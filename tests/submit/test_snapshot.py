@@ -11,10 +11,10 @@ import venv
 from pathlib import Path
 
 import pytest
-from ezpz.scheduler.commands import QueuedJob
 
 from ezpz.cli import main
 from ezpz.plan import code_files
+from ezpz.scheduler.interface import JobId
 from ezpz.submit import snapshot, submission
 from support import ROOT, TOOLS, ezpz, lab, run
 
@@ -146,7 +146,7 @@ def queue(tmp_path, monkeypatch):
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")
     monkeypatch.setattr(sys, "path", [each for each in sys.path if not each.startswith(TESTS)])
-    monkeypatch.setattr(submission, "_queue", lambda request, stem: QueuedJob("slurm", "7"))
+    monkeypatch.setattr(submission, "queue_first_job", lambda slurm, *_: JobId(slurm, "7"))
 
     def queue(*words):
         before = set(Path().glob("outputs/jobs/*.sh"))

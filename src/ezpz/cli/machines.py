@@ -10,6 +10,7 @@ import typer
 from ezpz.cluster.library import Answer, ask
 from ezpz.common import messages
 from ezpz.common.secrets import HIDDEN, is_secret_name, redact
+from ezpz.common.text import columns
 
 USER_TABLE = "~/.config/ezpz/machines.yaml"
 BUILT_IN = "the built-in table"
@@ -46,9 +47,7 @@ def list_machines() -> None:
         rows.append(
             ("*" if name in current else "", name, scheduler, gpus or "-", ", ".join(tables))
         )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        messages.show("  ".join(map(str.ljust, row, widths)).rstrip())
+    messages.show(*columns(rows))
 
 
 @commands.command()
@@ -113,7 +112,7 @@ def draft(
 
 
 def host_pattern(host: str) -> str:
-    """A pattern for a host and its numbered siblings: login[0-9]* for login02.example.org."""
+    """Match a host and its numbered siblings: login[0-9]* for login02.example.org."""
     return re.sub(r"\d+$", "[0-9]*", host.partition(".")[0])
 
 
@@ -161,7 +160,7 @@ def as_yaml(name: str, values: dict[str, str | list[str]]) -> str:
 
 
 def typed(text: str) -> object:
-    """Text as a number or a boolean where it looks like one, so that PyYAML does not quote it."""
+    """Make a number or a boolean of what looks like one, so that PyYAML does not quote it."""
     if re.fullmatch(r"0|[1-9][0-9]*", text):
         return int(text)
     return {"true": True, "false": False}.get(text, text)

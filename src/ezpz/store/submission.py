@@ -39,6 +39,7 @@ class Submission(NamedTuple):
     scheduler_folder: str  # where sbatch or qsub is
     job: str = ""  # empty if the scheduler refused it
     cluster: str = ""
+    host: str = ""  # that it was submitted from
     variables: dict[str, str] | None = None  # the submitter's, of those that Slurm sets in a job
     successors: tuple[str, ...] | None = ()  # that the submitter queued; None while it does
     nodes_can_submit: bool = True

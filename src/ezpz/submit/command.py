@@ -9,6 +9,7 @@ from ezpz.common.files import read_text
 from ezpz.common.python_command import SHELLS, read_python_command
 from ezpz.errors import EzpzError
 from ezpz.plan import nested
+from ezpz.plan.code_snapshot import is_shell_script
 
 _LAUNCHES = r"ezpz(-env)?[ _-](launch|sweep|test|doctor)\b"
 _JOB_SCRIPT = re.compile(rf"^#(SBATCH|PBS) |^[^#\n]*\b{_LAUNCHES}", re.MULTILINE)
@@ -34,13 +35,12 @@ def is_shell(command: list[str]) -> bool:
 
 
 def _shell_text(path: str) -> str:
-    """The start of a shell script; empty for any other file."""
-    text = read_text(path, 1 << 16)
-    return text if path.endswith(".sh") or re.match(r"#!.*sh\b", text) else ""
+    """Return the start of a shell script; empty for any other file."""
+    return read_text(path, 1 << 16) if is_shell_script(path) else ""
 
 
 def command_warnings(command: list[str], launched: bool, same_environment: bool) -> Iterator[str]:
-    """Likely mistakes. They are no errors, since the job may see files that this host does not."""
+    """Yield likely mistakes. They are no errors, as the job may see other files than we do."""
     program = os.path.basename(command[0])
     python = read_python_command(command)
     if launched and (inner := nested.find(command)):

@@ -27,7 +27,6 @@ from ezpz.plan import code_files
 from ezpz.plan.code_snapshot import CodeSnapshot, current_snapshot, is_shell_script
 from ezpz.plan.mentions import Mentions
 from ezpz.store import submission as record
-from ezpz.submit import leftovers
 
 CANNOT_SERVE = 65  # shell/lib/job/restore.sh ends the job on this status, and on no other
 SEARCH_SECONDS, MOST_SEARCHED = 120.0, 1_000_000
@@ -45,8 +44,6 @@ def begin(stem: str) -> None:
     submission = record.SubmissionFiles(stem).record
     os.chdir(submission.directory)
     snapshot, command = current_snapshot(), shlex.split(submission.command)
-    if snapshot:
-        leftovers.note_reader(stem)
     code = _serve(snapshot, start) if snapshot else None
     changed, files = (code.changed_before, list(code.files)) if code else (set(), [])
     if command[:2] == ["ezpz", "sweep"]:
@@ -85,7 +82,7 @@ def begin(stem: str) -> None:
 
 
 def _begin_without_record(stem: str) -> None:
-    """After `rm -r outputs`, only the stem's name says where and when the job was submitted."""
+    """Check for edits after `rm -r outputs`, when only the stem's name tells where and when."""
     folder, _, name = stem.rpartition(f"/{record.JOBS}/")
     os.chdir(folder)
     submitted = time.mktime(time.strptime(name.rpartition("-")[0], record.STEM_TIME)) + 1
@@ -104,7 +101,7 @@ def _serve(snapshot: CodeSnapshot, start: int) -> Submitted:
 
 
 def _shell_scripts(command: list[str], files: set[str]) -> tuple[set[str], str]:
-    """Those that the command names, and that they name; and all that text, less its comments."""
+    """Return those that the command names, and that they name; and their text, less comments."""
     scripts, text = set[str](), " ".join(command)
     candidates = {file for file in files if not file.endswith(".py") and is_shell_script(file)}
     while found := {
@@ -124,7 +121,7 @@ def _search(uncopied: tuple[str, ...]) -> list[str]:
 
 
 def _is_surely_code(file: str) -> bool:
-    """Other files of settings may be what other jobs are writing."""
+    """Tell programs and configuration from files of settings that other jobs may be writing."""
     return file.endswith(code_files.PROGRAMS) or "/conf" in os.path.dirname(file)
 
 

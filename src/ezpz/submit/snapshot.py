@@ -67,7 +67,7 @@ def write_snapshot(folder: str, request: Request, is_kept: bool) -> None:
 
 
 def _may_write(command: list[str]) -> bool:
-    """Is this a shell script that may itself change code, as with `sed -i` on a configuration?"""
+    """Tell whether this is a shell script that may itself change code, as with `sed -i`."""
     if not is_shell(command):
         return False
     scripts = map(read_text, filter(is_shell_script, command))
@@ -76,7 +76,7 @@ def _may_write(command: list[str]) -> bool:
 
 
 def _within_limits(files: list[str], needed: list[str]) -> tuple[list[str], list[str]]:
-    """The files to copy, and the programs that are left. Any other large file is data."""
+    """Return the files to copy, and the programs that are left. Any other large file is data."""
     copied, left, room = list[str](), list[str](), MOST_BYTES
     for file in filter(os.path.isfile, files):
         size = os.path.getsize(file)
@@ -95,7 +95,7 @@ def _name_in_copy(file: str, root: str) -> str:
 
 
 def _copy(file: str, copy: str) -> str:
-    """Returns the file's stamp, which is empty if the file cannot be read."""
+    """Copy a file, and return its stamp, which is empty if the file cannot be read."""
     try:
         with open(file, "rb") as source:
             status, content = os.fstat(source.fileno()), source.read()
@@ -109,7 +109,7 @@ def _copy(file: str, copy: str) -> str:
 
 
 def remove_snapshot(folder: str) -> None:
-    """Unless it was asked for by name, or is not one of ours."""
+    """Remove it, unless it was asked for by name, or is not one of ours."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         snapshot = read_snapshot(os.path.abspath(folder))
         if snapshot.is_kept:

@@ -67,7 +67,7 @@ def submit(request: Request, dry_run: bool, wait: bool, keeps_snapshot: bool = F
         messages.say(
             f"the run's next {plural(len(later), 'job')}, queued behind it: {listing(later)}"
         )
-    leftovers.remove_unneeded(JOBS, request.scheduler, but=stem)
+    leftovers.remove_unneeded(scheduler_named(request.scheduler), but=stem)
     if wait:
         return follow_run(job, stem, log_of) if request.max_jobs else follow(job, *log_of(job))
     if not (sys.stdout.isatty() and sys.stderr.isatty()):  # a terminal has just shown it
@@ -116,6 +116,7 @@ def _describe(request: Request) -> record.Submission:
         submitted=time.time(),
         seconds=request.seconds,
         max_jobs=request.max_jobs,
+        host=os.uname().nodename,
         flags=_own_flags(request),
         scheduler_folder=os.path.dirname(program or ""),
         variables=job_variables(users_environment()) if request.max_jobs else {},
@@ -152,7 +153,6 @@ def _queue(request: Request, stem: str, script: str, submission: record.Submissi
         Path(f"{stem}.env").unlink(missing_ok=True)
         shutil.rmtree(stem + SUFFIX, ignore_errors=True)
         raise
-    leftovers.assign(stem, job)
     return job
 
 
