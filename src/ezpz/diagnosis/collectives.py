@@ -22,6 +22,19 @@ class Stuck(NamedTuple):
     collective: Collective
     members: Sequence[int]
     waiting: list[int]
+    history: dict[int, dict[int, Collective]]  # the group's calls up to it, by number and rank
+
+    @property
+    def calls(self) -> dict[int, Collective]:
+        """The call that each rank made as this collective."""
+        return self.history.get(self.collective.number, {})
+
+    def forms(self) -> list[tuple[list[int], Collective]]:
+        """Return the different calls, each with its ranks, the rarest first."""
+        return [(ranks, self.calls[ranks[0]]) for ranks in _by_form(self.calls)]
+
+    def all_entered_alike(self) -> bool:
+        return len(self.calls) == len(self.members) and len(self.forms()) == 1
 
 
 class Mismatch(NamedTuple):
@@ -71,21 +84,20 @@ class FlightRecord:
         found = []
         for (group, _), calls in by_group.items():
             oldest = min(calls.values(), key=lambda entry: entry.number)
-            found.append(Stuck(oldest, self.members(group), [*calls]))
+            found.append(Stuck(oldest, self.members(group), [*calls], self._history(oldest)))
         return sorted(found, key=lambda stuck: -len(stuck.waiting))
 
     def members(self, group: str) -> Sequence[int]:
         return self._members.get(group.partition(":")[2], range(self._evidence.world_size))
 
-    def calls(self, stuck: Stuck) -> dict[int, dict[int, Collective]]:
-        """Return the group's collectives up to the stuck one, by number and then by rank."""
+    def _history(self, last: Collective) -> dict[int, dict[int, Collective]]:
         calls: dict[int, dict[int, Collective]] = {}
-        for rank in stuck.members:
+        for rank in self.members(last.group):
             for entry in self.entries.get(rank, ()):
-                if entry.group == stuck.collective.group:
+                if entry.group == last.group:
                     if entry.p2p:  # batches of these take numbers on some ranks only
                         return {}
-                    if entry.number <= stuck.collective.number:
+                    if entry.number <= last.number:
                         calls.setdefault(entry.number, {})[rank] = entry
         return calls
 
@@ -125,9 +137,9 @@ class FlightRecord:
             rank: {peer} for rank, peer in peers.items() if peer is not None
         }
         for stuck in self.stuck() if self.is_recorded else ():
-            if calls := self.calls(stuck).get(stuck.collective.number):
+            if stuck.calls:
                 name = stuck.collective.group
-                waits[name] = {*stuck.members} - {*calls, *stuck.waiting}
+                waits[name] = {*stuck.members} - {*stuck.calls, *stuck.waiting}
                 for rank in stuck.waiting:
                     waits[rank] = [*waits.get(rank, ()), name]
         try:
@@ -136,26 +148,16 @@ class FlightRecord:
             return sorted({each for each in error.args[1] if isinstance(each, int)})
         return []
 
-    def all_entered_alike(self, stuck: Stuck) -> bool:
-        calls = self.calls(stuck).get(stuck.collective.number, {})
-        return len(calls) == len(stuck.members) and len(_by_form(calls)) == 1
-
-    def forms(self, stuck: Stuck) -> list[tuple[list[int], Collective]]:
-        """Return the different calls that were made as the stuck collective, the rarest first."""
-        calls = self.calls(stuck).get(stuck.collective.number, {})
-        return [(ranks, calls[ranks[0]]) for ranks in _by_form(calls)]
-
     def mismatch(self, stuck: Stuck) -> Mismatch | None:
         """Find where a minority first made another call. gloo survives some, and hangs later."""
-        calls, size = self.calls(stuck), len(stuck.members)
+        calls, size = stuck.history, len(stuck.members)
         found = [each for number in sorted(calls) if (each := _minority(calls[number], size))]
-        last = calls.get(stuck.collective.number, {})
         if found and found[-1].others.number == stuck.collective.number:
             return next(each for each in found if each.ranks == found[-1].ranks)
         for each in found:
-            if each.ranks == sorted(last):  # they alone are one collective ahead
+            if each.ranks == sorted(stuck.calls):  # they alone are one collective ahead
                 return each
-        return self._by_elimination(stuck, last)
+        return self._by_elimination(stuck, stuck.calls)
 
     def _by_elimination(self, stuck: Stuck, calls: dict[int, Collective]) -> Mismatch | None:
         """Infer the odd rank if gloo aborted one for too much data, and so lost its record."""

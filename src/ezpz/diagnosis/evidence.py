@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import re
 import signal
 from collections import deque
 from collections.abc import Iterable
@@ -50,9 +51,7 @@ class Evidence:
         self.ended: dict[int, messages.Ended] = {}
         self.finished: list[int] = []  # ended by themselves, with status 0
         self.snapshots: dict[int, Snapshot] = {}
-        self.signalled: dict[
-            int, messages.Signalled
-        ] = {}  # agents that another process told to end
+        self.signalled: dict[int, messages.Signalled] = {}  # agents that others told to end
         self.killed: set[int] = set()  # their agents were killed, on nodes that live
         self.vanished: set[int] = set()  # for good, even if they are heard from again
         self.unreachable: set[int] = set()  # their agents cannot connect
@@ -94,6 +93,9 @@ class Evidence:
     def add_launcher_line(self, line: str, seconds: float) -> None:
         self.launcher_lines.append(line)
         self._look_for_abort(line, seconds)
+
+    def launcher_said(self, meaning: Meaning) -> list[re.Match[str]]:
+        return [found for line in self.launcher_lines if (found := find(meaning, line))]
 
     def forget_snapshots(self) -> None:
         """Drop the snapshots before new ones, but for failed ranks, which may not answer."""

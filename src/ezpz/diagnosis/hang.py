@@ -45,7 +45,7 @@ class Hang:
         for stuck in self.stuck:
             if mismatch := self.record.mismatch(stuck):
                 return self._blame_mismatch(mismatch)
-        if any(len(self.record.forms(stuck)) > 1 for stuck in self.stuck):
+        if any(len(stuck.forms()) > 1 for stuck in self.stuck):
             return self.describe()
         suspects = [] if self.deadlock and not connection_lost else self._suspects(connection_lost)
         accused = sum(len(group.ranks) for group in suspects)
@@ -64,14 +64,14 @@ class Hang:
         evidence, groups = self.evidence, self.groups
         everyone = f"all {evidence.world_size:,} ranks are" if evidence.world_size > 1 else "it is"
         for stuck in self.stuck:
-            if len(forms := self.record.forms(stuck)) > 1:
+            if len(forms := stuck.forms()) > 1:
                 calls = [f"{name_ranks(ranks, 4)} {self._call(call)}" for ranks, call in forms[:3]]
                 number = stuck.collective.number
                 return Culprits([], f"the ranks differ in collective #{number}: {'; '.join(calls)}")
         if self.deadlock:
             return Culprits([], f"{name_ranks(self.deadlock, 4)} wait for each other")
         for stuck in self.stuck:
-            if self.record.all_entered_alike(stuck):
+            if stuck.all_entered_alike():
                 on_cpu = stuck.collective.group.startswith("gloo")
                 fault = f"the fault is in {'the network' if on_cpu else 'a GPU or the network'}"
                 if collectives.plain_name(stuck.collective) in _HAVE_A_ROOT:
@@ -160,8 +160,7 @@ class Hang:
         if rank not in self.record.entries:
             return None
         for stuck in self.stuck:
-            calls = self.record.calls(stuck).get(stuck.collective.number)
-            if calls and rank in stuck.members and rank not in calls:
+            if stuck.calls and rank in stuck.members and rank not in stuck.calls:
                 return stuck
         return None
 

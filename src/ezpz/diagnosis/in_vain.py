@@ -16,7 +16,7 @@ def all_others_wait(failing: Set[int], hang: Hang) -> bool:
         bool(others)
         and others.issubset(hang.waiting)
         and all(_stands_still(rank, hang.evidence) for rank in others)
-        and not any(map(hang.record.all_entered_alike, hang.stuck))
+        and not any(stuck.all_entered_alike() for stuck in hang.stuck)
     )
 
 

@@ -25,23 +25,22 @@ def killed_by_launcher(evidence: Evidence, ending: Ending) -> Verdict | None:
             return Verdict(Outcome.ERROR, status, "it aborted MPI", rank, host, signature="abort")
     if not evidence.running():
         return None
-    said = [find(Meaning.OUT_OF_MEMORY, line) for line in evidence.launcher_lines]
-    if any(said):
-        hosts = [found["host"] for found in said if found and found.lastgroup]
+    if said := evidence.launcher_said(Meaning.OUT_OF_MEMORY):
+        hosts = [found["host"] for found in said if found.lastgroup]
         ranks = evidence.running_on(hosts[0]) if hosts else []
         cause = "out of memory, says Slurm: ask for more, or use less"
         if not ranks:
             return Verdict(Outcome.ERROR, KILLED_STATUS, cause, certain=False)
         rank, host = ranks[0], evidence.host_of(ranks[0])
         return Verdict(Outcome.ERROR, KILLED_STATUS, cause, rank, host, signature="out of memory")
-    if ending.cancelled and any(find(Meaning.NOT_LAUNCHED, x) for x in evidence.launcher_lines):
+    if ending.cancelled and evidence.launcher_said(Meaning.NOT_LAUNCHED):
         return launcher_gave_up(evidence, ending)
-    if ending.cancelled and any(find(Meaning.PMI_ERROR, line) for line in evidence.launcher_lines):
+    if ending.cancelled and evidence.launcher_said(Meaning.PMI_ERROR):
         cause = "Slurm killed the step for PMIx, as it does when a rank aborts MPI"
         return Verdict(Outcome.LAUNCHER, status, cause, certain=False)
     # Open MPI 5 aborts in silence. The end of a job differs: it begins with a SIGTERM.
     is_sudden = ending.cancelled and not ending.agents_signal and not ending.node_failed
-    job_ended = any(find(Meaning.JOB_ENDED, line) for line in evidence.launcher_lines)
+    job_ended = evidence.launcher_said(Meaning.JOB_ENDED)
     if is_sudden and not job_ended and any(agent.pmix for agent in evidence.agents.values()):
         cause = "Slurm killed the step without warning, as it does when a rank aborts MPI"
         note = ("note", "scancel of the step looks the same, and Slurm names no rank")
@@ -59,10 +58,10 @@ def killed_with_the_step(evidence: Evidence, ending: Ending) -> set[int]:
 
 def killed_alone(evidence: Evidence) -> list[int]:
     """Return the ranks of the one killed agent for which Open MPI 5 or PMIx stops the rest."""
-    lines, agents = list(evidence.launcher_lines), sorted(evidence.agents)
+    lines, agents = evidence.launcher_lines, sorted(evidence.agents)
     before = itertools.takewhile(lambda line: not find(Meaning.CANCELLED, line), lines)
     found = find(Meaning.ONE_TASK_KILLED, " ".join(before))  # Open MPI wraps its lines
-    are_more_killed = sum(bool(find(Meaning.TASK_KILLED, line)) for line in lines) > 1
+    are_more_killed = len(evidence.launcher_said(Meaning.TASK_KILLED)) > 1
     all_started = len(evidence.reported_hosts) == evidence.world_size
     if not found or are_more_killed or not all_started or len(agents) <= max(int(found["task"]), 1):
         return []
@@ -112,7 +111,7 @@ def launcher_gave_up(evidence: Evidence, ending: Ending) -> Verdict:
     elif missing:
         cause += f" while {evidence.name(missing)} still ran"
     hint = "the launcher's own messages are above; `ezpz doctor` checks the set-up"
-    if any(find(Meaning.NO_NETWORK_ID, line) for line in evidence.launcher_lines):
+    if evidence.launcher_said(Meaning.NO_NETWORK_ID):
         hint = "too many launches use the network at once; in a sweep, lower --at-once"
     return Verdict(Outcome.LAUNCHER, status, cause, certain=False, details=(("hint", hint),))
 
@@ -126,8 +125,7 @@ def _lost_ranks(evidence: Evidence) -> list[int]:
     dead = [rank for rank in missing if evidence.host_of(rank) not in alive]
     if alive and len(evidence.hosts_of(dead)) == 1:
         return dead
-    named = [find(Meaning.TASK_KILLED, line) for line in evidence.launcher_lines]
-    hosts = {first_host(found["host"]) for found in named if found}
+    hosts = {first_host(found["host"]) for found in evidence.launcher_said(Meaning.TASK_KILLED)}
     if len(hosts) == 1 and (ranks := evidence.running_on(*hosts)):
         return ranks
     is_one_host = len(evidence.hosts_of(missing)) == 1

@@ -71,5 +71,5 @@ def from_json(content: dict[str, Any]) -> UsageRecord:
 
 def read_row(row: list[Any], fields: Iterable[str] = Usage._fields) -> RankRow:
     host, heard, values = row
-    known = {name: each for name, each in zip(fields, values, strict=True) if name in Usage._fields}
-    return RankRow(host, heard, cast(Usage, messages.from_json({"type": "Usage", **known})))
+    named = dict(zip(fields, values, strict=True))
+    return RankRow(host, heard, cast(Usage, messages.from_json({"type": "Usage", **named})))
