@@ -11,6 +11,7 @@ import time
 from collections import deque
 
 from ezpz.protocol import messages, wire
+from ezpz.protocol.connection import Connection
 from ezpz.protocol.messages import Ack, Hello, Message
 from ezpz.protocol.wire import ProtocolError
 
@@ -39,14 +40,13 @@ class Link:
         self, addresses: list[str], port: int, secret: str, rank: int, purpose: str
     ) -> None:
         self._addresses = deque(addresses)  # the first is the one in use
-        self._port, self._secret, self._rank, self._purpose = port, secret, rank, purpose
+        self._port, self._rank, self._purpose = port, rank, purpose
         self.state = LinkState.DOWN
         self.due = 0.0 if addresses else NEVER
         self.problem = "it is not listening"
         self.backlog = 0  # bytes that are not acknowledged yet
-        self._socket: socket.socket | None = None
+        self._connection: Connection | None = None
         self._handshake = wire.Handshake(secret)
-        self._incoming, self._outgoing = bytearray(), bytearray()
         self._records: deque[bytes] = deque()
         self._acknowledged = self._commands = self._failures = 0
         self._was_accepted = False
@@ -57,21 +57,22 @@ class Link:
         return time.monotonic() >= self._give_up_at
 
     def fileno(self) -> int:
-        return self._socket.fileno() if self._socket else -1
+        return self._connection.socket.fileno() if self._connection else -1
 
     def events(self) -> int:
-        wants_to_write = self._outgoing or self.state is LinkState.CONNECTING
+        has_unsent = self._connection and self._connection.unsent
+        wants_to_write = has_unsent or self.state is LinkState.CONNECTING
         return select.POLLIN | select.POLLOUT if wants_to_write else select.POLLIN
 
     def send(self, record: bytes) -> None:
         self._records.append(record)
         self.backlog += len(record)
-        if self.state is LinkState.UP:
-            self._write(wire.frame(record))
+        if self._connection and self.state is LinkState.UP:
+            self._connection.send(wire.frame(record))
 
     def heartbeat(self) -> None:
-        if self.state is LinkState.UP and not self._outgoing:
-            self._write(wire.HEARTBEAT)
+        if self._connection and self.state is LinkState.UP and not self._connection.unsent:
+            self._connection.send(wire.HEARTBEAT)
 
     def abandon(self) -> list[bytes]:
         """Close it for good, and return the records that were not acknowledged."""
@@ -84,8 +85,8 @@ class Link:
         """Do what is due, or what the poll found `ready`. Return the commands that arrived."""
         commands: list[Message] = []
         try:
-            if ready and self._socket:
-                self._on_ready(self._socket, commands)
+            if ready and self._connection:
+                self._on_ready(self._connection, commands)
             elif time.monotonic() >= self.due:
                 self._connect()
         except (OSError, ProtocolError) as error:
@@ -97,72 +98,53 @@ class Link:
         commands, deadline = list[Message](), time.monotonic() + seconds
         while self._records and not self.unreachable and time.monotonic() < deadline:
             poll = select.poll()
-            if self._socket:
+            if self._connection:
                 poll.register(self, self.events())
             ready = poll.poll(max(min(deadline, self.due) - time.monotonic(), 0) * 1000)
             commands += self.advance(ready[0][1] if ready else 0)
         return commands
 
     def _connect(self) -> None:
-        if self._socket:
+        if self._connection:
             raise TimeoutError(errno.ETIMEDOUT, "no answer")
         address = self._addresses[0]
-        self._socket = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
-        self._socket.setblocking(False)
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        end = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+        self._connection = Connection(end)
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for name, value in (("TCP_USER_TIMEOUT", DEAD_AFTER * 1000), ("TCP_KEEPIDLE", DEAD_AFTER)):
             with contextlib.suppress(AttributeError, OSError):  # they are Linux's
-                self._socket.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+                end.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
         with contextlib.suppress(BlockingIOError):
-            self._socket.connect((address, self._port))
+            end.connect((address, self._port))
         self.state, self.due = LinkState.CONNECTING, time.monotonic() + CONNECT_TIMEOUT
 
-    def _on_ready(self, ready: socket.socket, commands: list[Message]) -> None:
+    def _on_ready(self, connection: Connection, commands: list[Message]) -> None:
         if self.state is LinkState.CONNECTING:
-            if code := ready.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            if code := connection.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
                 raise OSError(code, os.strerror(code))
             self.state = LinkState.GREETED
-            self._outgoing += wire.frame(self._handshake.greeting())
+            connection.send(wire.frame(self._handshake.greeting()))
             if self._was_accepted:  # its kernel answers, so the supervisor is at most suspended
                 self.due = self._give_up_at = NEVER
-        with contextlib.suppress(BlockingIOError):
-            data = ready.recv(1 << 16)
-            if not data:
-                raise ConnectionResetError(errno.ECONNRESET, "it closed the connection")
-            self._incoming += data
-        while (record := wire.take_record(self._incoming, wire.LONGEST_RECORD)) is not None:
-            self._on_record(record, commands)
-        self._write(b"")
+        for record in connection.receive(wire.LONGEST_RECORD):
+            if self.state is LinkState.GREETED:
+                hello = messages.encode(Hello(self._rank, self._purpose, self._commands))
+                connection.send(wire.frame(self._handshake.answer_challenge(record, hello)))
+                self.state, self._was_accepted = LinkState.ACCEPTED, True
+                self.due = self._give_up_at = NEVER
+            elif isinstance(message := messages.decode(record), Ack):
+                self._on_ack(connection, message)
+            else:
+                self._commands += 1
+                commands.append(message)
 
-    def _on_record(self, record: bytes, commands: list[Message]) -> None:
-        if self.state is LinkState.GREETED:
-            hello = messages.encode(Hello(self._rank, self._purpose, self._commands))
-            self._outgoing += wire.frame(self._handshake.answer_challenge(record, hello))
-            self.state, self._was_accepted = LinkState.ACCEPTED, True
-            self.due = self._give_up_at = NEVER
-            return
-        message = messages.decode(record)
-        if not isinstance(message, Ack):
-            self._commands += 1
-            commands.append(message)
-            return
-        while self._acknowledged < message.records and self._records:
+    def _on_ack(self, connection: Connection, ack: Ack) -> None:
+        while self._acknowledged < ack.records and self._records:
             self._acknowledged += 1
             self.backlog -= len(self._records.popleft())
         if self.state is LinkState.ACCEPTED:
             self.state, self._failures = LinkState.UP, 0
-            self._outgoing += b"".join(map(wire.frame, self._records))
-
-    def _write(self, data: bytes) -> None:
-        self._outgoing += data
-        try:
-            if self._outgoing and self._socket:
-                del self._outgoing[: self._socket.send(self._outgoing)]
-        except BlockingIOError:
-            pass
-        except OSError as error:
-            self._on_failure(error)
+            connection.send(b"".join(map(wire.frame, self._records)))
 
     def _on_failure(self, error: OSError | ProtocolError) -> None:
         now = time.monotonic()
@@ -182,11 +164,9 @@ class Link:
         self.due = now + (UNREACHABLE_PAUSE if self.unreachable else pause)
 
     def _close(self) -> None:
-        if self._socket:
+        if self._connection:
             # With a reset, so that the kernel cannot deliver old data after it was sent again.
             with contextlib.suppress(OSError):
-                self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET)
-            self._socket.close()
-        self._socket, self.state = None, LinkState.DOWN
-        self._incoming.clear()
-        self._outgoing.clear()
+                self._connection.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET)
+            self._connection.close()
+        self._connection, self.state = None, LinkState.DOWN

@@ -63,6 +63,10 @@ class Handshake:
         self._key = secret.encode()
         self._nonces = b""
 
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._nonces)
+
     def greeting(self) -> bytes:
         self._nonces = os.urandom(NONCE)
         return self._nonces + self._proof(b"greeting")

@@ -12,9 +12,9 @@ from ezpz.diagnosis.evidence import KILLED_STATUS, Evidence
 from ezpz.diagnosis.verdict import Outcome, Verdict
 from ezpz.plan.plan import Plan
 from ezpz.protocol.config import RUN_DIR, SECRET, AgentConfig
+from ezpz.protocol.connection import Connection
 from ezpz.protocol.messages import Aborted, AllEnded, Command, Usage
 from ezpz.supervisor import actions, address
-from ezpz.supervisor.connection import Connection
 from ezpz.supervisor.launcher_process import LauncherProcess, grace_of
 from ezpz.supervisor.phases import Phase, Supervision
 from ezpz.supervisor.residents import Residents, Round, stand_in
@@ -75,7 +75,7 @@ class Attempt:
         self.session.program_was_warned |= self.evidence.warned
         verdict = decide(self.evidence, ending)
         if verdict.kind not in (Outcome.SUCCESS, Outcome.STOPPED):
-            self.session.keep_evidence(self.evidence, ending)
+            self.session.folder.write_evidence(len(self.session.verdicts), self.evidence, ending)
         self.usage.finish()
         self.session.findings = self.usage.findings
         return verdict
@@ -169,9 +169,8 @@ class Attempt:
         pipes_are_closed = not output.launcher_pipes  # so all of its lines are there
         while output.launcher_lines:
             supervision.on_launcher_line(output.launcher_lines.popleft())
-        if (pipes_are_closed or self._launcher_ended_at is not None) and (
-            status := self._launcher.status()
-        ) is not None:
+        may_have_ended = pipes_are_closed or self._launcher_ended_at is not None
+        if may_have_ended and (status := self._launcher.status()) is not None:
             if self._launcher_ended_at is None or output.is_blocked:
                 self._launcher_ended_at = supervision.now
             if pipes_are_closed or supervision.now > self._launcher_ended_at + PIPES_TAKE:
@@ -197,19 +196,14 @@ class Attempt:
             self._all_ended = True
             self._broadcast(AllEnded())
         # The wait for what the ranks left running is no silence of theirs.
-        if (
-            self._pieces != self.output.pieces
-            or len(self.evidence.ended) == self.evidence.world_size
-        ):
+        only_leftovers_run = len(self.evidence.ended) == self.evidence.world_size
+        if self._pieces != self.output.pieces or only_leftovers_run:
             self._pieces = self.output.pieces
             supervision.on_output()
         if self._launcher_ended_at is None and self._launcher.status() is not None:
             self._launcher_ended_at = supervision.now
-        if (
-            self.output.writer.reader_is_gone
-            and self._ends_with_reader
-            and not session.ending_signal
-        ):
+        has_lost_its_reader = self._ends_with_reader and self.output.writer.reader_is_gone
+        if has_lost_its_reader and not session.ending_signal:
             session.ending_signal = signal.SIGPIPE
             supervision.on_signal(signal.SIGPIPE)
         self.usage.tend()

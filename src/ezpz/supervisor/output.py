@@ -15,8 +15,8 @@ from collections.abc import Callable
 
 from ezpz.diagnosis.patterns import Meaning, find
 from ezpz.protocol import plain, wire
+from ezpz.protocol.connection import Connection
 from ezpz.protocol.wire import STDERR, STDOUT, ProtocolError
-from ezpz.supervisor.connection import Connection
 from ezpz.supervisor.writer import LAUNCHER, OURSELVES, Writer
 
 # The launcher's unfinished line is shown after this pause. Its own lines are short.

@@ -5,13 +5,13 @@ import selectors
 import socket
 from collections import Counter, OrderedDict
 from collections.abc import Callable
-from typing import Protocol, cast
+from typing import NamedTuple, Protocol, cast
 
 from ezpz.common.processes import MOST_OPEN_FILES
 from ezpz.protocol import messages, wire
+from ezpz.protocol.connection import Connection
 from ezpz.protocol.messages import Command, Event, Hello
 from ezpz.protocol.wire import ProtocolError
-from ezpz.supervisor.connection import Connection
 
 # A connection that has not proved itself is closed after this long, or sooner to make room.
 HANDSHAKE_TIMEOUT = 20.0
@@ -26,11 +26,9 @@ class Receiver(Protocol):
     def on_disconnected(self, agent: int) -> None: ...
 
 
-class _Newcomer:
-    __slots__ = ("deadline", "greeted", "handshake")
-
-    def __init__(self, secret: str, deadline: float) -> None:
-        self.handshake, self.deadline, self.greeted = wire.Handshake(secret), deadline, False
+class _Newcomer(NamedTuple):
+    handshake: wire.Handshake
+    deadline: float
 
 
 class Server:
@@ -88,18 +86,15 @@ class Server:
                     accepted.close()  # that agent runs its ranks without us
                     continue
                 self._drop(next(iter(self._newcomers)))
-            accepted.setblocking(False)
-            with contextlib.suppress(OSError):
-                accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            connection = Connection(accepted)
-            self._newcomers[connection] = _Newcomer(self._secret, now + HANDSHAKE_TIMEOUT)
+            connection, handshake = Connection(accepted), wire.Handshake(self._secret)
+            self._newcomers[connection] = _Newcomer(handshake, now + HANDSHAKE_TIMEOUT)
             connection.watch_with(self._selector)
             self._read(connection)
 
     def _read(self, connection: Connection) -> None:
         try:
             if connection in self._newcomers:
-                self._shake_hands(connection, self._newcomers[connection])
+                self._shake_hands(connection, self._newcomers[connection].handshake)
             elif connection.is_open and connection.hello.purpose != messages.OUTPUT:
                 self._read_events(connection)
         except (OSError, ProtocolError):
@@ -115,13 +110,12 @@ class Server:
         self._selector.unregister(self._listening)
         self._listening.close()
 
-    def _shake_hands(self, connection: Connection, newcomer: _Newcomer) -> None:
+    def _shake_hands(self, connection: Connection, handshake: wire.Handshake) -> None:
         for record in connection.receive(wire.LONGEST_HANDSHAKE):
-            if not newcomer.greeted:
-                connection.send(wire.frame(newcomer.handshake.answer_greeting(record)))
-                newcomer.greeted = True
+            if not handshake.has_begun:
+                connection.send(wire.frame(handshake.answer_greeting(record)))
                 continue
-            hello = messages.decode(newcomer.handshake.read_hello(record))
+            hello = messages.decode(handshake.read_hello(record))
             if not isinstance(hello, Hello):
                 raise ProtocolError("no hello")
             del self._newcomers[connection]

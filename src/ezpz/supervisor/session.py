@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 from ezpz.common.messages import Printer
 from ezpz.common.signals import ENDING, job_signals
-from ezpz.diagnosis.evidence import Ending, Evidence
 from ezpz.diagnosis.slow.findings import UsageFinding
 from ezpz.diagnosis.verdict import Verdict
 from ezpz.plan.code import installed_packages
@@ -79,9 +78,6 @@ class Session:
 
     def record(self, verdict: Verdict, final: bool) -> None:
         self.folder.write_verdicts([*self.verdicts, verdict], final, self.job_end)
-
-    def keep_evidence(self, evidence: Evidence, ending: Ending) -> None:
-        self.folder.write_evidence(len(self.verdicts), evidence, ending)
 
     def close(self) -> None:
         self.dismiss_residents()

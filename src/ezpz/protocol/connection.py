@@ -1,6 +1,7 @@
-"""The supervisor's end of one TCP connection. It never blocks."""
+"""Either end of one TCP connection between an agent and the supervisor. It never blocks."""
 
 import contextlib
+import errno
 import selectors
 import socket
 
@@ -11,12 +12,15 @@ READ_SIZE = 1 << 18
 
 
 class Connection:
-    __slots__ = ("_incoming", "_outgoing", "_selector", "hello", "socket")
+    __slots__ = ("_incoming", "_selector", "hello", "socket", "unsent")
 
-    def __init__(self, accepted: socket.socket) -> None:
-        self.socket = accepted
-        self.hello = Hello(-1, "", 0)  # until the agent has proved itself
-        self._incoming, self._outgoing = bytearray(), bytearray()
+    def __init__(self, end: socket.socket) -> None:
+        end.setblocking(False)
+        with contextlib.suppress(OSError):
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.socket = end
+        self.hello = Hello(-1, "", 0)  # the supervisor sets it once the agent has proved itself
+        self._incoming, self.unsent = bytearray(), bytearray()
         self._selector: selectors.BaseSelector | None = None
 
     def watch_with(self, selector: selectors.BaseSelector | None) -> None:
@@ -33,21 +37,17 @@ class Connection:
         with contextlib.suppress(BlockingIOError):
             data = self.socket.recv(min(READ_SIZE, 2 * longest))
             if not data:
-                raise ConnectionResetError
+                raise ConnectionResetError(errno.ECONNRESET, "it closed the connection")
             self._incoming += data
         return list(iter(lambda: wire.take_record(self._incoming, longest), None))
 
     def send(self, framed: bytes) -> None:
         """Send what fits now, and the rest later. A failure shows in the next `receive`."""
         events = self._events()
-        self._outgoing += framed
-        try:
-            if self._outgoing:
-                del self._outgoing[: self.socket.send(self._outgoing)]
-        except BlockingIOError:
-            pass
-        except OSError:
-            self._outgoing.clear()
+        self.unsent += framed
+        with contextlib.suppress(OSError):
+            if self.unsent:
+                del self.unsent[: self.socket.send(self.unsent)]
         if self._selector and events != self._events():
             self._selector.modify(self.socket, self._events(), self)
 
@@ -69,4 +69,4 @@ class Connection:
         return self.socket.fileno() >= 0
 
     def _events(self) -> int:
-        return selectors.EVENT_READ | (selectors.EVENT_WRITE if self._outgoing else 0)
+        return selectors.EVENT_READ | (selectors.EVENT_WRITE if self.unsent else 0)
