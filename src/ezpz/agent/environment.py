@@ -2,11 +2,11 @@
 
 import contextlib
 import os
+from collections.abc import Iterator
 
 from ezpz.common.env import is_switched_on
 from ezpz.common.files import LONGEST_TMPDIR
 from ezpz.common.layout import IN_IMAGE_FOLDER
-from ezpz.common.processes import raise_open_files_limit
 from ezpz.protocol.config import SET_PREFIX, SNAPSHOT, AgentConfig
 
 
@@ -31,21 +31,15 @@ def wants_probe() -> bool:
     return not is_switched_on("EZPZ_NO_PROBE")
 
 
-def open_files_warning(world_size: int, is_master: bool) -> str:
-    """Raise the limit, and say if it is still too low for torch's store on rank 0."""
-    limit, needed = raise_open_files_limit(), world_size + 100
-    if not is_master or limit >= needed:
-        return ""
-    return f"rank 0 may need {needed:,} open files, and its hard limit (ulimit -Hn) is {limit:,}"
-
-
-def mount_warning(folder: str) -> str:
-    if folder and not os.path.isdir(folder):
-        return (
+def masters_warnings(config: AgentConfig, world_size: int, limit: int) -> Iterator[str]:
+    """Yield what only rank 0's agent warns of. `limit` is that of its open files."""
+    if limit < (needed := world_size + 100):  # for torch's store
+        yield f"rank 0 may need {needed:,} open files, and its hard limit (ulimit -Hn) is {limit:,}"
+    if (folder := config.folder_in_image) and not os.path.isdir(folder):
+        yield (
             f"{folder} is not mounted in the container, so the ranks start in {os.getcwd()}; "
             "mount it (in a .toml file, add it to `mounts`, and set `workdir`)"
         )
-    return ""
 
 
 def shorten_tmpdir() -> str:

@@ -6,7 +6,7 @@ The agent adopts their orphans, so none can leave the family. A job that a rank 
 import contextlib
 import os
 import signal
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
 from ezpz.common import processes
@@ -41,6 +41,13 @@ def _prctl(option: int, value: int) -> None:
 
         prctl = _ctypes.dlsym(_ctypes.dlopen(None), "prctl")  # type: ignore[arg-type]
         _ctypes.call_function(prctl, (option, int(value), 0, 0, 0))
+
+
+def reap() -> Iterator[tuple[int, int]]:
+    """Yield the process id and the status of each child that has ended."""
+    with contextlib.suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            yield ended[0], os.waitstatus_to_exitcode(ended[1])
 
 
 def cleans_up(process: Process) -> bool:

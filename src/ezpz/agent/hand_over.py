@@ -9,12 +9,13 @@ import json
 import os
 import socket
 
+from ezpz.agent.spawn import Streams
 from ezpz.protocol.config import AgentConfig
 
 
-def hand_over(config: AgentConfig, pipe: int, streams: list[list[int]]) -> None:
+def hand_over(config: AgentConfig, pipe: int, streams: list[Streams]) -> None:
     """Return only if the server is gone or refuses. Then no rank has started."""
-    passed = [0, 1, 2, pipe, *(end for each in streams for end in each if end >= 0)]
+    passed = [0, 1, 2, pipe, *(end for each in streams for end in each.descriptors())]
     # The agent's guard acts only when every copy of its pipe is closed.
     _close_all_but([*passed, config.fork_server])
     request = {

@@ -1,6 +1,5 @@
 """An agent's main loop: relay output, obey the supervisor, and see each rank to its end."""
 
-import contextlib
 import functools
 import json
 import os
@@ -9,7 +8,8 @@ import signal
 import time
 from collections.abc import Callable
 
-from ezpz.agent.family import Family
+from ezpz.agent.family import Family, reap
+from ezpz.agent.feeder import Feeder
 from ezpz.agent.link import NEVER, Link, LinkState
 from ezpz.agent.meter.meter import Meter
 from ezpz.agent.rank import Rank
@@ -43,6 +43,7 @@ class Agent:
         guard: Guard,
         ranks: list[Rank],
         family: Family,
+        feeder: Feeder,
         fork_server: ForkServer | None,
         meter: Meter | None,
     ) -> None:
@@ -50,7 +51,7 @@ class Agent:
         self.ranks, self.family = list(ranks), family  # the list is reordered, and emptied at last
         self._by_number = {rank.number: rank for rank in ranks}
         self.stopper = Stopper(ranks, family, config.save_limit, uplink.send)
-        self.fork_server, self.meter = fork_server, meter
+        self.feeder, self.fork_server, self.meter = feeder, fork_server, meter
         self.ending_signal = 0
         self.launcher_is_gone = False
         self._signals = SignalPipe(SIGNALS)
@@ -113,9 +114,9 @@ class Agent:
             self._update_guard()
             self.stopper.writers.note_counts()
         self._send_usage(began)
+        if self.config.stdin_rank and self.uplink.control.unreachable:
+            self.feeder.give(b"")  # or that rank would wait for ever
         for rank in self.ranks:
-            if self.uplink.control.unreachable:
-                rank.give_input(b"")  # or it would wait for ever
             rank.tend(began)
         self.stopper.tend()
         self.uplink.fall_back_if_unreachable()
@@ -164,6 +165,8 @@ class Agent:
             watch(link.fileno(), link.events(), functools.partial(self._on_link, link))
         if self.fork_server:
             watch(self.fork_server.pipe, select.POLLIN, self._on_fork_server)
+        for waited_for in self.feeder.to_poll():
+            watch(*waited_for)
         for rank in self._in_turn():
             pipes = rank.pipes if read_output else ()
             for descriptor in (*pipes, rank.reporter.probe.descriptor):
@@ -232,14 +235,12 @@ class Agent:
     def _reap(self) -> None:
         """Take the status of each child that has ended: a rank, the fork server, or an orphan."""
         running = {rank.pid: rank for rank in self.ranks if rank.status is None}
-        with contextlib.suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                pid, status = ended[0], os.waitstatus_to_exitcode(ended[1])
-                self.family.outsiders.discard(pid)
-                if pid in running:
-                    running[pid].on_exit(status)
-                elif self.fork_server and pid == self.fork_server.pid:
-                    self.fork_server.status = status
+        for pid, status in reap():
+            self.family.outsiders.discard(pid)
+            if pid in running:
+                running[pid].on_exit(status)
+            elif self.fork_server and pid == self.fork_server.pid:
+                self.fork_server.status = status
 
     def _obey(self, command: Message) -> None:
         match command:
@@ -253,8 +254,8 @@ class Agent:
                 self.all_ended = True
             case messages.SendSignal(number):
                 self._pass_warning(number)
-            case messages.Input(text) if self.config.stdin_rank in self._by_number:
-                self._by_number[self.config.stdin_rank].give_input(text.encode("latin-1"))
+            case messages.Input(text):
+                self.feeder.give(text.encode("latin-1"))
             case messages.TakeSnapshot(final):
                 running = [rank for rank in self.ranks if rank.status is None]
                 for rank in running:

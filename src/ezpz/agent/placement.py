@@ -34,10 +34,10 @@ def find_ranks(config: AgentConfig) -> list[Identity]:
 
 
 def specify_ranks(config: AgentConfig) -> list[RankSpec]:
-    return [specify_rank(config, me) for me in find_ranks(config)]
+    return [_specify_rank(config, me) for me in find_ranks(config)]
 
 
-def specify_rank(config: AgentConfig, me: Identity) -> RankSpec:
+def _specify_rank(config: AgentConfig, me: Identity) -> RankSpec:
     assert me.local_size and me.node_index is not None
     launcher, nodes = LAUNCHERS[config.launcher], len(expand_counts(config.counts))
     env = _variables("torchrun", me) | {"GROUP_WORLD_SIZE": str(nodes)}

@@ -9,7 +9,6 @@ from ezpz.agent.family import Family
 from ezpz.agent.link import NEVER
 from ezpz.agent.output import PAUSE, LineBuffer, Output
 from ezpz.agent.reporter import Reporter
-from ezpz.agent.spawn import Streams
 from ezpz.common.processes import read_proc, send_signal
 from ezpz.common.python_command import SHELLS
 from ezpz.protocol.wire import STDERR, STDOUT
@@ -21,16 +20,14 @@ READ_SIZE, LAST_READS = 1 << 16, 16
 
 class Rank:
     def __init__(
-        self, reporter: Reporter, streams: Streams, output: Output, family: Family
+        self, reporter: Reporter, stdout: int, stderr: int, output: Output, family: Family
     ) -> None:
         self.reporter = reporter
         self.number = reporter.rank
         self.pid = 0  # until it is started; also its process group
         self.status: int | None = None  # negative for a signal
         self.stopped = self._is_stopped_wrapper = False
-        self.pipes = {streams.stdout: STDOUT, streams.stderr: STDERR}  # the open ones
-        self._stdin = streams.stdin
-        self._unsent_input, self._input_ended = b"", False
+        self.pipes = {stdout: STDOUT, stderr: STDERR}  # the open ones
         self._output, self._family = output, family
         self._lines = {STDOUT: LineBuffer(), STDERR: LineBuffer()}
 
@@ -43,7 +40,7 @@ class Rank:
 
     @property
     def due(self) -> float:
-        if self._unsent_input or (self.status is not None and self.is_running):
+        if self.status is not None and self.is_running:
             return time.monotonic() + POLL
         return min(self.reporter.due, *(each.due for each in self._lines.values()))
 
@@ -78,10 +75,6 @@ class Rank:
         for lines in self._lines.values():
             if lines.due != NEVER:
                 lines.due = time.monotonic() + PAUSE
-
-    def give_input(self, data: bytes) -> None:
-        self._unsent_input += data
-        self._input_ended = self._input_ended or not data
 
     def programs(self) -> list[int]:
         """Return the Python processes that are running, but not their workers."""
@@ -134,7 +127,6 @@ class Rank:
 
     def tend(self, now: float) -> None:
         """Do what was due at `now`, which is before the pipes were last polled."""
-        self._feed()
         self.reporter.tend()
         for stream, lines in self._lines.items():
             if now >= lines.due:
@@ -146,24 +138,11 @@ class Rank:
                 if descriptor < 0 or not self.read(descriptor):
                     break
 
-    def _feed(self) -> None:
-        if self._stdin < 0:
-            return
-        try:
-            self._unsent_input = self._unsent_input[os.write(self._stdin, self._unsent_input) :]
-        except BrokenPipeError:
-            self._unsent_input = b""
-        except BlockingIOError:
-            return
-        if self._input_ended and not self._unsent_input:
-            os.close(self._stdin)
-            self._stdin = -1
-
     def close(self) -> None:
         self._drain(*self.pipes, self.reporter.probe.descriptor)
         for stream, lines in self._lines.items():
             self._output.write(self.number, stream, lines.take())
-        for descriptor in (*self.pipes, self._stdin, self.reporter.probe.descriptor):
+        for descriptor in (*self.pipes, self.reporter.probe.descriptor):
             if descriptor >= 0:
                 os.close(descriptor)
 

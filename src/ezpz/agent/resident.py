@@ -122,14 +122,12 @@ class Resident:
             send_signal(pid, number)
 
     def _reap(self) -> None:
-        with contextlib.suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                pid, status = ended[0], os.waitstatus_to_exitcode(ended[1])
-                if pid in self._agents:
-                    self._report(self._agents.pop(pid), status if status >= 0 else 128 - status)
-                elif pid == self._fork_server:
-                    self._fork_server = 0
-                    os.close(self._to_fork_server)
+        for pid, status in family.reap():
+            if pid in self._agents:
+                self._report(self._agents.pop(pid), status if status >= 0 else 128 - status)
+            elif pid == self._fork_server:
+                self._fork_server = 0
+                os.close(self._to_fork_server)
 
     def _report(self, number: int, status: int) -> None:
         self._status = status

@@ -18,17 +18,19 @@ LOWEST_PROBE_DESCRIPTOR = 900
 
 
 class Streams(NamedTuple):
-    """One side's descriptors. `stdin` is -1 but for a rank that gets input from the agent."""
+    """A rank's descriptors. `stdin` is -1 unless it gets input from the agent."""
 
     stdin: int
     stdout: int
     stderr: int
     probe: int
 
+    def descriptors(self) -> list[int]:
+        return [descriptor for descriptor in self if descriptor >= 0]
+
     def close(self) -> None:
-        for descriptor in self:
-            if descriptor >= 0:
-                os.close(descriptor)
+        for descriptor in self.descriptors():
+            os.close(descriptor)
 
 
 def become_rank(spec: RankSpec, config: AgentConfig, streams: Streams) -> None:

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from ezpz.agent import environment, leftovers, placement, spawn
 from ezpz.agent.family import Family, adopt_orphans, kill_groups_with_descendants
+from ezpz.agent.feeder import Feeder
 from ezpz.agent.hand_over import hand_over
 from ezpz.agent.host import Host
 from ezpz.agent.link import Link
@@ -19,14 +20,13 @@ from ezpz.agent.placement import RankSpec
 from ezpz.agent.probe import ProbeSocket
 from ezpz.agent.rank import Rank
 from ezpz.agent.reporter import Reporter
-from ezpz.agent.shared_input import SharedInput
 from ezpz.agent.spawn import Streams
 from ezpz.agent.uplink import Uplink
 from ezpz.cluster import ports
 from ezpz.common import messages as printed
 from ezpz.common.guard import STDERR_DESCRIPTOR, Guard
 from ezpz.common.layout import ENTRY
-from ezpz.common.python_command import read_python_command
+from ezpz.common.processes import raise_open_files_limit
 from ezpz.errors import EzpzError
 from ezpz.protocol import messages
 from ezpz.protocol.config import SECRET, AgentConfig
@@ -48,10 +48,10 @@ def main(config: AgentConfig) -> NoReturn:
         os._exit(error.status)
     first = identities[0]
     uplink = Uplink(config, secret, first.rank, len(identities))
-    if warning := environment.open_files_warning(first.world_size, is_master=first.rank == 0):
-        uplink.send(messages.Notice(first.rank, warning))
-    if first.rank == 0 and (warning := environment.mount_warning(config.folder_in_image)):
-        uplink.send(messages.Notice(first.rank, warning))
+    open_files = raise_open_files_limit()
+    if first.rank == 0:
+        for warning in environment.masters_warnings(config, first.world_size, open_files):
+            uplink.send(messages.Notice(first.rank, warning))
     uplink.output.link.advance()
     early_commands = uplink.control.wait(FIRST_CONTACT)
 
@@ -59,19 +59,13 @@ def main(config: AgentConfig) -> NoReturn:
     try:
         if first.rank == 0:
             held_port = ports.claim_master_port(int(os.environ["MASTER_PORT"]), config.own_port)
-        specs = [placement.specify_rank(config, identity) for identity in identities]
+        specs = placement.specify_ranks(config)
     except EzpzError as error:
         _report_refusal(uplink, error)
 
     tmpdir_link = environment.shorten_tmpdir()
     meter = Meter(config, first, uplink.send) if specs and environment.wants_probe() else None
-    family = Family()
-    ranks, guard, fork_server = _start_ranks(config, uplink, secret, specs, meter, family)
-    if meter:
-        with meter.watching:
-            meter.start(ranks, specs[0].env)
-        family.outsiders |= {meter.gpus.shell} if meter.gpus else set()
-    agent = Agent(config, uplink, guard, ranks, family, fork_server, meter)
+    agent = _start_ranks(config, uplink, secret, specs, meter)
     agent.run(early_commands)
     leftovers.finish(agent)
     if held_port:
@@ -80,7 +74,7 @@ def main(config: AgentConfig) -> NoReturn:
         os.remove(tmpdir_link)
     agent.deliver()
     if not agent.launcher_is_gone:  # else the guard reports that this node lives
-        guard.release()
+        agent.guard.release()
     os._exit(uplink.exit_status(agent.ending_signal))
 
 
@@ -106,29 +100,24 @@ def _report_refusal(uplink: Uplink, error: EzpzError) -> None:
 
 
 def _start_ranks(
-    config: AgentConfig,
-    uplink: Uplink,
-    secret: str,
-    specs: list[RankSpec],
-    meter: Meter | None,
-    family: Family,
-) -> tuple[list[Rank], Guard, ForkServer | None]:
-    ranks, host, unstarted = list[Rank](), Host(), list[Streams]()
-    shared_input = SharedInput(config, len(specs))
+    config: AgentConfig, uplink: Uplink, secret: str, specs: list[RankSpec], meter: Meter | None
+) -> Agent:
+    ranks, unstarted = list[Rank](), list[Streams]()
+    host, family, feeder = Host(), Family(), Feeder(config, len(specs))
     first_stderr = os.pipe()  # an MPI program has an agent for each rank
     about = [uplink.started.rank, uplink.addresses, config.port]
     guard = Guard("0", ["agent-guard", json.dumps(about)], {SECRET: secret}, first_stderr[0])
     adopt_orphans()  # only now, or the guard would be one
     for spec in specs:
-        # The input of --stdin-rank comes from the supervisor, and not from the launcher.
-        with_input = spec.number == config.stdin_rank != 0
-        ours, theirs = _make_streams(os.pipe() if ranks else first_stderr, with_input)
-        if shared_input.is_used:
-            theirs = theirs._replace(stdin=shared_input.add_rank())
-        probe = ProbeSocket(ours.probe, theirs.probe)
+        stdout, stderr = os.pipe(), os.pipe() if ranks else first_stderr
+        probe_ends = [end.detach() for end in socket.socketpair()]
+        for descriptor in (stdout[0], stderr[0], *probe_ends):
+            os.set_blocking(descriptor, False)
+        theirs = Streams(feeder.add_rank(spec.number), stdout[1], stderr[1], probe_ends[1])
+        probe = ProbeSocket(*probe_ends)
         rank_meter = meter.add_rank(spec.number) if meter else None
         reporter = Reporter(spec.number, probe, config, host, uplink.send, rank_meter)
-        ranks.append(Rank(reporter, ours, uplink.output, family))
+        ranks.append(Rank(reporter, stdout[0], stderr[0], uplink.output, family))
         if config.preload:
             unstarted.append(theirs)
             continue
@@ -141,25 +130,16 @@ def _start_ranks(
     fork_server = _start_fork_server(config, unstarted) if unstarted else None
     if fork_server:
         guard.watch({fork_server.pid})
-    shared_input.start()
-    return ranks, guard, fork_server
-
-
-def _make_streams(stderr: tuple[int, int], with_input: bool) -> tuple[Streams, Streams]:
-    stdin, stdout = os.pipe() if with_input else (-1, -1), os.pipe()
-    probe = [end.detach() for end in socket.socketpair()]
-    ours = Streams(stdin[1], stdout[0], stderr[0], probe[0])
-    for descriptor in (*ours, probe[1]):
-        if descriptor >= 0:
-            os.set_blocking(descriptor, False)
-    return ours, Streams(stdin[0], stdout[1], stderr[1], probe[1])
+    if meter:
+        with meter.watching:
+            meter.start(ranks, specs[0].env)
+        family.outsiders |= {meter.gpus.shell} if meter.gpus else set()
+    return Agent(config, uplink, guard, ranks, family, feeder, fork_server, meter)
 
 
 def python_for(config: AgentConfig, *role: str) -> list[str]:
     """Return the command for one of our programs, with the flags of the ranks' interpreter."""
-    command = read_python_command(config.command)
-    assert command
-    return [sys.executable, *command.interpreter[1:], ENTRY, *role]
+    return [sys.executable, *config.python_command.interpreter[1:], ENTRY, *role]
 
 
 def _start_fork_server(config: AgentConfig, streams: list[Streams]) -> ForkServer:
@@ -169,12 +149,12 @@ def _start_fork_server(config: AgentConfig, streams: list[Streams]) -> ForkServe
         # What the imports print counts as the first rank's.
         os.dup2(streams[0].stderr if config.one_stream else streams[0].stdout, 1)
         os.dup2(streams[0].stderr, 2)
-        for descriptor in (write, *(end for each in streams for end in each if end >= 0)):
+        for descriptor in (write, *(end for each in streams for end in each.descriptors())):
             os.set_inheritable(descriptor, True)
         arguments = ["fork-server", json.dumps([write, *streams]), *config.encode()]
         try:
             if config.fork_server:
-                hand_over(config, write, [list(each) for each in streams])
+                hand_over(config, write, streams)
             os.execv(sys.executable, python_for(config, *arguments))
         finally:
             os._exit(127)

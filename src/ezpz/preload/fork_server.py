@@ -20,7 +20,6 @@ from ezpz.agent import placement, spawn
 from ezpz.agent.placement import RankSpec
 from ezpz.as_submitted import ezpz_snapshot
 from ezpz.common.processes import read_proc
-from ezpz.common.python_command import PythonCommand, read_python_command
 from ezpz.preload import forked_program, script_settings
 from ezpz.preload.import_watch import ImportWatch
 from ezpz.protocol.config import SNAPSHOT, AgentConfig
@@ -35,7 +34,7 @@ def main(descriptors: str, encoded_config: list[str]) -> None:
     config = AgentConfig.decode(encoded_config)
     pipe, *numbers = json.loads(descriptors)
     streams = [spawn.Streams(*each) for each in numbers]
-    for descriptor in (pipe, *(end for each in streams for end in each if end >= 0)):
+    for descriptor in (pipe, *(end for each in streams for end in each.descriptors())):
         os.set_inheritable(descriptor, False)
     specs = placement.specify_ranks(config)
     if ranks := fork_ranks(config, specs, pipe, streams, Preloaded(config, specs)):
@@ -46,7 +45,7 @@ class Preloaded:
     """Imports the modules as the first rank would, and then puts this process back as it was."""
 
     def __init__(self, config: AgentConfig, specs: list[RankSpec]) -> None:
-        command = _python_command(config)
+        command = config.python_command
         if snapshot := os.environ.get(SNAPSHOT):
             ezpz_snapshot.install(snapshot)
         forked_program.set_arguments(command, config.command)
@@ -94,7 +93,7 @@ def fork_ranks(
     *private: int,
 ) -> dict[int, int]:
     """Fork the ranks, without the `private` descriptors, and return their numbers by pid."""
-    program = forked_program.Program(_python_command(config))
+    program = forked_program.Program(config.python_command)
     obstacle = (
         preloaded.obstacle
         or next(filter(None, map(preloaded.difference, specs)), "")
@@ -133,12 +132,6 @@ def report_exits(ranks: dict[int, int], pipe: int) -> NoReturn:
             if pid in ranks:
                 _tell(pipe, rank=ranks.pop(pid), status=os.waitstatus_to_exitcode(status))
     os._exit(0)
-
-
-def _python_command(config: AgentConfig) -> PythonCommand:
-    command = read_python_command(config.command)
-    assert command
-    return command
 
 
 def _tell(pipe: int, **news: object) -> None:

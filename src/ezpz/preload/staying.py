@@ -18,7 +18,6 @@ from typing import Any
 from ezpz.agent import family, placement, spawn
 from ezpz.agent.hand_over import receive_descriptor
 from ezpz.common.processes import all_processes, descendants
-from ezpz.common.python_command import read_python_command
 from ezpz.common.signals import ENDING
 from ezpz.preload import fork_server, forked_program
 from ezpz.preload.import_watch import is_installed
@@ -35,9 +34,7 @@ def main(descriptor: int) -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDING)
     while (connection := receive_descriptor(door)) is not None:
         request = ForkRequest(socket.socket(fileno=connection))
-        with contextlib.suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
+        list(family.reap())  # the children that served earlier requests
         with contextlib.suppress(OSError, ValueError):
             request.read()
             if request.command.interpreter[1:] == OWN_FLAGS:
@@ -69,9 +66,7 @@ class ForkRequest:
         self.pipe = ours[self._sent["pipe"]]
         self.streams = [spawn.Streams(*map(ours.__getitem__, s)) for s in self._sent["streams"]]
         self.config = AgentConfig.decode(self._sent["config"])
-        command = read_python_command(self.config.command)
-        assert command
-        self.command = command
+        self.command = self.config.python_command
 
     def imports_depend_on(self) -> list[object]:
         return [self.config.preload, forked_program.first_on_path(self.command)]

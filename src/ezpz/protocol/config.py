@@ -5,6 +5,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ezpz.common.python_command import PythonCommand, read_python_command
+
 # Linux takes 128 KiB in one argument.
 LONGEST_ARGUMENT = 100_000
 # A variable that must reach the ranks whatever the launcher does travels under this prefix.
@@ -51,6 +53,13 @@ class AgentConfig(NamedTuple):
     gpus: int = 0  # that the job has on each node
     input_to_all: bool = False  # the launcher brings input to every agent, for all of its ranks
     defaults: tuple[str, ...] = ()  # variables that ezpz may set, and that the user has not
+
+    @property
+    def python_command(self) -> PythonCommand:
+        """The command's parts. It is sure to be Python only with `preload`."""
+        command = read_python_command(self.command)
+        assert command
+        return command
 
     def encode(self) -> list[str]:
         """Turn it into arguments that no launcher splits or interprets."""
