@@ -117,7 +117,7 @@ def states(text):
     ("name", "limit"),
     [
         ("time", "the QOS short allows 2 min, and the job asks for 1 h"),
-        ("nodes", "the QOS short has MaxTRESPU node=1, and the job asks for"),
+        ("nodes", "the QOS short has MaxTRESPU node=1, and the job asks for 2 whole nodes"),
         ("partition", "vip allows other not proj"),
         ("account", "your accounts are proj"),
         ("qos", "your QOSes are normal, short, single"),

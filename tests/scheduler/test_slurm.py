@@ -80,3 +80,15 @@ def test_a_job_on_another_cluster_is_asked_about_there(answer, tmp_path):
     assert str(job.scheduler.statuses(["70", "71"])["71"]) == "queued (Resources)"
     _, *asked = (tmp_path / "asked").read_text().splitlines()
     assert [line.split()[:3] for line in asked] == [["squeue", "-M", "far"], ["sacct", "-M", "far"]]
+
+
+def test_a_stale_range_in_the_accounting_does_not_outrank_a_tasks_own_record(answer):
+    rows = ["7_2|COMPLETED|0:0|100|n1", "7_[2-6:2,9%2]|CANCELLED by 1|0:0|100|None assigned"]
+    answer(squeue="7_4 RUNNING|50|200|n1|None", sacct="\n".join(rows))
+    found = {job: each.end or each.phase for job, each in Slurm("slurm").statuses(["7"]).items()}
+    assert found == {"7_2": "ended", "7_4": "running", "7_6": "cancelled", "7_9": "cancelled"}
+
+
+def test_a_held_job_has_no_expected_start(answer):
+    answer(scontrol="JobState=PENDING Reason=launch_failed_requeued_held StartTime=9999999999")
+    assert Slurm("slurm").status("7").details().endswith("scontrol release frees it")

@@ -76,7 +76,9 @@ def history(run_folder, values, name="train", metric="loss", steps=True, **info)
     return folder
 
 
-def submission(project, job, scheduler="slurm", progress=None, statuses=None, submitted=0):
+def submission(
+    project, job, scheduler="slurm", progress=None, statuses=None, submitted=0, array=""
+):
     """Returns the stem of its files.
 
     With `progress`, it is of an --until-done run. Without `statuses`, of a script of release 0.1.0.
@@ -86,7 +88,9 @@ def submission(project, job, scheduler="slurm", progress=None, statuses=None, su
     fields = {"name": "train", "command": "python train.py", "directory": str(project)}
     fields |= {"submitted": submitted, "seconds": 60, "flags": [], "scheduler_folder": ""}
     most = 10 if progress else 0
-    record.write(str(stem), record.Submission(scheduler, max_jobs=most, job=job, **fields))
+    record.write(
+        str(stem), record.Submission(scheduler, max_jobs=most, job=job, array=array, **fields)
+    )
     if progress:
         record.write(str(stem), record.Progress(**progress))
     if statuses is not None:

@@ -73,8 +73,9 @@ def test_a_jobs_later_end_does_not_explain_an_earlier_launchs(project, in_the_qu
     assert listed("state") == ["stopped", "lost"] and "limit" not in "".join(listed("cause"))
 
 
-def test_a_suspended_job_is_not_lost(project, in_the_queue, listed):
-    launch(project, "a", verdict=None, silence=600, **IN_JOB)
+@pytest.mark.parametrize("silence", [5, 600])
+def test_a_suspended_job_neither_runs_nor_is_lost(project, in_the_queue, listed, silence):
+    launch(project, "a", verdict=None, silence=silence, **IN_JOB)
     in_the_queue({"7": "SUSPENDED"})
     assert listed("state", "cause") == [("queued", "its job is suspended")]
 
@@ -131,7 +132,7 @@ def test_with_no_argument_the_latest_submission_or_launch_is_meant(project, in_t
     status = json.loads(command("status", "--json").out)
     assert (status["job"], status["state"], status["cause"]) == ("8", "queued", expected)
     assert "job 8 has no launch; it is queued" in command("stacks", status=1).err
-    assert "there is no job 9" in command("status", "9", status=1).err
+    assert "no record of job 9" in command("status", "9", status=1).err
     launch(project, "after", "python after.py", started=time.strftime("%Y-%m-%dT%H:%M:%S%z"))
     assert "after.py" in command("status").out
 
@@ -159,3 +160,16 @@ def test_the_status_of_a_sweep_covers_its_trials(project, command, name):
     )
     status = json.loads(command("status", "--json", *name).out)
     assert (status["state"], len(status["runs"])) == ("failed", 3)
+
+
+def test_every_task_of_an_array_is_counted_once(project, in_the_queue, listed, command):
+    submission(project, "7", statuses={"7_0": "0", "7_1": ""}, array="0-9%2")
+    in_the_queue({"7_1": "RUNNING", **{f"7_{task}": "PENDING" for task in (2, 3, 4, 8)}})
+    assert listed("job", "state") == [
+        ("7_0", "done"),
+        ("7_1", "running"),
+        ("7_[2-4,8]", "queued"),
+        ("7_[5-7,9]", "lost"),
+    ]
+    assert command("status").out.startswith("10 tasks: 1 done, 4 lost, 4 queued, 1 running\n")
+    assert "state     queued" in command("status", "7_3").out

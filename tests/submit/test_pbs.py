@@ -97,7 +97,7 @@ def test_a_job_that_dies_in_its_set_up_is_no_success(fake, tmp_path):
 
 def test_a_refusal_is_passed_on(fake, tmp_path):
     done = ezpz("submit", "-q", "nope", sys.executable, "-V", cwd=tmp_path, check=False)
-    assert done.returncode == 1 and "refused the job: qsub: Unknown queue" in done.stderr
+    assert done.returncode == 1 and "refused the job: Unknown queue" in done.stderr
 
 
 def test_torque_is_told_from_pbs(fake, tmp_path):
@@ -116,7 +116,9 @@ def test_a_job_that_cannot_start_is_not_followed_for_ever(fake, monkeypatch, cap
         "CANNOT_START_LIMIT": 0.6,
     }.items():
         monkeypatch.setattr(follow, name, seconds)
-    with pytest.raises(EzpzError, match=r"total nodes\)\n  fix: qdel 7.login"):
+    with pytest.raises(
+        EzpzError, match=r"total nodes; it cannot start as it is\)\n  fix: qdel 7.login"
+    ):
         follow.follow(JobId(Pbs("pbs"), "7.login"), "absent.log")
     assert "job 7.login is still queued" in capsys.readouterr().err
 

@@ -299,4 +299,4 @@ def test_on_a_terminal_the_list_fits_and_loses_no_word(project, command, monkeyp
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     fitted = command("runs").out
     assert max(map(len, fitted.splitlines())) < width < max(map(len, plain.splitlines()))
-    assert sorted("".join(fitted.split())) == sorted("".join(plain.split()))
+    assert fitted.split() == plain.split()

@@ -86,7 +86,7 @@ class PendingSnapshot:
         self.snapshot = snapshot
         self.due = time.monotonic() + ANSWER_TIMEOUT if asked else 0.0
         self._answered = not asked
-        self._awaits_dump = False
+        self._awaits_dump = self._was_forced = False
 
     def add_stack(self, note: Note) -> None:
         self._answered, self.due = True, time.monotonic() + ANSWER_TIMEOUT
@@ -117,12 +117,13 @@ class PendingSnapshot:
     def finish(self, probe: ProbeSocket) -> Snapshot | None:
         """Return the snapshot, or None to wait once more, for a forced dump."""
         if not self._answered and not self._awaits_dump and probe.force_dump():
-            self._awaits_dump, self.due = True, time.monotonic() + ANSWER_TIMEOUT
+            self._awaits_dump = self._was_forced = True
+            self.due = time.monotonic() + ANSWER_TIMEOUT
             return None
         self.due = NEVER
         dumped = read_dump(probe.dump.decode(errors="replace"), crashed=False)
-        if self._answered:
-            return self.snapshot._replace(worker=dumped)
+        if self._answered:  # if that was late, the dump is the rank's own, and no worker's
+            return self.snapshot._replace(worker=() if self._was_forced else dumped)
         return self.snapshot._replace(stack=dumped)
 
 

@@ -25,7 +25,8 @@ class Unanswered(EzpzError):
 
 class Refused(EzpzError):
     def __init__(self, program: str, said: str) -> None:
-        super().__init__(f"{program} refused the job: {said}")
+        text = re.sub(rf"(?m)^{program}: (error: )?(Batch job submission failed: )?", "", said)
+        super().__init__(f"{program} refused the job: {text}")
         self.said = said
         self.is_one_too_many = bool(re.search(_TOO_MANY_JOBS, said))
 
@@ -82,7 +83,7 @@ class Scheduler(abc.ABC):
     def statuses(self, jobs: Sequence[str]) -> dict[str, JobStatus] | None:
         """Ask about many jobs at once, the latest last. Return None if there is no answer.
 
-        The keys are the ids that people see. An array has an entry for each task, or range of them.
+        The keys are the ids that people see. An array has an entry for each task.
         """
 
     @abc.abstractmethod
@@ -127,7 +128,7 @@ class Scheduler(abc.ABC):
         """Run one of the scheduler's commands."""
         if env is None:
             env = {name: text for name, text in os.environ.items() if not name.startswith(_FILTERS)}
-            env["SLURM_TIME_FORMAT"] = "%s"
+            env |= {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}  # seconds; whole ranges
         try:
             done = subprocess.run(
                 command,

@@ -25,6 +25,15 @@ def is_named(name: str, job: str) -> bool:
     return bool(job) and without_server(name).removesuffix("[]") in (job, array_of(job))
 
 
+def tasks_in(job: str) -> list[str]:
+    """Spell out a range of Slurm's, such as `7_[0-8:2,11%4]`. Any other id stands for itself."""
+    if not (found := re.fullmatch(r"(\d+)_\[([\d,:-]+)(%\d+)?\]", job)):
+        return [job]
+    parts = re.findall(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?", found[2])
+    ranges = (range(int(a), int(b or a) + 1, int(step or 1)) for a, b, step in parts)
+    return [f"{found[1]}_{task}" for each in ranges for task in each]
+
+
 def seconds_in(clock: str) -> int:
     """Read a time such as `1-12:00:00` or `01:30:00`. Anything else is 0."""
     found = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", clock)
@@ -84,8 +93,19 @@ class JobStatus(NamedTuple):
     def is_over(self) -> bool:
         return self.phase in (JobPhase.ENDED, JobPhase.FORGOTTEN)
 
+    @property
+    def was_withdrawn(self) -> bool:
+        """Tell whether its owner has cancelled a job that never began. If none knows, assume so."""
+        return self.phase is JobPhase.FORGOTTEN or (self.end is End.CANCELLED and not self.by_site)
+
+    @property
+    def withdrawal(self) -> str:
+        return self.end.text if self.end else "never began, and the scheduler has forgotten why"
+
     def details(self) -> str:
         """Return the reason and the expected start, as in `Priority; expected to start 14:05`."""
+        if self.phase is JobPhase.QUEUED and self.never_starts:
+            return f"{self.reason}; it cannot start as it is"
         if self.phase is not JobPhase.QUEUED or (wait := self.start - time.time()) <= 0:
             return self.reason
         when = time.strftime("%H:%M" if wait < 43200 else "%b %d %H:%M", time.localtime(self.start))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from ezpz.scheduler import slurm_limits
 from ezpz.scheduler.interface import ListedJob, Obstacle, Reply, Scheduler, no_answer
-from ezpz.scheduler.jobs import FORGOTTEN, End, JobPhase, JobStatus, array_of
+from ezpz.scheduler.jobs import FORGOTTEN, End, JobPhase, JobStatus, array_of, tasks_in
 
 _ENDS = {
     "COMPLETED": None,
@@ -20,6 +20,10 @@ _ENDS = {
     "OUT_OF_MEMORY": End.MEMORY,
 }
 _ENDING = {"TimeLimit": End.TIME, "NodeDown": End.NODE}  # the reasons of a COMPLETING job
+_REASONS = {
+    "None": "",
+    "launch failed requeued held": "held since a node failed; scontrol release frees it",
+}
 _WAITS = re.compile(r"PENDING|REQUEUE\w*|RESV_DEL_HOLD|SPECIAL_EXIT")
 _LIMITED = re.compile(r"(Partition|QOS|Assoc|Account|Invalid|BadCon|DependencyNever|Job's).*")
 # Reasons that no waiting cures, as opposed to limits on all of a user's jobs together.
@@ -55,8 +59,11 @@ class Slurm(Scheduler):
             return None
         names = ("JobState", "StartTime", "EndTime", "NodeList", "Reason")
         records = {job: dict(zip(names, rest.split("|"), strict=False)) for job, rest in listed}
-        records = self._accounted([job for job in jobs if job not in records]) | records
-        return {job: self._read(fields) for job, fields in records.items()}
+        ended = self._accounted([job for job in jobs if job not in records])
+        # The accounting keeps ranges that are out of date, so whatever else names a task counts.
+        ordered = [*sorted(ended.items(), key=lambda pair: "[" not in pair[0]), *records.items()]
+        read = ((job, self._read(fields)) for job, fields in ordered)
+        return {task: status for job, status in read for task in tasks_in(job)}
 
     def own_jobs(self) -> list[ListedJob] | None:
         if (listed := self._list("%i %T %o")) is None:
@@ -125,8 +132,8 @@ class Slurm(Scheduler):
             has_choice = "," in fields.get("Partition", "")
             return JobStatus(
                 JobPhase.QUEUED,
-                reason="" if reason == "None" else reason,
-                start=start,
+                reason=_REASONS.get(reason, reason),
+                start=0 if "held" in reason.lower() else start,
                 is_undecided=reason in ("None", "Priority"),
                 is_limited=bool(_LIMITED.fullmatch(reason)),
                 never_starts=bool(_NEVER_STARTS.fullmatch(reason)) and not has_choice,

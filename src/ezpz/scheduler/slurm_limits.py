@@ -4,13 +4,15 @@ import re
 from collections.abc import Mapping
 from typing import Protocol
 
-from ezpz.common.text import duration
+from ezpz.common.text import count, duration
 from ezpz.scheduler.interface import Obstacle, Reply, names_of, user_name
 from ezpz.scheduler.jobs import seconds_in
 
 _SHORTER = "give -t a shorter time (the default is 1 h), or choose another queue or QOS"
-_SMALLER = "ask for what it allows with -N, -ppn or --option, or choose another queue or QOS"
-_FEWER = "wait for another job to end, or choose another QOS"
+_SMALLER = (
+    "ask for less with -N, --cpus-per-task, --gpus-per-node or --mem, or choose another queue"
+)
+_FEWER = "choose another QOS, or have fewer jobs and tasks in the queue"
 # Part of a reason, the field of a QOS that holds its limit, and the advice. An association's
 # field lacks the PU. The first row that matches counts.
 _FIELDS = (
@@ -21,7 +23,8 @@ _FIELDS = (
     (r"Grp(Cpu|Node|Mem|GRES|Billing)(Limit)?\b", "GrpTRES", _SMALLER),
     ("PerUser", "MaxTRESPU", _SMALLER),
     ("PerNode", "MaxTRESPerNode", _SMALLER),
-    ("(?<!Minutes)PerJob", "MaxTRES", _SMALLER),
+    ("MinutesPerJob", "MaxTRESMins", _SHORTER),
+    ("PerJob", "MaxTRES", _SMALLER),
     ("QOSMin", "MinTRES", _SMALLER),
 )
 _OF_THE_NODES = (
@@ -49,7 +52,7 @@ def explain(slurm: SlurmCommands, said: str, script: str, fields: Mapping[str, s
             line for line in text.splitlines() if status == 0 and not line.startswith("CLUSTER")
         ]
 
-    asked = dict(re.findall(r"^#SBATCH --([\w-]+)[= ](\S+)", script, re.MULTILINE))
+    asked = dict(re.findall(r"^#SBATCH --([\w-]+)[= ]?(\S*)", script, re.MULTILINE))
     if says(_NO_CONTROLLER):
         return Obstacle(fix="submit from a login node; if this is one, try again when Slurm is up")
     if says("invalid partition"):
@@ -57,11 +60,19 @@ def explain(slurm: SlurmCommands, said: str, script: str, fields: Mapping[str, s
     if says("invalid account|account not (permitted|known)"):
         accounts = names_of([each["Account"] for each in _associations(slurm, "Account")])
         return Obstacle(accounts and f"your accounts are {accounts}", "change -A or -q")
-    if says("invalid qos|qos not (permitted|known)"):
-        own = names_of(",".join(each["QOS"] for each in _associations(slurm, "QOS")).split(","))
-        return Obstacle(own and f"your QOSes are {own}", "change --qos or -q")
     queue = fields.get("Partition") or asked.get("partition")
     queue = queue or next((name[:-1] for name in sinfo("%P") if name.endswith("*")), "")
+    if says("invalid qos|qos not (permitted|known)"):
+        own = names_of(",".join(each["QOS"] for each in _associations(slurm, "QOS")).split(","))
+        text = slurm.ask("scontrol", "show", "partition", queue).text
+        rules = re.findall(r"(?:Allow|Deny)Qos=(?!ALL)\S+", text)
+        limit = f", and the partition {queue} has ".join([f"your QOSes are {own}", *rules])
+        return Obstacle(own and limit, "change --qos or -q")
+    if says("invalid job array"):
+        size = re.findall(r"MaxArraySize *= (\d+)", slurm.ask("scontrol", "show", "config").text)
+        return Obstacle(
+            "".join(f"an index must be below {each}" for each in size), "change --array"
+        )
     if says("PartitionTimeLimit|time limit is invalid"):
         most = "".join(sinfo("%l", "-p", queue)[:1])
         return Obstacle(_too_long(f"the partition {queue}", most, asked), _SHORTER)
@@ -70,31 +81,41 @@ def explain(slurm: SlurmCommands, said: str, script: str, fields: Mapping[str, s
         has = has.replace("(null)", "no GPU").replace(" for jobs of 1-infinite nodes", "")
         return Obstacle(has and f"the partition {queue} has {has}", _SMALLER)
     row = next((row for row in _FIELDS if says(row[0])), None)
-    if not row:
-        return Obstacle()
-    limits = _limits(slurm, row[1], says("Assoc"), queue, {**asked, **fields})
-    if row[1] == "MaxWall":
-        return Obstacle(", ".join(_too_long(*each, asked) for each in limits.items()), row[2])
-    needs = fields.get("ReqTRES") or fields.get("TRES", "")
-    text = ", ".join(f"{owner} has {row[1]} {limit}" for owner, limit in limits.items())
-    is_shared = row[1] in ("MaxTRESPU", "GrpTRES", "MaxJobsPU")
+    job = {**asked, **fields, "Partition": queue}
+    return (
+        _against(_limits(slurm, row[1], says("Assoc"), job), *row[1:], job) if row else Obstacle()
+    )
+
+
+def _against(limits: Mapping[str, str], field: str, fix: str, job: Mapping[str, str]) -> Obstacle:
+    """Set the limits beside what the job asks for. `job` has directives and scontrol's fields."""
+    if field == "MaxWall":
+        return Obstacle(", ".join(_too_long(*each, job) for each in limits.items()), fix)
+    needs = job.get("ReqTRES") or job.get("TRES", "")
+    text = ", ".join(f"{owner} has {field} {limit}" for owner, limit in limits.items())
+    is_shared = field in ("MaxTRESPU", "GrpTRES", "MaxJobsPU")
     is_final = is_shared and bool(limits) and all(_exceeds(needs, each) for each in limits.values())
-    if text and needs and "TRES" in row[1] and "Mins" not in row[1]:
+    if text and needs and "TRES" in field and "Mins" not in field:
+        needs = count(int(job["nodes"]), "whole node") if "exclusive" in job else needs
         text += f", and the job asks for {needs}"
-    return Obstacle(text, row[2], is_final)
+    return Obstacle(text, fix, is_final)
 
 
 def _limits(
-    slurm: SlurmCommands, field: str, of_account: bool, queue: str, job: Mapping[str, str]
+    slurm: SlurmCommands, field: str, of_account: bool, job: Mapping[str, str]
 ) -> dict[str, str]:
     """Return a limit wherever it is set for this job: on its account, or on either of its QOSes."""
     account, own = job.get("Account") or job.get("account"), field.removesuffix("PU")
     rows = _associations(slurm, "Account", "DefaultQOS", *([own] if of_account else []))
     rows = [row for row in rows if account in (None, row["Account"])]
     if of_account:
-        return {f"the account {row['Account']}": row[own] for row in rows if row[own]}
+        return {f"your account {row['Account']}": row[own] for row in rows if row[own]}
     names = {job.get("QOS") or job.get("qos") or (rows and rows[0]["DefaultQOS"]) or "normal"}
-    names.update(re.findall(r"\bQoS=(\S+)", slurm.ask("scontrol", "show", "partition", queue).text))
+    names.update(
+        re.findall(
+            r"\bQoS=(\S+)", slurm.ask("scontrol", "show", "partition", job["Partition"]).text
+        )
+    )
     rows = _table(slurm, ["qos"], "Name", field)
     return {
         f"the QOS {row['Name']}": row[field] for row in rows if row["Name"] in names and row[field]

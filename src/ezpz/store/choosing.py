@@ -78,14 +78,14 @@ def _latest() -> Launch | SubmissionFiles:
         if (int(submitted.record.submitted), changed_at(Path(f"{submitted.stem}.sh"))) > launched:
             launch = None
     if not (latest := launch or submitted):
-        raise _nothing(found, "launch or job")
+        raise _nothing(found, "a launch or a job")
     found.warn_of_skipped()  # it may be the one that is meant
     return latest
 
 
 def _has_job(run: Run, name: str) -> bool:
     waiting = run.submitted.progress.waiting if run.submitted else ()
-    jobs = [*run.jobs(), *map(without_server, waiting), run.task]
+    jobs = [*run.jobs(), *map(without_server, waiting), *run.tasks]
     return any(is_named(name, job) for job in jobs) or any(
         launch.info.job == name for launch in run.launches
     )
@@ -106,6 +106,7 @@ def _of_the_latest_submission(runs: list[Run]) -> list[Run]:
 def _nothing(found: Found, what: str) -> EzpzError:
     """Say that there is none, unless it may be one of those that cannot be read."""
     return next(iter(found.skipped), None) or EzpzError(
-        f"there is no {what} in {run_folder.run_roots()[0]} or {JOBS}",
-        "go to the folder that it was launched from, or name its run folder",
+        f"there is no record of {what} in {run_folder.run_roots()[0]} or {JOBS}",
+        "go to the folder that it came from, or name its run folder; "
+        "a job that ezpz did not submit is known once it starts",
     )

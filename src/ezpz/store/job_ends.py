@@ -1,6 +1,7 @@
 """What the scheduler says of a record's jobs. A final answer is kept, and never asked for again."""
 
 import contextlib
+import functools
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -25,8 +26,9 @@ class JobEnds:
         self._jobs = list(jobs)
         queue.expect(self._open_jobs())
 
+    @functools.cached_property
     def statuses(self) -> dict[str, JobStatus]:
-        """Return the status of each job, or of each of its tasks, by the ids that people see."""
+        """The status of each job, or of each of its tasks, by the ids that people see."""
         now, final = dict[str, JobStatus](), dict[str, JobStatus]()
         for job in self._open_jobs():
             now |= (tasks := queue.statuses(job))

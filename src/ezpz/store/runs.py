@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ezpz.common.text import name_ranks
 from ezpz.errors import EzpzError
-from ezpz.scheduler.jobs import FORGOTTEN, End, array_of, is_task, without_server
+from ezpz.scheduler.jobs import FORGOTTEN, End, array_of, is_task, tasks_in, without_server
 from ezpz.store import run_folder
 from ezpz.store.finding import Found, folder_order
 from ezpz.store.launch import Launch
@@ -23,7 +24,15 @@ class Run:
     launches: list[Launch] = field(default_factory=list)  # in the order of their start
     metrics: list[SavedMetrics] = field(default_factory=list)  # likewise
     submitted: SubmissionFiles | None = None  # for an --until-done run, or a job without a launch
-    task: str = ""  # the id of a job without a launch
+    tasks: tuple[str, ...] = ()  # the id of a job without a launch, or of tasks that fare alike
+
+    @property
+    def task(self) -> str:
+        """Those ids as one, in Slurm's way."""
+        if not self.tasks[1:]:
+            return "".join(self.tasks)
+        numbers = name_ranks((int(task.partition("_")[2]) for task in self.tasks), len(self.tasks))
+        return f"{array_of(self.tasks[0])}_[{''.join(numbers.split()[1:])}]"
 
     def folder(self) -> Path | None:
         if self.launches:
@@ -39,7 +48,10 @@ class Run:
         """Return the jobs that it has run in, or else the one that it waits for."""
         jobs = [launch.job for launch in self.launches]
         if self.submitted and not self.trial():
-            jobs = [*map(without_server, self.submitted.progress.jobs), *jobs] or [self.task]
+            latest = list(
+                map(without_server, self.submitted.progress.jobs)
+            )  # since it last began anew
+            jobs = [*(job for job in jobs if job not in latest), *latest] or [self.task]
         elif not self.launches:
             jobs = [without_server(self.metrics[0].info.job.partition(" ")[2])]
         return list(dict.fromkeys(filter(None, jobs)))
@@ -92,7 +104,7 @@ class Run:
         if not self.submitted:
             return last or history_state(self.metrics[0])
         if not self.submitted.record.max_jobs:
-            return job_state(self.submitted, self.task)
+            return job_state(self.submitted, self.tasks[0])
         is_settled = self.submitted.progress.outcome or (last and last.name in ("done", "failed"))
         if last and (not last.is_over or (self.trial() and is_settled)):
             return last
@@ -105,7 +117,7 @@ class Run:
 
     def _between_launches(self, submitted: SubmissionFiles, last: State | None) -> State:
         """Return the state of an `--until-done` run that has recorded no end, from its jobs."""
-        progress, statuses = submitted.progress, submitted.job_ends.statuses()
+        progress, statuses = submitted.progress, submitted.job_ends.statuses
         jobs = [without_server(job) for job in (*progress.jobs[-1:], *progress.waiting)]
         for job in jobs:
             now, told = job_state(submitted, job), statuses.get(job, FORGOTTEN)
@@ -115,12 +127,13 @@ class Run:
             if now.name == "queued":
                 later = f"goes on in job {job}" if progress.jobs or job != jobs[0] else ""
                 return State("queued", "; ".join(filter(None, (later, now.cause))))
-            if told.end is End.CANCELLED and (job in submitted.started_jobs or not told.by_site):
+            if told.end is End.CANCELLED if job in submitted.started_jobs else told.was_withdrawn:
                 # The next job would see that and end, but PBS may never release it.
                 left = [each for each in jobs if not statuses.get(each, FORGOTTEN).is_over]
                 command = " ".join(submitted.scheduler.cancel_command(*left))
                 rest = f"; to clear the queue: {command}" if left else ""
-                return State("stopped", f"job {job} was cancelled{rest}")
+                if told.end or left:
+                    return State("stopped", f"job {job} {told.withdrawal}{rest}")
         with contextlib.suppress(EzpzError):  # the run may have ended since its record was read
             if (latest := SubmissionFiles(submitted.stem).progress).outcome:
                 return _outcome(latest, last)
@@ -188,18 +201,24 @@ def _jobs_without_a_launch(found: Found) -> Iterator[Run]:
         stem, first = submitted.stem.name, without_server(submitted.record.job)
         if submitted.record.max_jobs:
             if stem not in linked:
-                yield Run(submitted=submitted, task=first)
+                yield Run(submitted=submitted, tasks=(first,))
             continue
-        jobs = {*job_ends.statuses(), *submitted.started_jobs}
+        asked = tasks_in(f"{first}_[{submitted.record.array}]") if submitted.record.array else []
+        jobs = {*job_ends.statuses, *submitted.started_jobs, *asked}
         arrays = {array_of(job) for job in jobs if is_task(job) and "[]" not in job}
-        for job in sorted(
-            jobs - arrays - {f"{each}[]" for each in arrays}, key=lambda job: job.zfill(40)
-        ):
+        jobs -= {*arrays, *(f"{each}[]" for each in arrays)}
+        alike: dict[object, list[str]] = {}
+        for job in sorted(jobs, key=lambda job: job.zfill(40)):
             # A script of release 0.1.0 does not name its submission.
-            own = launches.get((stem, job)) or launches.get(("", job), [])
-            run = Run(submitted=submitted, task=job)
-            if not own or _says_more(run.state(), own):
-                yield run
+            if own := launches.get((stem, job)) or launches.get(("", job)):
+                if _says_more(job_state(submitted, job), own):
+                    alike[job] = [job]
+            elif "_" in job and job not in submitted.started_jobs:
+                told = job_ends.statuses.get(job, FORGOTTEN)
+                alike.setdefault((array_of(job), told.phase, told.end), []).append(job)
+            else:
+                alike[job] = [job]
+        yield from (Run(submitted=submitted, tasks=tuple(each)) for each in alike.values())
 
 
 def _says_more(job: State, launches: list[Launch]) -> bool:

@@ -10,7 +10,7 @@ from ezpz.common.processes import command_of
 from ezpz.common.secrets import show_command
 from ezpz.diagnosis.verdict import Outcome
 from ezpz.errors import EzpzError
-from ezpz.scheduler.jobs import FORGOTTEN, NO_ANSWER, End, JobPhase, JobStatus
+from ezpz.scheduler.jobs import FORGOTTEN, NO_ANSWER, End, JobPhase, JobStatus, is_task
 from ezpz.scheduler.slurm import end_in_log
 from ezpz.store.launch import Launch, changed_at, is_live_process, was_seen_lately
 from ezpz.store.metrics import SavedMetrics
@@ -37,7 +37,7 @@ class State(NamedTuple):
         return ": ".join(filter(None, self))
 
 
-RUNNING, DONE = State("running"), State("done")
+RUNNING, DONE, SUSPENDED = State("running"), State("done"), State("queued", "its job is suspended")
 
 
 def together(states: Iterable[State]) -> State:
@@ -61,14 +61,14 @@ def launch_state(launch: Launch) -> State:
     if is_running and launch.is_on_this_host:
         return RUNNING
     job = _job_at_its_end(launch, is_running)
+    if job.phase is JobPhase.SUSPENDED and not launch.is_final and job.asked > launch.last_seen():
+        return SUSPENDED
     if is_running and job.phase is not JobPhase.ENDED:
         return RUNNING
     if not launch.is_final:  # it may have ended since its folder was read
         with contextlib.suppress(EzpzError):
             if (again := Launch(launch.folder)).is_final:
                 return launch_state(again)
-        if job.phase is JobPhase.SUSPENDED:
-            return State("queued", "its job is suspended")
     if job.end:
         return _ended_by(job.end)
     # Without the last word, it was killed while its ranks were saving.
@@ -82,7 +82,7 @@ def _job_at_its_end(launch: Launch, seems_to_run: bool) -> JobStatus:
     """Return the status of the launch's job, unless that is not of the launch's last moment."""
     if not launch.job_ends:
         return NO_ANSWER
-    job, seen = launch.job_ends.statuses().get(launch.job, FORGOTTEN), launch.last_seen()
+    job, seen = launch.job_ends.statuses.get(launch.job, FORGOTTEN), launch.last_seen()
     if job.phase is JobPhase.QUEUED and job.asked > seen:
         job = JobStatus(JobPhase.ENDED, End.REQUEUED)
         if not seems_to_run:  # the scheduler forgets this when the job starts again
@@ -94,15 +94,17 @@ def _job_at_its_end(launch: Launch, seems_to_run: bool) -> JobStatus:
 
 def job_state(submitted: SubmissionFiles, job: str) -> State:
     """Return the state of one job or task, by what its script and the scheduler say."""
-    told = submitted.job_ends.statuses().get(job, FORGOTTEN)
+    told = submitted.job_ends.statuses.get(job, FORGOTTEN)
     status, has_started = submitted.script_status(job), job in submitted.started_jobs
     if told.phase is JobPhase.SUSPENDED:
-        return State("queued", "its job is suspended")
+        return SUSPENDED
     if told.phase is JobPhase.QUEUED and told.asked > changed_at(submitted.job_file(job)):
-        return State("queued", ("requeued; " if has_started else "") + told.details())
+        return State(
+            "queued", "; ".join(filter(None, ("requeued" if has_started else "", told.details())))
+        )
     if status is None and told.phase in (JobPhase.QUEUED, JobPhase.RUNNING):
         return RUNNING
-    if status is not None and told is FORGOTTEN:
+    if status is not None and told is FORGOTTEN and not is_task(job):
         submitted.job_ends.keep({job: told})
     if status == 0:
         return DONE

@@ -39,6 +39,7 @@ class Submission(NamedTuple):
     scheduler_folder: str  # where sbatch or qsub is
     job: str = ""  # empty if the scheduler refused it
     cluster: str = ""
+    array: str = ""  # its tasks, as Slurm was given them
     host: str = ""  # that it was submitted from
     variables: dict[str, str] | None = None  # the submitter's, of those that Slurm sets in a job
     successors: tuple[str, ...] | None = ()  # that the submitter queued; None while it does
@@ -91,17 +92,17 @@ class SubmissionFiles:
         self.scheduler = scheduler_named(record.scheduler, record.cluster, owner)
 
     @functools.cached_property
-    def started_jobs(self) -> list[str]:
+    def started_jobs(self) -> set[str]:
         """The jobs and tasks whose script has begun, by the ids that people see."""
         if self.record.max_jobs:
-            return list(map(without_server, self.progress.jobs))
+            return set(map(without_server, self.progress.jobs))
         with contextlib.suppress(OSError):
-            return os.listdir(f"{self.stem}{STARTED_JOBS}")
+            return set(os.listdir(f"{self.stem}{STARTED_JOBS}"))
         # The scripts of release 0.1.0 leave only their logs.
         job, start = without_server(self.record.job), len(f"{self.record.name}-")
         tasks = f"{glob.escape(self.record.name)}-{array_of(job)}[_[]*.log"
-        own = [job] if self.log(job).exists() else []
-        return own or [log.stem[start:] for log in self.log(job).parent.glob(tasks)]
+        own = {job} if self.log(job).exists() else set()
+        return own or {log.stem[start:] for log in self.log(job).parent.glob(tasks)}
 
     @functools.cached_property
     def job_ends(self) -> JobEnds:

@@ -66,8 +66,8 @@ def follow_run(job: JobId, stem: str, log_of: Callable[[JobId], tuple[str, int]]
     """Show each job of an `--until-done` run. `log_of` gives a job's `path` and `start`."""
 
     def has_moved_on() -> bool:
-        started = SubmissionFiles(stem).started_jobs
-        return bool(started) and job.number != started[-1] and job.number not in waiting()
+        progress = SubmissionFiles(stem).progress
+        return job.number not in map(without_server, (*progress.jobs[-1:], *progress.waiting))
 
     def waiting() -> list[str]:
         return list(map(without_server, SubmissionFiles(stem).progress.waiting))

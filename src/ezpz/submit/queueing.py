@@ -109,7 +109,7 @@ def queue_successors(first: JobId, stem: str, script: str, record: Submission) -
 
 
 def _error(cause: str, obstacle: Obstacle, stem: str) -> EzpzError:
-    usual = f"see the directives in {stem}.sh; -q, -A, -t, -N, -ppn and --option change them"
+    usual = f"see the directives in {stem}.sh, and change the flag behind the one at fault"
     return EzpzError(
         "\n  limit: ".join(filter(None, (cause, obstacle.limit))), obstacle.fix or usual
     )

@@ -116,6 +116,9 @@ def _describe(request: Request) -> record.Submission:
         submitted=time.time(),
         seconds=request.seconds,
         max_jobs=request.max_jobs,
+        array="".join(
+            re.findall(r"(?:^| )(?:--array[= ]|-a ?)(\S+)", " ".join(request.options))[-1:]
+        ),
         host=os.uname().nodename,
         flags=_own_flags(request),
         scheduler_folder=os.path.dirname(program or ""),

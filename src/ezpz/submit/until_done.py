@@ -112,20 +112,17 @@ class RunningJob:
             messages.say(f"the run has ended already: {progress.cause}")
             self._withdraw_the_rest()
             return False
-        cancelled = [job for job in jobs[-1:] if self.scheduler.status(job).end is End.CANCELLED]
-        if cancelled := cancelled or list(filter(self._was_withdrawn, waiting[:at])):
-            self._end_run("stopped", f"job {cancelled[0]} was cancelled", CANCELLED)
-            return False
+        for job in (*jobs[-1:], *waiting[:at]):
+            told = self.scheduler.status(job)
+            if told.end is End.CANCELLED if job in jobs else told.was_withdrawn:
+                self._end_run(
+                    "stopped", f"job {job} {told.withdrawal}", CANCELLED if told.end else UNFINISHED
+                )
+                return False
         for job in waiting[:at]:
             messages.say(f"job {job} ended before its script began; this job takes its place")
         self._save(self.progress._replace(jobs=(*jobs, self.job)))
         return True
-
-    def _was_withdrawn(self, job: str) -> bool:
-        """Tell whether its user has cancelled a job that never began. If none knows, assume so."""
-        status = self.scheduler.status(job)
-        is_forgotten = status.is_over and status.status is None and not status.end
-        return is_forgotten or (status.end is End.CANCELLED and not status.by_site)
 
     def _queue_more(self) -> None:
         wanted = min(WAITING_JOBS, self.record.max_jobs - len(self.progress.jobs))
@@ -245,7 +242,7 @@ class RunningJob:
         self._queue_more()  # the queue may have been full when this job began
         if not (successor := self.progress.successor):
             self._end_run("stopped", "unfinished, and its next job could not be queued", UNFINISHED)
-        elif self._was_withdrawn(successor):
+        elif self.scheduler.status(successor).was_withdrawn:
             self.progress = self.progress.with_waiting(*self.progress.later)
             self._end_run("stopped", f"its next job, {successor}, was cancelled", CANCELLED)
         else:

@@ -3,6 +3,9 @@
 import json
 import math
 import os
+import shutil
+import sys
+import textwrap
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -10,14 +13,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ezpz.common import messages
-from ezpz.common.text import count, duration, listing, printable, shortened
+from ezpz.common.text import columns, count, duration, listing, printable, shortened
 from ezpz.errors import EzpzError
 from ezpz.store import run_folder
 from ezpz.store.finding import find_below
 from ezpz.store.runs import Run, join
 from ezpz.store.state import State
 from ezpz.views import settings
-from ezpz.views.terminal import fitted
 
 LONGEST_SETTINGS, LONGEST_CAUSE = 60, 110
 MOST_NAMES = 30
@@ -75,21 +77,25 @@ def sort_by(lines: list[RunLine], metric: str, reverse: bool) -> list[RunLine]:
     return sorted(lines, key=place)
 
 
-def as_table(lines: Sequence[RunLine], metric: str = "") -> list[str]:
+def as_table(lines: Sequence[RunLine], metric: str = "", fold: bool = True) -> list[str]:
     """Lay the lines out, without the columns that would be empty."""
     headings = ["run", "job", "state", "time", "step", printable(metric), "differs in", "cause"]
     rows = [_cells(line) for line in lines]
     shown = [at for at in range(len(headings)) if any(row[at] for row in rows)]
     cells = [[row[at] or ("-" if at < 6 else "") for at in shown] for row in [headings, *rows]]
-    return fitted(
-        cells, {shown.index(at) for at in (3, 4, 5) if at in shown}, sum(at < 6 for at in shown)
-    )
+    table = columns(cells, {shown.index(at) for at in (3, 4, 5) if at in shown})
+    if not (fold and sys.stdout.isatty()):  # grep needs a line for each run
+        return table
+    width = shutil.get_terminal_size().columns - 1
+    wrapper = textwrap.TextWrapper(width, subsequent_indent="    ", break_on_hyphens=False)
+    return [part for line in table for part in wrapper.wrap(line)]
 
 
 def tally(lines: Sequence[RunLine], noun: str = "run") -> str:
-    """Return `5 runs: 3 done, 2 failed`. The waiting tasks of a Slurm array count as one."""
-    states = sorted(Counter(line.state.name for line in lines).items())
-    return f"{count(len(lines), noun)}: " + ", ".join(f"{n:,} {name}" for name, n in states)
+    """Return `5 runs: 3 done, 2 failed`."""
+    states = Counter(line.state.name for line in lines for _ in line.run.tasks or [line])
+    parts = (f"{number:,} {name}" for name, number in sorted(states.items()))
+    return f"{count(states.total(), noun)}: {', '.join(parts)}"
 
 
 def _cells(line: RunLine) -> list[str]:

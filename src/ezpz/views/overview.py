@@ -33,7 +33,9 @@ def overview(runs: list[Run], most_lines: int = MOST_LINES, live: bool = False) 
         state = State("stopped", waiting[0])
     if len(parts) == 1 and not waiting:
         run = parts[0].run
-        return Overview(state, parts, _of_one(parts[0]), run.launches[-1] if run.launches else None)
+        return Overview(
+            state, parts, _of_one(parts[0], live), run.launches[-1] if run.launches else None
+        )
     trials = [part for part in parts if part.run.trial()]
     rows, noun = trials or parts, "trial" if trials else "run"
     if all(_task_of(row.run) for row in rows):
@@ -42,7 +44,10 @@ def overview(runs: list[Run], most_lines: int = MOST_LINES, live: bool = False) 
     running = [row for row in rows if row.state.name == "running"]
     shown = rows if len(rows) <= most_lines else [*failed, *running][:most_lines]
     lines = [f"job {part.run.task} is {part.state}" for part in parts if trials and part.run.task]
-    lines += [tally(rows, "trial" if trials else noun), *(as_table(shown) if shown else [])]
+    lines += [
+        tally(rows, "trial" if trials else noun),
+        *(as_table(shown, fold=not live) if shown else []),
+    ]
     if len(shown) < len(rows):
         lines.append(f"`ezpz runs` also lists the other {len(rows) - len(shown):,}")
     # A job's own launches follow each other, so there the latest is the news.
@@ -77,7 +82,7 @@ def _task_of(run: Run) -> str:
     return next(filter(is_task, run.jobs()), "")
 
 
-def _of_one(part: RunLine) -> list[str]:
+def _of_one(part: RunLine, live: bool) -> list[str]:
     run = part.run
     if not run.launches:
         facts = {"job": ", ".join(run.jobs()), "command": run.command(), "state": str(part.state)}
@@ -85,4 +90,7 @@ def _of_one(part: RunLine) -> list[str]:
     if not run.submitted:
         return []
     took = f"{duration(run.seconds() or 0)} in {count(len(run.jobs()), 'job')}"
-    return [f"one run (--until-done), {took}: {part.state}", *as_table(lines_of(run.split()))]
+    return [
+        f"one run (--until-done), {took}: {part.state}",
+        *as_table(lines_of(run.split()), fold=not live),
+    ]

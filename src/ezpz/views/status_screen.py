@@ -9,6 +9,7 @@ from ezpz.views.status import NodeFigures, Status, middle
 from ezpz.views.usage import show_cores
 
 STATE_COLORS = {"running": "green", "done": "green", "failed": "red", "lost": "red"}
+FEWEST_LINES = 13  # for a launch below other lines
 LABEL_WIDTH, FEWEST_ROWS, LONGEST_HOST, ROOM_FOR_NOTES = 8, 3, 24, 28
 TIME_COLUMNS = {"compute": "COMPUTE", "data": "DATA", "ranks": "WAIT", "files": "FILES"}
 # Where the terminal is too narrow for all columns, these go, in this order.
@@ -18,7 +19,7 @@ DISPENSABLE = ("FILES", "RANKS", "COMPUTE", "GPU MEM", "CORES")
 def draw(above: list[str], status: Status | None, width: int, height: int) -> Text:
     """Return at most `height` lines of at most `width` cells."""
     lines = [_line(text) for text in above]
-    if status:
+    if status and (not above or height - len(above) >= FEWEST_LINES):
         lines += [*([Text()] if above else []), *_heading(status), Text()]
         indent = " " * LABEL_WIDTH
         found = [
@@ -29,7 +30,7 @@ def draw(above: list[str], status: Status | None, width: int, height: int) -> Te
             *_table(status, width, max(height - len(lines) - len(foot) - 2, FEWEST_ROWS)),
             *foot,
         ]
-    for line in lines if status else ():
+    for line in lines if status else ():  # a job alone has few lines, and they may fold
         line.truncate(width, overflow="ellipsis")
     return Text("\n").join(lines[:height])
 
