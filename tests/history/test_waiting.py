@@ -17,7 +17,7 @@ def job(monkeypatch):
 
 def hear(job, after, records=(), finalized=()):
     job.now += after
-    job.peers[1].hear(messages.Message(messages.BUSY, "", [*finalized], [*records]), job.now)
+    job.peers[1].hear(messages.RankMessage(messages.BUSY, "", [*finalized], [*records]), job.now)
 
 
 def update(job, after):

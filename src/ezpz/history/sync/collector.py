@@ -15,7 +15,7 @@ from ezpz.history.warn import warn
 HOLD_UNMATCHED = 5.0
 MAX_PARKED = 1_000_000
 
-Source = tuple[str, str]  # a History's name, and a call site (see steps.py)
+UpdateSource = tuple[str, str]  # a History's name, and a call site (see steps.py)
 
 
 class Parked(NamedTuple):
@@ -30,9 +30,11 @@ class Collector:
         self.peers = Peers()
         self._channel = channel
         self._recorders = recorders
-        self._routes: dict[Source, Source] = {}  # from another rank's source to rank 0's
-        self._users: dict[Source, set[int]] = {}  # the ranks that send to each of rank 0's
-        self._parked: dict[Source, Parked] = {}
+        self._routes: dict[
+            UpdateSource, UpdateSource
+        ] = {}  # from another rank's source to rank 0's
+        self._users: dict[UpdateSource, set[int]] = {}  # the ranks that send to each of rank 0's
+        self._parked: dict[UpdateSource, Parked] = {}
         self._parked_count = 0
 
     def collect(self, finish: Collection[Recorder]) -> bool:
@@ -63,7 +65,7 @@ class Collector:
         for history, record in message.records:
             self._deliver(rank, (history, record.site), record)
 
-    def _deliver(self, rank: int, source: Source, record: Record) -> None:
+    def _deliver(self, rank: int, source: UpdateSource, record: Record) -> None:
         if route := self._routes.get(source):
             self._users[route].add(rank)
             routed = record if route == source else record._replace(site=route[1])
@@ -76,7 +78,7 @@ class Collector:
         else:
             warn("other ranks have a History that rank 0 has not, whose records are dropped")
 
-    def _unpark(self, source: Source, overdue: bool) -> None:
+    def _unpark(self, source: UpdateSource, overdue: bool) -> None:
         recorder = self._recorders.get(source[0])
         if recorder and (source[1] in recorder.sites or source[1] == ANYWHERE):
             route = source
@@ -91,7 +93,7 @@ class Collector:
                 self._parked_count -= 1
                 self._deliver(rank, source, record)
 
-    def _counterpart(self, source: Source) -> Source | None:
+    def _counterpart(self, source: UpdateSource) -> UpdateSource | None:
         """Find rank 0's source for records from a line that rank 0 never runs.
 
         That happens with `if rank == 0 ... else` around `update` or `History()`. The match is the

@@ -23,7 +23,7 @@ CLOSED = b"closed"
 Finalized = list[str | None]
 
 
-class Message(NamedTuple):
+class RankMessage(NamedTuple):
     state: str
     host: str
     finalized: Finalized
@@ -49,7 +49,7 @@ def encode(serial: int, state: str, host: str, finalized: Finalized, records: An
     return json.dumps([serial, state, host, finalized, *records], separators=(",", ":")).encode()
 
 
-def decode(data: bytes) -> Message:
+def decode(data: bytes) -> RankMessage:
     """Read a message. Raise ValueError for anything that `encode` cannot have made."""
     if len(data) > MAX_BYTES:
         raise ValueError("it is too long")
@@ -57,7 +57,7 @@ def decode(data: bytes) -> Message:
         _, state, host, finalized, layouts, rows = json.loads(data.decode())
         if state not in STATES:
             raise ValueError("its state is unknown")
-        return Message(state, str(host)[:MAX_NAME], list(finalized), _records(layouts, rows))
+        return RankMessage(state, str(host)[:MAX_NAME], list(finalized), _records(layouts, rows))
     except (TypeError, LookupError, OverflowError, RecursionError) as error:
         raise ValueError(error) from None
 

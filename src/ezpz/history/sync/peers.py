@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 
 from ezpz.common.text import name_ranks
-from ezpz.history.sync.messages import ENDED, WAITING, Finalized, Message
+from ezpz.history.sync.messages import ENDED, WAITING, Finalized, RankMessage
 
 # Seconds without a message after which a rank counts as dead.
 DEAD_AFTER = 5.0
@@ -27,7 +27,7 @@ class Peer:
     missed: bool = False  # it was silent for a whole wait, and is not waited for again
     idled: float = 0.0  # when a wait found it idle; 0 once it updates again
 
-    def hear(self, message: Message, now: float) -> None:
+    def hear(self, message: RankMessage, now: float) -> None:
         self.state, self.host, self.finalized = message.state, message.host, message.finalized
         self.heard, self.missed = now, False
         self.waits = self.waits + 1 if self.state == WAITING else 0
