@@ -193,14 +193,14 @@ def test_trying_again_on_a_full_disk_does_not_copy_all_that_waits(tmp_path):
     source = """
         import pathlib, resource, tracemalloc
         from ezpz.history.rows import Row
-        from ezpz.history.storage.sinks import Jsonl
+        from ezpz.history.storage.sinks import Jsonl, KeepUnwritten
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
-        log = Jsonl("run", None, False)
+        log = KeepUnwritten(Jsonl("run", None, False))
         for rows in ([Row(n, 0.0, n, {"loss": 0.5}, {}) for n in range(50_000)], []):
             if not rows:
                 tracemalloc.start()
             try:
-                log.write(pathlib.Path("out"), rows, False)
+                log.write(pathlib.Path("out"), rows, True)
             except OSError:
                 print(tracemalloc.get_traced_memory()[1])
     """

@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 
-from ezpz.common.text import printable
+from ezpz.common.text import columns, printable
 from ezpz.history.render.curves import coverage
 from ezpz.history.storage.table import Series
 from ezpz.history.values import is_timing
@@ -63,7 +63,8 @@ def slowest(run: Iterable[Series], hosts: Mapping[int, str]) -> Cells:
 
 
 def as_text(cells: Cells) -> str:
-    return "".join(f"{'  '.join(line)}\n" for line in _padded(cells, printable))
+    rows = [list(map(printable, line)) for line in cells]
+    return "\n".join(columns(rows, to_the_right=range(1, len(rows[0])))) + "\n"
 
 
 def write(
@@ -102,17 +103,13 @@ def _escaped(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|#&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
 
 
-def _padded(cells: Cells, clean: Callable[[str], str], left: int = 1) -> Cells:
-    cells = [[clean(cell) for cell in line] for line in cells]
+def _table(cells: Cells, left: int = 1) -> str:
+    cells = [list(map(_escaped, line)) for line in cells]
     widths = [min(max(3, *map(len, column)), 60) for column in zip(*cells, strict=True)]
-    return [
+    head, *body = (
         [(cell.ljust if at < left else cell.rjust)(widths[at]) for at, cell in enumerate(line)]
         for line in cells
-    ]
-
-
-def _table(cells: Cells, left: int = 1) -> str:
-    head, *body = _padded(cells, _escaped, left)
+    )
     rule = ["-" * (len(cell) - 1) + ("-" if at < left else ":") for at, cell in enumerate(head)]
     return "\n".join(f"| {' | '.join(line)} |" for line in [head, rule, *body])
 

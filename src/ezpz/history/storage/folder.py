@@ -18,9 +18,9 @@ from ezpz.history.storage.table import Table
 from ezpz.history.warn import warn
 from ezpz.utils import get_timestamp
 
-INFO, REPORT = METRICS_INFO, "report.md"
+REPORT = "report.md"
 # These grow during the run, and so must move if `finalize` names another folder.
-GROWING_FILES = (sinks.LOG, INFO, *(backend.file for backend in sinks.BACKENDS.values()))
+GROWING_FILES = (sinks.LOG, METRICS_INFO, *(backend.file for backend in sinks.BACKENDS.values()))
 # A folder that holds any of these belongs to another run, or to the user.
 SIGNS_OF_USE = (sinks.LOG, sinks.CSV, REPORT, "plots/mplot", "plots/tplot")
 
@@ -38,8 +38,8 @@ class MetricsFolder:
             "run": uuid.uuid4().hex[:8],
             "started": get_timestamp(),
         }
-        self.log = sinks.Jsonl(self.info["run"], log, overwrite)
-        self.sinks: dict[str, sinks.Sink] = {"the log": self.log}
+        log_sink = sinks.KeepUnwritten(sinks.Jsonl(self.info["run"], log, overwrite))
+        self.sinks: dict[str, sinks.Sink] = {"the log": log_sink}
         self._label = "run"
         self._outdir = outdir
         self._log_path = log
@@ -81,7 +81,7 @@ class MetricsFolder:
 
     def write_info(self, folder: Path) -> None:
         text = json.dumps({"name": self.name, **self.info}, indent=2)
-        (folder / INFO).write_text(text + "\n")
+        (folder / METRICS_INFO).write_text(text + "\n")
 
     def redirect(self, outdir: Path | None, name: str | None, label: str | None) -> None:
         """Take `finalize`'s names. If nothing has been written yet, it goes to `outdir`."""
@@ -137,6 +137,6 @@ def _claim_free(wanted: Path, label: str, taken_by: tuple[str, ...], sibling: bo
             folder = wanted / f"{file_name(label)}-{number}"
         folder.mkdir(parents=True, exist_ok=True)
         if not any((folder / name).exists() for name in taken_by):
-            with contextlib.suppress(FileExistsError), open(folder / INFO, "x"):
+            with contextlib.suppress(FileExistsError), open(folder / METRICS_INFO, "x"):
                 return folder
     raise AssertionError

@@ -34,37 +34,26 @@ class Sink(Protocol):
 
 
 class Jsonl:
-    """The log. It keeps what a full disk refuses, and writes it when there is room again."""
+    """The log: a line for each row."""
 
     def __init__(self, run: str, path: Path | None, overwrite: bool) -> None:
         self._run, self._path, self._overwrite = run, path, overwrite
-        self._unwritten: list[bytes] = []
-        self._may_be_cut = True  # by an earlier run, or by a write that failed
-
-    def path(self, folder: Path) -> Path:
-        return self._path or folder / LOG
 
     def write(self, folder: Path, rows: Sequence[Row], final: bool) -> None:
-        del self._unwritten[:-MAX_UNWRITTEN]
-        self._unwritten += [jsonl.encode(self._run, row).encode() for row in rows]
-        if not self._unwritten:
+        if not rows:
             return
-        path = self.path(folder)
+        path = self._path or folder / LOG
         path.parent.mkdir(parents=True, exist_ok=True)
-        with open(path, "w+b" if self._overwrite else "a+b", buffering=0) as file:
+        if self._overwrite:
+            path.write_bytes(b"")
             self._overwrite = False
+        with _undone_on_error(path), open(path, "a+b", buffering=0) as file:
             size = os.fstat(file.fileno()).st_size
-            if self._may_be_cut and size and os.pread(file.fileno(), 1, size - 1) != b"\n":
-                size += file.write(b"\n")
-            self._may_be_cut = True
-            # In pieces, so that a try on a full disk is cheap however much is waiting.
-            while self._unwritten:
-                data = memoryview(b"".join(self._unwritten[:ROWS_PER_WRITE]))
-                with _undone_on_error(path):
-                    while data:
-                        data = data[file.write(data) :]
-                del self._unwritten[:ROWS_PER_WRITE]
-        self._may_be_cut = False
+            if size and os.pread(file.fileno(), 1, size - 1) != b"\n":  # a run died in mid-line
+                file.write(b"\n")
+            data = "".join(jsonl.encode(self._run, row) for row in rows).encode()
+            while data:
+                data = data[file.write(data) :]
 
 
 @contextlib.contextmanager
@@ -89,17 +78,21 @@ class KeepUnwritten:
 
     def write(self, folder: Path, rows: Sequence[Row], final: bool) -> None:
         del self._unwritten[:-MAX_UNWRITTEN]
-        rows, self._unwritten = [*self._unwritten, *rows], []
+        self._unwritten += rows
         if time.monotonic() < self._next_try and not final:
-            self._unwritten = rows
             return
-        began = time.thread_time()
-        try:
-            self._sink.write(folder, rows, final)
-        except OSError:
-            self._unwritten = rows
-            self._next_try = time.monotonic() + (time.thread_time() - began) / RETRY_CPU_SHARE
-            raise
+        # In pieces, so that a try on a full disk is cheap however much is waiting.
+        while piece := self._unwritten[:ROWS_PER_WRITE]:
+            del self._unwritten[:ROWS_PER_WRITE]
+            began = time.thread_time()
+            try:
+                self._sink.write(folder, piece, final=False)
+            except OSError:
+                self._unwritten[:0] = piece
+                self._next_try = time.monotonic() + (time.thread_time() - began) / RETRY_CPU_SHARE
+                raise
+        if final:
+            self._sink.write(folder, [], final)
 
 
 class WaitForAllRanks:

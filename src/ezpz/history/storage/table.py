@@ -2,6 +2,7 @@
 
 import math
 from array import array
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -31,8 +32,9 @@ class Series:
 
 class Table:
     def __init__(self) -> None:
-        self._own: dict[str, tuple[array[int], list[Any]]] = {}
-        self._statistics: dict[str, array[float]] = {}  # row, step, then STATISTICS
+        self._own: dict[str, tuple[array[int], list[Any]]] = defaultdict(lambda: (array("q"), []))
+        # For each metric, line after line of: row, step, then STATISTICS.
+        self._statistics: dict[str, array[float]] = defaultdict(lambda: array("d"))
         self._aggregated = False
         self.first_time, self._last_time = math.inf, -math.inf
 
@@ -40,15 +42,11 @@ class Table:
         for row in rows:
             place = row.number, math.nan if row.step is None else row.step
             for name, value in row.metrics.items():
-                if name not in self._own:
-                    self._own[name] = array("q"), []
                 numbers, values = self._own[name]
                 numbers.append(row.number)
                 values.append(value)
             self._aggregated |= bool(row.statistics)
             for name, statistics in (row.statistics or _statistics_of_one_rank(row)).items():
-                if name not in self._statistics:
-                    self._statistics[name] = array("d")
                 self._statistics[name].fromlist([*place, *statistics])
         if rows:
             self.first_time = min(self.first_time, rows[0].timestamp)

@@ -114,8 +114,7 @@ class Background:
         gaps = self._wait(recorder.name, IDLE_AFTER, MAX_WAIT) if recorder.shared else []
         with self.lock:
             self._work(finish=[recorder])
-            mismatches = _mismatch_warnings([recorder])
-        return [f"the statistics are incomplete: {'; '.join(gaps)}"] if gaps else mismatches
+            return _warnings("the statistics are incomplete", gaps, [recorder])
 
     def _announce_after(self) -> float:
         return ANNOUNCE_AFTER + 3 * self.channel.interval
@@ -156,11 +155,7 @@ class Background:
         gaps = self._wait(None, DEAD_AFTER, 0 if _is_failing() else MAX_WAIT) if shared else []
         self._work(finish=list(self._recorders.values()))
         if not _is_failing() and (unfinalized := [each for each in shared if not each.finalized]):
-            for note in (
-                [f"the log is incomplete: {'; '.join(gaps)}"]
-                if gaps
-                else _mismatch_warnings(unfinalized)
-            ):
+            for note in _warnings("the log is incomplete", gaps, unfinalized):
                 warn(note)
         if unmatched := self._collector.unmatched():
             warn(
@@ -172,7 +167,10 @@ class Background:
             time.sleep(1.5 * self.channel.interval)
 
 
-def _mismatch_warnings(recorders: Collection[Recorder]) -> list[str]:
+def _warnings(incomplete: str, gaps: list[str], recorders: Collection[Recorder]) -> list[str]:
+    """Word the gaps, if there are any; or else name the metrics that may be mismatched."""
+    if gaps:
+        return [f"{incomplete}: {'; '.join(gaps)}"]
     names = [repr(name) for recorder in recorders for name in recorder.merger.possibly_mismatched()]
     note = (
         f"the steps of {listing(names)} may be mismatched: ranks "

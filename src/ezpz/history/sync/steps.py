@@ -85,12 +85,8 @@ class StepCounter:
             self._epochs[track] = epoch
             position = (pass_number + max(passed, 1), before, 0, collectives)
         elif step is None or step == before or step % 1 != 0 or abs(step) > MAX_STEP:
-            position = (
-                pass_number,
-                before,
-                repeat + 1 if collectives == earlier else 0,
-                collectives,
-            )
+            repeat = repeat + 1 if collectives == earlier else 0
+            position = (pass_number, before, repeat, collectives)
         else:
             position = (pass_number + 1 if step < before else pass_number, int(step), 0, 0)
         self._last[track] = position
