@@ -4,12 +4,12 @@ import gzip
 import hashlib
 import http.client
 import math
-import queue
 import shlex
 import struct
 import threading
 import urllib.request
 import zlib
+from concurrent import futures
 from pathlib import Path
 from typing import Any
 
@@ -88,19 +88,15 @@ def _fetch(folder: Path, name: str, download: bool) -> Path:
 
 def _open(url: str) -> Any:
     """Call `urlopen` with a deadline. Its timeout omits the look-up, and restarts by address."""
-    answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    answer: futures.Future[Any] = futures.Future()
 
     def ask() -> None:
         try:
-            answers.put(urllib.request.urlopen(url, timeout=SECONDS_OF_SILENCE))
+            answer.set_result(urllib.request.urlopen(url, timeout=SECONDS_OF_SILENCE))
         except Exception as error:
-            answers.put(error)
+            answer.set_exception(error)
 
-    threading.Thread(target=ask, daemon=True).start()
-    try:
-        answer = answers.get(timeout=SECONDS_TO_ANSWER)
-    except queue.Empty:
-        raise TimeoutError(f"no answer in {SECONDS_TO_ANSWER} s") from None
-    if isinstance(answer, Exception):
-        raise answer
-    return answer
+    threading.Thread(target=ask, daemon=True).start()  # an executor's would hold up the exit
+    if not futures.wait([answer], SECONDS_TO_ANSWER).done:
+        raise TimeoutError(f"no answer in {SECONDS_TO_ANSWER} s")
+    return answer.result()

@@ -1,18 +1,9 @@
 """Work that other modules must do before `cleanup()` destroys the process groups."""
 
 import contextlib
-from collections.abc import Callable
 
-_callbacks: list[Callable[[], object]] = []
+_callbacks = contextlib.ExitStack()
 
-
-def before_cleanup(callback: Callable[[], object]) -> None:
-    """Have the next `cleanup()` call this while the groups still exist, the latest first."""
-    _callbacks.append(callback)
-
-
-def run_cleanup_callbacks() -> None:
-    with contextlib.ExitStack() as stack:  # runs them all, even if one raises
-        for callback in _callbacks:
-            stack.callback(callback)
-        _callbacks.clear()
+# The next `cleanup()` calls each of them once, the latest first, even if one raises.
+before_cleanup = _callbacks.callback
+run_cleanup_callbacks = _callbacks.close

@@ -19,6 +19,8 @@ from ezpz.distributed import devices, master
 from ezpz.distributed.callbacks import run_cleanup_callbacks
 from ezpz.distributed.collectives import all_gather_object, barrier, broadcast, let_threads_finish
 from ezpz.distributed.logs import get_logger
+from ezpz.distributed.machine import print_dist_setup
+from ezpz.distributed.parallel import initialize_tensor_parallel
 from ezpz.distributed.ranks import place
 from ezpz.distributed.rendezvous import NodePlace, as_timeout, group_by_node, node_name, rendezvous
 from ezpz.distributed.workers import prepare_for_workers
@@ -32,7 +34,7 @@ LAZY_GLOO_RANKS = 256
 SEED_STRIDE = 2_654_435_769
 
 # Each node's group, keyed by the default group: a program may replace that without telling us.
-_local_groups: dict[dist.ProcessGroup | None, dist.ProcessGroup] = {}
+_local_groups: dict[dist.ProcessGroup | None, dist.ProcessGroup | None] = {}
 
 
 def setup_torch(
@@ -66,8 +68,6 @@ def setup_torch(
     _start(port, as_timeout(timeout), device_id, cpu_too=False)
     sizes = (tensor_parallel_size, pipeline_parallel_size, context_parallel_size)
     if sizes != (1, 1, 1):
-        from ezpz.distributed.parallel import initialize_tensor_parallel
-
         initialize_tensor_parallel(
             *sizes,
             tensor_parallel_backend,
@@ -80,8 +80,6 @@ def setup_torch(
     if seed is not None:
         devices.seed_everything(int(seed) + me.rank * SEED_STRIDE)
     if verbose:
-        from ezpz.distributed.machine import print_dist_setup
-
         print_dist_setup()
     return me.rank
 
@@ -148,29 +146,27 @@ def _start(
         devices.refuse_unusable_gpus()
         prepare_for_workers()
         tell_agent("arrived")
-        me, port_before = place(), os.environ.get("MASTER_PORT")
-        backend = None if dist.is_initialized() else _prepare_backend(me, cpu_too)
-        if backend in (None, "mpi"):
-            if me.local_size or device_id is not None:  # otherwise the local rank is unknown
-                devices.select_device(device_id)
-            if backend:
-                dist.init_process_group(backend, timeout=timeout)
-            _adopt()
-        else:
-            _create(me, backend, port, timeout, device_id)
+        port_before = os.environ.get("MASTER_PORT")
+        _join(port, timeout, device_id, cpu_too)
         inherited.write_record(["MASTER_PORT"] * (os.environ.get("MASTER_PORT") != port_before))
         tell_agent("joined")
     atexit.unregister(_cleanup_at_exit)
     atexit.register(_cleanup_at_exit, os.getpid())
 
 
-def _create(
-    me: Identity,
-    backend: str | None,
-    port: int | str | None,
-    timeout: timedelta,
-    device_id: devices.Device,
+def _join(
+    port: int | str | None, timeout: timedelta, device_id: devices.Device, cpu_too: bool
 ) -> None:
+    """Make the default group, unless the program has made it, and this node's group."""
+    me = place()
+    backend = None if dist.is_initialized() else _prepare_backend(me, cpu_too)
+    if backend in (None, "mpi"):
+        if me.local_size or device_id is not None:  # otherwise the local rank is unknown
+            devices.select_device(device_id)
+        if backend:
+            dist.init_process_group(backend, timeout=timeout)
+        _adopt()
+        return
     _warn_of_unused_hardware(me)
     store, node = rendezvous(me, port, timeout)
     _export(me, node)
@@ -181,7 +177,6 @@ def _create(
     local = dist.group.WORLD
     if len(node.ranks) < me.world_size:
         local = dist.new_group(node.ranks, timeout, use_local_synchronization=True)
-    assert local is not None
     _local_groups[dist.group.WORLD] = local
     barrier()  # rank 0 holds the store, so it must not end while others still connect
 
@@ -198,7 +193,6 @@ def _adopt() -> None:
     if len(nodes) > 1:
         with devices.unbound_default_group():
             local, _ = dist.new_subgroups_by_enumeration([node.ranks for node in nodes.values()])
-    assert local is not None
     _local_groups[dist.group.WORLD] = local
 
 

@@ -15,40 +15,16 @@ from ezpz.distributed.ranks import get_rank, get_world_size
 from ezpz.distributed.rendezvous import as_timeout
 from ezpz.errors import EzpzError
 
-__all__ = [
-    "destroy_tensor_parallel",
-    "get_context_parallel_group",
-    "get_context_parallel_rank",
-    "get_context_parallel_ranks",
-    "get_context_parallel_world_size",
-    "get_data_parallel_group",
-    "get_data_parallel_rank",
-    "get_data_parallel_ranks",
-    "get_data_parallel_world_size",
-    "get_device_mesh",
-    "get_pipeline_parallel_group",
-    "get_pipeline_parallel_rank",
-    "get_pipeline_parallel_ranks",
-    "get_pipeline_parallel_world_size",
-    "get_tensor_parallel_group",
-    "get_tensor_parallel_rank",
-    "get_tensor_parallel_ranks",
-    "get_tensor_parallel_src_rank",
-    "get_tensor_parallel_world_size",
-    "initialize_tensor_parallel",
-    "tensor_parallel_is_initialized",
-]
-
 DIMENSIONS = ("dp", "pp", "cp", "tp")
 
 
 class Grid(NamedTuple):
-    world: dist.ProcessGroup | None
     mesh: DeviceMesh
     groups: dict[str, dist.ProcessGroup]
 
 
-_grid: Grid | None = None
+# Keyed by the default group: a program may replace that without telling us.
+_grids: dict[dist.ProcessGroup | None, Grid] = {}
 
 
 def initialize_tensor_parallel(
@@ -62,7 +38,6 @@ def initialize_tensor_parallel(
     timeout: timedelta | int | str | None = None,
 ) -> None:
     """Make the groups, on all ranks together. Data parallelism gets the ranks that are left."""
-    global _grid
     if not dist.is_initialized():
         raise EzpzError("there is no process group", "call ezpz.setup_torch() first")
     sizes = (pipeline_parallel_size, context_parallel_size, tensor_parallel_size)
@@ -92,19 +67,18 @@ def initialize_tensor_parallel(
     mesh = DeviceMesh.from_group(
         list(groups.values()), get_torch_device_type(), ranks, mesh_dim_names=DIMENSIONS
     )
-    _grid = Grid(dist.group.WORLD, mesh, groups)
+    _grids[dist.group.WORLD] = Grid(mesh, groups)
     before_cleanup(destroy_tensor_parallel)
     barrier()  # rank 0 holds the store, so it must not end while others still connect
 
 
 def tensor_parallel_is_initialized() -> bool:
-    return _grid is not None and _grid.world is dist.group.WORLD
+    return dist.group.WORLD in _grids
 
 
 def destroy_tensor_parallel() -> None:
     """Forget the grid. Its groups last until `cleanup()`, because a model may still use them."""
-    global _grid
-    _grid = None
+    _grids.clear()
 
 
 def get_device_mesh() -> DeviceMesh:
@@ -120,8 +94,7 @@ def get_tensor_parallel_src_rank() -> int:
 def _current() -> Grid:
     if not tensor_parallel_is_initialized():
         initialize_tensor_parallel()  # setup_torch skips the work when every size is 1
-    assert _grid is not None
-    return _grid
+    return _grids[dist.group.WORLD]
 
 
 class _Dimension(NamedTuple):

@@ -1,7 +1,7 @@
 """Collectives on tensors. They travel as bytes, so every dtype suits every backend."""
 
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import torch
 import torch.distributed as dist
@@ -43,7 +43,9 @@ def broadcast_tensors(tensors: Iterable[torch.Tensor], src: int = 0, group: Grou
     tensors = [tensors] if isinstance(tensors, torch.Tensor) else list(tensors)
     _check_alike(tensors, group)
     sends = dist.get_rank() == src
-    for bucket in _buckets([tensor.detach() for tensor in tensors]):
+    filled = [tensor.detach() for tensor in tensors if tensor.numel()]
+    # A bucket is of one dtype and device, and within BUCKET_BYTES unless one tensor is larger.
+    for bucket in torch._utils._take_tensors(filled, BUCKET_BYTES):
         first = bucket[0]
         device = wire_device(group, first.device)
         if len(bucket) == 1 and _is_plain(first) and first.device == device:
@@ -72,24 +74,6 @@ def _check_alike(tensors: list[torch.Tensor], group: Group) -> None:
         raise TypeError("broadcast_tensors takes dense tensors, and a rank gave something else")
     if highest != -negated_lowest:
         raise ValueError("the ranks' tensors differ in number, shape, dtype or kind of device")
-
-
-def _buckets(tensors: list[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
-    """Yield lists of one dtype and device, within BUCKET_BYTES unless one tensor is larger."""
-    kinds: dict[tuple[torch.dtype, bool], list[torch.Tensor]] = {}
-    for tensor in tensors:
-        if tensor.numel():
-            kinds.setdefault((tensor.dtype, tensor.is_cpu), []).append(tensor)
-    for alike in kinds.values():
-        bucket: list[torch.Tensor] = []
-        filled = 0
-        for tensor in alike:
-            if bucket and filled + tensor.nbytes > BUCKET_BYTES:
-                yield bucket
-                bucket, filled = [], 0
-            bucket.append(tensor)
-            filled += tensor.nbytes
-        yield bucket
 
 
 def _is_dense(tensor: object) -> bool:

@@ -43,23 +43,18 @@ def grab_tensor(x: Any, force: bool = False) -> Any:
 
 def get_max_memory_allocated(device: Any) -> float:
     """Return the peak of allocated memory on the device, in bytes; 0.0 on cpu and mps."""
-    return _peak_memory(device, "max_memory_allocated")
+    return _peak_memory(device, "mem_peak_alloc")
 
 
 def get_max_memory_reserved(device: Any) -> float:
     """Return the peak of reserved memory on the device, in bytes; 0.0 on cpu and mps."""
-    return _peak_memory(device, "max_memory_reserved")
+    return _peak_memory(device, "mem_peak_reserved")
 
 
-def _peak_memory(device: Any, function: str) -> float:
-    import torch
+def _peak_memory(device: Any, metric: str) -> float:
+    from ezpz.distributed.devices import get_memory_metrics
 
-    from ezpz.distributed import devices
-
-    device = devices.resolve(device)
-    if device.type not in devices.INDEXED:
-        return 0.0
-    return float(getattr(torch.get_device_module(device), function)(device))
+    return get_memory_metrics(device, reset_peak=False).get(metric, 0.0) * 2**30
 
 
 def model_summary(
