@@ -7,7 +7,7 @@ from ezpz.common.records import JsonRecord, last
 from ezpz.errors import EzpzError
 from ezpz.plan.limits import seconds_setting
 from ezpz.stage import node
-from ezpz.stage.progress import StagingProgress
+from ezpz.stage.progress import now_and_then, say
 from ezpz.stage.transfer import NoBroadcast
 from ezpz.supervisor.on_nodes import NodeRun, NodesFailed, module_command, run_on_nodes
 
@@ -15,17 +15,15 @@ from ezpz.supervisor.on_nodes import NodeRun, NodesFailed, module_command, run_o
 _KINDS = {kind.__name__: kind for kind in (NoBroadcast, node.PackDamaged)}
 
 
-def run_task(
-    task: node.Task, hosts: list[str], launcher: str, progress: StagingProgress
-) -> dict[str, JsonRecord]:
+def run_task(task: node.Task, hosts: list[str], launcher: str) -> dict[str, JsonRecord]:
     """Return each host's answer. Raise NodesFailed if any has failed or is silent."""
     command = module_command(node.__name__, json.dumps(task._replace(nodes=len(hosts))))
-    sbcast = _Sbcast(task)
+    sbcast, report = _Sbcast(task), now_and_then(say)
 
     def on_tick(run: NodeRun) -> None:
         if task.route == "sbcast":
             sbcast.step(run)
-        progress.now_and_then(f"{len(_values(run, 'answer')):,} of {len(hosts):,} nodes done")
+        report(f"{len(_values(run, 'answer')):,} of {len(hosts):,} nodes done")
 
     try:
         silence = seconds_setting("EZPZ_NODE_TIMEOUT", 60)

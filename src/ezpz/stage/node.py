@@ -8,8 +8,7 @@ import json
 import os
 import signal
 import sys
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ezpz.common.files import replacing
@@ -17,12 +16,15 @@ from ezpz.common.records import emit
 from ezpz.errors import EzpzError
 from ezpz.stage import transfer
 from ezpz.stage.folders import discard, make_private, remove_leftovers
+from ezpz.stage.progress import now_and_then
 from ezpz.stage.relocate import relocate, walk_files
 
 STATE = ".state"
 CODE = (".py", ".pth", ".so")
 BEAT = 1.0
 ELSEWHERE = "free some space there, or name another node-local folder in EZPZ_SCRATCH or --dst"
+
+_beat = now_and_then(lambda: emit(busy=True), BEAT)  # a silent node is taken for dead
 
 
 class PackDamaged(EzpzError):
@@ -59,18 +61,11 @@ class Task(NamedTuple):
 def main(task_as_json: str) -> None:
     """Do the task, and emit an `answer`. A failure is an answer too, with a `cause` and a `fix`."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that `finally` cleans up
-    task, last_beat = Task(*json.loads(task_as_json)), time.monotonic()
-
-    def beat() -> None:
-        nonlocal last_beat
-        if time.monotonic() - last_beat > BEAT:
-            last_beat = time.monotonic()
-            emit(busy=True)
-
+    task = Task(*json.loads(task_as_json))
     try:
         os.makedirs(os.path.dirname(task.root), exist_ok=True)
         make_private(task.root)
-        kept = _install_copy(task, beat) if task.route else ""
+        kept = _install_copy(task) if task.route else ""
         emit(answer={**_inspect(task), "kept": kept})
     # The exit status stays 0, or the launch would stop the other nodes before they answer.
     except EzpzError as error:
@@ -148,17 +143,17 @@ def _clear_the_place(task: Task) -> str:
     return ""
 
 
-def _install_copy(task: Task, beat: Callable[[], None]) -> str:
+def _install_copy(task: Task) -> str:
     """Put a new copy in place. Return where an earlier one is kept, if one is."""
     work = os.path.dirname(task.arrival)
     os.mkdir(work)
     try:
         emit(ready_in_step=f"{os.environ.get('SLURM_JOB_ID')}.{os.environ.get('SLURM_STEP_ID')}")
-        _receive(task, beat)
+        _receive(task)
         holder = f"{work}/holder"
         tree = f"{holder}/{os.path.basename(task.copy)}"
         os.mkdir(holder)
-        os.rename(_unpack(task.arrival, f"{work}/unpacked", beat), tree)
+        os.rename(_unpack(task.arrival, f"{work}/unpacked"), tree)
         relocate(tree, task.copy, task.origins)
         with open(f"{holder}/{STATE}", "w") as file:
             json.dump(_state(tree), file)
@@ -173,13 +168,13 @@ def _install_copy(task: Task, beat: Callable[[], None]) -> str:
         discard(work)
 
 
-def _receive(task: Task, beat: Callable[[], None]) -> None:
+def _receive(task: Task) -> None:
     import hashlib
 
     checksum = hashlib.sha256()
     for chunk in _arriving(task):
         checksum.update(chunk)
-        beat()
+        _beat()
     if checksum.hexdigest() != task.checksum:
         raise PackDamaged(
             "the pack that arrived does not have its checksum", "run the command again"
@@ -204,7 +199,7 @@ def _arriving(task: Task) -> Iterator[bytes]:
         raise
 
 
-def _unpack(pack: str, folder: str, beat: Callable[[], None]) -> str:
+def _unpack(pack: str, folder: str) -> str:
     """Unpack into `folder`. Return the archive's one top folder, or else `folder`."""
     import subprocess
 
@@ -215,7 +210,7 @@ def _unpack(pack: str, folder: str, beat: Callable[[], None]) -> str:
         while tar.returncode is None:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 complaints = tar.communicate(timeout=BEAT)[1]
-            beat()
+            _beat()
     finally:
         tar.kill()
         tar.wait()

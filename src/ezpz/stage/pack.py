@@ -10,34 +10,32 @@ import stat
 import tarfile
 import tempfile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ezpz.common.files import cache_folder, hide_from_git, replacing
 from ezpz.common.text import show_size
 from ezpz.errors import EzpzError
 from ezpz.stage.folders import make_private, remove_leftovers
-from ezpz.stage.progress import StagingProgress
+from ezpz.stage.node import Task
+from ezpz.stage.progress import now_and_then, say
 from ezpz.stage.relocate import INTERPRETER
 from ezpz.stage.source import PACKS, Entry, Source, read_source
 from ezpz.stage.transfer import read_chunks
 
 
-class Pack(NamedTuple):
-    path: str
-    size: int
-    checksum: str
-
-
-def get_pack(source: Source, compress: bool, progress: StagingProgress) -> Pack:
+def with_pack(task: Task, source: Source, compress: bool) -> Task:
+    """Return the task with the source's pack in it. The pack is made unless one has been kept."""
     try:
         if source.is_tarball:
-            return Pack(source.path, source.size, _checksum(source.path))
-        # A pack is named ORIGIN-DIGEST-CHECKSUM.
-        origin = hashlib.sha256(os.fsencode(os.path.realpath(source.path))).hexdigest()[:8]
-        stem, suffix = f"{_folder(source)}/{origin}-", ".tar.gz" if compress else ".tar"
-        kept = glob.glob(f"{glob.escape(stem)}{source.digest}-*{suffix}")
-        path = kept[0] if kept else _make(source, stem, suffix, progress)
-        return Pack(path, os.path.getsize(path), path.removesuffix(suffix).rpartition("-")[2])
+            path, checksum = source.path, _checksum(source.path)
+        else:
+            # A pack is named ORIGIN-DIGEST-CHECKSUM.
+            origin = hashlib.sha256(os.fsencode(os.path.realpath(source.path))).hexdigest()[:8]
+            stem, suffix = f"{_folder(source)}/{origin}-", ".tar.gz" if compress else ".tar"
+            kept = glob.glob(f"{glob.escape(stem)}{source.digest}-*{suffix}")
+            path = kept[0] if kept else _make(source, stem, suffix)
+            checksum = path.removesuffix(suffix).rpartition("-")[2]
+        return task._replace(pack=path, size=os.path.getsize(path), checksum=checksum)
     except OSError as error:
         raise EzpzError(
             f"cannot pack {source.path}: {error}",
@@ -47,18 +45,18 @@ def get_pack(source: Source, compress: bool, progress: StagingProgress) -> Pack:
 
 def write_tarball(source: Source) -> str:
     """Write NAME.tar.gz in the current folder, with NAME as its top folder."""
-    path, progress = os.path.abspath(f"{source.name}.tar.gz"), StagingProgress()
+    path = os.path.abspath(f"{source.name}.tar.gz")
     if source.is_tarball:
         raise EzpzError(f"{source.path} is a tarball already", "name a folder")
     if os.path.lexists(path) and not _is_ours(path):
         raise EzpzError(
             f"{path} exists, and ezpz did not make it", "move it, or go to another folder"
         )
-    progress.say(f"packing {source.name}, {show_size(source.size)}")
+    say(f"packing {source.name}, {show_size(source.size)}")
     entries = [e for e in source.entries if e.path != path and not e.name.startswith(INTERPRETER)]
     try:
         with replacing(path) as draft, gzip.open(draft, "wb", 1) as file:
-            _write(source._replace(entries=entries), file, progress, top=source.name)
+            _write(source._replace(entries=entries), file, top=source.name)
     except OSError as error:
         raise EzpzError(f"cannot write {path}: {error}", "go to a folder with room") from None
     return path
@@ -84,15 +82,15 @@ def _folder(source: Source) -> str:
     return folder
 
 
-def _make(source: Source, stem: str, suffix: str, progress: StagingProgress) -> str:
-    progress.say(f"packing {source.name}, {show_size(source.size)}")
+def _make(source: Source, stem: str, suffix: str) -> str:
+    say(f"packing {source.name}, {show_size(source.size)}")
     for stale in glob.glob(f"{glob.escape(stem)}*"):
         if not stale.startswith(stem + source.digest):
             Path(stale).unlink(missing_ok=True)
     with tempfile.TemporaryDirectory(prefix="incoming-", dir=os.path.dirname(stem)) as work:
         draft = f"{work}/pack"
         with gzip.open(draft, "wb", 1) if suffix.endswith("gz") else open(draft, "wb") as file:
-            _write(source, file, progress)
+            _write(source, file)
         if read_source(source.path).digest != source.digest:
             raise EzpzError(
                 f"{source.path} changed while it was being packed",
@@ -103,15 +101,15 @@ def _make(source: Source, stem: str, suffix: str, progress: StagingProgress) -> 
     return path
 
 
-def _write(source: Source, file: Any, progress: StagingProgress, top: str = "tree") -> None:
-    done, total = 0, source.size or 1
+def _write(source: Source, file: Any, top: str = "tree") -> None:
+    done, total, report = 0, source.size or 1, now_and_then(say)
     with tarfile.open(fileobj=file, mode="w", format=tarfile.GNU_FORMAT) as archive:
         for entry in [Entry("", source.path, os.stat(source.path)), *source.entries]:
             member = _describe(entry, top)
             with open(entry.path, "rb") if member.isfile() else contextlib.nullcontext() as stream:
                 archive.addfile(member, stream)
             done += member.size
-            progress.now_and_then(f"packed {done / total:.0%}")
+            report(f"packed {done / total:.0%}")
 
 
 def _describe(entry: Entry, top: str) -> tarfile.TarInfo:

@@ -1,20 +1,26 @@
 """Telling the user how far staging has come."""
 
 import time
+from collections.abc import Callable
+from typing import Any
 
 from ezpz.common import messages
 
 INTERVAL = 5.0
 
 
-class StagingProgress:
-    def __init__(self) -> None:
-        self.began = self._last = time.monotonic()
+def say(text: str) -> None:
+    messages.info(f"stage: {text}")
 
-    def say(self, text: str) -> None:
-        self._last = time.monotonic()
-        messages.info(f"stage: {text}")
 
-    def now_and_then(self, text: str) -> None:
-        if time.monotonic() - self._last > INTERVAL:
-            self.say(text)
+def now_and_then(report: Callable[..., None], seconds: float = INTERVAL) -> Callable[..., None]:
+    """Return a function that passes a call on to `report` once in `seconds`, and drops the rest."""
+    last = time.monotonic()
+
+    def if_due(*args: Any) -> None:
+        nonlocal last
+        if time.monotonic() - last > seconds:
+            last = time.monotonic()
+            report(*args)
+
+    return if_due

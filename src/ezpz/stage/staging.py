@@ -24,8 +24,8 @@ from ezpz.errors import EzpzError
 from ezpz.plan.plan import Plan
 from ezpz.stage.dispatch import run_task
 from ezpz.stage.node import ELSEWHERE, PackDamaged, Task
-from ezpz.stage.pack import get_pack
-from ezpz.stage.progress import StagingProgress
+from ezpz.stage.pack import with_pack
+from ezpz.stage.progress import say
 from ezpz.stage.source import Source
 from ezpz.stage.transfer import NoBroadcast
 from ezpz.supervisor.on_nodes import NodesFailed
@@ -43,7 +43,6 @@ class Staging:
 
     def __init__(self, source: Source, plan: Plan, link: str = "", dst: str = "") -> None:
         self.source, self.hosts, self.launcher = source, plan.hosts, _choose_launcher(plan)
-        self.progress = StagingProgress()
         scratch = os.path.dirname(dst) or os.environ.get("EZPZ_SCRATCH")
         scratch = os.path.abspath(scratch or ask("scratch").text("folder") or USUAL_SCRATCH)
         _check_scratch(scratch, source)
@@ -60,9 +59,10 @@ class Staging:
 
     def run(self, compress: bool = False) -> str:
         """Stage, and return the path of the copy, which is the same on every node."""
+        began = time.monotonic()
         with _raising_on_signals():
             self._say_if_torch_stays()
-            answers = run_task(self.task, self.hosts, self.launcher, self.progress)
+            answers = run_task(self.task, self.hosts, self.launcher)
             lacking = [host for host in self.hosts if not answers[host]["present"]]
             if lacking:
                 answers |= self._copy_to({host: answers[host] for host in lacking}, compress)
@@ -73,27 +73,26 @@ class Staging:
                 f"{self.task.link} is not a link of yours to a staged copy on {listing(taken)}, "
                 "and was left alone: do not run from it"
             )
-        took = f"after {time.monotonic() - self.progress.began:.1f} s" if lacking else "already"
+        took = f"after {time.monotonic() - began:.1f} s" if lacking else "already"
         nodes = count(len(self.hosts), "node")
-        self.progress.say(f"{self.source.name} is at {path} on {nodes} {took}")
+        say(f"{self.source.name} is at {path} on {nodes} {took}")
         return path
 
     def _copy_to(self, lacking: dict[str, JsonRecord], compress: bool) -> dict[str, JsonRecord]:
         one_for_each_folder = {answer["folder"]: host for host, answer in reversed(lacking.items())}
         chosen = set(one_for_each_folder.values())
         hosts = [host for host in lacking if host in chosen]
-        pack = get_pack(self.source, compress, self.progress)
-        needed = pack.size + self.source.size
+        task = with_pack(self.task, self.source, compress)
+        needed = task.size + self.source.size
         if full := [host for host in hosts if lacking[host]["free"] < needed]:
             free = show_size(lacking[full[0]]["free"])
             cause = f"{self.task.root} has {free} free, and unpacking needs {show_size(needed)}"
             raise NodesFailed(full, cause, ELSEWHERE)
-        task = self.task._replace(pack=pack.path, size=pack.size, checksum=pack.checksum)
         try:
             answers = self._send(hosts, task)
         except NodesFailed as failure:
             if failure.kind is PackDamaged and not self.source.is_tarball:
-                os.remove(pack.path)
+                os.remove(task.pack)
             raise
         if kept := [host for host, answer in answers.items() if answer["kept"]]:
             messages.warn(
@@ -105,7 +104,7 @@ class Staging:
                 f"{self.task.root} is shared between nodes, so staging gains nothing; "
                 "name a node-local folder in EZPZ_SCRATCH"
             )
-            answers |= run_task(self.task, sharers, self.launcher, self.progress)
+            answers |= run_task(self.task, sharers, self.launcher)
         if partial := [host for host, answer in answers.items() if not answer["present"]]:
             raise NodesFailed(
                 partial, f"{self.task.copy} is not all there", "run the command again"
@@ -114,9 +113,9 @@ class Staging:
 
     def _send(self, hosts: list[str], task: Task) -> dict[str, JsonRecord]:
         def send(route: str, how: str) -> dict[str, JsonRecord]:
-            self.progress.say(f"sending {show_size(task.size)} to {count(len(hosts), 'node')}{how}")
+            say(f"sending {show_size(task.size)} to {count(len(hosts), 'node')}{how}")
             routed = task._replace(route=route, token=os.urandom(8).hex())
-            return run_task(routed, hosts, self.launcher, self.progress)
+            return run_task(routed, hosts, self.launcher)
 
         is_slurm_step = LAUNCHERS[self.launcher].is_slurm_step
         if is_slurm_step and shutil.which("sbcast"):
@@ -142,7 +141,7 @@ class Staging:
             found = subprocess.run(command, capture_output=True, timeout=60).stdout
             torch = os.path.dirname(os.fsdecode(found))
             if torch and not any(torch.startswith(f"{old}/") for old in self.task.origins):
-                self.progress.say(f"torch is not part of the environment, and stays in {torch}")
+                say(f"torch is not part of the environment, and stays in {torch}")
 
 
 def _choose_launcher(plan: Plan) -> str:
