@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from ezpz.cluster.launchers import LAUNCHERS
-from ezpz.common.records import last
+from ezpz.common.records import JsonRecord, last
 from ezpz.doctor.children import RemoteRun, findings_in, python_command
 from ezpz.doctor.finding import ERROR, CheckContext, Finding
 from ezpz.supervisor.child import Child, wait
@@ -16,45 +16,45 @@ from ezpz.supervisor.child import Child, wait
 MOST_AT_ONCE = 16
 
 
-def check_nodes(hosts: Sequence[str], context: CheckContext, deadline: float) -> Iterator[Finding]:
+def check_nodes(hosts: Sequence[str], context: CheckContext, deadline: float) -> list[Finding]:
     """Check all hosts in one launch. Retry those that did not answer, in ever smaller groups."""
+    latest: dict[str, RemoteRun] = {}
     groups = [hosts]
     while True:
         runs = [RemoteRun("checks.node", group, context) for group in groups]
         wait(runs, deadline)
-        again: dict[str, RemoteRun] = {}
-        for run in runs:
-            for host in run.hosts:
-                is_stuck = run.was_stopped and host in run.by_host
-                if run.is_done(host) or is_stuck or len(run.hosts) == 1:
-                    yield from _results(run, host)
-                else:
-                    again[host] = run
-        no_progress = len(groups) > 1 and len(again) == sum(map(len, groups))
+        tried = {host: run for run in runs for host in run.hosts}
+        latest |= tried
+        again = [host for host, run in tried.items() if not _is_settled(run, host)]
+        no_progress = len(groups) > 1 and len(again) == len(tried)
         if not again or no_progress or time.monotonic() + context.silence_limit > deadline:
-            for host, run in again.items():
-                yield from _results(run, host)
-            return
-        rest, size = list(again), math.ceil(len(again) / MOST_AT_ONCE)
-        groups = [rest[start : start + size] for start in range(0, len(rest), size)]
+            return [finding for host, run in latest.items() for finding in _results(run, host)]
+        size = math.ceil(len(again) / MOST_AT_ONCE)
+        groups = [again[start : start + size] for start in range(0, len(again), size)]
+
+
+def _is_settled(run: RemoteRun, host: str) -> bool:
+    """Tell whether a smaller group would teach nothing more about this host."""
+    is_stuck = run.was_stopped and host in run.by_host
+    return run.is_done(host) or is_stuck or len(run.hosts) == 1
 
 
 def _results(run: RemoteRun, host: str) -> Iterator[Finding]:
     records = run.by_host.get(host, [])
-    found = findings_in(records)
-    if records and not run.is_done(host):
-        found.append(unfinished(run, last(records, "doing"), run.context))
-    elif not records:
-        found.append(_no_start(run))
+    found = _findings(run, records, run.context) if records else [_no_start(run)]
     return (finding._replace(hosts=[host]) for finding in found)
 
 
-def unfinished(child: Child, check: str, context: CheckContext) -> Finding:
+def _findings(child: Child, records: list[JsonRecord], context: CheckContext) -> list[Finding]:
+    """Return what the checks of one host found, and an error for a check that did not end."""
+    if last(records, "done"):
+        return findings_in(records)
     if child.was_stopped:
         message = "this check did not end in time; a file system or a name server may hang"
     else:
         message = ": ".join(["this check was killed or crashed", *child.other_lines[-1:]])
-    return Finding(check, ERROR, message, context.wait_longer)
+    check = last(records, "doing") or "python"
+    return [*findings_in(records), Finding(check, ERROR, message, context.wait_longer)]
 
 
 def _no_start(run: RemoteRun) -> Finding:
@@ -80,7 +80,4 @@ def run_here(module: str, context: CheckContext, deadline: float) -> tuple[Child
     """Run a module's checks in a child on this host, without a launcher."""
     child = Child(python_command(module, context))
     wait([child], deadline)
-    found = findings_in(child.records)
-    if not last(child.records, "done"):
-        found.append(unfinished(child, last(child.records, "doing") or "python", context))
-    return child, found
+    return child, _findings(child, child.records, context)

@@ -6,7 +6,7 @@ import shlex
 import socket
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from ezpz.common import messages
 from ezpz.common.records import last
@@ -36,34 +36,29 @@ def run_doctor(timeout: float) -> tuple[list[Finding], list[str]]:
     if context.remote:
         messages.info(f"checking {count(len(hosts), 'node')}, for at most {timeout:g} s")
     if context.launcher:
-        # If the space check hung, so would writing in the working folder from here.
-        with _marker(context.folder, context.remote and not child.was_stopped) as marker:
-            line = last(child.records, "line")
-            found += _check_job_nodes(hosts, context._replace(marker=marker), line, deadline)
+        with contextlib.ExitStack() as stack:
+            # If the space check hung, so would writing in the working folder from here.
+            if context.remote and not child.was_stopped:
+                context = context._replace(marker=_marker(context.folder, stack))
+            found += _check_job_nodes(hosts, context, last(child.records, "line"), deadline)
     if not any(finding.name == "python" and finding.hosts for finding in found):
         login = context.login or context.remote
-        here = context._replace(peers=(), gpus=0, remote=False, login=login)
+        here = context._replace(marker="", peers=(), gpus=0, remote=False, login=login)
         found += run_here("checks.node", here, deadline)[1]
     return _avoid_bad_nodes(merge(found), hosts, last(child.records, "hosts_path")), hosts
 
 
-@contextlib.contextmanager
-def _marker(folder: str, wanted: bool) -> Iterator[str]:
-    """Yield a file by which nodes learn whether they share this folder, if one can be made."""
-    with contextlib.ExitStack() as stack:
-        file = None
-        with contextlib.suppress(OSError):
-            if wanted:
-                file = stack.enter_context(tempfile.NamedTemporaryFile(prefix=".ezpz-", dir=folder))
-        yield file.name if file else ""
+def _marker(folder: str, stack: contextlib.ExitStack) -> str:
+    """Return a file by which nodes learn whether they share this folder, if one can be made."""
+    with contextlib.suppress(OSError):
+        return stack.enter_context(tempfile.NamedTemporaryFile(prefix=".ezpz-", dir=folder)).name
+    return ""
 
 
 def _check_job_nodes(
     hosts: list[str], context: CheckContext, line: str, deadline: float
 ) -> list[Finding]:
-    found = list(check_nodes(hosts, context, deadline))
-    order = {host: index for index, host in enumerate(hosts)}
-    found.sort(key=lambda finding: order[finding.hosts[0]])
+    found = check_nodes(hosts, context, deadline)
     found += odd_nodes(found)
     found += [Finding("launcher", OK, f"a trial start works: {line}", hosts=[h]) for h in hosts]
     healthy = _without(hosts, (f for f in found if f.status == ERROR))

@@ -24,7 +24,7 @@ def check_python(_: CheckContext) -> Iterator[Finding]:
     yield Finding("python", OK, what, facts={"Python": what})
     folder = os.path.dirname(sys.executable)
     first = shutil.which("python3") or sys.executable
-    if not _same(os.path.dirname(first), folder) and (_in_venv(first) or not _is_us(first)):
+    if not _same(os.path.dirname(first), folder) and not _is_us(first):
         message = f"python3 on PATH is {first}, but ezpz runs in {sys.executable}"
         yield Finding("python", WARNING, message, f'export PATH={shlex.quote(folder)}:"$PATH"')
     if venv := os.environ.get("VIRTUAL_ENV"):
@@ -38,12 +38,10 @@ def _same(one: str, other: str) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
 
 
-def _in_venv(python: str) -> bool:
-    return os.path.exists(os.path.join(os.path.dirname(os.path.dirname(python)), "pyvenv.cfg"))
-
-
 def _is_us(python: str) -> bool:
-    return sys.prefix == sys.base_prefix and _same(python, sys.executable)
+    """Tell whether it is another name for this Python. A venv's link to its base is not."""
+    in_venv = os.path.exists(os.path.join(os.path.dirname(os.path.dirname(python)), "pyvenv.cfg"))
+    return not in_venv and sys.prefix == sys.base_prefix and _same(python, sys.executable)
 
 
 def check_packages(context: CheckContext) -> Iterator[Finding]:
