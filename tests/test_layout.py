@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 
 import pytest
 
@@ -44,3 +45,9 @@ def test_no_folder_is_too_large():
         for folder in (ROOT / "src/ezpz").iterdir()
     }
     assert {name: count for name, count in lines.items() if count > MOST_LINES} == {}
+
+
+def test_a_class_name_means_one_thing():
+    texts = (file.read_text() for file in (ROOT / "src").rglob("*.py"))
+    names = Counter(name for text in texts for name in re.findall(r"(?m)^class (\w+)", text))
+    assert len(names) > 100 and not [name for name, times in names.items() if times > 1]

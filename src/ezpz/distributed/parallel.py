@@ -15,6 +15,30 @@ from ezpz.distributed.ranks import get_rank, get_world_size
 from ezpz.distributed.rendezvous import as_timeout
 from ezpz.errors import EzpzError
 
+__all__ = [
+    "destroy_tensor_parallel",
+    "get_context_parallel_group",
+    "get_context_parallel_rank",
+    "get_context_parallel_ranks",
+    "get_context_parallel_world_size",
+    "get_data_parallel_group",
+    "get_data_parallel_rank",
+    "get_data_parallel_ranks",
+    "get_data_parallel_world_size",
+    "get_device_mesh",
+    "get_pipeline_parallel_group",
+    "get_pipeline_parallel_rank",
+    "get_pipeline_parallel_ranks",
+    "get_pipeline_parallel_world_size",
+    "get_tensor_parallel_group",
+    "get_tensor_parallel_rank",
+    "get_tensor_parallel_ranks",
+    "get_tensor_parallel_src_rank",
+    "get_tensor_parallel_world_size",
+    "initialize_tensor_parallel",
+    "tensor_parallel_is_initialized",
+]
+
 DIMENSIONS = ("dp", "pp", "cp", "tp")
 
 

@@ -31,7 +31,7 @@ class Refused(EzpzError):
         self.is_one_too_many = bool(re.search(_TOO_MANY_JOBS, said))
 
 
-class Obstacle(NamedTuple):
+class Explanation(NamedTuple):
     """What stands behind a refusal, or behind a job's reason to wait."""
 
     limit: str = ""
@@ -95,7 +95,7 @@ class Scheduler(abc.ABC):
         """Tell whether the scheduler says that there is no such queue."""
 
     @abc.abstractmethod
-    def explain(self, said: str, script: str, job: str = "") -> Obstacle:
+    def explain(self, said: str, script: str, job: str = "") -> Explanation:
         """Look up the limit behind a refusal of this script's text, or behind a job's reason."""
 
     @abc.abstractmethod

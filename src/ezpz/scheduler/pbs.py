@@ -6,7 +6,14 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 
-from ezpz.scheduler.interface import ListedJob, Obstacle, Scheduler, names_of, no_answer, user_name
+from ezpz.scheduler.interface import (
+    Explanation,
+    ListedJob,
+    Scheduler,
+    names_of,
+    no_answer,
+    user_name,
+)
 from ezpz.scheduler.jobs import (
     FORGOTTEN,
     End,
@@ -67,20 +74,20 @@ class Pbs(Scheduler):
     def is_torque(self) -> bool:
         return self.run("qstat", "--version").text.lower().startswith("version:")
 
-    def explain(self, said: str, script: str, job: str = "") -> Obstacle:
+    def explain(self, said: str, script: str, job: str = "") -> Explanation:
         if "Unknown resource" in said and "filesystems" in said:
-            return Obstacle(fix="leave --filesystems out")
+            return Explanation(fix="leave --filesystems out")
         if "Unknown queue" in said or "Access to queue" in said:
             queues = names_of(re.findall(r"^Queue: (\S+)", self.run("qstat", "-Qf").text, re.M))
-            return Obstacle(queues and f"the queues are {queues}", "give -q another one")
+            return Explanation(queues and f"the queues are {queues}", "give -q another one")
         if not re.search(rf"limit|{_REJECTED}", said):
-            return Obstacle()
+            return Explanation()
         queue = re.findall(r"^#PBS -q (\S+)", script, re.MULTILINE)[-1:]
         queue = queue or re.findall(r"default_queue = (\S+)", self.run("qstat", "-Bf").text)
         text = self.run("qstat", "-Qf", *queue).text.replace("\n\t", "") if queue else ""
         limits = names_of(re.findall(r"^ +((?:resources_m|max_|route_dest).*)", text, re.MULTILINE))
         fix = "ask for what it allows with -t (the default is 1 h) and -N, or choose another -q"
-        return Obstacle(limits and f"the queue {queue[0]} has {limits}", fix)
+        return Explanation(limits and f"the queue {queue[0]} has {limits}", fix)
 
     def cancel_command(self, *jobs: str) -> list[str]:
         return ["qdel", *jobs]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ezpz.scheduler import slurm_limits
-from ezpz.scheduler.interface import ListedJob, Obstacle, Reply, Scheduler, no_answer
+from ezpz.scheduler.interface import Explanation, ListedJob, Reply, Scheduler, no_answer
 from ezpz.scheduler.jobs import FORGOTTEN, End, JobPhase, JobStatus, array_of, tasks_in
 
 _ENDS = {
@@ -87,7 +87,7 @@ class Slurm(Scheduler):
         config = self.ask("scontrol", "show", "config").text
         return "".join(re.findall(r"(?m)^SrunPortRange\s*=\s*(\S+)", config))
 
-    def explain(self, said: str, script: str, job: str = "") -> Obstacle:
+    def explain(self, said: str, script: str, job: str = "") -> Explanation:
         return slurm_limits.explain(self, said, script, self._show(job)[0] if job else {})
 
     def cancel_command(self, *jobs: str) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from ezpz.common.text import count, duration
-from ezpz.scheduler.interface import Obstacle, Reply, names_of, user_name
+from ezpz.scheduler.interface import Explanation, Reply, names_of, user_name
 from ezpz.scheduler.jobs import seconds_in
 
 _SHORTER = "give -t a shorter time (the default is 1 h), or choose another queue or QOS"
@@ -40,7 +40,7 @@ class SlurmCommands(Protocol):
     def run(self, *command: str) -> Reply: ...
 
 
-def explain(slurm: SlurmCommands, said: str, script: str, fields: Mapping[str, str]) -> Obstacle:
+def explain(slurm: SlurmCommands, said: str, script: str, fields: Mapping[str, str]) -> Explanation:
     """`fields` are scontrol's, if the job was accepted."""
 
     def says(pattern: str) -> bool:
@@ -54,12 +54,14 @@ def explain(slurm: SlurmCommands, said: str, script: str, fields: Mapping[str, s
 
     asked = dict(re.findall(r"^#SBATCH --([\w-]+)[= ]?(\S*)", script, re.MULTILINE))
     if says(_NO_CONTROLLER):
-        return Obstacle(fix="submit from a login node; if this is one, try again when Slurm is up")
+        return Explanation(
+            fix="submit from a login node; if this is one, try again when Slurm is up"
+        )
     if says("invalid partition"):
-        return Obstacle(f"the partitions are {names_of(sinfo('%R'))}", "give -q one of them")
+        return Explanation(f"the partitions are {names_of(sinfo('%R'))}", "give -q one of them")
     if says("invalid account|account not (permitted|known)"):
         accounts = names_of([each["Account"] for each in _associations(slurm, "Account")])
-        return Obstacle(accounts and f"your accounts are {accounts}", "change -A or -q")
+        return Explanation(accounts and f"your accounts are {accounts}", "change -A or -q")
     queue = fields.get("Partition") or asked.get("partition")
     queue = queue or next((name[:-1] for name in sinfo("%P") if name.endswith("*")), "")
     if says("invalid qos|qos not (permitted|known)"):
@@ -67,30 +69,34 @@ def explain(slurm: SlurmCommands, said: str, script: str, fields: Mapping[str, s
         text = slurm.ask("scontrol", "show", "partition", queue).text
         rules = re.findall(r"(?:Allow|Deny)Qos=(?!ALL)\S+", text)
         limit = f", and the partition {queue} has ".join([f"your QOSes are {own}", *rules])
-        return Obstacle(own and limit, "change --qos or -q")
+        return Explanation(own and limit, "change --qos or -q")
     if says("invalid job array"):
         size = re.findall(r"MaxArraySize *= (\d+)", slurm.ask("scontrol", "show", "config").text)
-        return Obstacle(
+        return Explanation(
             "".join(f"an index must be below {each}" for each in size), "change --array"
         )
     if says("PartitionTimeLimit|time limit is invalid"):
         most = "".join(sinfo("%l", "-p", queue)[:1])
-        return Obstacle(_too_long(f"the partition {queue}", most, asked), _SHORTER)
+        return Explanation(_too_long(f"the partition {queue}", most, asked), _SHORTER)
     if says(_OF_THE_NODES):
         has = names_of(sinfo("%D x (%c CPUs, %m MB, %G) for jobs of %s nodes", "-p", queue))
         has = has.replace("(null)", "no GPU").replace(" for jobs of 1-infinite nodes", "")
-        return Obstacle(has and f"the partition {queue} has {has}", _SMALLER)
+        return Explanation(has and f"the partition {queue} has {has}", _SMALLER)
     row = next((row for row in _FIELDS if says(row[0])), None)
     job = {**asked, **fields, "Partition": queue}
     return (
-        _against(_limits(slurm, row[1], says("Assoc"), job), *row[1:], job) if row else Obstacle()
+        _against(_limits(slurm, row[1], says("Assoc"), job), *row[1:], job)
+        if row
+        else Explanation()
     )
 
 
-def _against(limits: Mapping[str, str], field: str, fix: str, job: Mapping[str, str]) -> Obstacle:
+def _against(
+    limits: Mapping[str, str], field: str, fix: str, job: Mapping[str, str]
+) -> Explanation:
     """Set the limits beside what the job asks for. `job` has directives and scontrol's fields."""
     if field == "MaxWall":
-        return Obstacle(", ".join(_too_long(*each, job) for each in limits.items()), fix)
+        return Explanation(", ".join(_too_long(*each, job) for each in limits.items()), fix)
     needs = job.get("ReqTRES") or job.get("TRES", "")
     text = ", ".join(f"{owner} has {field} {limit}" for owner, limit in limits.items())
     is_shared = field in ("MaxTRESPU", "GrpTRES", "MaxJobsPU")
@@ -98,7 +104,7 @@ def _against(limits: Mapping[str, str], field: str, fix: str, job: Mapping[str, 
     if text and needs and "TRES" in field and "Mins" not in field:
         needs = count(int(job["nodes"]), "whole node") if "exclusive" in job else needs
         text += f", and the job asks for {needs}"
-    return Obstacle(text, fix, is_final)
+    return Explanation(text, fix, is_final)
 
 
 def _limits(

@@ -10,7 +10,7 @@ from ezpz.common import messages
 from ezpz.common.secrets import is_secret_name
 from ezpz.errors import EzpzError
 from ezpz.protocol.config import SNAPSHOT
-from ezpz.scheduler.interface import JobId, Obstacle, Refused, Scheduler
+from ezpz.scheduler.interface import Explanation, JobId, Refused, Scheduler
 from ezpz.store.submission import Submission
 
 # Slurm schedules within 3 s of a submission. These are the pauses between looks at a new job.
@@ -76,13 +76,13 @@ def queue_first_job(scheduler: Scheduler, stem: str, script: str, flags: list[st
             status = job.status()
     if not (status.is_limited or status.never_starts):
         return job
-    obstacle = job.scheduler.explain(status.reason, script, job.id)
+    explained = job.scheduler.explain(status.reason, script, job.id)
     if status.is_over:
-        raise _error(f"job {job.id} was dropped: {status.reason}", obstacle, stem)
-    if (status.never_starts or obstacle.is_final) and job.scheduler.cancel(job.id):
+        raise _error(f"job {job.id} was dropped: {status.reason}", explained, stem)
+    if (status.never_starts or explained.is_final) and job.scheduler.cancel(job.id):
         cause = f"job {job.id} would wait for ever ({status.reason}), so it was cancelled"
-        raise _error(cause, obstacle, stem)
-    messages.warn("; ".join(filter(None, (f"job {job.id} is {status}", obstacle.limit))))
+        raise _error(cause, explained, stem)
+    messages.warn("; ".join(filter(None, (f"job {job.id} is {status}", explained.limit))))
     return job
 
 
@@ -108,8 +108,8 @@ def queue_successors(first: JobId, stem: str, script: str, record: Submission) -
     return tuple(job for job in jobs if job != first.id)
 
 
-def _error(cause: str, obstacle: Obstacle, stem: str) -> EzpzError:
+def _error(cause: str, explained: Explanation, stem: str) -> EzpzError:
     usual = f"see the directives in {stem}.sh, and change the flag behind the one at fault"
     return EzpzError(
-        "\n  limit: ".join(filter(None, (cause, obstacle.limit))), obstacle.fix or usual
+        "\n  limit: ".join(filter(None, (cause, explained.limit))), explained.fix or usual
     )
