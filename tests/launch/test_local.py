@@ -460,7 +460,9 @@ def test_stacks_neither_interrupt_a_system_call_nor_need_the_gil(tmp_path):
     )
     process = start("--quiet", "python", "waits.py", cwd=tmp_path)
     read_until(process, "ready\nready\n")
-    stacks = ezpz("stacks", cwd=tmp_path).stdout
+    for _ in range(5):  # the agent forces no dump while the probe's thread waits for a CPU
+        if "not answering" not in (stacks := ezpz("stacks", cwd=tmp_path).stdout):
+            break
     process.terminate()
     assert "interrupted" not in process.communicate(timeout=60)[0]
     assert re.search(r"ranks 0-1 on \S+: at waits.py:4 in <module>", stacks)

@@ -143,15 +143,15 @@ raise SystemExit(3)"""
 @pytest.mark.parametrize(
     ("file", "function"),
     [
-        ("agent/meter/meter.py", "RankMeter.usage"),
-        ("usage/record.py", "encode_row"),
-        ("usage/findings.py", "find"),
+        ("agent/meter/meter.py", "RankMeter._usage"),
+        ("diagnosis/slow/record.py", "encode_row"),
+        ("diagnosis/slow/findings.py", "find"),
     ],
 )
 def test_a_bug_in_the_figures_costs_one_warning(tmp_path, file, function):
     shutil.copytree(ROOT / "src/ezpz", tmp_path / "copy/src/ezpz")
     shutil.copytree(ROOT / "shell", tmp_path / "copy/shell")
-    with open(tmp_path / "copy/src/ezpz/launch" / file, "a") as source:
+    with open(tmp_path / "copy/src/ezpz" / file, "a") as source:
         source.write(f"{function} = lambda *_, **__: 1 / 0\n")
     env = {"PYTHONPATH": tmp_path / "copy/src"}
     done = local("-n", "2", "echo", "done", cwd=tmp_path, env=env)

@@ -172,10 +172,10 @@ for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM, signal.SIGINT):
     signal.signal(number, lambda n, _: pathlib.Path(f"got-{signal.Signals(n).name}-{rank}").touch())
 subprocess.Popen(["sh", "-c", "trap '' TERM INT USR1 USR2; sleep 987; :"], start_new_session=True)
 pathlib.Path(f"up-{rank}").touch()
-time.sleep(600)  # asleep
+while True: time.sleep(0.2)  # a signal that comes just before a sleep waits for its end
 """
 WAIT_FOR = """
-wait_for() { for _ in {1..600}; do (($(compgen -G "$1-?" | wc -l) == 4)) && return; sleep 0.05; done; false; }
+wait_for() { for _ in {1..600}; do found=("$1"-?); ((${#found[@]} == 4)) && return; sleep 0.1; done; false; }
 all_gone() { for _ in {1..300}; do pgrep -f 'stubbor[n].py|sleep 98[7]|entr[y].py' >/dev/null || return 0; sleep 0.1; done; false; }
 """
 
@@ -189,12 +189,16 @@ def test_signals_reach_every_rank_and_nothing_outlives_the_launch(tmp_path, way)
     (tmp_path / "scenario.sh").write_text(
         f"""{WAIT_FOR}
         source "$EZPZ_LIB"
+        send() {{ # bash puts a signal off if it comes while the last one's trap still runs
+          while [[ $(ps -o stat= -p $2) == R* ]]; do sleep 0.05; done
+          kill -$1 $2; wait_for got-SIG$1
+        }}
         ezpz_launch {flags} --grace 1 python stubborn.py &
         wait_for up
-        kill -USR1 $!; wait_for got-SIGUSR1
-        kill -USR2 $!; wait_for got-SIGUSR2
+        send USR1 $!
+        send USR2 $!
         ezpz stacks
-        kill -TERM $!; wait_for got-SIGTERM
+        send TERM $!
         wait $! || echo "status $?"
         all_gone
         rm up-*

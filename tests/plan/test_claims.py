@@ -115,9 +115,8 @@ def test_a_launch_says_so_if_its_folder_takes_no_locks(tmp_path, monkeypatch, ca
 
 
 def test_a_lone_launch_keeps_the_first_nodes_whatever_dead_launches_have_left(tmp_path):
-    env = {"EZPZ_JOB_HOSTS": f"{tmp_path}/hosts", "EZPZ_JOB_ID": "7", "EZPZ_JOB_CPUS": "4,2,4"}
-    plan = SimpleNamespace(env=env, job_hosts=["a", "b", "c"], preset=lambda name: "")
-    plan.job, plan.cpus = read_job(env), env["EZPZ_JOB_CPUS"]
+    plan = plan_in(tmp_path, 0)
+    plan.cpus, plan.job_hosts = "4,2,4", ["a", "b", "c"]
     dead = Claims(plan)
     assert list(dead.take([4], plan.job_hosts)) == ["a"]
     (file,) = tmp_path.iterdir()
