@@ -14,7 +14,7 @@ export TEST_TOOLS := $(CURDIR)/.tools
 # The tools come last, so that their bash 4.4 runs only where a test asks for it.
 IN_VENV := PATH="$(abspath $(VENV))/bin:$$PATH:$(TEST_TOOLS)/bin"
 
-.PHONY: help demo test test-all test-gpu lint bench faults harm slow long-run dist ready tools
+.PHONY: help demo test test-shell test-python test-all test-gpu lint bench faults harm slow long-run dist ready tools
 
 help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
@@ -24,9 +24,14 @@ demo: ## set up as a user would, and train on local ranks
 	cd build/demo && source ../../shell/ezpz.sh && EZPZ_TORCH='$(TORCH)' ezpz_setup_env && \
 		ezpz_launch python -m ezpz.examples.minimal
 
-test: ready ## install what is missing, and run every test
-	$(IN_VENV) scripts/test-shells
-	$(IN_VENV) pytest -q -n 3 --dist loadfile $(PYTEST_FLAGS)
+test: test-shell test-python ## install what is missing, and run every test
+
+test-shell: ready
+	$(IN_VENV) nice scripts/test-shells
+
+# Tests wait for about half of their time, so it takes five workers to keep two cores busy.
+test-python: ready
+	$(IN_VENV) pytest -q -n 5 --dist loadfile --no-loadscope-reorder --durations=15 $(PYTEST_FLAGS)
 
 test-all: ## also on Slurm 26.05, and the oldest and newest Python and torch (needs root; about 15 GB)
 	TEST_DEBIANS='trixie sid' TEST_PYTHONS=3.10 $(MAKE) test
@@ -68,11 +73,17 @@ build/packer/installed:
 	touch $@
 
 # Bytecode is compiled as an install would, whatever PYTHONDONTWRITEBYTECODE says.
-ready: $(VENV)/installed tools
+ready: $(VENV)/installed $(VENV)/quick-imports tools
 	$(VENV)/bin/python -m compileall -q src
 
 tools: | $(VENV)/bin/pip
 	$(IN_VENV) scripts/install-tools
+
+$(VENV)/quick-imports: tests/quick_imports.py | $(VENV)/bin/pip
+	site=$$(echo $(VENV)/lib/python*/site-packages) && install -m 644 $< $$site && \
+		$(VENV)/bin/python -m py_compile $$site/quick_imports.py && \
+		echo 'import os; "TEST_QUICK_IMPORTS" in os.environ and __import__("quick_imports")' >$$site/quick_imports.pth
+	touch $@
 
 $(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -13,7 +13,13 @@ settings.load_profile("seeded")
 LAB_PROGRAMS = ("slurmd", "slurmctld", "srun", "munged", "ip")
 DEBIANS = os.environ.get("TEST_DEBIANS", "trixie").split()
 ENVIRON = os.environ
-INHERITED = ("SLURM_", "PBS_", "EZPZ_", "MASTER_", "WANDB_", "OMP_NUM_THREADS")
+INHERITED = ("SLURM_", "PBS_", "EZPZ_", "MASTER_", "WANDB_", "OMP_NUM_THREADS", "MAKEFLAGS")
+# These run first, as they are long or mostly wait. Short files then keep the CPUs busy to the end.
+LONG = (
+    *("test_recipes", "launch/", "stage/", "doctor/", "examples/", "diagnosis/", "faults/"),
+    *("installer/", "project/", "harm/", "slow/", "submit/", "sweep/", "probe/", "preload/"),
+    *("plan/", "supervisor/", "test_docs"),
+)
 
 
 def pytest_configure():
@@ -24,6 +30,14 @@ def pytest_configure():
         del os.environ[name]
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     os.environ["OMPI_ALLOW_RUN_AS_ROOT"] = os.environ["OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"] = "1"
+    # Idle threads sleep at once. They would spin, and the lab's nodes claim more CPUs than there are.
+    os.environ |= {"OMP_WAIT_POLICY": "passive", "OPENBLAS_THREAD_TIMEOUT": "4"}
+    os.environ["TEST_QUICK_IMPORTS"] = "1"  # see quick_imports.py
+
+
+def pytest_collection_modifyitems(items):
+    starts = [f"tests/{start}" for start in LONG] + [""]
+    items.sort(key=lambda item: [*map(item.nodeid.startswith, starts)].index(True))
 
 
 def pytest_generate_tests(metafunc):
