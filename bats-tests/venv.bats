@@ -8,7 +8,10 @@ setup_file() {
   export WORLD=$BATS_FILE_TMPDIR
   python3 "$ROOT/tests/installer/dummies.py" "$WORLD"
   mkdir "$WORLD/tools"
-  ln -s "$(command -v uv)" "$WORLD/tools/uv"
+  # The real uv, but it compiles no bytecode, which would take most of these tests' time.
+  printf '#!/bin/bash\nfor word; do shift; [[ $word == --compile-bytecode ]] || set -- "$@" "$word"; done\nexec %q "$@"\n' \
+    "$(command -v uv)" >"$WORLD/tools/uv"
+  chmod +x "$WORLD/tools/uv"
 }
 
 # As `shell`, with the downloaded library, a base Python that has torch, and wheels but no index.

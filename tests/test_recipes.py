@@ -43,7 +43,7 @@ def script_of(page, results):
             case "run":
                 lines.append(argument)
             case "wait":
-                lines.append(f"until (set +o pipefail; {argument}); do sleep 0.2; done")
+                lines.append(f"until (set +o pipefail; {argument}); do sleep 1; done")
             case "tested":
                 result = results / str(number)
                 commands = f"{{ {block.replace(' && ', '; ')}}} >{result} 2>&1"  # set -e ignores &&

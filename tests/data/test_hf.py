@@ -2,11 +2,8 @@ import itertools
 import json
 from types import SimpleNamespace
 
-import datasets
 import pytest
 import torch
-from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from ezpz.data.arguments import HfDataTrainingArguments
 from ezpz.data.hf import DataParallelIterableDataset, get_hf_datasets, load_hf_texts
@@ -17,15 +14,22 @@ EOS = 5000
 
 
 @pytest.fixture(autouse=True)
-def offline(monkeypatch, tmp_path):
+def datasets(monkeypatch, tmp_path):
+    """The package, offline. It is imported here because every worker collects this file."""
+    import datasets
+
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    return datasets
 
 
 @pytest.fixture(scope="module")
 def numerals(tmp_path_factory):
     """The folder of a tokenizer that reads the word "7" as token 7."""
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
     vocabulary = {str(number): number for number in range(EOS)} | {"<eos>": EOS}
     words = Tokenizer(models.WordLevel(vocabulary))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
@@ -34,6 +38,13 @@ def numerals(tmp_path_factory):
         tokenizer_object=words, eos_token="<eos>", model_max_length=64
     ).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture
+def tokenizer(numerals):
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(numerals)
 
 
 def write(path, lines):
@@ -65,7 +76,7 @@ def test_an_edited_file_is_not_served_from_the_cache(tmp_path):
         assert load_hf_texts(write(tmp_path / "a.txt", [text]), "train", "text", 0) == [text]
 
 
-def test_parquet_files_and_folders_are_read(tmp_path):
+def test_parquet_files_and_folders_are_read(tmp_path, datasets):
     datasets.Dataset.from_dict({"id": [1], "body": ["a"]}).to_parquet("set/test.parquet")
     assert load_hf_texts("set/test.parquet", "train", "body", 0) == ["a"]
     assert load_hf_texts("./set:default", "test", "body", 0) == ["a"]
@@ -93,7 +104,7 @@ def test_bad_sources_are_named(tmp_path):
         ("stanfordnlp/imdb", ("stanfordnlp/imdb", None)),
     ],
 )
-def test_hub_names_reach_datasets_with_their_config(monkeypatch, name, asked):
+def test_hub_names_reach_datasets_with_their_config(monkeypatch, datasets, name, asked):
     def hub(path, config, split):
         return datasets.Dataset.from_dict({"text": [json.dumps([path, config, split])]})
 
@@ -146,9 +157,9 @@ def test_blocks_default_to_the_tokenizers_limit_and_training_needs_one(tmp_path,
 
 
 @pytest.mark.parametrize("sequences", [1, 1024])
-def test_constant_length_cycles_with_eos_after_each_document(numerals, capfd, sequences):
+def test_constant_length_cycles_with_eos_after_each_document(tokenizer, capfd, sequences):
     rows = [{"text": "1 2"}, {"text": ""}, {"text": "3 " * 70}]
-    packed = ConstantLengthDataset(AutoTokenizer.from_pretrained(numerals), rows, 100, sequences)
+    packed = ConstantLengthDataset(tokenizer, rows, 100, sequences)
     first = torch.stack(list(itertools.islice(packed, 3)))
     assert first.shape == (3, 100)
     assert first.flatten().tolist() == ([1, 2, EOS, *[3] * 70, EOS] * 5)[:300]
@@ -156,8 +167,8 @@ def test_constant_length_cycles_with_eos_after_each_document(numerals, capfd, se
 
 
 @pytest.mark.parametrize("rows", [[], [{"text": ""}, {"text": None}]])
-def test_constant_length_ends_without_text(numerals, rows):
-    assert list(ConstantLengthDataset(AutoTokenizer.from_pretrained(numerals), rows)) == []
+def test_constant_length_ends_without_text(tokenizer, rows):
+    assert list(ConstantLengthDataset(tokenizer, rows)) == []
 
 
 def test_llama_batches_are_padded_with_eos_or_cut(tmp_path, numerals):

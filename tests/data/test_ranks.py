@@ -16,7 +16,8 @@ def launched(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     (tmpdir := folder / ("pbs.1234567." + "long-server-name." * 6)).mkdir()
     env = {"TMPDIR": tmpdir, "HF_HUB_OFFLINE": 1, "HF_DATASETS_CACHE": folder / "cache"}
-    return folder, launch(PROGRAM, 4, folder, "--preload=torch,datasets", env=env, check=False)
+    preload = "--preload=torch,datasets,pytest"
+    return folder, launch(PROGRAM, 4, folder, preload, env=env, check=False)
 
 
 @pytest.mark.parametrize("check", re.findall(r"def (check_\w+)", PROGRAM.read_text()))

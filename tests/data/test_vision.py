@@ -134,7 +134,7 @@ def test_one_rank_downloads_for_all_and_its_failure_reaches_all(tmp_path, reques
         assert seen[0] == seen[1] and seen[2] == seen[3], seen
         assert sorted(seen[0] + seen[2]) == list(range(10)), seen
     """
-    launch(program, 4, tmp_path)
+    launch(program, 4, tmp_path, "--preload=torch,pytest")
     assert len(requests) == 4
 
 

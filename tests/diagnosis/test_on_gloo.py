@@ -168,25 +168,17 @@ def test_a_recorder_that_has_changed_costs_only_its_own_evidence(tmp_path):
     assert "ezpz_probe" not in said
 
 
-def test_ranks_that_mostly_wait_for_a_slow_one_have_not_stalled(tmp_path):
+def test_collectives_that_finished_out_of_order_and_many_short_waits_are_no_stall(tmp_path):
     code = """
-for _ in range(12):  # the recorder does not count these
-    if rank == 0: time.sleep(0.5); dist.send(one, 1)
-    if rank == 1: dist.recv(one, 0)
-os._exit(0)"""
-    (tmp_path / "train.py").write_text(PRELUDE + code)
-    done = local("-n", "4", "--preload", "--stall-timeout", "4", "python", "train.py", cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-
-
-def test_collectives_that_finished_out_of_order_are_no_stall(tmp_path):
-    code = """
-large, small = (dist.all_reduce(torch.ones(size), async_op=True) for size in (20_000_000, 1))
-large.wait(); small.wait()
-time.sleep(7)
-os._exit(0)"""
-    (tmp_path / "train.py").write_text(PRELUDE + code)
-    done = local("-n", "4", "--preload", "--stall-timeout", "5", "python", "train.py", cwd=tmp_path)
+    large, small = (dist.all_reduce(torch.ones(size), async_op=True) for size in (20_000_000, 1))
+    large.wait(); small.wait()
+    for _ in range(14):  # the recorder does not count these, and ranks 2 and 3 only sleep
+        if rank != 1: time.sleep(0.5)
+        if rank == 0: dist.send(one, 1)
+        if rank == 1: dist.recv(one, 0)
+    os._exit(0)
+    """
+    done = launch(tmp_path, code, "--stall-timeout", "5")
     assert done.returncode == 0, done.stderr
 
 

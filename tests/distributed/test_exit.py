@@ -38,6 +38,7 @@ def test_a_rank_that_may_be_failing_leaves_gpu_groups_standing(
     backend, leave, then, status, destroyed, tmp_path
 ):
     program = PROGRAM.format(leave=leave, then=then)
-    done = launch(program, 2, tmp_path, env={"TORCH_BACKEND": backend}, check=False)
+    flags = ["--preload"] if destroyed else []  # the ways to fail stay the interpreter's own
+    done = launch(program, 2, tmp_path, *flags, env={"TORCH_BACKEND": backend}, check=False)
     assert done.returncode == status, done.stderr
     assert (tmp_path / "destroyed.1").exists() == destroyed

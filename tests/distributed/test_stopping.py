@@ -12,7 +12,7 @@ from support import lab, launch
 
 
 def test_all_ranks_stop_at_one_step_and_own_handlers_still_run(tmp_path):
-    launch(Path(__file__).parent / "programs" / "stopping.py", 3, tmp_path)
+    launch(Path(__file__).parent / "programs" / "stopping.py", 3, tmp_path, "--preload")
     expected = {"nothing": None, "far": None, "near": 6, "SIGUSR1": 6, "SIGUSR2": 6, "SIGTERM": 6}
     for rank in range(3):
         stops, handled = json.loads((tmp_path / f"stops.{rank}").read_text())

@@ -205,7 +205,7 @@ def test_an_all_reduce_with_one_wrong_sum_fails(tmp_path):
     dist.all_reduce = faulty
     all_reduce.main(finding.CheckContext(600, "."))
     """
-    done = launch(program, 2, tmp_path, check=False)
+    done = launch(program, 2, tmp_path, "--preload", check=False)
     assert "first failure: rank 1" in done.stderr and "got 1 of 262,144 sums wrong" in done.stderr
     assert "correct" not in done.stdout
 

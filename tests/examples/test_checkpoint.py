@@ -26,7 +26,7 @@ def warn_one_rank(history, metrics):
     return update(history, metrics)
 
 if fault == "kill":
-    with mock.patch("sys.argv", ["calm", "--steps=40", "--folder=calm"]):
+    with mock.patch("sys.argv", ["calm", "--steps=20", "--folder=calm"]):
         checkpoint.main()
     FileSystemWriter.finish = die_before_the_save_is_complete
 else:
@@ -40,7 +40,7 @@ def test_a_run_killed_in_mid_save_then_stopped_ends_with_the_same_weights(tmp_pa
     (tmp_path / "disturbed.py").write_text(DISTURBED)
     (tmp_path / "job.sh").write_text("""
         modules=torch._dynamo,torch.distributed.checkpoint.state_dict
-        train() { ezpz launch -n 4 -ppn "${ppn-4}" --preload=$modules python "$@" --steps 40; }
+        train() { ezpz launch -n 4 -ppn "${ppn-4}" --preload=$modules python "$@" --steps 20; }
         train disturbed.py kill --save-every 5 >calm.out && exit 1
         ls checkpoints >after-kill.out
         ppn=2 train disturbed.py warn >stopped.out
@@ -54,5 +54,5 @@ def test_a_run_killed_in_mid_save_then_stopped_ends_with_the_same_weights(tmp_pa
     stops = re.findall(r"rank \d stopped at step (\d+)", out["stopped"])
     assert stops == [stops[0]] * 4
     assert f"resumed at step {stops[0]}\n" in out["resumed"]
-    assert re.search(r"finished at step 40 with weights \w+", out["calm"])[0] in out["resumed"]
-    assert [path.name for path in tmp_path.glob("checkpoints/*")] == ["ezpz-step-000000040"]
+    assert re.search(r"finished at step 20 with weights \w+", out["calm"])[0] in out["resumed"]
+    assert [path.name for path in tmp_path.glob("checkpoints/*")] == ["ezpz-step-000000020"]

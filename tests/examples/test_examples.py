@@ -13,6 +13,7 @@ pytestmark = pytest.mark.lab
 
 def on_two_nodes(command, folder):
     env = {"HF_HUB_OFFLINE": 1, "HF_DATASETS_CACHE": folder / "cache"}
+    env["THP_MEM_ALLOC_ENABLE"] = 1  # huge pages, or distilgpt2 spends its time in page faults
     done = lab(f"salloc --quiet -N2 {command}", folder, env=env, timeout=400)
     return done.stdout + done.stderr
 
@@ -38,12 +39,13 @@ def test_minimal_learns(tmp_path):
 
 
 @pytest.mark.newer_torch
-def test_fsdp_says_that_it_has_no_mnist_and_counts_each_sample_once(tmp_path):
+def test_fsdp_learns_without_mnist_and_counts_each_sample_once(tmp_path):
     # 501 test images in batches of 50: only rank 0 has a sixth batch.
-    output = example("fsdp --epochs 1 --batch-size 50", tmp_path)
+    output = example("fsdp --batch-size 50", tmp_path)
     assert "curl -fLO" in output and "data: generated images" in output
     assert "test/samples=501" in output
-    assert float(re.search(r"test/accuracy=(\S+)", output)[1]) > 0.5
+    first, last = map(float, re.findall(r"test/accuracy=(\S+)", output))
+    assert first > 0.5 and last > 0.8
 
 
 @pytest.mark.newer_torch

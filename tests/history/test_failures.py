@@ -91,7 +91,7 @@ def test_an_exception_on_rank_0_keeps_the_records_and_the_blame(tmp_path):
             raise ValueError("loss is nan")
         ezpz.barrier()
     """
-    done = launch(program(source), 2, tmp_path, check=False)
+    done = launch(program(source), 2, tmp_path, "--preload", check=False)
     assert done.returncode == 1 and "first failure: rank 0" in done.stderr
     assert "ezpz: History" not in done.stderr
     assert statistics(tmp_path)["loss/min"] == [0, 0]

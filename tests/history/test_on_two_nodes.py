@@ -22,10 +22,8 @@ ALL = range(4)
 def job(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
     (folder / "job.sh").write_text(
-        "set -e\n"
-        "for mode in with_setup without_setup own_group; do\n"
-        f"  ezpz launch -n 4 -ppn 2 --preload -- python {PROGRAM} $mode\n"
-        "done\n"
+        f'run() {{ ezpz launch -n 4 -ppn 2 --preload=$2 -- python {PROGRAM} "$1"; }}\n'
+        "run with_setup torch._dynamo && run without_setup torch && run own_group torch"
     )
     done = lab("salloc -N2 bash job.sh", folder, timeout=400)
     (folder / "output").write_text(done.stdout + done.stderr)

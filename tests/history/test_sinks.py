@@ -35,7 +35,7 @@ def job(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
     homes = dict.fromkeys(["WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"], folder)
     env = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", **homes}
-    lines = launch(PROGRAM, 2, folder, env=env).stderr.splitlines()
+    lines = launch(PROGRAM, 2, folder, "--preload", env=env).stderr.splitlines()
     # On a busy machine a rank may say that it waits, "up to" a limit. Anything else is a warning.
     assert not [line for line in lines if "ezpz: History" in line and ", up to " not in line]
     return folder

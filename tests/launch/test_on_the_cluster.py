@@ -246,15 +246,25 @@ def test_kill_ends_this_jobs_launch_on_all_nodes_and_nothing_is_retried(tmp_path
 
 
 PRELOAD = "--preload=torch._dynamo,torch.distributed.checkpoint.state_dict"
-CHECKPOINT = f"{PRELOAD} python -m ezpz.examples.checkpoint"
+CALM_FIRST = """
+import contextlib, os, sys
+from ezpz.examples import checkpoint
+
+if os.environ["EZPZ_ATTEMPT"] == "0":
+    sys.argv[1:] = ["--steps=40", "--folder=calm"]
+    with open("calm.out", "a") as file, contextlib.redirect_stdout(file):
+        checkpoint.main()
+sys.argv[1:] = ["--steps=40", "--save-every=5", "--pause=0.1"]
+checkpoint.main()
+"""
 
 
 def test_a_node_dies_and_the_job_ends_on_the_spare_with_the_same_weights(tmp_path):
+    (tmp_path / "train.py").write_text(CALM_FIRST)
     (tmp_path / "scenario.sh").write_text(
         f"""
-        ezpz launch -nh 1 -ppn 2 {CHECKPOINT} --steps 40 --folder calm >calm.out
-        ezpz launch --auto-retry --spare-nodes 1 {CHECKPOINT} --steps 40 --save-every 5 --pause 0.1 >rough.out &
-        until grep -q 'saved step 10' rough.out; do kill -0 $!; sleep 0.05; done
+        ezpz launch --auto-retry --spare-nodes 1 {PRELOAD} python train.py >rough.out &
+        until grep -q 'saved step 10' rough.out; do kill -0 $!; sleep 0.2; done
         lab-kill-node node002
         wait $!
         """

@@ -14,6 +14,9 @@ import glob, importlib.metadata, os, pathlib, pickle, signal, time
 import hydra, lightning, torch
 from hydra.core.hydra_config import HydraConfig
 
+# The first run gets the signal in a hook, the second in a batch, and the third ends.
+PLACE = ["hook", "batch", None][int(os.environ.get("SLURM_RESTART_COUNT", 0))]
+
 class Model(lightning.LightningModule):
     def __init__(self):
         super().__init__()
@@ -24,25 +27,26 @@ class Model(lightning.LightningModule):
         assert "ezpz-lightning" not in [each.name for each in importlib.metadata.distributions()]
         pickle.dumps(self.trainer.callbacks)
         print(f"starts at step {self.global_step}")
+        self.first_step = self.global_step
 
     def on_train_epoch_end(self):
-        if PLACE == "hook" and "SLURM_RESTART_COUNT" not in os.environ:
+        if PLACE == "hook":
             if not (worker := os.fork()):  # Slurm may signal a loader's workers too
                 signal.raise_signal(signal.SIGUSR1)
                 os._exit(0)
             os.waitpid(worker, 0)
             pathlib.Path(f"hook-{self.global_rank}").touch()
             if len(glob.glob("hook-*")) == 2:
-                pathlib.Path("up").touch()
+                pathlib.Path("in-hook").touch()
             time.sleep(600)
 
     def training_step(self, batch):
         # Rank 0 gets the signal here, while rank 1 waits for it in the gradients' collective.
-        if PLACE == "batch" and self.global_step == 3 and self.global_rank == 0:
-            pathlib.Path("up").touch()
-            while not os.path.exists("go"):
+        if PLACE == "batch" and self.global_step == self.first_step + 3 and self.global_rank == 0:
+            pathlib.Path("in-batch").touch()
+            while os.path.exists("in-batch"):
                 time.sleep(0.1)
-        self.trainer.should_stop = "SLURM_RESTART_COUNT" in os.environ
+        self.trainer.should_stop = not PLACE
         return self.layer(batch).sum()
 
     def configure_optimizers(self):
@@ -61,23 +65,25 @@ main()
 """
 
 
-@pytest.mark.parametrize("place", ["batch", "hook"])
-def test_with_hydras_folder_and_no_flag_every_rank_resumes_after_the_requeue(tmp_path, place):
+def test_with_hydras_folder_and_no_flag_every_rank_resumes_after_each_requeue(tmp_path):
     recipe = (ROOT / "docs/recipes/hydra.md").read_text()
     (tmp_path / "config.yaml").write_text(re.search(r"```yaml\n(.*?)```", recipe, re.DOTALL)[1])
-    (tmp_path / "fit.py").write_text(f"PLACE = {place!r}{FIT}")
+    (tmp_path / "fit.py").write_text(FIT)
     script = """
     id=$(ezpz submit -N 2 -t 20m --grace 1 -- bash -c 'python fit.py; exit')
-    until [[ -e up ]]; do [[ $(squeue -h) ]]; sleep 0.2; done
-    scancel --batch --signal=USR1 "$id"; sleep 1; touch go
-    while [[ $(squeue -h -o %T) =~ RUNNING|COMPLETING ]]; do sleep 0.2; done
-    scontrol update "jobid=$id" StartTime=now
+    for place in in-hook in-batch; do
+      until [[ -e $place ]]; do [[ $(squeue -h) ]]; sleep 0.5; done
+      scancel --batch --signal=USR1 "$id"; sleep 1; rm $place
+      while [[ $(squeue -h -o %T) =~ RUNNING|COMPLETING ]]; do sleep 0.2; done
+      scontrol update "jobid=$id" StartTime=now
+    done
     while [[ $(squeue -h) ]]; do sleep 0.2; done
     cat bash-*.log
     """
     log = lab(script, tmp_path, env={"OMP_NUM_THREADS": 1}, timeout=400).stdout
     steps = [int(step) for step in re.findall(r"starts at step (\d+)", log)]
-    assert len(steps) == 4 and steps[:2] == [0, 0] and steps[2] == steps[3] > 3, log
+    assert len(steps) == 6 and steps[::2] == steps[1::2], log
+    assert steps[0] == 0 and steps[2] > 3 and steps[4] > steps[2] + 3, log
     assert log.endswith("ended with status 0\n")
 
 

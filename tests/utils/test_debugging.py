@@ -34,7 +34,7 @@ def test_a_prompt_for_rank_3_on_another_node_while_the_others_wait(tmp_path):
 
 @pytest.mark.parametrize(
     ("flags", "typed"),
-    [((), None), ((), "for rank 0\n"), (("--stdin-rank", "1"), "")],
+    [((), None), (("--preload",), "for rank 0\n"), (("--stdin-rank", "1"), "")],
     ids=["batch", "input goes elsewhere", "input ends"],
 )
 def test_without_input_the_rank_says_where_it_is_and_all_go_on(flags, typed, tmp_path):
