@@ -1,4 +1,4 @@
-"""Keeps the garbage collector off what large imports make, which saves a quarter of their time.
+"""Keeps the garbage collector off what large imports make, which saves up to 30% of their time.
 
 `make ready` copies this into the venv. It acts only where conftest.py has set TEST_QUICK_IMPORTS.
 """
@@ -7,7 +7,10 @@ import gc
 import sys
 from _frozen_importlib import _module_locks as being_imported
 
-LARGE = ("torch", "transformers", "datasets", "lightning", "deepspeed", "wandb", "matplotlib")
+LARGE = (
+    *("torch", "transformers", "datasets", "lightning", "deepspeed", "wandb", "matplotlib"),
+    *("ezpz.cli", "ezpz.launch", "ezpz.views", "rich", "pip"),
+)
 
 
 def freeze(phase, info):

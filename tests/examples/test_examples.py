@@ -13,7 +13,6 @@ pytestmark = pytest.mark.lab
 
 def on_two_nodes(command, folder):
     env = {"HF_HUB_OFFLINE": 1, "HF_DATASETS_CACHE": folder / "cache"}
-    env["THP_MEM_ALLOC_ENABLE"] = 1  # huge pages, or distilgpt2 spends its time in page faults
     done = lab(f"salloc --quiet -N2 {command}", folder, env=env, timeout=400)
     return done.stdout + done.stderr
 
@@ -67,7 +66,10 @@ def test_distilgpt2_is_fine_tuned_on_a_text_file(tmp_path):
     run([sys.executable, "-c", download], tmp_path, timeout=600)
     lines = (f"Rank {n} waits at the barrier for rank {n + 1}.\n" for n in range(3))
     (tmp_path / "book.txt").write_text("".join(lines))
-    example("finetune book.txt --block-size 16 --epochs 4 --lr 2e-4 --save tuned", tmp_path)
+    # malloc takes huge pages and keeps them, or page faults would take much of the time.
+    malloc = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=8000000000"
+    command = "finetune book.txt --block-size 16 --epochs 4 --lr 2e-4 --save tuned"
+    example(command, tmp_path, f"-ppn 1 -x GLIBC_TUNABLES={malloc}")
     losses = recorded(tmp_path, "loss")
     assert len(losses) == 4 and losses[-1] < losses[0] * 0.75
     assert {"model.safetensors", "tokenizer.json"} <= {p.name for p in tmp_path.glob("tuned/*")}
