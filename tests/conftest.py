@@ -17,7 +17,17 @@ INHERITED = ("SLURM_", "PBS_", "EZPZ_", "MASTER_", "WANDB_", "OMP_NUM_THREADS", 
 # These run first, as they are long or mostly wait. Short files then keep the CPUs busy to the end.
 LONG = (
     *("test_recipes", "launch/", "stage/", "doctor/", "examples/", "diagnosis/", "faults/"),
-    *("installer/", "project/", "harm/", "slow/", "submit/", "sweep/", "probe/", "preload/"),
+    *(
+        "installer/",
+        "project/",
+        "harm/",
+        "slow/",
+        "submit/",
+        "scheduler/test_site",
+        "sweep/",
+        "probe/",
+        "preload/",
+    ),
     *("plan/", "supervisor/", "test_docs"),
 )
 

@@ -10,7 +10,7 @@ import pytest
 
 from support import LAB, ROOT, run
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.needs("slurmdbd", "mariadbd")]
 
 CONF = """PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
