@@ -108,7 +108,7 @@ def test_a_second_ctrl_c_ends_a_save(tmp_path):
 
 @pytest.mark.parametrize(("limit", "status"), [("", 0), ("0.5", 137)])
 def test_a_child_finishes_its_save_or_the_run_is_no_success(tmp_path, limit, status):
-    code = "save() if not os.fork() else wait_for('up')"
+    code = f"save(pieces={9999 if limit else 8}) if not os.fork() else wait_for('up')"
     done = local(*job(tmp_path, code), cwd=tmp_path, env={"EZPZ_SAVE_TIMEOUT": limit})
     assert (done.returncode, (tmp_path / "saved").exists()) == (status, not status)
     assert verdict_of(tmp_path)["kind"] == ("error" if status else "success")

@@ -3,9 +3,10 @@ import pytest
 from ezpz.diagnosis.slow.findings import UsageFinding
 from slow.scenario import Case, is_true, run_job, true_place
 
+# Long steps keep the waits for a CPU on a busy machine small beside the fault.
 CASES = [
     Case("slow-rank", 0.6, ranks=(0,), step=0.3, seconds=16, world=2, bucket=0.001, backward=0.6),
-    Case("slow-loader", 0.6, ranks=(0, 1), seconds=16, world=2, workers=2, launcher="local"),
+    Case("slow-loader", 0.6, (0, 1), step=0.25, seconds=22, world=2, workers=2, launcher="local"),
     Case("evaluation", 0.35, ranks=(0,), seconds=12, world=2, every=15, launcher="local"),
 ]
 
