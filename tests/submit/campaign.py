@@ -56,8 +56,8 @@ wait $follow || echo "status $?"
 sleep 10; qselect
 """
 EXPECTED = {
-    "slurm": ("preempted", "ended before its script did: node fail"),
-    "pbs": ("was put back in the queue", "ended before its script did: finished"),
+    "slurm": ("preempted", "ended before its script did: it lost a node"),
+    "pbs": ("was put back in the queue", "ended before its script did: it lost a node"),
 }
 
 
