@@ -126,7 +126,7 @@ def world(folder):
     """dist/, wheels/ with all that ezpz needs, base/ with a site's torch, and bare/ with none."""
     publish(folder / "dist")
     slim(folder / "dist")
-    for name in ("numpy", "typer", "pyyaml", "matplotlib"):
+    for name in ("numpy", "typer", "rich", "pyyaml", "matplotlib"):
         wheel(folder / "wheels", name, "99.0")
     wheel(folder / "wheels", "plotext", "6.99")
     # A sync needs the real one. This leads to the tests' own, which is compiled already.

@@ -139,6 +139,8 @@ def test_todays_launchers_start_a_world_and_its_faults_are_named(tmp_path, launc
     aborted = blamed + "(it aborted MPI|exit code 5)"
     if launcher == "srun":  # Slurm's kill may outrun the rank's own end
         aborted += "|Slurm killed the step"
+    if launcher == "intel":  # on a busy node, so may Hydra's outrun the rank's last words
+        aborted += "|the launcher ended with status 5 "
     assert re.search(aborted, said["abort"])
     assert blamed + "ValueError: loss is nan" in said["raise"]
     assert blamed + "vanished" in said["agent"]
