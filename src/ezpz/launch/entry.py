@@ -20,6 +20,14 @@ def main(role: str, *args: str) -> None:
         from ezpz.agent import resident
 
         resident.main(int(args[0]), list(args[1:]))
+    elif role == "child-launch":
+        import runpy
+
+        from ezpz.supervisor.child import end_with_parent
+
+        end_with_parent()
+        sys.argv[1:] = args
+        runpy.run_module("ezpz.launch", run_name="__main__")
     elif role == "launcher-guard":
         from ezpz.common.guard import kill_groups_after
 

@@ -1,6 +1,7 @@
 """A helper program in a child process, which reports in records and may be given a deadline."""
 
 import math
+import os
 import signal
 import subprocess
 import threading
@@ -88,3 +89,15 @@ def wait(
         stopped_at = time.monotonic()
         for child in children:
             child.close(stopped_at + child.stop_seconds)
+
+
+def end_with_parent() -> None:
+    """In a child, send this process SIGTERM when its parent dies, which closes our stdin."""
+    parent = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def wait_for_parent() -> None:
+        os.read(parent, 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=wait_for_parent, daemon=True).start()

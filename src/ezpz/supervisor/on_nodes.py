@@ -15,7 +15,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 
 from ezpz.cluster.launchers import LAUNCHERS
-from ezpz.common.layout import PACKAGE_PARENT
+from ezpz.common.layout import ENTRY, PACKAGE_PARENT
 from ezpz.common.records import JsonRecord
 from ezpz.common.text import listing
 from ezpz.errors import EzpzError
@@ -26,19 +26,6 @@ from ezpz.store.run_folder import VERDICT
 from ezpz.supervisor.child import Child, wait
 
 MOST_LINES_SHOWN = 8
-# The current folder is left off sys.path, since it may hold a user's `random.py`. The thread ends
-# the launch if its parent is killed, which closes stdin.
-_LAUNCH = """import sys
-sys.path[:] = *filter(None, sys.path), sys.argv.pop(1)
-import os, signal, threading
-parent = os.dup(0)
-os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-def follow_parent():
-    os.read(parent, 1)
-    os.kill(os.getpid(), signal.SIGTERM)
-threading.Thread(target=follow_parent, daemon=True).start()
-from ezpz.cli import launch_main
-launch_main()"""
 
 
 class NodesFailed(EzpzError):
@@ -97,7 +84,7 @@ class NodeRun(Child):
         env["EZPZ_NO_CLAIMS"] = "1"  # it must run on these hosts, and takes nothing from a launch
         env["EZPZ_SAVE_TIMEOUT"] = "0"  # our own programs can be ended at any time
         python = isolated_python() if isolated else [sys.executable]
-        super().__init__([*python, "-c", _LAUNCH, PACKAGE_PARENT, *flags, "--", *command], env)
+        super().__init__([*python, ENTRY, "child-launch", *flags, "--", *command], env)
 
     def take(self, record: JsonRecord) -> None:
         by_number = self.hosts[min(int(record["node"]), len(self.hosts) - 1)]
