@@ -1,15 +1,18 @@
-from types import SimpleNamespace
+import json
 
-from ezpz.agent.probe import PendingSnapshot
+import pytest
+
+from ezpz.agent.probe import PendingSnapshot, ProbeSocket
 from ezpz.protocol.messages import Snapshot
 
-DUMP = b'Current thread 0x01 (most recent call first):\n  File "train.py", line 3 in <module>\n'
-ANSWER = {"stack": [], "still": 0, "device": "", "left_group": False, "entered": None}
+DUMP = 'Current thread 0x01 (most recent call first):\n  File "{}.py", line 3 in <module>\n'
+ANSWER = {"note": "stack", "stack": [], "still": 0, "device": "", "left_group": False}
+ANSWER |= {"entered": None, "may_wait": False, "peer": None}
 
 
-def test_a_forced_dump_is_the_ranks_own_stack_and_never_a_loader_workers():
-    probe = SimpleNamespace(dump=DUMP, force_dump=lambda: True)
-    silent, late = (PendingSnapshot(Snapshot(0, 0), asked=True) for _ in range(2))
-    assert silent.finish(probe) is None and late.finish(probe) is None
-    late.add_stack(ANSWER | {"may_wait": False, "peer": None})
-    assert silent.finish(probe).stack and not late.finish(probe).worker
+@pytest.mark.parametrize("workers", [[], ["loader"]])
+def test_a_dump_forced_before_a_late_answer_is_not_taken_for_a_loader_workers(workers):
+    probe, pending = ProbeSocket(-1, 1), PendingSnapshot(Snapshot(0, True), asked=True)
+    sent = f"{DUMP.format('train')}\0{json.dumps(ANSWER)}\0{''.join(map(DUMP.format, workers))}"
+    pending.add_stack(*probe.parse(sent.encode()))
+    assert [place.file for place in pending.finish(probe).worker] == [f"{w}.py" for w in workers]

@@ -35,8 +35,10 @@ class ProbeSocket:
         notes: list[Note] = []
         for index, piece in enumerate(data.split(b"\0")):
             if index and self._note is not None:
-                with contextlib.suppress(ValueError):
+                with contextlib.suppress(ValueError, KeyError, TypeError):
                     notes.append(json.loads(self._note.decode(errors="replace"), strict=False))
+                    if notes[-1]["note"] == "stack":  # only a later dump is a loader worker's
+                        self.dump = b""
             if index:
                 self._note = b"" if self._note is None else None
             if self._note is None:
@@ -86,7 +88,7 @@ class PendingSnapshot:
         self.snapshot = snapshot
         self.due = time.monotonic() + ANSWER_TIMEOUT if asked else 0.0
         self._answered = not asked
-        self._awaits_dump = self._was_forced = False
+        self._awaits_dump = False
 
     def add_stack(self, note: Note) -> None:
         self._answered, self.due = True, time.monotonic() + ANSWER_TIMEOUT
@@ -117,13 +119,12 @@ class PendingSnapshot:
     def finish(self, probe: ProbeSocket) -> Snapshot | None:
         """Return the snapshot, or None to wait once more, for a forced dump."""
         if not self._answered and not self._awaits_dump and probe.force_dump():
-            self._awaits_dump = self._was_forced = True
-            self.due = time.monotonic() + ANSWER_TIMEOUT
+            self._awaits_dump, self.due = True, time.monotonic() + ANSWER_TIMEOUT
             return None
         self.due = NEVER
         dumped = read_dump(probe.dump.decode(errors="replace"), crashed=False)
-        if self._answered:  # if that was late, the dump is the rank's own, and no worker's
-            return self.snapshot._replace(worker=() if self._was_forced else dumped)
+        if self._answered:
+            return self.snapshot._replace(worker=dumped)
         return self.snapshot._replace(stack=dumped)
 
 
