@@ -132,12 +132,13 @@ class _Follower:
                 if log.end or log.status is not None:
                     pauses, pause = _pauses(), FIRST_PAUSES[0]
                 due = 0 if log.status is not None else time.monotonic() + pause
-            if time.monotonic() >= due or (tick % 10 == 0 and self._is_over()):
+            is_over = tick % 10 == 0 and self._is_over()
+            if time.monotonic() >= due or is_over:
                 self.seen = self.job.status()
                 if self.seen.phase is JobPhase.QUEUED:
                     log.start_again()
                 is_uncertain = (self.seen.end or log.end) in _MAY_START_AGAIN
-                if self.seen.is_over or (log.status is not None and not is_uncertain):
+                if is_over or self.seen.is_over or (log.status is not None and not is_uncertain):
                     break
                 self._tell(self.seen)
                 due = time.monotonic() + (pause := next(pauses))

@@ -47,7 +47,8 @@ class RunningJob:
     def __init__(self, stem: str) -> None:
         self.stem, self.began = stem, time.time()
         files = SubmissionFiles(stem)
-        while files.record.successors is None and time.time() < self.began + SUBMITTER_TAKES:
+        deadline = self.began + (0 if files.progress.jobs else SUBMITTER_TAKES)
+        while files.record.successors is None and time.time() < deadline:
             time.sleep(0.2)
             os.listdir(files.stem.parent)  # a listing gets past NFS's cache
             files = SubmissionFiles(stem)
