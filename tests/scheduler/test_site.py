@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from submit.scenes import FUNCTIONS
 from support import LAB, ROOT, run
 
 pytestmark = [pytest.mark.lab, pytest.mark.needs("slurmdbd", "mariadbd")]
@@ -20,8 +21,6 @@ PartitionName=urgent Nodes=ALL PriorityTier=9
 PartitionName=low Nodes=ALL GraceTime=30
 PartitionName=vip Nodes=ALL AllowAccounts=other"""
 SCENES = r"""
-await() { for _ in {1..900}; do "$@" 2>/dev/null && return; sleep 0.1; done; echo "never: $*"; false; }
-is_idle() { [[ -z $(squeue -h "$@") ]]; }
 is_forgotten() { ! scontrol show job "$1" >/dev/null; }
 ezpz() { lab-as user1 ezpz "$@"; }
 scene() { cd "$top"; install -d -o user1 "$1"; cd "$1"; }
@@ -101,7 +100,7 @@ def said():
             'mkdir repository packages; mount --bind "$1" repository; mount --bind "$2" packages'
         )
         command = ["unshare", "--mount", "bash", "-ec", f'{mounts}; exec "${{@:3}}"', "-"]
-        command += [ROOT, site.getsitepackages()[0], LAB, "bash", "-euc", SCENES]
+        command += [ROOT, site.getsitepackages()[0], LAB, "bash", "-euc", FUNCTIONS + SCENES]
         env = {"LAB_ACCOUNTING": 1, "LAB_CONF": CONF.format(folder=folder), "VIRTUAL_ENV": None}
         env |= {"PATH": f"{folder}/venv/bin:/usr/sbin:/usr/bin:/sbin:/bin", "XDG_CACHE_HOME": None}
         run(command, folder, env | {"TMPDIR": None}, timeout=500)

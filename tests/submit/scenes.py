@@ -10,7 +10,7 @@ PartitionName=urgent Nodes=ALL PriorityTier=2"""
 FUNCTIONS = r"""
 await() { for _ in {1..900}; do "$@" 2>/dev/null && return; sleep 0.1; done; echo "never: $*"; false; }
 job() { tr -d ' \n' <outputs/jobs/*.progress | sed 's/.*"jobs":\[//; s/\].*/,/; s/"//g' | cut -d, -f"$1"; }
-is_idle() { [[ -z $(squeue -h) ]]; }
+is_idle() { [[ -z $(squeue -h "$@") ]]; }
 kill_node() { lab-kill-node "$1"; scontrol update nodename="$1" state=down reason=dead; }
 """
 

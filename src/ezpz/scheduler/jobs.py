@@ -5,6 +5,8 @@ import re
 import time
 from typing import NamedTuple
 
+TERMINATED = 143  # the status after SIGTERM, with which schedulers end a job
+
 
 def without_server(job: str) -> str:
     """Return the id that people see: `7`, `7_1`, `7_[2-9]` or `7[1]`."""
@@ -93,9 +95,13 @@ class JobStatus(NamedTuple):
     def is_over(self) -> bool:
         return self.phase in (JobPhase.ENDED, JobPhase.FORGOTTEN)
 
-    @property
-    def was_withdrawn(self) -> bool:
-        """Tell whether its owner has cancelled a job that never began. If none knows, assume so."""
+    def was_withdrawn(self, has_begun: bool) -> bool:
+        """Tell whether a cancellation of this job is to end its `--until-done` run.
+
+        Before the job's script has begun, the site's does not count, and a forgotten end does.
+        """
+        if has_begun:
+            return self.end is End.CANCELLED
         return self.phase is JobPhase.FORGOTTEN or (self.end is End.CANCELLED and not self.by_site)
 
     @property

@@ -15,7 +15,7 @@ from ezpz.diagnosis.slow import record as usage_record
 from ezpz.diagnosis.verdict import Outcome
 from ezpz.errors import EzpzError
 from ezpz.scheduler.interface import JobId
-from ezpz.scheduler.jobs import without_server
+from ezpz.scheduler.jobs import TERMINATED, without_server
 from ezpz.scheduler.named import scheduler_named
 from ezpz.store import records, run_folder
 from ezpz.store.job_ends import JobEnds
@@ -25,7 +25,6 @@ STACKS_TIMEOUT = 30.0
 LARGEST_RECORD_MB = 1000  # of the files that grow with the number of ranks
 # A supervisor on another host counts as gone after six missed touches of its file.
 SILENCE = 6 * run_folder.TOUCH_INTERVAL
-TERMINATED = 143
 
 
 class Launch:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ezpz.common.text import name_ranks
 from ezpz.errors import EzpzError
-from ezpz.scheduler.jobs import FORGOTTEN, End, array_of, is_task, tasks_in, without_server
+from ezpz.scheduler.jobs import FORGOTTEN, array_of, is_task, tasks_in, without_server
 from ezpz.store import run_folder
 from ezpz.store.finding import Found, folder_order
 from ezpz.store.launch import Launch
@@ -48,9 +48,8 @@ class Run:
         """Return the jobs that it has run in, or else the one that it waits for."""
         jobs = [launch.job for launch in self.launches]
         if self.submitted and not self.trial():
-            latest = list(
-                map(without_server, self.submitted.progress.jobs)
-            )  # since it last began anew
+            # The progress lists only the jobs since the run last began anew.
+            latest = list(map(without_server, self.submitted.progress.jobs))
             jobs = [*(job for job in jobs if job not in latest), *latest] or [self.task]
         elif not self.launches:
             jobs = [without_server(self.metrics[0].info.job.partition(" ")[2])]
@@ -127,7 +126,7 @@ class Run:
             if now.name == "queued":
                 later = f"goes on in job {job}" if progress.jobs or job != jobs[0] else ""
                 return State("queued", "; ".join(filter(None, (later, now.cause))))
-            if told.end is End.CANCELLED if job in submitted.started_jobs else told.was_withdrawn:
+            if told.was_withdrawn(has_begun=job in submitted.started_jobs):
                 # The next job would see that and end, but PBS may never release it.
                 left = [each for each in jobs if not statuses.get(each, FORGOTTEN).is_over]
                 command = " ".join(submitted.scheduler.cancel_command(*left))

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import re
-import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ from collections.abc import Callable, Iterator
 from ezpz.common import messages
 from ezpz.errors import EzpzError
 from ezpz.scheduler.interface import JobId
-from ezpz.scheduler.jobs import FORGOTTEN, End, JobPhase, JobStatus, without_server
+from ezpz.scheduler.jobs import FORGOTTEN, TERMINATED, End, JobPhase, JobStatus, without_server
 from ezpz.scheduler.queue import ASK_INTERVAL
 from ezpz.scheduler.slurm import end_in_log
 from ezpz.store.submission import SubmissionFiles, last_line, write
@@ -93,7 +92,7 @@ def follow_run(job: JobId, stem: str, log_of: Callable[[JobId], tuple[str, int]]
             has_begun or not follower.seen.by_site
         )
         if is_cancelled and not started:  # the next job would end the run, if PBS ever released it
-            status, cause = 128 + signal.SIGTERM, f"job {job.id} was cancelled"
+            status, cause = TERMINATED, f"job {job.id} was cancelled"
             write(
                 stem,
                 progress.with_waiting()._replace(outcome="stopped", cause=cause, status=status),

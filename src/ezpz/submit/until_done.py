@@ -22,13 +22,12 @@ from ezpz.common.signals import WARNINGS, SignalPipe
 from ezpz.common.text import count
 from ezpz.errors import EzpzError
 from ezpz.scheduler.interface import Unanswered
-from ezpz.scheduler.jobs import End, without_server
+from ezpz.scheduler.jobs import TERMINATED, End, without_server
 from ezpz.scheduler.named import scheduler_named
 from ezpz.store.submission import UNFINISHED, Progress, SubmissionFiles, last_line, write
 from ezpz.submit.queueing import WAITING_JOBS, job_variables, send
 from ezpz.submit.script import INSIDE
 
-CANCELLED = 128 + signal.SIGTERM
 SIGNAL_DELAY = 2.0
 SUBMITTER_TAKES = 120.0  # to queue the jobs that follow the first
 CLOCK_SLACK = 30.0  # at most a tenth of the wall time
@@ -115,9 +114,11 @@ class RunningJob:
             return False
         for job in (*jobs[-1:], *waiting[:at]):
             told = self.scheduler.status(job)
-            if told.end is End.CANCELLED if job in jobs else told.was_withdrawn:
+            if told.was_withdrawn(has_begun=job in jobs):
                 self._end_run(
-                    "stopped", f"job {job} {told.withdrawal}", CANCELLED if told.end else UNFINISHED
+                    "stopped",
+                    f"job {job} {told.withdrawal}",
+                    TERMINATED if told.end else UNFINISHED,
                 )
                 return False
         for job in waiting[:at]:
@@ -198,7 +199,7 @@ class RunningJob:
         self.end, self.was_told_to_end = end, True
         if end is End.CANCELLED:
             doubt = "" if self.is_slurm else ", or passed a limit other than its time"
-            self._end_run("stopped", f"job {self.job} was cancelled{doubt}", CANCELLED)
+            self._end_run("stopped", f"job {self.job} was cancelled{doubt}", TERMINATED)
         elif end is End.MEMORY:  # so would the next
             self._end_run("failed", f"job {self.job} {end.text}", 1)
         elif end is End.REQUEUED:
@@ -243,9 +244,9 @@ class RunningJob:
         self._queue_more()  # the queue may have been full when this job began
         if not (successor := self.progress.successor):
             self._end_run("stopped", "unfinished, and its next job could not be queued", UNFINISHED)
-        elif self.scheduler.status(successor).was_withdrawn:
+        elif self.scheduler.status(successor).was_withdrawn(has_begun=False):
             self.progress = self.progress.with_waiting(*self.progress.later)
-            self._end_run("stopped", f"its next job, {successor}, was cancelled", CANCELLED)
+            self._end_run("stopped", f"its next job, {successor}, was cancelled", TERMINATED)
         else:
             messages.say(f"job {self.job} {why}; the run goes on in job {successor}")
 
