@@ -132,8 +132,8 @@ class Agent:
         """Send the figures if due, but not behind a backlog: the next ones replace them."""
         if self.meter and not self.uplink.control.backlog and self.meter.is_due(now):
             for rank in self.ranks:
-                if rank.status is None and rank.reporter.meter:
-                    self.uplink.send(rank.reporter.meter.usage(ended=False))
+                for reporter in rank.reporters if rank.status is None else ():
+                    reporter.send_usage(ended=False)
 
     def _due(self) -> float:
         output = self.uplink.output
@@ -169,7 +169,7 @@ class Agent:
             watch(*waited_for)
         for rank in self._in_turn():
             pipes = rank.pipes if read_output else ()
-            for descriptor in (*pipes, rank.reporter.probe.descriptor):
+            for descriptor in (*pipes, rank.reporter.probe.descriptor, *rank.workers.descriptors()):
                 watch(descriptor, select.POLLIN, functools.partial(read_rank, rank, descriptor))
         return [(handlers[descriptor], events) for descriptor, events in poll.poll(timeout * 1000)]
 
@@ -259,7 +259,7 @@ class Agent:
             case messages.TakeSnapshot(final):
                 running = [rank for rank in self.ranks if rank.status is None]
                 for rank in running:
-                    rank.reporter.take_snapshot(final, rank, final and rank is running[0])
+                    rank.take_snapshot(final, final and rank is running[0])
 
     def _stop(self, number: int | None, grace: float, after_saves: bool) -> None:
         if self.fork_server and self.ranks and not any(rank.pid for rank in self.ranks):

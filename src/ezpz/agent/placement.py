@@ -12,6 +12,7 @@ from ezpz.cluster.launchers import LAUNCHERS, RANK_VARIABLES
 from ezpz.cluster.master import address_of
 from ezpz.cluster.slurm import expand_counts
 from ezpz.errors import EzpzError
+from ezpz.probe.ezpz_probe import launchers
 from ezpz.protocol.config import AgentConfig
 
 
@@ -56,6 +57,11 @@ def _specify_rank(config: AgentConfig, me: Identity) -> RankSpec:
     on_node = job_cpus[me.node_index] if len(job_cpus) == nodes else min(job_cpus)
     threads = len(mine) if mine else cpus.fair_share(me.local_size, on_node, config.per_node)
     env["OMP_NUM_THREADS"] = cpus.thread_setting(threads)
+    env[launchers.THREADS] = env["OMP_NUM_THREADS"] if "OMP_NUM_THREADS" in config.defaults else ""
+    if config.tells_torchrun:
+        address = env.get("MASTER_ADDR", os.environ["MASTER_ADDR"])
+        facts = str(nodes), str(me.rank), address, os.environ["MASTER_PORT"]
+        env |= dict(zip(launchers.FOR_TORCHRUN, facts, strict=True)) | {launchers.MARK: "1"}
     return RankSpec(me.rank, env, mine)
 
 

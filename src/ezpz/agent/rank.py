@@ -9,6 +9,7 @@ from ezpz.agent.family import Family
 from ezpz.agent.link import NEVER
 from ezpz.agent.output import PAUSE, LineBuffer, Output
 from ezpz.agent.reporter import Reporter
+from ezpz.agent.workers import Workers
 from ezpz.common.processes import read_proc, send_signal
 from ezpz.common.python_command import SHELLS
 from ezpz.protocol.wire import STDERR, STDOUT
@@ -20,9 +21,16 @@ READ_SIZE, LAST_READS = 1 << 16, 16
 
 class Rank:
     def __init__(
-        self, reporter: Reporter, stdout: int, stderr: int, output: Output, family: Family
+        self,
+        reporter: Reporter,
+        stdout: int,
+        stderr: int,
+        output: Output,
+        family: Family,
+        workers: Workers,
     ) -> None:
-        self.reporter = reporter
+        self.reporter, self.workers = reporter, workers
+        self._stop_signal = 0
         self.number = reporter.rank
         self.pid = 0  # until it is started; also its process group
         self.status: int | None = None  # negative for a signal
@@ -34,6 +42,8 @@ class Rank:
     @property
     def is_running(self) -> bool:
         """Whether it runs. A stopped wrapper ends at once, while its program may still save."""
+        if self._stop_signal and self.workers.programs():
+            return True
         if self.status is None or not self._is_stopped_wrapper:
             return self.status is None
         return bool(self.programs() if self.reporter.probe.pids else self.pipes)
@@ -42,11 +52,25 @@ class Rank:
     def due(self) -> float:
         if self.status is not None and self.is_running:
             return time.monotonic() + POLL
-        return min(self.reporter.due, *(each.due for each in self._lines.values()))
+        own = NEVER if self.workers.are_answering else self.reporter.due
+        return min(own, self.workers.due, *(each.due for each in self._lines.values()))
+
+    @property
+    def reporters(self) -> list[Reporter]:
+        return [self.reporter, *(worker.reporter for worker in self.workers.running)]
+
+    def take_snapshot(self, final: bool, with_addresses: bool) -> None:
+        for at, worker in enumerate(self.workers.running):
+            worker.reporter.take_snapshot(final, worker, with_addresses and not at)
+        self.reporter.take_snapshot(final, self, with_addresses)
 
     def read(self, descriptor: int) -> bool:
         is_probe = descriptor == self.reporter.probe.descriptor
         if not is_probe and descriptor not in self.pipes:
+            if descriptor in self.workers.descriptors():
+                # What they printed before may say why they failed.
+                self._drain(*() if self._output.is_full else self.pipes)
+                self.workers.read()
             return False
         try:
             data = os.read(descriptor, READ_SIZE)
@@ -64,8 +88,10 @@ class Rank:
             self._output.write(self.number, stream, lines.add(data) if data else lines.take())
             if stream == STDERR:
                 self.reporter.on_stderr(data)
+                self.workers.on_stderr(data)
             elif data:
-                self.reporter.on_stdout(data)
+                for reporter in self.reporters:
+                    reporter.on_stdout(data)
         if not data:
             os.close(descriptor)
         return bool(data)
@@ -101,14 +127,18 @@ class Rank:
                 targets.append(self.pid if targets else -self.pid)
             for pid in targets:
                 send_signal(pid, number)
+            self._stop_signal = number
         self.stopped = True
+        self.workers.mark_stopped()
 
     def on_kill(self) -> None:
         self.stopped, self._is_stopped_wrapper = True, False
+        self.workers.mark_stopped()
 
     def pass_warning(self, number: int) -> bool:
         """Pass the signal on, and tell if any process handles it. A warning must not kill."""
-        listeners = [pid for pid in self.programs() or [self.pid] if pid and _handles(pid, number)]
+        programs = self.workers.programs() or self.programs() or [self.pid]
+        listeners = [pid for pid in programs if pid and _handles(pid, number)]
         if not listeners and self.pid and _has_trap(self.pid, number):
             listeners = [self.pid]
         for pid in listeners:
@@ -122,12 +152,18 @@ class Rank:
     def on_exit(self, status: int) -> None:
         self.status = status
         self._drain(*self.pipes, self.reporter.probe.descriptor)
+        self.workers.read()
+        # DeepSpeed's launcher dies of the signal, and does not pass it on.
+        for pid in self.workers.programs() if self._stop_signal and not self.programs() else ():
+            send_signal(pid, self._stop_signal)
         if unprinted := self.reporter.on_exit(status, self):
             self._output.write(self.number, STDERR, self._lines[STDERR].add(unprinted))
 
     def tend(self, now: float) -> None:
         """Do what was due at `now`, which is before the pipes were last polled."""
-        self.reporter.tend()
+        self.workers.tend(now)
+        if not self.workers.are_answering:  # the supervisor waits only for our own snapshot
+            self.reporter.tend()
         for stream, lines in self._lines.items():
             if now >= lines.due:
                 self._output.write(self.number, stream, lines.take())
@@ -140,6 +176,8 @@ class Rank:
 
     def close(self) -> None:
         self._drain(*self.pipes, self.reporter.probe.descriptor)
+        self.workers.read()
+        self.workers.tend(NEVER)
         for stream, lines in self._lines.items():
             self._output.write(self.number, stream, lines.take())
         for descriptor in (*self.pipes, self.reporter.probe.descriptor):

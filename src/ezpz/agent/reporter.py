@@ -64,6 +64,11 @@ class Reporter:
     def is_waiting(self) -> bool:
         return time.monotonic() < self._waited_at + JUST_BEFORE
 
+    def for_worker(
+        self, rank: int, probe: ProbeSocket, send: Callable[[Event], None]
+    ) -> "Reporter":
+        return Reporter(rank, probe, self._config, self._node, send, None)
+
     def on_told_to_end(self, number: int | None) -> None:
         if number != signal.SIGINT:  # which `should_stop` does not catch
             self.saves_until = self.saves_until or time.monotonic() + self.margin
@@ -113,6 +118,10 @@ class Reporter:
         asked = bool(rank.programs()) and not is_exiting and self.probe.request_snapshot(final)
         self._pending = PendingSnapshot(snapshot, asked)
 
+    def send_usage(self, ended: bool) -> None:
+        if self.meter:
+            self._send(self.meter.usage(ended))
+
     def tend(self) -> None:
         is_due = time.monotonic() >= self.due
         if self._pending and is_due and (snapshot := self._pending.finish(self.probe)):
@@ -126,8 +135,7 @@ class Reporter:
         by_our_hand = -status in (*ENDING, signal.SIGKILL) or status - 128 in ENDING
         if not (rank.stopped and by_our_hand):
             self._report_exit(status, rank)
-        if self.meter:
-            self._send(self.meter.usage(ended=True))
+        self.send_usage(ended=True)
         self._send(messages.Ended(self.rank, status, rank.stopped, self._entered))
         if not self._unprinted or not by_our_hand:
             return b""
@@ -148,8 +156,8 @@ class Reporter:
                 self._at_failure, self._entered = None, None
                 self._is_doomed = self.is_saving = self._has_left = False
                 self._words.on_python_started()
-            case "arrived" | "joined":
-                self._send(messages.Rendezvous(self.rank, joined=note["note"] == "joined"))
+            case "arrived" | "joined" | "grouped" | "table" | "overwrote":
+                self._send(_as_event(self.rank, note))
             case "torch":
                 self._on_unusable_gpus(wrong_build(note["build"], os.environ.get("GPU_TYPE", "")))
             case "leaving":
@@ -305,6 +313,14 @@ class Reporter:
         if self._words.written_at > since:
             failed = failure.with_last_traceback(failed, self._words.text)
         return failed
+
+
+def _as_event(rank: int, note: Note) -> Event:
+    if note["note"] in ("arrived", "joined"):
+        return messages.Rendezvous(rank, joined=note["note"] == "joined")
+    if note["note"] == "grouped":
+        return messages.Grouped(rank, note["rank"])
+    return messages.Wrote(rank, note["path"], note["folder"], note.get("start"))
 
 
 def _is_trial() -> bool:

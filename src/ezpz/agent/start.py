@@ -8,7 +8,7 @@ import socket
 import sys
 from typing import NoReturn
 
-from ezpz.agent import environment, leftovers, placement, spawn
+from ezpz.agent import environment, leftovers, own_launcher, placement, spawn
 from ezpz.agent.family import Family, adopt_orphans, kill_groups_with_descendants
 from ezpz.agent.feeder import Feeder
 from ezpz.agent.hand_over import hand_over
@@ -22,12 +22,14 @@ from ezpz.agent.rank import Rank
 from ezpz.agent.reporter import Reporter
 from ezpz.agent.spawn import Streams
 from ezpz.agent.uplink import Uplink
+from ezpz.agent.workers import Workers
 from ezpz.cluster import ports
 from ezpz.common import messages as printed
 from ezpz.common.guard import STDERR_DESCRIPTOR, Guard
 from ezpz.common.layout import ENTRY
 from ezpz.common.processes import raise_open_files_limit
 from ezpz.errors import EzpzError
+from ezpz.probe.ezpz_probe.launchers import SOCKET
 from ezpz.protocol import messages
 from ezpz.protocol.config import SECRET, AgentConfig
 from ezpz.protocol.messages import Failed, Kind
@@ -65,9 +67,10 @@ def main(config: AgentConfig) -> NoReturn:
 
     tmpdir_link = environment.shorten_tmpdir()
     meter = Meter(config, first, uplink.send) if specs and environment.wants_probe() else None
-    agent = _start_ranks(config, uplink, secret, specs, meter)
-    agent.run(early_commands)
-    leftovers.finish(agent)
+    with own_launcher.completed(config, specs) as config:
+        agent = _start_ranks(config, uplink, secret, specs, meter)
+        agent.run(early_commands)
+        leftovers.finish(agent)
     if held_port:
         held_port.close()
     with contextlib.suppress(OSError):
@@ -117,7 +120,9 @@ def _start_ranks(
         probe = ProbeSocket(*probe_ends)
         rank_meter = meter.add_rank(spec.number) if meter else None
         reporter = Reporter(spec.number, probe, config, host, uplink.send, rank_meter)
-        ranks.append(Rank(reporter, stdout[0], stderr[0], uplink.output, family))
+        workers = Workers(reporter, family, uplink.send)
+        spec.env[SOCKET] = workers.name
+        ranks.append(Rank(reporter, stdout[0], stderr[0], uplink.output, family, workers))
         if config.preload:
             unstarted.append(theirs)
             continue

@@ -69,7 +69,8 @@ class Stopper:
             self._unsent = self._unsent or (number, grace)
             return
         for rank in self._ranks:
-            rank.reporter.on_told_to_end(number)
+            for reporter in rank.reporters:
+                reporter.on_told_to_end(number)
         self._signal(number, grace, spares_failing=False)
 
     def tend(self) -> None:
@@ -121,7 +122,12 @@ class Stopper:
     def _writing(self) -> Saver | None:
         if not self._save_limit or self.writers.watched_since == NEVER:
             return None
-        savers = (rank for rank in self._ranks if rank.reporter.is_saving and rank.programs())
+        savers = (
+            rank
+            for rank in self._ranks
+            if any(each.is_saving for each in rank.reporters)
+            and (rank.programs() or rank.workers.programs())
+        )
         in_torch = (Saver(rank.number, "saves with torch") for rank in savers)
         return self.writers.current() or next(in_torch, None)
 
@@ -132,8 +138,9 @@ class Stopper:
         if now >= self._saves_end_at:
             writer = None
         for rank in self._ranks if self.is_stopping and not writer else ():
-            if now < rank.reporter.saves_until and rank.is_running:
-                writer = Saver(rank.number, f"may need {rank.reporter.margin:g} s to save")
+            for reporter in rank.reporters:
+                if now < reporter.saves_until and rank.is_running:
+                    writer = Saver(rank.number, f"may need {reporter.margin:g} s to save")
         if writer != self._writer:
             self._writer = writer
             first = min(rank.number for rank in self._ranks)

@@ -48,6 +48,21 @@ def decide(evidence: Evidence, ending: Ending) -> Verdict:
     return _without_failure(evidence, ending)
 
 
+def decide_with_workers(evidence: Evidence, ending: Ending) -> tuple[Verdict, Evidence]:
+    """Decide, and return the evidence that counted. Workers explain what their launchers did."""
+    verdict, worlds = decide(evidence, ending), list(dict.fromkeys(evidence.worlds.values()))
+    if not worlds or verdict.kind is Outcome.STOPPED or verdict.hides_a_crash:
+        return verdict, evidence
+    failed_at = [min(each.seconds.values(), default=float("inf")) for each in worlds]
+    world = copy.copy(worlds[failed_at.index(min(failed_at))])
+    world.vanished = {rank for host in verdict.lost_hosts for rank in world.running_on(host)}
+    inner = decide(world, ending)
+    explains = (Outcome.ERROR, Outcome.PORT, Outcome.HANG, Outcome.NETWORK)
+    if inner.kind is verdict.kind or (inner.kind in explains and verdict.kind in explains):
+        return inner._replace(status=verdict.status), world
+    return verdict._replace(certain=verdict.certain and verdict.kind not in explains), evidence
+
+
 def _after_own_failures(
     first: Failed, own: list[Failed], evidence: Evidence, ending: Ending
 ) -> Verdict:
@@ -144,7 +159,8 @@ def _without_failure(evidence: Evidence, ending: Ending) -> Verdict:
         return Verdict(Outcome.SUCCESS, 0, cause, details=(("where", where),), hides_a_crash=True)
     if evidence.stopping:
         return Verdict(Outcome.STOPPED, 0, "stopped for time: should_stop() was true")
-    return Verdict(Outcome.SUCCESS, 0, f"all {evidence.world_size:,} ranks ended well")
+    ranks = f"all {evidence.world_size:,} ranks" if evidence.world_size > 1 else "the rank"
+    return Verdict(Outcome.SUCCESS, 0, f"{ranks} ended well")
 
 
 def _stopped(own: list[Failed], evidence: Evidence, ending: Ending) -> Verdict:

@@ -57,7 +57,33 @@ class Evidence:
         self.unreachable: set[int] = set()  # their agents cannot connect
         self.launcher_lines: deque[str] = deque(maxlen=MOST_LAUNCHER_LINES)
         self.seconds: dict[tuple[type[Event], int], float] = {}  # when some events arrived
+        # For each rank that is a project's own launcher: its latest workers, with their peers.
+        self.worlds: dict[int, Evidence] = {}
+        self._worlds_by_key: dict[tuple[int, int, int | None], Evidence] = {}
         self._known_stacks: dict[Stack, Stack] = {}
+
+    @property
+    def innermost(self) -> "Evidence":
+        """That of the workers, while there are some and they are one world; or else this."""
+        world = next(iter(self.worlds.values()), self)
+        is_one = all(each is world for each in self.worlds.values())
+        return world if is_one and len(world.ended) < len(world.agents) else self
+
+    def add_of_worker(self, news: messages.OfWorker, seconds: float) -> "Evidence":
+        """Add the event to the evidence on the worker's world, and return that."""
+        size, host, event = news.world_size, self.host_of(news.rank), news.event
+        key = size, news.start, news.rank if size == news.local_size else None
+        if key not in self._worlds_by_key:
+            is_even = size == news.local_size * len(self.hosts)
+            hosts = self.hosts if is_even else [host]
+            counts = [size // len(hosts)] * len(hosts)
+            self._worlds_by_key[key] = Evidence(hosts, counts, self.directory)
+        world = self._worlds_by_key[key]
+        if isinstance(event, messages.Started):
+            event, self.worlds[news.rank] = event._replace(host=host), world
+        world.add(event, seconds)
+        self.stopping = self.stopping or world.stopping
+        return world
 
     def add(self, event: Event, seconds: float) -> None:
         rank = event.rank
@@ -99,6 +125,8 @@ class Evidence:
 
     def forget_snapshots(self) -> None:
         """Drop the snapshots before new ones, but for failed ranks, which may not answer."""
+        if self.innermost is not self and not self.innermost.failures:
+            self.innermost.forget_snapshots()
         self.snapshots = {
             rank: snapshot
             for rank, snapshot in self.snapshots.items()

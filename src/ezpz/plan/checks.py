@@ -12,8 +12,9 @@ from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.cluster.slurm import expand_counts
 from ezpz.common.python_command import read_python_command
 from ezpz.common.secrets import show_command
+from ezpz.common.text import count
 from ezpz.errors import EzpzError
-from ezpz.plan import nested
+from ezpz.plan import nested, wrappers
 from ezpz.plan.options import Options
 from ezpz.plan.plan import Plan
 from ezpz.protocol.config import RUN_DIR, SNAPSHOT
@@ -21,7 +22,7 @@ from ezpz.protocol.config import RUN_DIR, SNAPSHOT
 
 def check(plan: Plan, options: Options) -> None:
     cpus.read_binding(plan.bind)
-    nested.check(options.command, plan.world_size, len(plan.hosts), plan.env)
+    nested.refuse_mpi_launcher(options.command, plan.world_size)
     _check_quoting(options.command)
     if not options.dry_run and not options.launcher_flags:  # a flag may change the folder
         _check_script(plan)
@@ -55,9 +56,21 @@ def doubts(plan: Plan, options: Options) -> Iterator[str]:
         yield f"the local launcher ignores {show_command(options.launcher_flags)}"
     most, gpus = max(expand_counts(plan.counts)), plan.job.gpus_per_host
     was_sized = options.ranks or options.ranks_per_node or "WORLD_SIZE" in os.environ
-    if most < gpus and not was_sized and not nested.find(options.command):
-        idle = f"{gpus - most} of {gpus} GPUs idle on each node"
+    idle, in_script = (
+        f"{gpus - most} of {gpus} GPUs idle on each node",
+        nested.in_script(options.command),
+    )
+    if plan.own_launcher:
+        if most < gpus and not (options.ranks or (options.ranks_per_node or 1) > 1):
+            name = plan.own_launcher.name
+            yield f"{name} is told to start {count(most, 'rank')}, which leaves {idle}"
+    elif in_script and most > 1:
+        starts = f"the command seems to start {in_script[1]}"
+        yield f"{starts}, and runs {most} times on a node; for once, pass -ppn 1"
+    elif most < gpus and not (was_sized or in_script or nested.find(options.command)):
         yield f"the job's task count leaves {idle}; for all, pass -ppn {gpus}"
+    if doubt := wrappers.doubt(plan.command, plan.env):
+        yield doubt
 
 
 def _check_quoting(command: list[str]) -> None:

@@ -2,11 +2,13 @@
 
 import os
 import re
+import shlex
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ezpz.cluster.launchers import LAUNCHERS
+from ezpz.common.python_command import SHELLS
 from ezpz.errors import EzpzError
 
 DEFAULT_GRACE, DEFAULT_SAVING_GRACE = 10.0, 30.0
@@ -33,6 +35,7 @@ class Options(NamedTuple):
     stall_timeout: float = 0
     grace: float | None = None
     retries: int = 0
+    resume_with: tuple[str, ...] = ()
     auto_retry: bool = False
     spare_nodes: int | None = None  # None leaves as spares whatever the launch does not use
     max_failover_retries: int | None = None
@@ -92,6 +95,15 @@ def _modules(text: str) -> tuple[str, ...]:
     return modules
 
 
+def _words(text: str) -> tuple[str, ...]:
+    try:
+        if words := shlex.split(text):
+            return tuple(words)
+    except ValueError:
+        pass
+    raise ValueError("the program's arguments as one quoted text, such as '--resume last'")
+
+
 class Flag(NamedTuple):
     field: str
     spellings: str
@@ -135,6 +147,13 @@ FLAGS = (
         read_seconds,
     ),
     Flag("retries", "--retries", "run again after a failure, up to N times", "N", _whole),
+    Flag(
+        "resume_with",
+        "--resume-with",
+        "add these to the command at each later start",
+        "ARGS",
+        _words,
+    ),
     Flag("auto_retry", "--auto-retry", "swap the failing node for a spare, and run again"),
     Flag("spare_nodes", "--spare-nodes", "nodes to keep back as spares", "N|auto", _spares),
     Flag("max_failover_retries", "--max-failover-retries", "swap at most N nodes", "N", _whole),
@@ -146,7 +165,7 @@ FLAGS = (
         "--no-torchelastic",
         "leave TORCHELASTIC_RUN_ID unset, so that no framework takes the launch for torchrun's",
     ),
-    Flag("filter", "--filter", "accepted and ignored", "TEXT"),
+    Flag("filter", "--filter", "", "TEXT"),
     Flag("quiet", "--quiet", "do not print the launch line"),
     Flag("dry_run", "--dry-run", "print the launch line, and start nothing"),
     Flag("help", "--help -h", "show this text"),
@@ -180,9 +199,19 @@ def parse_options(args: list[str]) -> Options:
         command = [sys.executable, *command]
     if not command and not values.get("help"):
         raise NoCommand("there is no command to launch", "ezpz launch [FLAGS] [--] python train.py")
+    if values.get("resume_with") and _drops_arguments(command):
+        raise EzpzError(
+            f"--resume-with adds arguments, and the text after {command[0]} -c takes none",
+            'end its command with "$@", and put the word sh after the text',
+        )
     if values.get("spare_nodes") or values.get("max_failover_retries"):
         values["auto_retry"] = True
     return Options(command, foreign, **values)
+
+
+def _drops_arguments(command: list[str]) -> bool:
+    is_text = len(command) == 3 and re.fullmatch(r"-\w*c", command[1])
+    return bool(is_text) and os.path.basename(command[0]) in SHELLS
 
 
 def _is_sruns(rest: list[str]) -> bool:
@@ -238,5 +267,9 @@ def help_text() -> str:
         "  ezpz launch -n 8 -x NCCL_DEBUG=INFO python train.py --lr 0.1",
         "",
     ]
-    lines += [f"  {f'{flag.spellings.split()[0]} {flag.value}':26}{flag.help}" for flag in FLAGS]
+    lines += [
+        f"  {f'{flag.spellings.split()[0]} {flag.value}':26}{flag.help}"
+        for flag in FLAGS
+        if flag.help
+    ]
     return "\n".join(lines)

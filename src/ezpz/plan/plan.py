@@ -8,6 +8,7 @@ from ezpz.common.secrets import show_command
 from ezpz.common.text import count
 from ezpz.plan.containers import Container
 from ezpz.plan.limits import Limits
+from ezpz.plan.own_launcher import OwnLauncher
 from ezpz.plan.slot_choice import Choice
 from ezpz.protocol.config import SET_PREFIX
 from ezpz.store.run_folder import SweepLine
@@ -27,6 +28,7 @@ class Asked(NamedTuple):
     stdin_rank: int
     no_torchelastic: bool
     quiet: bool
+    resume_with: tuple[str, ...]
 
 
 class JobLinks(NamedTuple):
@@ -62,6 +64,7 @@ class Plan(NamedTuple):
     container: Container | None = None  # if the agents run in an image
     devices: tuple[Choice, ...] = ()  # for each node; none leaves the masks alone
     trial: SweepLine | None = None
+    own_launcher: OwnLauncher | None = None  # the command starts the ranks of `counts`
 
     @property
     def hosts(self) -> list[str]:
@@ -72,8 +75,13 @@ class Plan(NamedTuple):
         return sum(expand_counts(self.counts))
 
     @property
+    def commands(self) -> str:
+        """How often the command is started on each node, in the form of `counts`."""
+        return f"1(x{len(self.hosts)})" if self.own_launcher else self.counts
+
+    @property
     def agents(self) -> int:
-        return len(self.hosts) if self.per_node else self.world_size
+        return len(self.hosts) if self.per_node or self.own_launcher else self.world_size
 
     def preset(self, name: str) -> str:
         """Return what the user gave for a variable, with -x or in the environment."""
@@ -81,6 +89,8 @@ class Plan(NamedTuple):
 
     def summary(self) -> str:
         sizes = f"{count(self.world_size, 'rank')} on {count(len(self.hosts), 'node')}"
+        if self.own_launcher:
+            return f"{self.own_launcher.name} on {count(len(self.hosts), 'node')}"
         return f"{sizes} (preloading)" if self.preload else sizes
 
     def shown(self) -> str:

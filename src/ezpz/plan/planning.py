@@ -11,13 +11,14 @@ from ezpz.cluster.job import read_job
 from ezpz.cluster.launchers import LAUNCHERS
 from ezpz.cluster.library import Answer, Ask, ask
 from ezpz.cluster.runtimes import runtime_of
+from ezpz.cluster.slurm import expand_counts
 from ezpz.common.env import is_switched_on
 from ezpz.common.files import read_text
 from ezpz.common.guard import isolated_entry
 from ezpz.common.python_command import PythonCommand, is_python, read_python_command
 from ezpz.common.secrets import show_command
 from ezpz.errors import EzpzError
-from ezpz.plan import checks, containers, wrappers
+from ezpz.plan import checks, containers, own_launcher, wrappers
 from ezpz.plan.code_snapshot import current_snapshot
 from ezpz.plan.limits import read_limits
 from ezpz.plan.options import Options
@@ -39,23 +40,30 @@ def make_plan(options: Options, hostfile: str = "", counts: str = "", ask: Ask =
     if snapshot:
         options = options._replace(command=snapshot.redirect(options.command))
     obstacle = _preload_obstacle(options, env) if options.preload else ""
-    arguments = {
-        "ranks": options.ranks,
-        "per_host": options.ranks_per_node,
-        "nodes": options.nodes,
-        "spares": options.spare_nodes,
-        "counts": counts,
-        "kind": options.launcher,
-        "bind": options.cpu_bind,
-        "per_node": int(options.per_node or (bool(options.preload) and not obstacle)),
-    }
-    answer = ask(
-        "plan",
-        hostfile or options.hostfile,
-        *(f"{key}={value}" for key, value in arguments.items() if value),
-        *(f"flag={flag}" for flag in options.launcher_flags),
-        environ=env,
-    )
+
+    def ask_for(counts: str, per_node: bool) -> Answer:
+        arguments = {
+            "ranks": options.ranks,
+            "per_host": options.ranks_per_node,
+            "nodes": options.nodes,
+            "spares": options.spare_nodes,
+            "counts": counts,
+            "kind": options.launcher,
+            "bind": options.cpu_bind,
+            "per_node": int(per_node),
+        }
+        return ask(
+            "plan",
+            hostfile or options.hostfile,
+            *(f"{key}={value}" for key, value in arguments.items() if value),
+            *(f"flag={flag}" for flag in options.launcher_flags),
+            environ=env,
+        )
+
+    answer = ask_for(counts, options.per_node or (bool(options.preload) and not obstacle))
+    slots = expand_counts(answer.text("counts"))
+    if line := own_launcher.read_line(options.command, env | options.env):
+        answer = ask_for(f"1(x{len(slots)})", per_node=True)
     for name in answer.get("stale", ()):
         env.pop(name, None)
     env.update(dict(entry.split("=", 1) for entry in answer["export"]))
@@ -68,10 +76,12 @@ def make_plan(options: Options, hostfile: str = "", counts: str = "", ask: Ask =
             env.setdefault("PYTHONNOUSERSITE", "1")  # ~/.local is not the image's
         obstacle = "the command runs in a container"
     obstacle = obstacle or _site_obstacle(options, answer, env)
-    if obstacle and answer.text("per_node") and options.preload:
+    if obstacle and answer.text("per_node") and options.preload and not line:
         plan = make_plan(options._replace(preload=(), command=asked.command), hostfile, counts, ask)
     else:
         plan = _from_answer(options, asked, answer, env, container, preload=not obstacle)
+        plan = _with_own_launcher(plan, options, line, slots) if line else plan
+        plan.warnings.extend(checks.doubts(plan, options))
     if options.preload and obstacle:
         plan.warnings.append(f"not preloading, because {obstacle}")
     return plan
@@ -117,10 +127,24 @@ def _from_answer(
         container=container,
     )
     checks.check(plan, options)
-    plan.warnings.extend(checks.doubts(plan, options))
-    if doubt := wrappers.doubt(plan.command, env):
-        plan.warnings.append(doubt)
     return plan
+
+
+def _with_own_launcher(
+    plan: Plan, options: Options, line: own_launcher.Line, slots: list[int]
+) -> Plan:
+    """`slots` are the ranks on each node that any other command would have."""
+    # One for each node, as with `-ppn 1`, counts the launchers and not their ranks.
+    is_sized = (options.ranks or options.ranks_per_node) and max(slots) > 1
+    if is_sized and min(slots) < max(slots):
+        raise EzpzError(
+            f"{line.name} starts equally many ranks on each node",
+            f"ask for a multiple of {len(slots)} ranks",
+        )
+    gpus = plan.job.gpus_per_host
+    fitted = line.fit(len(slots), slots[0] if is_sized else 0, 1 if options.ranks == 1 else gpus)
+    counts = f"{fitted.ranks or gpus or 1}(x{len(slots)})"
+    return plan._replace(own_launcher=fitted, counts=counts)
 
 
 def _command_here(options: Options, answer: Answer, env: dict[str, str]) -> list[str]:
@@ -176,6 +200,8 @@ def _find_program(command: list[str], env: dict[str, str]) -> list[str]:
 
 def _preload_obstacle(options: Options, env: dict[str, str]) -> str:
     program = _which(options.command[0], env) or sys.executable
+    if line := own_launcher.read_line(options.command, env):
+        return f"{line.name} starts the ranks"
     if not is_python(program):
         return f"{options.command[0]} is not a Python interpreter"
     ours = (

@@ -15,8 +15,7 @@ from ezpz.agent.environment import wants_probe
 from ezpz.as_submitted import ezpz_snapshot
 from ezpz.common.python_command import PythonCommand
 from ezpz.preload.import_watch import RANK_KEEPERS, ImportWatch
-from ezpz.probe import ezpz_lightning, ezpz_probe, ezpz_trial, sitecustomize
-from ezpz.probe.ezpz_probe.channel import Channel
+from ezpz.probe import ezpz_lightning, ezpz_probe, sitecustomize
 from ezpz.protocol.config import SNAPSHOT
 
 
@@ -69,7 +68,6 @@ def make_fresh(watch: ImportWatch, threads_at_import: str) -> None:
     sitecustomize.unbuffer_output()
     if wants_probe():
         ezpz_lightning.install()
-        ezpz_trial.install(Channel.from_environment())
         ezpz_probe.install()
 
 

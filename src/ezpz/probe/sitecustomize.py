@@ -68,8 +68,6 @@ if __name__ == "sitecustomize":
     probe = __import__("ezpz_probe") if is_first and sys.version_info >= OLDEST_PYTHON else None
     if probe and os.environ.get("EZPZ_REQUEUE"):
         __import__("ezpz_lightning").install()
-    if probe and os.environ.get("EZPZ_RUN_TRIAL"):
-        __import__("ezpz_trial").install(probe.Channel.from_environment())
     try:
         step_aside()
     finally:

@@ -53,6 +53,11 @@ class AgentConfig(NamedTuple):
     gpus: int = 0  # that the job has on each node
     input_to_all: bool = False  # the launcher brings input to every agent, for all of its ranks
     defaults: tuple[str, ...] = ()  # variables that ezpz may set, and that the user has not
+    # For a project's own launcher as the command: see plan/own_launcher.py.
+    own_flags: Sequence[str] = ()
+    own_flags_at: int = 0
+    own_ranks: int = 0
+    tells_torchrun: bool = False  # the command may be a script that starts it
 
     @property
     def python_command(self) -> PythonCommand:

@@ -286,6 +286,32 @@ class AgentKilled(NamedTuple):
     stderr: str  # what the agent had not yet read of its first rank's
 
 
+class Grouped(NamedTuple):
+    """The rank's program has a default process group, in which it has this number."""
+
+    rank: int
+    as_rank: int
+
+
+class Wrote(NamedTuple):
+    """The rank's program has overwritten a file, or writes a table that may hold metrics."""
+
+    rank: int
+    path: str
+    folder: int  # its inode
+    start: int | None = None  # of a table: its size before
+
+
+class OfWorker(NamedTuple):
+    """News of a rank that a project's own launcher has started, inside ours."""
+
+    rank: int  # ours
+    world_size: int
+    local_size: int
+    start: int  # counts up as the launcher starts its workers again
+    event: Any  # an Event, with the worker's rank
+
+
 class Exited(NamedTuple):
     """From a resident, which is known by its node's number: the agent of a `Start` has ended."""
 
@@ -363,6 +389,9 @@ Event = (
     | Notice
     | Finished
     | AgentKilled
+    | Grouped
+    | Wrote
+    | OfWorker
     | Exited
 )
 Command = Stop | Hold | AllEnded | SendSignal | TakeSnapshot | Input | Start | Kill
@@ -402,12 +431,13 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "gpus": lambda gpus: tuple(map(Gpu._make, gpus)),
     "failing": lambda fields: from_json(fields),
     "handling": lambda fields: from_json(fields),
+    "event": lambda fields: from_json(fields),
 }
 
 
 def to_json(message: Message) -> dict[str, Any]:
     fields = {
-        name: to_json(value) if isinstance(value, Failed) else value
+        name: to_json(value) if isinstance(value, Failed) or name == "event" else value
         for name, value in message._asdict().items()
     }
     return {"type": type(message).__name__, **fields}

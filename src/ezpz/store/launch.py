@@ -1,6 +1,7 @@
 """Reading a run folder, and asking its launch for its stacks."""
 
 import contextlib
+import functools
 import os
 import time
 from datetime import datetime
@@ -19,6 +20,7 @@ from ezpz.scheduler.jobs import TERMINATED, without_server
 from ezpz.scheduler.named import scheduler_named
 from ezpz.store import records, run_folder
 from ezpz.store.job_ends import JobEnds
+from ezpz.store.readings import Readings, attempts_in, read_summary
 from ezpz.store.run_folder import RunInfo, SavedVerdict
 
 STACKS_TIMEOUT = 30.0
@@ -88,6 +90,16 @@ class Launch:
         """Read its usage. It has none if its probe was off, or it has just begun."""
         path = self.folder / run_folder.USAGE
         return records.load(path, usage_record.from_json, LARGEST_RECORD_MB)
+
+    @functools.cached_property
+    def readings(self) -> dict[int, Readings]:
+        """What was read of each attempt's output and tables. A damaged record is left out."""
+        found = {}
+        with contextlib.suppress(OSError):
+            for attempt in attempts_in(self.folder):
+                with contextlib.suppress(EzpzError):
+                    found[attempt] = read_summary(self.folder, attempt)
+        return {attempt: each for attempt, each in found.items() if each}
 
     def evidence(self, attempt: int) -> tuple[Evidence, Ending] | None:
         path = self.folder / run_folder.evidence_name(attempt)

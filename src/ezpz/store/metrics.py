@@ -5,6 +5,7 @@
 
 import contextlib
 import json
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -59,12 +60,26 @@ class SavedMetrics(NamedTuple):
 
     def last_value(self, metric: str) -> float | None:
         """Return the last mean over the ranks. A statistic such as `loss/max` is a metric too."""
-        needle = json.dumps(metric).removesuffix('"').encode()
-        for row in _rows_from_the_end(self.folder / METRICS_LOG, needle):
-            values = row["metrics"] | (row.get("aggregated") or {})
-            with contextlib.suppress(*records.MALFORMED):
-                return float(values.get(f"{metric}/mean", values.get(metric)))
-        return None
+        return next(self._values(metric, FARTHEST), None)
+
+    def extremes(self, metric: str) -> list[float]:
+        """Return the lowest and the highest finite mean, if any. This reads the whole log."""
+        lowest, highest = math.inf, -math.inf
+        for value in filter(math.isfinite, self._values(metric, math.inf)):
+            lowest, highest = min(lowest, value), max(highest, value)
+        return [lowest, highest] if lowest <= highest else []
+
+    def _values(self, metric: str, farthest: float) -> Iterator[float]:
+        """Yield them from the end. Of a row that a late rank revised, only the revision counts."""
+        needle, seen = json.dumps(metric).removesuffix('"').encode(), set()
+        for block in _blocks(self.folder / METRICS_LOG, farthest):
+            for row in _rows(block, needle):
+                values = row["metrics"] | (row.get("aggregated") or {})
+                with contextlib.suppress(*records.MALFORMED):
+                    value = float(values.get(f"{metric}/mean", values.get(metric)))
+                    if row["row"] not in seen:
+                        seen.add(row["row"])
+                        yield value
 
     def latest_names(self) -> set[str]:
         rows = _latest_rows(self.folder / METRICS_LOG)
@@ -86,11 +101,6 @@ def _latest_rows(log: Path) -> list[dict[str, Any]]:
     return next(filter(None, (_rows(block) for block in _blocks(log))), [])
 
 
-def _rows_from_the_end(log: Path, needle: bytes) -> Iterator[dict[str, Any]]:
-    for block in _blocks(log):
-        yield from _rows(block, needle)
-
-
 def _rows(block: bytes, needle: bytes = b"") -> list[dict[str, Any]]:
     """Parse rows, the latest first by number: a late rank's line repeats an earlier row."""
     rows = []
@@ -103,15 +113,15 @@ def _rows(block: bytes, needle: bytes = b"") -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: -row["row"])
 
 
-def _blocks(log: Path) -> Iterator[bytes]:
+def _blocks(log: Path, farthest: float = FARTHEST) -> Iterator[bytes]:
     """Yield whole lines from the end backwards, in blocks that double in size."""
     with contextlib.suppress(OSError), open(log, "rb", buffering=0) as file:
         end = position = file.seek(0, os.SEEK_END)
         size, rest = BLOCK, b""
-        while position and end - position < FARTHEST:
+        while position and end - position < farthest:
             size = min(size, position)
             position = file.seek(position - size)
             block = file.read(size) + rest
             rest, _, block = block.partition(b"\n") if position else (b"", b"", block)
             yield block
-            size *= 2
+            size = min(2 * size, FARTHEST)

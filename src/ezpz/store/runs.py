@@ -13,6 +13,7 @@ from ezpz.store import run_folder
 from ezpz.store.finding import Found, folder_order
 from ezpz.store.launch import Launch
 from ezpz.store.metrics import SavedMetrics
+from ezpz.store.readings import Metric, Readings, same_name
 from ezpz.store.state import DONE, State, history_state, job_state, launch_state
 from ezpz.store.submission import Progress, SubmissionFiles
 
@@ -74,14 +75,48 @@ class Run:
         for attempt in self.attempts()[::-1]:
             if steps := [step for each in attempt if (step := each.last_step()) is not None]:
                 return max(steps)
-        return None
+        return next((each.step for each in self.readings()[::-1] if each.step is not None), None)
 
     def last_value(self, metric: str) -> float | None:
         for attempt in self.attempts()[::-1]:
             for each in sorted(attempt, key=SavedMetrics.last_written, reverse=True):
                 if (value := each.last_value(metric)) is not None:
                     return value
-        return None
+        return next((each.last for each in self.read(metric)[::-1]), None)
+
+    def best_value(self, metric: str, highest: bool) -> float | None:
+        """Return its lowest or highest finite value, in any start of the program."""
+        values = [value for each in self.metrics for value in each.extremes(metric)]
+        if not values:
+            values = [
+                v
+                for each in self.read(metric)
+                for v in (each.lowest, each.highest)
+                if v is not None
+            ]
+        return (max if highest else min)(values) if values else self.last_value(metric)
+
+    def source_of(self, metric: str) -> str:
+        is_historys = any(each.last_value(metric) is not None for each in self.metrics)
+        return (
+            "History"
+            if is_historys
+            else next((each.source for each in self.read(metric)[::-1]), "")
+        )
+
+    def metric_names(self) -> set[str]:
+        read = {name for each in self.readings() for name in each.metrics}
+        return {name for each in self.metrics for name in each.latest_names()} or read
+
+    def readings(self) -> list[Readings]:
+        """Return what was read of the output and the tables of each start."""
+        return [each for launch in self.launches for each in launch.readings.values()]
+
+    def read(self, metric: str) -> list[Metric]:
+        """Return each start's figures of a metric. Another spelling of its name will do."""
+        found = [(name, each) for start in self.readings() for name, each in start.metrics.items()]
+        exact = [each for name, each in found if name == metric]
+        return exact or [each for name, each in found if same_name(name, metric)]
 
     def attempts(self) -> list[list[SavedMetrics]]:
         """Return the Histories of each start of the program."""
@@ -99,6 +134,11 @@ class Run:
         ]
 
     def state(self) -> State:
+        state = self._plain_state()
+        notes = dict.fromkeys(note for each in self.readings() for note in each.notes)
+        return state._replace(cause="; ".join(filter(None, (state.cause, *notes))))
+
+    def _plain_state(self) -> State:
         last = launch_state(self.launches[-1]) if self.launches else None
         if not self.submitted:
             return last or history_state(self.metrics[0])

@@ -54,6 +54,7 @@ class Progress(NamedTuple):
     cause: str = ""
     status: int = 0
     unanswered: bool = False  # sbatch or qsub gave no answer, but may have queued a job
+    repeats: int = 0  # how many of the latest jobs began again, and got no further
 
     @property
     def waiting(self) -> tuple[str, ...]:

@@ -24,6 +24,7 @@ from ezpz.errors import EzpzError
 from ezpz.scheduler.interface import Unanswered
 from ezpz.scheduler.jobs import TERMINATED, End, without_server
 from ezpz.scheduler.named import scheduler_named
+from ezpz.store.starts import only_repeated
 from ezpz.store.submission import UNFINISHED, Progress, SubmissionFiles, last_line, write
 from ezpz.submit.queueing import WAITING_JOBS, job_variables, send
 from ezpz.submit.script import INSIDE
@@ -32,6 +33,8 @@ SIGNAL_DELAY = 2.0
 SUBMITTER_TAKES = 120.0  # to queue the jobs that follow the first
 CLOCK_SLACK = 30.0  # at most a tenth of the wall time
 PASSED_ON = (signal.SIGTERM, *WARNINGS)
+TOLD_TO_END = "was told to end"
+MOST_REPEATS = 2
 
 
 def main(stem: str) -> int:
@@ -207,7 +210,7 @@ class RunningJob:
             if self.record.nodes_can_submit:  # PBS holds them for ever if this one is then deleted
                 self._withdraw_the_rest()
         else:
-            self._go_on(end.text if end else "was told to end")
+            self._go_on(end.text if end else TOLD_TO_END)
 
     def _conclude(self, status: int) -> None:
         # Slurm ends a job's steps first, so the script may be over before any signal comes here.
@@ -239,6 +242,15 @@ class RunningJob:
         jobs = len(self.progress.jobs)
         if jobs >= self.record.max_jobs:
             cause = f"unfinished after {count(jobs, 'job')} (--max-jobs); the last {why}"
+            self._end_run("stopped", cause, UNFINISHED)
+            return
+        # A job that was preempted or lost a node may have had no time to save.
+        had_its_time = why in (End.TIME.text, TOLD_TO_END, unfinished.STOPPED, unfinished.WARNED)
+        if had_its_time:
+            repeats = self.progress.repeats + 1 if only_repeated(self.stem, self.job) else 0
+            self._save(self.progress._replace(repeats=repeats))
+        if self.progress.repeats >= MOST_REPEATS:
+            cause = f"{MOST_REPEATS} jobs began again from the first step, and got no further"
             self._end_run("stopped", cause, UNFINISHED)
             return
         self._queue_more()  # the queue may have been full when this job began

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from ezpz.protocol.messages import Command, Usage
+from ezpz.diagnosis.evidence import Evidence
+from ezpz.protocol.messages import Command, Grouped, Usage, Wrote
 
 
 class Say(NamedTuple):
@@ -30,5 +31,20 @@ class AnswerStacks(NamedTuple):
     lines: list[str]
 
 
-# A command goes to every agent, and a rank's usage into the record.
-Action = Command | Usage | Say | Warn | RecordVerdict | SignalLauncher | AnswerStacks
+class KeepUsage(NamedTuple):
+    usage: Usage
+    world: Evidence  # that the rank is one of
+
+
+# A command goes to every agent.
+Action = (
+    Command
+    | Grouped
+    | Wrote
+    | KeepUsage
+    | Say
+    | Warn
+    | RecordVerdict
+    | SignalLauncher
+    | AnswerStacks
+)

@@ -1,17 +1,21 @@
 """What the agents of one attempt are told. `Attempt` adds where it listens."""
 
-import json
 import os
+import re
 import zlib
 
 from ezpz.cluster import job_end, ports
 from ezpz.cluster.devices import MASKS
 from ezpz.cluster.launchers import LAUNCHERS
+from ezpz.common.python_command import is_python
+from ezpz.plan import nested
 from ezpz.plan.plan import Plan
+from ezpz.probe.ezpz_probe import launchers
 from ezpz.protocol.config import AgentConfig
 from ezpz.store.run_folder import HOSTS
 from ezpz.supervisor.heartbeats import heartbeat_interval
 from ezpz.supervisor.session import Session
+from ezpz.supervisor.starts import name_of_work
 from ezpz.supervisor.stdin import goes_to_all, has_input
 
 # ezpz sets these for the ranks, unless the user has.
@@ -24,10 +28,11 @@ DEFAULTS = (
 def make_agent_config(session: Session, plan: Plan) -> AgentConfig:
     asked, limits = plan.asked, plan.limits
     given_flags = {flag.partition("=")[0] for flag in plan.line[1:]}
+    own, tells_torchrun = plan.own_launcher, _may_start_torchrun(plan)
     return AgentConfig(
-        command=plan.command,
+        command=[*plan.command, *(asked.resume_with if session.starts.is_later else ())],
         launcher=plan.launcher,
-        counts=plan.counts,
+        counts=plan.commands,
         per_node=plan.per_node,
         preload=plan.preload,
         bind=plan.bind,
@@ -48,8 +53,26 @@ def make_agent_config(session: Session, plan: Plan) -> AgentConfig:
         only_devices=all(own.seen == own.held for own in plan.devices),
         gpus=plan.job.gpus_per_host,
         folder_in_image=session.directory if plan.container else "",
-        defaults=_defaults(plan),
+        defaults=(*_defaults(plan), *(launchers.FOR_TORCHRUN if tells_torchrun else ())),
+        own_flags=own.flags if own else (),
+        own_flags_at=len(plan.command) - own.arguments if own else 0,
+        own_ranks=own.ranks if own else 0,
+        tells_torchrun=tells_torchrun,
     )
+
+
+def _may_start_torchrun(plan: Plan) -> bool:
+    """Tell whether the command is a script, once on each node, whose torchrun may span them."""
+    if (
+        plan.own_launcher
+        or is_python(plan.command[0])
+        or not 1 < len(plan.hosts) == plan.world_size
+    ):
+        return False
+    # The probe looks at torchrun's real line, but does not get into every container.
+    line = nested.in_script(plan.command)
+    is_alone = line and re.search(launchers.KEEPS_TO_ONE_NODE, line[0].partition(".py")[0])
+    return not is_alone and not any(map(plan.preset, launchers.FOR_TORCHRUN))
 
 
 def _defaults(plan: Plan) -> tuple[str, ...]:
@@ -64,8 +87,7 @@ def _run_id(session: Session, plan: Plan) -> str:
     job = os.path.basename(plan.links.until_done) or plan.job.id
     if not job:
         return os.path.basename(session.folder.path)
-    work = plan.trial.trial if plan.trial else [plan.asked.command, plan.asked.env]
-    return f"{job}-{zlib.crc32(json.dumps(work).encode()):08x}"
+    return f"{job}-{name_of_work(plan)}"
 
 
 def _rank_variables(session: Session, plan: Plan) -> dict[str, str]:
@@ -83,7 +105,7 @@ def _rank_variables(session: Session, plan: Plan) -> dict[str, str]:
     env["EZPZ_REQUEUE"] = "1" if may_requeue and not asked.no_torchelastic else ""
     if not asked.no_torchelastic:
         env["TORCHELASTIC_RUN_ID"] = os.path.basename(folder.path)
-    # For probe/ezpz_trial.py.
+    # For probe/ezpz_probe/trial.py.
     trial = plan.trial
     env["EZPZ_RUN_TRIAL"] = f"{zlib.crc32(os.fsencode(trial.file))} {trial.trial}" if trial else ""
     if plan.end:

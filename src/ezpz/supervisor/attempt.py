@@ -7,16 +7,18 @@ import time
 
 from ezpz.cluster.slurm import expand_counts
 from ezpz.common.processes import raise_open_files_limit, send_signal
-from ezpz.diagnosis.decision import decide
+from ezpz.diagnosis.decision import decide_with_workers
 from ezpz.diagnosis.evidence import KILLED_STATUS, Evidence
 from ezpz.diagnosis.verdict import Outcome, Verdict
 from ezpz.plan.plan import Plan
 from ezpz.protocol.config import RUN_DIR, SECRET, AgentConfig
 from ezpz.protocol.connection import Connection
-from ezpz.protocol.messages import Aborted, AllEnded, Command, Usage
+from ezpz.protocol.messages import Aborted, AllEnded, Command, Grouped, Wrote
 from ezpz.supervisor import actions, address
+from ezpz.supervisor.apart import RanksApart
 from ezpz.supervisor.launcher_process import LauncherProcess, grace_of
 from ezpz.supervisor.phases import Phase, Supervision
+from ezpz.supervisor.reader import MetricsReader
 from ezpz.supervisor.residents import Residents, Round, stand_in
 from ezpz.supervisor.server import Server
 from ezpz.supervisor.session import Session
@@ -35,9 +37,13 @@ OWN_FILES = 40
 class Attempt:
     def __init__(self, session: Session, plan: Plan, config: AgentConfig) -> None:
         self.session, self.output = session, session.output
-        self.evidence = Evidence(plan.hosts, expand_counts(plan.counts), session.directory)
+        self.evidence = Evidence(plan.hosts, expand_counts(plan.commands), session.directory)
+        self.deciding = self.evidence  # or that of its workers, if the verdict is of them
         self.supervision = Supervision(self.evidence, plan.limits, config.heartbeat)
         self.usage = UsageKeeper(session, plan, self.evidence)
+        self._metrics = MetricsReader(session)
+        self._apart = RanksApart(self.evidence, self._metrics.note)
+        self.output.reader = self._metrics.on_output
         self._ends_with_reader = len(plan.hosts) == 1 and not plan.job.id
         self._selector = selectors.DefaultSelector()
         self._selector.register(session.signals, selectors.EVENT_READ)
@@ -73,10 +79,15 @@ class Attempt:
         ending = self.supervision.ending._replace(signal=self.session.ending_signal)
         self.session.warned_of_the_end |= self.supervision.warned_of_the_end
         self.session.program_was_warned |= self.evidence.warned
-        verdict = decide(self.evidence, ending)
+        verdict, self.deciding = decide_with_workers(self.evidence, ending)
         if verdict.kind not in (Outcome.SUCCESS, Outcome.STOPPED):
-            self.session.folder.write_evidence(len(self.session.verdicts), self.evidence, ending)
-        self.usage.finish()
+            self.session.folder.write_evidence(len(self.session.verdicts), self.deciding, ending)
+        # Ranks that failed early may have been about to meet.
+        self._apart.review(
+            float("inf") if verdict.kind is Outcome.SUCCESS else self.supervision.now
+        )
+        self._metrics.finish()
+        self.usage.finish(self._metrics.step)
         self.session.findings = self.usage.findings
         return verdict
 
@@ -206,7 +217,9 @@ class Attempt:
         if has_lost_its_reader and not session.ending_signal:
             session.ending_signal = signal.SIGPIPE
             supervision.on_signal(signal.SIGPIPE)
-        self.usage.tend()
+        self._apart.review(supervision.now)
+        self._metrics.tend()
+        self.usage.tend(self._metrics.step)
         supervision.notices.requests += session.folder.take_requests()
         if self._server:
             self._server.drop_strangers(supervision.now)
@@ -228,13 +241,19 @@ class Attempt:
             case actions.Warn(text, subject):
                 self.session.warn(text, subject)
             case actions.RecordVerdict():
-                self.session.record(decide(self.evidence, self.supervision.ending), final=False)
+                verdict, _ = decide_with_workers(self.evidence, self.supervision.ending)
+                self.session.record(verdict, final=False)
             case actions.SignalLauncher(number):
                 send_signal(self._launcher.pid, number)
             case actions.AnswerStacks(requests, lines):
                 self.session.folder.answer_requests(requests, lines)
-            case Usage():
-                self.usage.add(action)
+            case actions.KeepUsage(usage, world):
+                self.usage.add(usage, world)
+            case Wrote() if action.start is not None:
+                self.session.folder.has_tables = True
+                self._metrics.on_table(action)
+            case Wrote() | Grouped():
+                self._apart.add(action, self.supervision.now)
             case _:
                 self._broadcast(action)
 

@@ -84,13 +84,17 @@ class Notices:
         requests, self.requests = self.requests, []
         if requests:
             with self._watching:
-                self._do(AnswerStacks(requests, Hang(self._evidence).stacks_report()))
+                self._do(AnswerStacks(requests, Hang(self._evidence.innermost).stacks_report()))
 
     def _are_all_stuck(self) -> bool:
         stills = [
-            each.still for each in self._evidence.snapshots.values() if each.still is not None
+            each.still
+            for each in self._evidence.innermost.snapshots.values()
+            if each.still is not None
         ]
-        return min(stills, default=0) >= STUCK_AFTER and bool(Hang(self._evidence).waiting)
+        return min(stills, default=0) >= STUCK_AFTER and bool(
+            Hang(self._evidence.innermost).waiting
+        )
 
     def _start_round(self, now: float, final: bool) -> None:
         self.round = SnapshotRound(self._evidence, now, final)
@@ -111,6 +115,7 @@ class Notices:
             ranks = [rank for rank in evidence.running() if rank not in evidence.reported_hosts]
             if ranks:
                 self._do(Warn(f"the launcher has not yet started {evidence.name(ranks)}"))
+        evidence = evidence.innermost
         if evidence.arrived and self._first_arrival is None:
             self._first_arrival = now
         is_late = self._first_arrival is not None and now - self._first_arrival > late_after
@@ -121,7 +126,7 @@ class Notices:
         if self._is_first(Topic.RENDEZVOUS) and ranks:
             waits = f"after {self._limits.late_after:g} s the rendezvous still waits for"
             hint = "`ezpz stacks` shows where they are"
-            self._do(Warn(f"{waits} {self._evidence.name(ranks)}; {hint}"))
+            self._do(Warn(f"{waits} {self._evidence.innermost.name(ranks)}; {hint}"))
 
     def name_silent_nodes(self, now: float) -> None:
         late_after = self._limits.late_after
@@ -139,7 +144,7 @@ class Notices:
         due, self._due = self._due, []
         if not due:
             return
-        hang = Hang(self._evidence)
+        hang = Hang(self._evidence.innermost)
         if Topic.SILENCE in due:
             heading = f"no output for {silence:.0f} s. The job goes on; its ranks are here:"
             self._do(Say("\n".join([heading, *hang.stacks_report()])))
@@ -154,7 +159,7 @@ class Notices:
     def _who_waits(self, heading: str, hang: Hang) -> str:
         finding = hang.find()
         if finding.ranks:
-            first = f"  for   {self._evidence.name(finding.ranks)}"
+            first = f"  for   {hang.evidence.name(finding.ranks)}"
         else:
             first = f"  seen  {finding.text}"
         where = [f"  {label} {text}" for label, text in hang.where_lines()]

@@ -60,6 +60,7 @@ class OutputRelay:
         self.writer = writer
         self.pieces = 0  # counts up while ranks print
         self.latest: deque[tuple[float, int, bytes]] = deque(maxlen=4)  # time, rank and text
+        self.reader: Callable[[int, int, bytes], None] | None = None  # it must not wait
         self.launcher_lines: deque[str] = deque(maxlen=MOST_LINES_KEPT)
         self.launcher_pipes = 0  # that are still open
         self.news = Wakeup()  # set when one of those two has changed
@@ -138,6 +139,8 @@ class OutputRelay:
     def _write(self, rank: int, stream: int, text: bytes) -> None:
         if rank >= 0:
             self.latest.append((time.time(), rank, text))
+        if self.reader and rank != OURSELVES:
+            self.reader(max(rank, 0), stream, text)
         self._writing_since = time.monotonic()
         self.writer.write(rank, stream, text)
         self._writing_since = float("inf")

@@ -20,7 +20,7 @@ from ezpz.diagnosis.patterns import Meaning, find
 from ezpz.plan.limits import SETTLE, Limits
 from ezpz.protocol import messages, plain
 from ezpz.protocol.messages import OWN_FAULTS, SUFFERED, Event, Kind
-from ezpz.supervisor.actions import Action, RecordVerdict, Say, SignalLauncher, Warn
+from ezpz.supervisor.actions import Action, KeepUsage, RecordVerdict, Say, SignalLauncher, Warn
 from ezpz.supervisor.heartbeats import Heartbeats
 from ezpz.supervisor.launcher_process import LAUNCHER_GRACE
 from ezpz.supervisor.lingering import LingeringRanks
@@ -97,6 +97,8 @@ class Supervision:
             return
         self.evidence.add(event, self.seconds)
         match event:
+            case messages.OfWorker():
+                self._on_worker(event)
             case messages.Started():
                 self._last_output = self._last_start = self.now
             case messages.Failed() if not event.pending:
@@ -114,6 +116,8 @@ class Supervision:
     def _on_report(self, event: Event) -> None:
         match event:
             case messages.Usage():
+                self.actions.append(KeepUsage(event, self.evidence))
+            case messages.Grouped() | messages.Wrote():
                 self.actions.append(event)
             case messages.Notice():
                 self._on_notice(event)
@@ -121,6 +125,26 @@ class Supervision:
                 self.saves.add(event)
             case messages.Lingering():
                 self._lingering.add(event, self.now)
+            case messages.Waiting() | messages.TimedOut() if self.phase is Phase.RUNNING:
+                self._on_waiting(event)
+
+    def _on_worker(self, news: messages.OfWorker) -> None:
+        """A worker's failure stops nothing, as its launcher may start it again."""
+        event = news.event
+        is_too_late = isinstance(event, messages.Snapshot) and self.phase is Phase.STOPPING
+        if not 0 <= event.rank < news.world_size or is_too_late:
+            return
+        world = self.evidence.add_of_worker(news, self.seconds)
+        match event:
+            case messages.Failed() if world.failures.keys() == {event.rank} and not event.late:
+                # Look now, as the launcher is about to end the others.
+                self.actions.append(messages.TakeSnapshot(final=True))
+            case messages.Usage():
+                self.actions.append(KeepUsage(event, world))
+            case messages.Notice():
+                self.actions.append(
+                    Warn(event.text, world.name([event.rank]) if event.names_rank else "")
+                )
             case messages.Waiting() | messages.TimedOut() if self.phase is Phase.RUNNING:
                 self._on_waiting(event)
 

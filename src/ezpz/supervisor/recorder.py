@@ -18,6 +18,7 @@ from ezpz.diagnosis import stored
 from ezpz.diagnosis.evidence import Ending, Evidence
 from ezpz.diagnosis.verdict import Verdict
 from ezpz.plan.code import describe_code
+from ezpz.probe.ezpz_probe import files
 from ezpz.store import run_folder
 from ezpz.store.records import FORMAT, as_json
 from ezpz.store.run_folder import REQUESTS, SavedVerdict
@@ -31,7 +32,7 @@ class FolderWriter:
     """Once the folder is made, only its own thread touches the file system."""
 
     def __init__(self) -> None:
-        self.warning = ""
+        self.warning, self.has_tables = "", False
         self.shown = self._create()
         self.path = os.path.abspath(self.shown)
         self._requests: deque[str] = deque()
@@ -94,6 +95,11 @@ class FolderWriter:
         )
         if gpus := {agent.host: agent.gpu for agent in started if agent.gpu}:
             self._tasks.put(functools.partial(gpu_record.remember, gpus))
+
+    def release_tables(self) -> None:
+        """Let later launches read the tables that this one's ranks wrote."""
+        if self.has_tables:
+            self._tasks.put(functools.partial(files.claim, self.path, ""))
 
     def take_requests(self) -> list[str]:
         """Return the tokens that `ezpz stacks` has added since the last call."""

@@ -14,6 +14,7 @@ from ezpz.plan.plan import Plan
 from ezpz.supervisor.output import OutputRelay
 from ezpz.supervisor.recorder import FolderWriter
 from ezpz.supervisor.residents import Residents
+from ezpz.supervisor.starts import Starts
 from ezpz.supervisor.stdin import InputRelay
 from ezpz.supervisor.writer import Writer
 
@@ -22,6 +23,7 @@ class Session:
     def __init__(self, plan: Plan, residents: Residents | None = None) -> None:
         self.directory, self.torch_version = os.getcwd(), installed_packages().get("torch", "")
         self.folder = FolderWriter()
+        self.starts = Starts(plan)
         self.ending_signal = 0
         self.job_end: str | None = None  # the `End` for which the scheduler has stopped it
         self.warned_of_the_end = False
@@ -81,6 +83,7 @@ class Session:
 
     def close(self) -> None:
         self.dismiss_residents()
+        self.folder.release_tables()
         if not self.folder.close():
             self.warn(
                 f"the file system of {self.folder.shown} does not answer; it lacks the verdict"

@@ -43,6 +43,8 @@ def supervise(
         session.record(verdict, final=True)
         if why := _why_unfinished(session, verdict):
             unfinished.mark(why)
+        elif verdict.kind is Outcome.SUCCESS:
+            session.starts.on_success()
         for finding in session.findings():
             session.printer.say(finding.line())
         if verdict.kind is Outcome.LAUNCHER and plan.asked.launcher_flags:
@@ -115,6 +117,7 @@ def _run_attempts(
         if session.ending_signal:
             return verdict
         session.verdicts.append(verdict)
+        session.starts.on_retry()
         if step.swapped and on_hosts:
             hosts = f"{HOSTS}-{len(session.verdicts)}"
             if not session.folder.write_now(hosts, "\n".join([*retries.hosts, ""])):
@@ -173,7 +176,7 @@ def _attempt(session: Session, plan: Plan) -> Verdict:
         ours = config.own_port and config.env["MASTER_PORT"] in verdict.cause
         if verdict.kind is not Outcome.PORT or not ours or session.ending_signal:
             break
-        if attempt.evidence.failures[verdict.rank or 0].stack:  # the program had begun
+        if attempt.deciding.failures[verdict.rank or 0].stack:  # the program had begun
             if trial:
                 break
             session.warn("another program took the rendezvous port; starting again on a new one")

@@ -21,14 +21,12 @@ from ezpz.supervisor.session import Session
 # Memory that grows is warned of when it is half taken, and any memory when it is nearly full.
 HALF_FULL, NEARLY_FULL = 0.5, 0.92
 LONGEST_LINE, LONGEST_TAIL = 200, 2000
-_STEP = r"(?i)(?<![a-z/])(?:step|iter|iteration)\b['\"]?[ =:]+\[?(\d{1,12})\b(?!\.\d)"
-_PROGRESS_BAR = r"\| *(\d{1,12})/\d+ \["
 _CONTROL = r"\x1b\[[\d;?]*[A-Za-z]|[\x00-\x09\x0b\x0c\x0e-\x1f\x7f-\x9f]"
 
 
 class UsageKeeper:
     def __init__(self, session: Session, plan: Plan, evidence: Evidence) -> None:
-        self._session, self._evidence = session, evidence
+        self._session, self._evidence, self._launched = session, evidence, evidence
         self._about = About(
             attempt=len(session.verdicts),
             began=round(time.time(), 1),
@@ -45,8 +43,10 @@ class UsageKeeper:
         self._watching = Watching(FIGURES, session.warn)
         self._next_write = self._about.began + 1
 
-    def add(self, usage: Usage) -> None:
+    def add(self, usage: Usage, world: Evidence | None = None) -> None:
         with self._watching:
+            if not self._follows(world or self._launched):
+                return
             host = self._evidence.host_of(usage.rank)
             self._rows[usage.rank] = record.encode_row(RankRow(host, round(time.time(), 1), usage))
             node = self._nodes.setdefault(host, {})
@@ -56,14 +56,22 @@ class UsageKeeper:
             elif not self._has_warned:
                 self._warn_of_memory(host, list(node.values()))
 
-    def tend(self) -> None:
+    def _follows(self, world: Evidence) -> bool:
+        """Tell whether the record is of this world. Workers take the place of their launchers."""
+        is_next = world is self._launched.innermost and world is not self._launched
+        if is_next and world is not self._evidence:
+            self._evidence, self._rows, self._nodes = world, {}, {}
+            self._about = self._about._replace(hosts=world.hosts, counts=world.counts)
+        return world is self._evidence
+
+    def tend(self, step: tuple[int, float] | None) -> None:
         if (now := time.time()) >= self._next_write:
             age = now - self._about.began
             self._next_write = now + usage_interval(self._evidence.world_size, age)
-            self._write(final=False)
+            self._write(step, final=False)
 
-    def finish(self) -> None:
-        self._write(final=True)
+    def finish(self, step: tuple[int, float] | None = None) -> None:
+        self._write(step, final=True)
 
     def findings(self) -> list[findings.UsageFinding]:
         with self._watching:
@@ -71,9 +79,10 @@ class UsageKeeper:
             return findings.find(UsageRecord(self._about, rows))
         return []
 
-    def _write(self, final: bool) -> None:
+    def _write(self, step: tuple[int, float] | None, final: bool) -> None:
         with self._watching:
             about = with_latest_output(self._about, self._session.output.latest)
+            about = about._replace(step=step[0], step_time=round(step[1], 1)) if step else about
             self._about = about._replace(written=round(time.time(), 1), final=final)
             content = functools.partial(record.to_text, self._about, list(self._rows.values()))
             self._session.folder.write_latest(USAGE, content)
@@ -99,7 +108,7 @@ class UsageKeeper:
 
 
 def with_latest_output(about: About, pieces: deque[tuple[float, int, bytes]]) -> About:
-    """Take the last line and step from `pieces` of output, each with its time and rank."""
+    """Take the last line from `pieces` of output, each with its time and rank."""
     for at, rank, piece in pieces.copy():
         text = piece[-LONGEST_TAIL:].decode(errors="replace")
         if len(piece) > LONGEST_TAIL:  # a secret must not lose the name that marks it
@@ -108,7 +117,4 @@ def with_latest_output(about: About, pieces: deque[tuple[float, int, bytes]]) ->
         if lines and at >= about.began:
             line = redact(lines[-1])[:LONGEST_LINE]
             about = about._replace(line=line, line_rank=rank, line_time=round(at, 1))
-            text = "\n".join(lines)
-            if steps := re.findall(_STEP, text) or re.findall(_PROGRESS_BAR, text):
-                about = about._replace(step=int(steps[-1]), step_time=round(at, 1))
     return about

@@ -11,7 +11,7 @@ from ezpz.common import messages
 from ezpz.common.text import count, listing
 from ezpz.errors import EzpzError
 from ezpz.plan.options import Options
-from ezpz.probe.ezpz_trial import WRITTEN
+from ezpz.probe.ezpz_probe.trial import WRITTEN
 from ezpz.store.finding import Found
 from ezpz.store.launch import revoke
 from ezpz.store.state import verdict_state

@@ -13,39 +13,64 @@ from ezpz.history.storage import jsonl
 from ezpz.history.storage.sinks import LOG
 from ezpz.history.storage.table import Series, Table
 from ezpz.history.warn import warn
-from ezpz.store.finding import find_around
+from ezpz.store.finding import find_around, find_below
+from ezpz.store.run_folder import run_roots
 from ezpz.store.runs import Run, join
-from ezpz.store.state import State
+from ezpz.store.state import DONE, State
+from ezpz.store.submission import JOBS
 from ezpz.views import settings
+from ezpz.views.read_curves import ReadCurves
 
 MAX_RUNS = 50
 LONGEST_LABEL = 48
 
 
 class SavedRun(NamedTuple):
-    table: Table
+    table: Table | ReadCurves
     place: str  # of its first log, from the folder that holds all of the paths
     state: State | None = None  # None without a launch
 
     def series(self, warmup: float) -> dict[str, Series]:
         crash = self.state.cause if self.state and self.state.name in ("failed", "lost") else ""
-        found = self.table.series(self.table.first_row(warmup))
+        table = self.table
+        found = table.series(table.first_row(warmup) if isinstance(table, Table) else warmup)
         return {name: dataclasses.replace(each, crash=crash) for name, each in found.items()}
+
+    def origins(self, names: list[str]) -> list[str]:
+        return [] if isinstance(self.table, Table) else self.table.origins(names)
 
     def heading(self, label: str) -> str:
         text = label if self.place in label else f"{label}, in {self.place}"
-        if not self.state or self.state.name == "done" or label.endswith(f"({self.state.cause})"):
+        if not self.state or self.state == DONE or label.endswith(f"({self.state.cause})"):
             return text
         return f"{text} ({self.state})"
 
 
 def load_runs(paths: Sequence[Path]) -> dict[str, SavedRun]:
     """Return the runs by their labels."""
-    files = list(dict.fromkeys(file.absolute() for path in paths for file in _logs(path)))
+    paths = [_as_path(path) for path in paths]
+    below = [find_below([path]).launches if path.is_dir() else [] for path in paths]
+    below = [
+        [launch for launch in each if any(r.metrics for r in launch.readings.values())]
+        for each in below
+    ]
+    logs = (_logs(path, bool(launches)) for path, launches in zip(paths, below, strict=True))
+    files = list(dict.fromkeys(file.absolute() for each in logs for file in each))
     places = {file: file.parent if file.name == LOG else file for file in files}
     root = os.path.commonpath([*(p.parent for p in places.values()), *map(Path.absolute, paths)])
     found = find_around(file.parent for file in files if file.name == LOG)
-    runs = [run for run in join(found, with_jobs=False) if run.metrics]
+    named = {launch.folder.resolve(): launch for each in below for launch in each}
+    for project, root_of_runs in {
+        (each.info.directory, folder.parent) for folder, each in named.items()
+    }:
+        # The other jobs of their runs.
+        found.submissions += found.each_submission(Path(project, JOBS))
+        found.launches += found.each_launch(os.sep, [root_of_runs])
+    runs = [
+        run
+        for run in join(found, with_jobs=False)
+        if run.metrics or any(launch.folder.resolve() in named for launch in run.launches)
+    ]
     described = {each.folder / LOG for each in found.metrics}
     plain = [file for file in files if file not in described]
     if len(runs) + len(plain) > MAX_RUNS:
@@ -59,6 +84,8 @@ def load_runs(paths: Sequence[Path]) -> dict[str, SavedRun]:
         )
         for file, table in _curves(run):
             labelled.append((label, SavedRun(table, os.path.relpath(places[file], root), state)))
+        if not run.metrics and (curves := ReadCurves(run)):
+            labelled.append((label, SavedRun(curves, run.launches[-1].folder.name, state)))
     for file in plain:
         labelled += [
             ("", SavedRun(each, os.path.relpath(places[file], root))) for each in _load(file)
@@ -108,13 +135,22 @@ def _load(file: Path) -> list[Table]:
     return tables
 
 
-def _logs(path: Path) -> list[Path]:
+def _as_path(path: Path) -> Path:
+    """Take a run's name, as `ezpz runs` shows it, for its folder."""
+    folders = (Path(root, path) for root in run_roots())
+    return path if os.path.lexists(path) else next(filter(Path.exists, folders), path)
+
+
+def _logs(path: Path, may_lack: bool) -> list[Path]:
     refuse_if_denied(path)
     if not path.exists():
-        raise EzpzError(f"{path} does not exist", f"name a metrics folder or its {LOG}")
+        raise EzpzError(f"{path} does not exist", f"name a run, a metrics folder or its {LOG}")
     found = sorted(path.rglob(LOG)) or sorted(path.glob("*.jsonl")) if path.is_dir() else [path]
     for place in found or path.rglob("*"):
         refuse_if_denied(place)
-    if not found:
-        raise EzpzError(f"there is no {LOG} in or under {path}", "name the folder of a History")
+    if not (found or may_lack):
+        raise EzpzError(
+            f"there is no {LOG} in or under {path}, and no run there has shown a metric",
+            "name a run that prints its loss or writes it to a table, or the folder of a History",
+        )
     return found

@@ -1,6 +1,7 @@
 """What `ezpz status` knows of a run, as plain data. `status_screen.py` draws it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from ezpz.common.text import name_ranks, size
@@ -10,8 +11,8 @@ from ezpz.diagnosis.slow.record import UsageRecord
 from ezpz.diagnosis.slow.waiting import STARVED
 from ezpz.protocol.messages import Activity, Usage, usage_interval
 from ezpz.store.launch import Launch
+from ezpz.store.readings import Metric, for_json
 from ezpz.store.runs import Run
-from ezpz.store.state import launch_state
 from ezpz.views.usage import mean_cores
 
 FORMAT = 1
@@ -58,11 +59,28 @@ class Status(NamedTuple):
     line_age: float | None = None
     nodes: tuple[NodeFigures, ...] = ()
     findings: tuple[UsageFinding, ...] = ()
+    epoch: float | None = None
+    metrics: Mapping[str, Metric] = MappingProxyType({})  # of its latest attempt
 
     def to_json(self) -> dict[str, Any]:
         nodes = [node._asdict() for node in self.nodes]
         found = [finding._asdict() for finding in self.findings]
-        return {"format": FORMAT, **self._asdict(), "nodes": nodes, "findings": found}
+        metrics = {
+            name: {
+                "last": for_json(each.last),
+                "lowest": each.lowest,
+                "highest": each.highest,
+                "source": each.source,
+            }
+            for name, each in self.metrics.items()
+        }
+        return {
+            "format": FORMAT,
+            **self._asdict(),
+            "nodes": nodes,
+            "findings": found,
+            "metrics": metrics,
+        }
 
 
 def of_a_job(run: Run) -> Status:
@@ -71,11 +89,13 @@ def of_a_job(run: Run) -> Status:
 
 
 def describe(launch: Launch, record: UsageRecord | None, now: float) -> Status:
-    state, info = launch_state(launch), launch.info
+    state, info = Run([launch]).state(), launch.info
     seconds = round(launch.seconds(), 1)
     status = Status(
         str(launch.folder), info.command, launch.job_in_words(), *state, info.ranks, seconds
     )
+    if read := launch.readings.get(record.about.attempt if record else 0):
+        status = status._replace(epoch=read.epoch, metrics=read.metrics)
     if not record:
         return status
     about, is_running = record.about, state.name == "running"

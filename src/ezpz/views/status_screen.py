@@ -1,15 +1,27 @@
 """Draws a run's status so that it fits one screen: the odd nodes first, and the rest summed up."""
 
+import os
 import textwrap
 
 from rich.text import Text
 
-from ezpz.common.text import columns, count, duration, name_ranks, printable, shortened, size
+from ezpz.common.text import (
+    columns,
+    count,
+    duration,
+    listing,
+    name_ranks,
+    printable,
+    shortened,
+    size,
+)
+from ezpz.metrics.names import RESULT
 from ezpz.views.status import NodeFigures, Status, middle
 from ezpz.views.usage import show_cores
 
 STATE_COLORS = {"running": "green", "done": "green", "failed": "red", "lost": "red"}
 FEWEST_LINES = 13  # for a launch below other lines
+MOST_METRICS = 4  # from one source
 LABEL_WIDTH, FEWEST_ROWS, LONGEST_HOST, ROOM_FOR_NOTES = 8, 3, 24, 28
 TIME_COLUMNS = {"compute": "COMPUTE", "data": "DATA", "ranks": "WAIT", "files": "FILES"}
 # Where the terminal is too narrow for all columns, these go, in this order.
@@ -51,15 +63,19 @@ def _heading(status: Status) -> list[Text]:
     progress = []
     if status.step is not None:
         progress.append(f"{status.step:,} ({duration(status.step_age or 0)} ago)")
-    if (pace := status.collectives_per_second) is not None:
+    if status.epoch is not None:
+        progress.append(f"epoch {status.epoch:g}" if progress else f"{status.epoch:g}")
+    if not progress and (pace := status.collectives_per_second) is not None:
         progress.append(f"{pace:,.{1 if pace < 10 else 0}f} collectives a second")
     output = f"rank {status.line_rank}, {duration(status.line_age or 0)} ago: {status.line}"
+    counter = "step" if status.step is not None else "pace" if status.epoch is None else "epoch"
     facts = {
         "run": ", ".join(filter(None, (status.run, status.job))),
         "command": status.command,
         "state": state,
         "time": f"{used}; {ranks}",
-        "pace" if status.step is None else "step": "; ".join(progress),
+        counter: "; ".join(progress),
+        "metrics": _metrics(status),
         "output": output if status.line else "",
     }
     color = STATE_COLORS.get(status.state, "yellow")
@@ -68,6 +84,18 @@ def _heading(status: Status) -> list[Text]:
         for label, text in facts.items()
         if text
     ]
+
+
+def _metrics(status: Status) -> str:
+    """Return the last values by their source, results first, as the line's end may be cut off."""
+    sources: dict[str, list[str]] = {}
+    for name in sorted(status.metrics, key=lambda name: not RESULT.fullmatch(name.lower())):
+        metric = status.metrics[name]
+        sources.setdefault(metric.source, []).append(f"{name} {metric.last:.5g}")
+    return "; ".join(
+        f"{listing(values, MOST_METRICS)} (from {shortened(os.path.basename(source), 24)})"
+        for source, values in sources.items()
+    )
 
 
 def _table(status: Status, width: int, rows: int) -> list[Text]:

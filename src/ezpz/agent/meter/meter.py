@@ -34,16 +34,25 @@ STALE_AFTER = 10.0  # without a sample, as when the program keeps the GIL
 class RankMeter:
     """One rank's figures. `read` is for the meter's thread, and the rest for the agent's loop."""
 
-    def __init__(self, rank: int, node: "Meter") -> None:
-        self.rank, self._node = rank, node
-        self.profile = Profile(node.directory, is_alone=node.world_size == 1)
+    def __init__(self, rank: int, node: "Meter", world_size: int, is_first: bool) -> None:
+        self.rank, self._node, self._is_first = rank, node, is_first
+        self.profile = Profile(node.directory, is_alone=world_size == 1)
         self.reading: Reading | None = None
+        self._is_worker = False
         self._processes, self._trend = RankProcesses(), Trend()
         self._growth = 0.0
         self._at_first_step: Reading | None = None
         self._at_last_message = Reading(node.began, 0, 0, 0, 0, 0)
         self._fullest = (self._at_last_message, 0.0)  # with the growth at that time
         self._cores = self._sampled_at = 0.0
+
+    def add_worker(self, rank: int, size: int, local_rank: int, state: RankState) -> "RankMeter":
+        """Return the meter of a rank that this one's launcher has started."""
+        meter = RankMeter(rank, self._node, size, self._is_first and not local_rank)
+        meter._is_worker = True
+        running = [pair for pair in self._node.workers if pair[1].status is None]
+        self._node.workers = [*running, (meter, state)]
+        return meter
 
     def on_note(self, note: dict[str, Any]) -> None:
         with self._node.watching, contextlib.suppress(IndexError):
@@ -54,8 +63,9 @@ class RankMeter:
                 self.profile.add_worker_sample(note["stack"], note["seconds"])
 
     def read(self, rank: RankState, groups: dict[int, list[int]]) -> None:
-        programs, pids = rank.programs(), {*groups.get(rank.pid, ())}
-        for program in programs:  # a wrapper such as `timeout` makes a group of its own
+        programs, pids = rank.programs(), {rank.pid, *groups.get(rank.pid, ())}
+        # A wrapper such as `timeout` makes a group of its own. DeepSpeed's workers share one.
+        for program in () if self._is_worker else programs:
             with contextlib.suppress(OSError):
                 pids.update(groups.get(os.getpgid(program), ()))
         reading = self._processes.read(programs[-1] if programs else rank.pid, list(pids))
@@ -124,7 +134,7 @@ class RankMeter:
             pace=round(profile.pace, 2) if recent else 0,
             recent=tuple(round(each / recent, 2) for each in profile.recent) if recent else (),
             steps=profile.steps(),
-            gpus=node.gpus.gpus if node.gpus and self is node.ranks[0] else (),
+            gpus=node.gpus.gpus if node.gpus and self._is_first else (),
         )
 
 
@@ -140,13 +150,14 @@ class Meter:
         with contextlib.suppress(OSError):
             self.directory = os.getcwd()
         self.ranks: list[RankMeter] = []
+        self.workers: list[tuple[RankMeter, RankState]] = []
         self.room = Room()
         self._limit = MemoryLimit()
         self._groups: dict[int, list[int]] = {}
         self._next_message = 0.0
 
     def add_rank(self, rank: int) -> RankMeter:
-        self.ranks.append(RankMeter(rank, self))
+        self.ranks.append(RankMeter(rank, self, self.world_size, is_first=not self.ranks))
         return self.ranks[-1]
 
     def start(self, states: Sequence[RankState], rank_env: dict[str, str]) -> None:
@@ -182,16 +193,21 @@ class Meter:
                 self._read(states, search)
             # The cheaper of two rounds, since the dear tasks have budgets of their own.
             previous, cost = cost, time.thread_time() - began
-            affordable = min(previous, cost) / (SHARE_FOR_EACH_RANK * len(states))
+            affordable = min(previous, cost) / (
+                SHARE_FOR_EACH_RANK * (len(states) + len(self.workers))
+            )
             pause = max(min(2 * pause, SHORTEST_PAUSE), affordable)
 
     def _read(self, states: Sequence[RankState], search: Budget) -> None:
         self.room = self._limit.room()
-        running = [state for state in states if state.pid and state.status is None]
-        if search.is_due or any(state.pid not in self._groups for state in running):
+        pairs = [*zip(self.ranks, states, strict=True), *self.workers]
+        running = [state for _, state in pairs if state.pid and state.status is None]
+        if search.is_due or any(
+            each in running and each.pid not in self._groups for each in states
+        ):
             with search:
                 self._groups = processes.processes_by_group()
-        for meter, state in zip(self.ranks, states, strict=True):
+        for meter, state in pairs:
             if state in running:
                 meter.read(state, self._groups)
         if self.gpus:

@@ -20,8 +20,9 @@ import sys
 from os import getpid
 from time import monotonic
 
-from . import errors, exits, finalizers, frames, torch_state
+from . import errors, exits, finalizers, frames, launchers, torch_state, trial
 from .channel import Channel
+from .files import Files
 from .sampler import Sampler, watch_loader_worker
 from .watcher import Watcher
 
@@ -34,16 +35,22 @@ INTERVAL = 0.4
 
 
 def install() -> None:
-    channel = Channel.from_environment()
+    errors.guarded(launchers.install)
+    channel, files = Channel.from_environment(), errors.guarded(Files)
+    is_trial = bool(os.environ.get(trial.VARIABLE))
+    if files and (is_trial or os.environ.get("WORLD_SIZE") != "1"):
+        files.watch_savers()
+    if files and is_trial:
+        trial.install(channel, files)
     if channel:
         errors.guarded(torch_state.switch_recorder_on)
-        Probe(channel).start()
+        Probe(channel, files).start()
 
 
 class Probe:
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, files: Files | None) -> None:
         self.channel = channel
-        self.watcher = Watcher(channel, _thread.get_ident())
+        self.watcher = Watcher(channel, _thread.get_ident(), files)
         self.sampler = Sampler(channel, _thread.get_ident())
         self._previous_hook = sys.excepthook
         self._has_ended = False
@@ -78,7 +85,7 @@ class Probe:
         try:
             _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals() - {_signal.SIGURG})
             thread = _thread.get_native_id() if sys.platform == "linux" else 0
-            self.channel.send("python", pid=getpid(), thread=thread)
+            self.channel.send("python", pid=getpid(), thread=thread, socket=self.channel.inode)
             self._started.release()
             looked_at = monotonic()
             while not finalizers.wait(self._told_to_end, self.sampler.pause()):

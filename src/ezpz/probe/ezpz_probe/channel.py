@@ -16,7 +16,7 @@ SEND_TIMEOUT = 5.0  # for an agent that does not read
 class Channel:
     def __init__(self, descriptor: int, inode: int) -> None:
         self.descriptor = descriptor
-        self._inode = inode
+        self.inode = inode
         self._pid = getpid()
         self._lock = _thread.allocate_lock()
         self._broken = False
@@ -35,7 +35,7 @@ class Channel:
     def is_ours(self) -> bool:
         """Tell whether the descriptor is still our socket. A program may close and reuse it."""
         try:
-            same_file = fstat(self.descriptor).st_ino == self._inode
+            same_file = fstat(self.descriptor).st_ino == self.inode
         except OSError:
             return False
         return same_file and self.is_own_process() and not self._broken
@@ -47,7 +47,7 @@ class Channel:
             return b""
 
     def for_child(self) -> Channel:
-        return Channel(self.descriptor, self._inode)
+        return Channel(self.descriptor, self.inode)
 
     def send(self, note: str, **fields: object) -> None:
         self._write({"note": note, **fields}, may_drop=False)

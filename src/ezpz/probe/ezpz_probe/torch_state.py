@@ -75,6 +75,19 @@ def has_group() -> bool:
     return is_there
 
 
+def rank_in_world() -> int | None:
+    """Return this rank's number in its default group, or in the last that it had."""
+    if has_group():
+        c10d = sys.modules[_C10D]
+        group = c10d._world.default_pg
+        return int(group.rank()) if type(group) is c10d.ProcessGroup else None
+    # A group may come and go between two looks. The hook that torch made for it stays.
+    for cell in getattr(sys.excepthook, "__closure__", None) or ():
+        if type(prefix := cell.cell_contents) is str and prefix.startswith("[rank"):
+            return int(prefix[5:-1])
+    return None
+
+
 def has_left_group() -> bool:
     return not has_group() and _had_group
 

@@ -14,6 +14,7 @@ from .errors import guarded
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from .files import Files
     from .frames import Threads
 
 # Reading the recorder's entries queries the GPU, which must not happen while the program
@@ -39,8 +40,8 @@ class _Sight:
 
 
 class Watcher:
-    def __init__(self, channel: Channel, main_thread: int) -> None:
-        self.channel = channel
+    def __init__(self, channel: Channel, main_thread: int, files: Files | None) -> None:
+        self.channel, self._files = channel, files
         self.main_thread = main_thread
         self._position: object = None
         self._counters: list[tuple[int, int]] | None = None
@@ -53,12 +54,13 @@ class Watcher:
         self._stuck_since: float | None = None
         self._judged: object = None
         self._has_told_build = False
+        self._told_rank: int | None = None
         self._answering = _thread.allocate_lock()
 
     def look(self) -> None:
         sight = frames.read(_Sight, self.main_thread, bool(self._failure))
         waiting = self._track(sight)
-        guarded(self._tell_build)
+        guarded(self._tell_news)
         still = monotonic() - self._moved_at
         # Behind a collective that hangs on a GPU, a save gets nowhere.
         is_saving = bool(sight.savers - {self.main_thread} if waiting else sight.savers)
@@ -96,10 +98,16 @@ class Watcher:
     def report_exit(self) -> None:
         if error := errors.uncaught():
             self.report_exception(error)
-        guarded(self._tell_build)
+        guarded(self._tell_news)
         self.channel.send("exiting", entered=guarded(torch_state.entered))
 
-    def _tell_build(self) -> None:
+    def _tell_news(self) -> None:
+        rank = guarded(torch_state.rank_in_world)
+        if rank not in (None, self._told_rank):
+            self._told_rank = rank
+            self.channel.send("grouped", rank=rank)
+        if self._files:
+            self._files.tell(self.channel)
         if not self._has_told_build and (build := torch_state.build()) is not None:
             self._has_told_build = True
             self.channel.send("torch", build=build)

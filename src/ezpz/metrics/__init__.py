@@ -1,0 +1,1 @@
+"""Metrics of a program that knows nothing of ezpz, from what it prints and the tables it writes."""

@@ -1,0 +1,76 @@
+"""The tables that an attempt's ranks write. One that another launch writes too is not read."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from ezpz.common.files import METRICS_INFO
+from ezpz.errors import EzpzError
+from ezpz.metrics.series import Metrics
+from ezpz.metrics.tables import Table
+from ezpz.probe.ezpz_probe.files import CLAIMS
+from ezpz.protocol.messages import Wrote
+from ezpz.store.launch import Launch
+
+MOST_TABLES, CLAIMS_READ = 100, 256 << 10
+
+
+class Tables:
+    def __init__(self, run_folder: str, metrics: Metrics, on_shared: Callable[[str], None]) -> None:
+        self._root, self._name = os.path.split(run_folder)
+        self._metrics, self._on_shared = metrics, on_shared
+        self._tables: dict[str, Table | None] = {}
+        self._claims_size = 0
+
+    def add(self, event: Wrote) -> None:
+        folder = os.path.dirname(event.path)
+        # Many ranks may each write one, and the first rank's may be announced last.
+        if event.path in self._tables or len(self._tables) >= MOST_TABLES * (
+            1 if event.rank else 10
+        ):
+            return
+        with contextlib.suppress(OSError):
+            is_historys = any(os.path.exists(f"{folder}/{up}{METRICS_INFO}") for up in ("", "../"))
+            # Otherwise it is on that node's own disk.
+            if os.stat(folder).st_ino == event.folder and not is_historys:
+                self._tables[event.path] = Table(
+                    event.path, event.start or 0, event.rank, self._metrics
+                )
+                self._claims_size = 0
+
+    def read(self) -> bool:
+        """Read a block of each, and tell whether there is more."""
+        has_more = False
+        for table in filter(None, self._tables.values()):
+            with contextlib.suppress(OSError):
+                has_more = table.read() or has_more
+        with contextlib.suppress(OSError):  # afterwards, as a claim comes before its first row
+            self._drop_shared()
+        return has_more
+
+    def _drop_shared(self) -> None:
+        if not self._tables:
+            return
+        with open(os.path.join(self._root, CLAIMS), "rb") as file:
+            if (size := file.seek(0, os.SEEK_END)) == self._claims_size:
+                return
+            self._claims_size, _ = size, file.seek(max(size - CLAIMS_READ, 0))
+            claims = [entry.partition("/")[::2] for entry in os.fsdecode(file.read()).split("\0")]
+        ends = {name: at for at, (name, path) in enumerate(claims) if not path}
+        ours = {path: at for at, (name, path) in enumerate(claims) if name == self._name}
+        for name, path in claims:
+            if name != self._name and self._tables.get(path):
+                overlaps = (
+                    ends[name] > ours.get(path, len(claims)) if name in ends else self._runs(name)
+                )
+                if overlaps:
+                    self._tables[path] = None
+                    if any(source == path for source, _ in self._metrics.by_name().values()):
+                        self._on_shared(path)
+                    self._metrics.forget(path)
+
+    def _runs(self, name: str) -> bool:
+        with contextlib.suppress(EzpzError):
+            return Launch(Path(self._root, name)).is_running()
+        return False
