@@ -4,6 +4,7 @@ import collectives
 import first_setup
 import hostfile
 import loader
+import reading
 import run_list
 import shell_setup
 import snapshot
@@ -25,6 +26,7 @@ if __name__ == "__main__":
         run_list,
         snapshot,
         watching,
+        reading,
         stage,
         collectives,
         loader,

@@ -140,8 +140,8 @@ def relay() -> Iterator[Row]:
         bare=lambda: cpu("srun --overcommit", "log") - cpu("srun --overcommit", "empty"),
     )
     size = ranks * os.path.getsize("log") / 1e6
-    what = f"CPU to relay {size:.0f} MB from {ranks} ranks, start-up apart, against a bare srun"
-    yield Row(what, seconds["ours"], seconds["bare"], "s", 1.3)
+    what = f"CPU to relay {size:.0f} MB of metrics from {ranks} ranks, start-up apart"
+    yield Row(f"{what}, against a bare srun", seconds["ours"], seconds["bare"], "s", 0.5)
 
 
 def many_agents() -> Iterator[Row]:

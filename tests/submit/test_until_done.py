@@ -126,6 +126,26 @@ def test_a_program_that_never_got_the_warning_is_done_when_it_ends_well(slurm, t
 
 
 @pytest.mark.lab
+def test_a_run_that_resumes_goes_on_and_one_that_does_not_is_stopped(slurm, tmp_path):
+    (tmp_path / "counts.sh").write_text(
+        'trap "exit 0" USR1; first=$(cat "${2-none}" 2>/dev/null || echo 0)\n'
+        'for step in $first $((first + 1)); do echo "$1 step $step"; done\n'
+        'echo $((first + 2)) >"$1"; [ $first != 6 ] || exit 0\n'
+        'scancel --batch --signal=USR1 "$SLURM_JOB_ID"; while :; do sleep 0.1; done\n'
+    )
+    printed = slurm(
+        """
+        ezpz submit --until-done -n 1 --resume-with good --follow -- sh counts.sh good 2>&1
+        ! ezpz submit --until-done -n 1 --follow -- sh counts.sh bad 2>&1
+        """
+    )
+    assert re.findall(r"good step (\d)", printed) == list("01234567")
+    assert re.findall(r"bad step (\d)", printed) == list("010101")
+    assert printed.count("warning: the program began again from step 0") == 2
+    assert "the run ends: 2 jobs began again from the first step, and got no further" in printed
+
+
+@pytest.mark.lab
 def test_a_sweep_goes_on_with_the_trials_that_are_left(slurm, tmp_path):
     (tmp_path / "my trials.txt").write_text("sh -c 'echo >>first'\nsh acts.sh save done\nfalse\n")
     printed = slurm(

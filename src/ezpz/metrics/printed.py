@@ -29,7 +29,7 @@ class Printed:
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
         self._shapes: dict[tuple[object, ...], Shape | None] = {}
-        self.owners: set[int] = set()  # the ranks whose output has given a metric
+        self.owners: dict[tuple[str, str], int] = {}  # the rank whose output gives each metric
         # How far the training is: by lines that hold metrics, and by bars and other lines.
         self.measured, self.counted = Series(), Series()
         self._bar_total: str | None = None
@@ -126,7 +126,7 @@ class Printed:
                 series = self._metrics.series.get((OUTPUT, axis, name))
             if not series or order < series.rank:
                 series = self._begin(shape, axis, name, value, order)
-                self.owners.update([rank] if series else [])
+                self.owners |= {(axis, name): rank} if series else {}
             # A bar is drawn many times for each new value, and may begin with NaN for none.
             is_stale = (
                 bar

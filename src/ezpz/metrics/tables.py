@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import functools
 import json
 import os
 import re
@@ -16,9 +17,7 @@ BLOCK, GIVEN_UP_AFTER = 1 << 16, 1 << 20
 # Rows with no step or epoch may be one for each sample, unless the file has such a name.
 _NAMED_FOR_METRICS = re.compile(r"metric|log|hist|summary|progress|stats|loss|train|result|scalar")
 _PHASE_COLUMNS = ("mode", "split", "phase", "stage", "set")
-_NUMBER = re.compile(
-    r"(?i)\s*(?:tensor\(|np\.\w+\()?([-+]?(?:[\d.]+(?:e[-+]?\d+)?|nan|inf\w*))\s*(?:\)|, \w+=.*\))?"
-)
+_WRAPPED = re.compile(r"(?:tensor|np\.\w+)\(([^,]*)(?:, \w+=.*)?\)")
 
 
 class Table:
@@ -29,12 +28,12 @@ class Table:
         self._seen = b""  # the bytes before `_at`, which change if the file is written anew
         self._columns: list[str] = []
         self._delimiter = ","
-        self._has_metrics = False
+        self._has_metrics = self.has_skipped = False
         self._name = os.path.basename(path).lower()
         self.is_events, self._phase = "tfevents" in self._name, _phase_of(path)
 
-    def read(self) -> bool:
-        """Read one more block, and tell whether there may be another."""
+    def read(self, only_the_end: bool = False) -> bool:
+        """Read one more block, or the last, and tell whether there may be another."""
         if not self._has_metrics and self._at > self._start + GIVEN_UP_AFTER and not self.is_events:
             return False
         # A pipe must not keep us waiting, and refuses to seek.
@@ -45,10 +44,13 @@ class Table:
                 self._at = self._start = 0
                 self._columns = []
                 self._metrics.forget(self.path)
-            before = self._at
+            before, first = self._at, max(size - BLOCK if only_the_end else 0, self._at)
+            self.has_skipped |= first > before
             if self.is_events:
-                self._read_events(file, size)
+                self._read_events(file, first, size)
             else:
+                if first > before:
+                    self._at = file.seek(first) + len(file.readline(BLOCK))
                 self._read_lines(file)
             self._seen = self._before(file)
         return before < self._at < size
@@ -56,14 +58,15 @@ class Table:
     def _before(self, file: BinaryIO) -> bytes:
         return os.pread(file.fileno(), min(self._at, 256), max(self._at - 256, 0))
 
-    def _read_events(self, file: BinaryIO, size: int) -> None:
-        until = file.seek(self._at) + BLOCK
+    def _read_events(self, file: BinaryIO, first: int, size: int) -> None:
+        """Read a block from the record at `first`. Only its forerunners tell where one begins."""
+        until, _ = first + BLOCK, file.seek(self._at)
         while (
             self._at < until and len(header := file.read(tensorboard.HEADER)) == tensorboard.HEADER
         ):
             if self._at + (length := tensorboard.record_size(header)) > size:
                 return
-            if length <= BLOCK:
+            if length <= BLOCK and self._at >= first:
                 with contextlib.suppress(ValueError, IndexError):
                     event = file.read(length - tensorboard.HEADER - tensorboard.FOOTER)
                     for step, tag, value in tensorboard.scalars(event):
@@ -98,10 +101,7 @@ class Table:
         numbers = {
             name: value for name, cell in row.items() if (value := _number(cell)) is not None
         }
-        epoch, step, batch = (
-            next((numbers[name] for name in numbers if counter.fullmatch(name.lower())), None)
-            for counter in (names.EPOCH, names.STEP, names.BATCH)
-        )
+        epoch, step, batch = map(numbers.get, _counters(tuple(numbers)))
         step = batch if step is None and epoch is not None else step
         if epoch is None and step is None:
             has_result = any(names.RESULT.fullmatch(name.lower()) for name in numbers)
@@ -147,8 +147,23 @@ def _flat(row: dict[str, Any], above: str = "") -> Iterator[tuple[str, Any]]:
             yield from _flat(value, "" if name in ("metrics", "data") else f"{above}{name}/")
 
 
+@functools.lru_cache(100)
+def _counters(columns: tuple[str, ...]) -> list[str]:
+    """Return the columns of the epoch, the step and the batch, or a name that none has."""
+    return [
+        next((name for name in columns if counter.fullmatch(name.lower())), "\0")
+        for counter in (names.EPOCH, names.STEP, names.BATCH)
+    ]
+
+
 def _number(cell: object) -> float | None:
-    if isinstance(cell, str) and (found := _NUMBER.fullmatch(cell)):
-        with contextlib.suppress(ValueError):
-            return float(found[1])
-    return float(cell) if isinstance(cell, int | float) and not isinstance(cell, bool) else None
+    if type(cell) is str and cell.endswith(")") and (wrapped := _WRAPPED.fullmatch(cell)):
+        cell = wrapped[1]
+    try:
+        return (
+            float(cell)
+            if cell != "" and isinstance(cell, str | int | float) and type(cell) is not bool
+            else None
+        )
+    except ValueError:
+        return None

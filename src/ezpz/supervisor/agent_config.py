@@ -69,6 +69,8 @@ def _may_start_torchrun(plan: Plan) -> bool:
         or not 1 < len(plan.hosts) == plan.world_size
     ):
         return False
+    if plan.command[0] == "env" and nested.find(plan.command[1:]):  # asks for one on each rank
+        return False
     # The probe looks at torchrun's real line, but does not get into every container.
     line = nested.in_script(plan.command)
     is_alone = line and re.search(launchers.KEEPS_TO_ONE_NODE, line[0].partition(".py")[0])

@@ -49,11 +49,10 @@ class AttemptMetrics:
         if state == self._written or not is_due or not (self._named or notes or self.step):
             return
         self._written, began = state, time.thread_time()
-        output = "output, in part" if has_skipped else "output"
         named = {name: each for name, each in self._named.items() if each[1].count}
         summary = readings.Readings(
             metrics={
-                name: _as_metric(self._shown(path) or output, each)
+                name: _as_metric(self._source(path, has_skipped), each)
                 for name, (path, each) in named.items()
             },
             notes=list(filter(None, notes.values())),
@@ -86,6 +85,10 @@ class AttemptMetrics:
     def _on_shared(self, path: str) -> None:
         shared = f"another launch writes {self._shown(path)} too"
         self._session.warn(f"{shared}, so no metrics are read from it")
+
+    def _source(self, path: str, output_has_gaps: bool) -> str:
+        has_gaps = self.tables.has_skipped(path) if path else output_has_gaps
+        return (self._shown(path) or "output") + (", in part" if has_gaps else "")
 
     def _shown(self, path: str) -> str:
         return redact(path.removeprefix(f"{self._session.directory}/"))

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # Seconds of CPU that may be spent at once, and the share of a core that restores them: for the
 # ranks whose metrics are kept, and for the others, which mostly repeat those.
 BUDGETS = (2.0, 0.02), (0.1, 0.002)
-BACKLOGS = 8 << 20, 1 << 20
+OWNERS_BACKLOG, OTHERS_BACKLOG, MOST_OWNERS = 8 << 20, 1 << 20, 4
 INTERVAL, LONGEST_END, FILES_TAKE = 1.0, 2.0, 3.0
 # The reader lets go of the GIL this often, or the output thread would wait 5 ms at each call.
 LINES_AT_ONCE = 32
@@ -44,8 +44,7 @@ class MetricsReader:
 
     def __init__(self, session: Session) -> None:
         self._session, self._attempt = session, len(session.verdicts)
-        self._backlogs = tuple(map(Backlog, BACKLOGS))
-        self._owners = {0}
+        self._owners, self._others = {0: Backlog(OWNERS_BACKLOG)}, Backlog(OTHERS_BACKLOG)
         self._new_tables: deque[Wrote] = deque()
         self._notes: dict[str, str] = {}
         self._is_over = threading.Event()
@@ -54,7 +53,7 @@ class MetricsReader:
         self.step: tuple[int, float] | None = None  # the latest, and when it was read
 
     def on_output(self, rank: int, stream: int, text: bytes) -> None:
-        self._backlogs[rank not in self._owners].add(rank, stream, text)
+        self._owners.get(rank, self._others).add(rank, stream, text)
 
     def on_table(self, event: Wrote) -> None:
         self._new_tables.append(event)
@@ -68,7 +67,9 @@ class MetricsReader:
 
     def tend(self) -> None:
         """Start the thread once there is work, as many a launch prints nothing."""
-        if not self._thread and (any(self._backlogs) or self._new_tables or self._notes):
+        if not self._thread and (
+            self._owners[0] or self._others or self._new_tables or self._notes
+        ):
             self._thread = threading.Thread(target=self._run, name="ezpz-metrics", daemon=True)
             with self._watching:
                 self._thread.start()
@@ -91,17 +92,26 @@ class MetricsReader:
             while not is_last:
                 if is_last := self._is_over.is_set():
                     ours, files = _Budget(LONGEST_END, 0), _Budget(LONGEST_END, 0)
-                for budget, backlog in zip((ours, others), self._backlogs, strict=True):
+                for backlog in (*self._owners.values(), self._others):
+                    budget = others if backlog is self._others else ours
                     budget.spend_on(functools.partial(self._read, backlog, metrics.printed))
                     if is_last:
                         self._read_the_end(backlog, metrics.printed)
+                self._choose_owners({0, *metrics.printed.owners.values()})
                 while self._new_tables:
                     metrics.tables.add(self._new_tables.popleft())
                 files.spend_on(metrics.tables.read)
+                if is_last:
+                    metrics.tables.read(only_the_end=True)
                 metrics.review()
-                metrics.write(self._notes, self._backlogs[0].has_skipped, is_last)
+                has_skipped = any(each.has_skipped for each in self._owners.values())
+                metrics.write(self._notes, has_skipped, is_last)
                 self.step = metrics.step
                 self._is_over.wait(INTERVAL)
+
+    def _choose_owners(self, ranks: set[int]) -> None:
+        chosen = sorted(ranks)[:MOST_OWNERS]
+        self._owners = {rank: self._owners.get(rank, Backlog(OWNERS_BACKLOG)) for rank in chosen}
 
     def _read(self, backlog: Backlog, printed: "Printed") -> bool:
         rank, lines = backlog.take()
@@ -110,7 +120,6 @@ class MetricsReader:
                 printed.read(line, rank)
             if not number % LINES_AT_ONCE:
                 time.sleep(0)
-        self._owners = printed.owners | {0}
         return bool(backlog)
 
     def _read_the_end(self, backlog: Backlog, printed: "Printed") -> None:

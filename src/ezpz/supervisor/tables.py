@@ -11,7 +11,6 @@ from ezpz.metrics.series import Metrics
 from ezpz.metrics.tables import Table
 from ezpz.probe.ezpz_probe.files import CLAIMS
 from ezpz.protocol.messages import Wrote
-from ezpz.store.launch import Launch
 
 MOST_TABLES, CLAIMS_READ = 100, 256 << 10
 
@@ -39,15 +38,19 @@ class Tables:
                 )
                 self._claims_size = 0
 
-    def read(self) -> bool:
+    def read(self, only_the_end: bool = False) -> bool:
         """Read a block of each, and tell whether there is more."""
         has_more = False
         for table in filter(None, self._tables.values()):
             with contextlib.suppress(OSError):
-                has_more = table.read() or has_more
+                has_more = table.read(only_the_end) or has_more
         with contextlib.suppress(OSError):  # afterwards, as a claim comes before its first row
             self._drop_shared()
         return has_more
+
+    def has_skipped(self, path: str) -> bool:
+        table = self._tables.get(path)
+        return bool(table and table.has_skipped)
 
     def _drop_shared(self) -> None:
         if not self._tables:
@@ -71,6 +74,8 @@ class Tables:
                     self._metrics.forget(path)
 
     def _runs(self, name: str) -> bool:
+        from ezpz.store.launch import Launch  # here, as it is slow to import and seldom needed
+
         with contextlib.suppress(EzpzError):
             return Launch(Path(self._root, name)).is_running()
         return False

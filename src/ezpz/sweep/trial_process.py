@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
+import ezpz.supervisor.metrics  # noqa: F401  (once, and not in each trial)
 from ezpz.common import messages
 from ezpz.common.secrets import redact
 from ezpz.common.signals import ENDING, WARNINGS
