@@ -5,13 +5,13 @@ import json
 import pytest
 
 from ezpz.metrics.series import Metrics
-from ezpz.metrics.tables import Table
+from ezpz.metrics.tables import MetricsFile
 
 
 class Follower:
     def __init__(self, path, start=0):
         self.metrics = Metrics()
-        self.table = Table(str(path), start, 0, self.metrics)
+        self.table = MetricsFile(str(path), start, 0, self.metrics)
 
     def read(self):
         while self.table.read():

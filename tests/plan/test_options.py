@@ -85,5 +85,8 @@ def test_torchruns_habits_get_advice(tmp_path):
 
     assert "3 of 4 GPUs idle on each node; for all, pass -ppn 4" in advice("true")
     assert advice("-ppn", "1", "true") == ""
-    assert "out: ezpz_launch python train.py" in advice("torchrun", "train.py")
+    assert "told to start 1 rank, which leaves 3 of 4 GPUs idle" in advice("torchrun", "train.py")
+    assert advice("torchrun", "--nproc-per-node=gpu", "train.py") == ""
+    (tmp_path / "run.sh").write_text("# deepspeed -h\nA=1 torchrun \\\n  train.py\n")
+    assert "start torchrun, and runs 4 times on a node" in advice("-ppn", "4", "sh", "run.sh")
     assert "leave it out" in advice("--rdzv_backend=c10d", "--", "true")

@@ -16,7 +16,7 @@ _ezpz_launch_unsupervised() {
       --launcher) flag=kind ;;
       --hostfile | -x | --filter) ;;
       --dry-run) dry_run=1 && shift && continue ;;
-      --timeout | --stall-timeout | --retries | --auto-retry | --spare-nodes | --max-failover-retries | \
+      --timeout | --stall-timeout | --retries | --resume-with | --auto-retry | --spare-nodes | --max-failover-retries | \
         --grace | --preload | --stage | --label | --log-ranks | --stdin-rank | --no-torchelastic | \
         --container | --quiet | --help | -h)
         _ezpz_error "$flag needs the Python package" 'run ezpz_setup_env first'

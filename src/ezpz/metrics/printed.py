@@ -5,7 +5,7 @@ import math
 import re
 
 from ezpz.metrics import names
-from ezpz.metrics.series import OUTPUT, Metrics, Series, axis_of
+from ezpz.metrics.series import OUTPUT, Metrics, MetricSeries, axis_of
 from ezpz.metrics.shapes import MAY_MATTER, NUMBER, Field, Shape, shape_of
 
 LONGEST_LINE, MOST_SHAPES = 10_000, 1000
@@ -31,7 +31,7 @@ class Printed:
         self._shapes: dict[tuple[object, ...], Shape | None] = {}
         self.owners: dict[tuple[str, str], int] = {}  # the rank whose output gives each metric
         # How far the training is: by lines that hold metrics, and by bars and other lines.
-        self.measured, self.counted = Series(), Series()
+        self.measured, self.counted = MetricSeries(), MetricSeries()
         self._bar_total: str | None = None
         self._bar_is_over = self._bar_has_metrics = self._bar_saw_metrics = False
         self._has_begun = False
@@ -75,7 +75,11 @@ class Printed:
             is_free = self._bar_is_over and not self._bar_saw_metrics
             if not (self._bar_total is None or is_free or has_metrics > self._bar_has_metrics):
                 return
-            self._bar_total, self._bar_has_metrics, self.counted = total, False, Series(rank=rank)
+            self._bar_total, self._bar_has_metrics, self.counted = (
+                total,
+                False,
+                MetricSeries(rank=rank),
+            )
         self._bar_is_over, self._bar_has_metrics = (
             done == total,
             self._bar_has_metrics or has_metrics,
@@ -137,12 +141,14 @@ class Printed:
                 series.kind_of_line = shape.kind
                 series.add(epoch, step, value)
 
-    def _begin(self, shape: Shape, axis: str, name: str, value: float, rank: int) -> Series | None:
+    def _begin(
+        self, shape: Shape, axis: str, name: str, value: float, rank: int
+    ) -> MetricSeries | None:
         is_sure = names.is_sure(name, value)
         if not axis:  # a list of settings may have any other name, and is often indented
             is_listed = shape.is_indented and not names.HAS_PHASE.search(name)
             is_sure = is_sure and bool(names.PLAIN_RESULT.fullmatch(name)) and not is_listed
-        series = Series(is_sure, rank, 2 if axis else FEWEST_UNCOUNTED)
+        series = MetricSeries(is_sure, rank, 2 if axis else FEWEST_UNCOUNTED)
         return self._metrics.admit((OUTPUT, axis, name), series)
 
     def _on_training(self) -> None:

@@ -12,7 +12,7 @@ OUTPUT = ""  # in place of a file's path
 Key = tuple[str, str, str]  # the source; "step", "epoch" or "", for what counts it; the name
 
 
-class Series:
+class MetricSeries:
     """One metric from one source. When it is full, every second point goes."""
 
     def __init__(self, is_sure: bool = False, rank: int = 0, fewest: int = 2) -> None:
@@ -59,10 +59,10 @@ class Series:
 
 class Metrics:
     def __init__(self) -> None:
-        self.series: dict[Key, Series] = {}
+        self.series: dict[Key, MetricSeries] = {}
         self.is_full = False
 
-    def admit(self, key: Key, series: Series) -> Series | None:
+    def admit(self, key: Key, series: MetricSeries) -> MetricSeries | None:
         room = MOST_METRICS - (0 if names.RESULT.fullmatch(key[2].lower()) else KEPT_FOR_RESULTS)
         if key not in self.series and len(self.series) >= room:
             self.is_full = True
@@ -73,7 +73,7 @@ class Metrics:
     def forget(self, source: str) -> None:
         self.series = {key: each for key, each in self.series.items() if key[0] != source}
 
-    def by_name(self) -> dict[str, tuple[str, Series]]:
+    def by_name(self) -> dict[str, tuple[str, MetricSeries]]:
         """Give each name one series, and its source. A file is exact where a print is rounded."""
 
         def preference(key: Key) -> tuple[object, ...]:

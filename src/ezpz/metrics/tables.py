@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from ezpz.metrics import names, tensorboard
-from ezpz.metrics.series import Metrics, Series, axis_of
+from ezpz.metrics.series import Metrics, MetricSeries, axis_of
 
 # A longer line or record is passed over. A file with no metric in so many bytes is data, or a log.
 BLOCK, GIVEN_UP_AFTER = 1 << 16, 1 << 20
@@ -20,7 +20,7 @@ _PHASE_COLUMNS = ("mode", "split", "phase", "stage", "set")
 _WRAPPED = re.compile(r"(?:tensor|np\.\w+)\(([^,]*)(?:, \w+=.*)?\)")
 
 
-class Table:
+class MetricsFile:
     def __init__(self, path: str, start: int, rank: int, metrics: Metrics) -> None:
         """The first `start` bytes are an earlier run's."""
         self.path, self._rank, self._metrics = path, rank, metrics
@@ -123,7 +123,7 @@ class Table:
             if is_counter or names.NO_METRIC.fullmatch(plain):
                 return
             is_sure = self.is_events or names.is_sure(plain, value)
-            series = self._metrics.admit(key, Series(is_sure, self._rank))
+            series = self._metrics.admit(key, MetricSeries(is_sure, self._rank))
         if series:
             self._has_metrics = True
             series.add(epoch, step, value)

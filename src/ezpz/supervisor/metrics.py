@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ezpz.common.secrets import redact
 from ezpz.metrics.names import LOSS
 from ezpz.metrics.printed import Printed
-from ezpz.metrics.series import MOST_METRICS, Metrics, Series
+from ezpz.metrics.series import MOST_METRICS, Metrics, MetricSeries
 from ezpz.store import readings
 from ezpz.store.records import as_json
 from ezpz.supervisor.session import Session
@@ -25,7 +25,7 @@ class AttemptMetrics:
         self.printed = Printed(self._metrics)
         self.tables = Tables(session.folder.path, self._metrics, self._on_shared)
         self.step: tuple[int, float] | None = None  # the latest, and when it was read
-        self._named: dict[str, tuple[str, Series]] = {}
+        self._named: dict[str, tuple[str, MetricSeries]] = {}
         self._has_broken = False
         self._written: object = None
         self._next_write = 0.0
@@ -94,7 +94,7 @@ class AttemptMetrics:
         return redact(path.removeprefix(f"{self._session.directory}/"))
 
 
-def _as_metric(source: str, series: Series) -> readings.Metric:
+def _as_metric(source: str, series: MetricSeries) -> readings.Metric:
     lowest, highest = series.lowest[3], series.highest[3]
     extremes = (lowest, highest) if lowest <= highest else (None, None)
     return readings.Metric(source, series.count, series.last[3], *extremes)

@@ -14,7 +14,7 @@ from ezpz.store.readings import Point, position
 from ezpz.store.starts import Reach, StartRecord, record_path
 
 if TYPE_CHECKING:
-    from ezpz.metrics.series import Series
+    from ezpz.metrics.series import MetricSeries
 
 # Two starts of the same length differ by this share of their steps, as nodes differ in speed.
 SLACK = 0.1
@@ -49,7 +49,7 @@ class Starts:
         """A script may rightly repeat in each job a launch that runs to its end."""
         self._save(StartRecord(self._plan.job.id))
 
-    def review(self, named: "dict[str, tuple[str, Series]]", counted: "Series") -> str:
+    def review(self, named: "dict[str, tuple[str, MetricSeries]]", counted: "MetricSeries") -> str:
         """Note how far this start has come. Return a line if it has begun again."""
         from ezpz.metrics.names import LOSS
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from ezpz.common.files import METRICS_INFO
 from ezpz.errors import EzpzError
 from ezpz.metrics.series import Metrics
-from ezpz.metrics.tables import Table
+from ezpz.metrics.tables import MetricsFile
 from ezpz.probe.ezpz_probe.files import CLAIMS
 from ezpz.protocol.messages import Wrote
 
@@ -19,7 +19,7 @@ class Tables:
     def __init__(self, run_folder: str, metrics: Metrics, on_shared: Callable[[str], None]) -> None:
         self._root, self._name = os.path.split(run_folder)
         self._metrics, self._on_shared = metrics, on_shared
-        self._tables: dict[str, Table | None] = {}
+        self._tables: dict[str, MetricsFile | None] = {}
         self._claims_size = 0
 
     def add(self, event: Wrote) -> None:
@@ -33,7 +33,7 @@ class Tables:
             is_historys = any(os.path.exists(f"{folder}/{up}{METRICS_INFO}") for up in ("", "../"))
             # Otherwise it is on that node's own disk.
             if os.stat(folder).st_ino == event.folder and not is_historys:
-                self._tables[event.path] = Table(
+                self._tables[event.path] = MetricsFile(
                     event.path, event.start or 0, event.rank, self._metrics
                 )
                 self._claims_size = 0
