@@ -213,12 +213,35 @@ def test_ezpz_plot_lays_runs_over_each_other(capsys):
     assert "train/loss by update\n  ● fast\n  x slow\n" in text
     assert text.count("●") > 20 and text.count("x") > 20 and "lr" not in text.split()
     assert "train/loss 15 1 -38 -24 -38 -10 0" in " ".join(text.split())
-    assert [path.name for path in Path("both/plots/mplot").iterdir()] == ["train_loss.png"]
+    assert sorted(path.name for path in Path("both").glob("[!.]*")) == [
+        "train_loss.png",
+        "train_loss.txt",
+    ]
 
 
-@pytest.mark.parametrize("name", ["mplot/loss.png", "tplot/loss.txt"])
+@pytest.mark.parametrize("runs", [1, 3, 12])
+def test_a_legend_lies_below_the_curves_and_inside_the_picture(runs, capsys, monkeypatch):
+    from matplotlib.figure import Figure
+
+    for run in range(runs):
+        history = History(outdir=f"runs/{'long-name-' * 4}{run}")
+        for step in range(8):
+            history.update({"loss": (step + run) % 3})
+        history.finalize(plot=False)
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    plot(capsys, "runs", "--out", "out")
+    (figure,) = figures
+    figure.draw_without_rendering()
+    (axes,) = figure.axes
+    legend = axes.get_legend().get_window_extent()
+    assert 0 <= legend.y0 < legend.y1 < axes.xaxis.label.get_window_extent().y0
+    assert 0 <= legend.x0 < legend.x1 <= figure.bbox.x1
+
+
+@pytest.mark.parametrize("name", ["loss.png", "loss.txt"])
 def test_ezpz_plot_replaces_only_what_it_saved(name, capsys):
-    file = Path("out/plots", name)
+    file = Path("out", name)
     plot(capsys, SAMPLE, "--out", "out")
     earlier = file.read_bytes()
     plot(capsys, SAMPLE, "--out", "out", "--warmup", 1)
@@ -239,7 +262,7 @@ def test_ezpz_plot_replaces_only_what_it_saved(name, capsys):
         (["empty.jsonl"], "there are no numbers to draw"),
         (["newer.jsonl"], "has format version 2, and this ezpz reads up to 1"),
         (["good.jsonl", "-m", "los"], "no metric matches 'los'\n  fix: choose from loss"),
-        (["good.jsonl", "--out", "empty.jsonl"], "Not a directory"),
+        (["good.jsonl", "--out", "empty.jsonl"], "File exists"),
     ],
 )
 def test_ezpz_plot_says_what_is_wrong(args, cause, capsys):

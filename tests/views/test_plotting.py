@@ -19,7 +19,7 @@ def test_curves_are_labelled_by_what_differs_and_a_crash_is_marked(project, comm
     assert "\n  ● lr=0.1 (stopped for time)\n  x lr=0.9\n" in text
     assert "\nX lr=0.9 crashed after step 4: rank 3 on node002: exit code 7\n" in text
     assert text.count("X") == 2 and "X│" in text  # the note, and the curve's last point
-    assert (project / "saved/plots/mplot/loss.png").exists()
+    assert (project / "saved/loss.png").exists()
 
 
 def test_runs_that_do_not_differ_are_labelled_by_their_folders(project):

@@ -41,13 +41,13 @@ def plot(paths: Sequence[Path], metrics: Sequence[str], warmup: float, out: Path
         heading = printable(saved[label].heading(label))
         plots.emit(f"{heading}\n" + "\n".join(map(report.as_text, tables)))
     if out:
-        plots.emit(printable(f"Saved in {out / plots.PICTURES.parent}"))
+        plots.emit(printable(f"Saved in {out}"))
 
 
 def _save(drawn: plots.Plots, out: Path, subtitle: str) -> None:
     """Replace only the files that this command wrote, and that nobody has changed since."""
-    paths = [*plots.text_paths(drawn, out).values(), *plots.picture_paths(drawn, out).values()]
-    marker = out / plots.PICTURES.parent / MARKER
+    paths = [path for kind in ("txt", "png") for path in plots.paths_in(drawn, out, kind).values()]
+    marker = out / MARKER
     ours = read_whole(marker).split() if marker.exists() else []
     for path in filter(Path.exists, paths):
         if _digest(path) not in ours:
@@ -56,8 +56,8 @@ def _save(drawn: plots.Plots, out: Path, subtitle: str) -> None:
                 "move it, or give --out another folder",
             )
     try:
-        plots.save_text(drawn, out)
-        plots.save_pictures(drawn, out, subtitle)
+        plots.save_text(drawn, out, inner=Path())
+        plots.save_pictures(drawn, out, subtitle, inner=Path())
     finally:
         if written := list(map(_digest, filter(Path.exists, paths))):
             write_atomically(marker, b"\n".join(sorted({*ours, *written})), mode=0o666)

@@ -58,23 +58,21 @@ def emit(text: str) -> None:
     print(text.encode(encoding, "replace").decode(encoding), flush=True)
 
 
-def text_paths(plots: Plots, folder: Path) -> dict[str, Path]:
-    return {name: folder / TEXT / f"{stem}.txt" for name, stem in stems(plots).items()}
+def paths_in(plots: Plots, folder: Path, suffix: str) -> dict[str, Path]:
+    return {name: folder / f"{stem}.{suffix}" for name, stem in stems(plots).items()}
 
 
-def picture_paths(plots: Plots, folder: Path) -> dict[str, Path]:
-    return {name: folder / PICTURES / f"{stem}.png" for name, stem in stems(plots).items()}
-
-
-def save_text(plots: Plots, folder: Path) -> None:
-    (folder / TEXT).mkdir(parents=True, exist_ok=True)
-    for name, path in text_paths(plots, folder).items():
+def save_text(plots: Plots, folder: Path, inner: Path = TEXT) -> None:
+    (folder / inner).mkdir(parents=True, exist_ok=True)
+    for name, path in paths_in(plots, folder / inner, "txt").items():
         path.write_text(text_plot.draw(name, plots[name]), "utf-8")
 
 
-def save_pictures(plots: Plots, folder: Path, subtitle: str = "") -> dict[str, Path]:
-    (folder / PICTURES).mkdir(parents=True, exist_ok=True)
-    paths = picture_paths(plots, folder)
+def save_pictures(
+    plots: Plots, folder: Path, subtitle: str = "", inner: Path = PICTURES
+) -> dict[str, Path]:
+    (folder / inner).mkdir(parents=True, exist_ok=True)
+    paths = paths_in(plots, folder / inner, "png")
     for name, path in paths.items():
         png_plot.draw(name, plots[name], path, subtitle)
     return paths

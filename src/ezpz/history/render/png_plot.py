@@ -15,7 +15,7 @@ from ezpz.history.storage.table import Series
 POINTS = 1000
 COLORS = ("#0b6fb8", "#e07b00", "#13936a", "#b5508f", "#6b5bd2", "#8a6a3b", "#35a7c4", "#555555")
 STYLES = ("-", "--", ":", "-.")
-MOST_INSIDE = 6  # a longer legend goes below the axes
+MOST_CAUSES = 6  # with more runs, the legend only says which crashed
 ALARM, INK, FAINT = "#d1242f", "#444444", "#e6e6e6"
 
 
@@ -43,10 +43,8 @@ def draw(name: str, runs: Mapping[str, Series], path: Path, subtitle: str = "") 
 
 
 def _add_legend(figure: Any, axes: Any, legend: list[tuple[Any, str]]) -> None:
+    """Put it below the axes, where it covers no curve."""
     handles, labels = zip(*legend, strict=True)
-    if len(legend) <= MOST_INSIDE:
-        axes.legend(handles, labels, fontsize=9, edgecolor="none", loc="best")
-        return
     across = max(min(100 // (max(map(len, labels)) + 8), 4), 1)
     figure.set_figheight(figure.get_figheight() + 0.19 * math.ceil(len(legend) / across))
     place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.16), "ncols": across}
@@ -65,7 +63,7 @@ def _draw_runs(axes: Any, runs: Mapping[str, Series]) -> list[tuple[Any, str]]:
         if series.crash and len(curve.x):
             cross = {"color": ALARM, "mec": "white", "ms": 11, "zorder": 5, "clip_on": False}
             (end,) = axes.plot(curve.x[-1:], curve.mean[-1:], "X", **cross)
-            if len(runs) <= MOST_INSIDE:
+            if len(runs) <= MOST_CAUSES:
                 legend.append((end, shortened(printable(curves.crash_note(series)), 80)))
             else:  # the causes would leave room for only one column
                 legend[-1] = line, f"{legend[-1][1]} (crashed)"
