@@ -223,10 +223,10 @@ def test_ezpz_plot_lays_runs_over_each_other(capsys):
 def test_a_legend_lies_below_the_curves_and_inside_the_picture(runs, capsys, monkeypatch):
     from matplotlib.figure import Figure
 
-    for run in range(runs):
-        history = History(outdir=f"runs/{'long-name-' * 4}{run}")
+    for number in range(runs):
+        history = History(outdir=f"runs/{'long-name-' * 4}{number}")
         for step in range(8):
-            history.update({"loss": (step + run) % 3})
+            history.update({"loss": (step + number) % 3})
         history.finalize(plot=False)
     figures = []
     monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))

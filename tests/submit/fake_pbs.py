@@ -158,7 +158,8 @@ def qsub(site, args):
             break
     after = "".join(re.findall(r"^depend=afterany:(\S+)$", "\n".join(args), re.MULTILINE))
     walltime = re.search(r"^#PBS -l walltime=(\S+)", script, re.MULTILINE)[1]
-    job.update(job_state="H" if after else "Q", **{"Resource_List.walltime": walltime})
+    asked = {"Resource_List.walltime": walltime, "Submit_arguments": " ".join(args)}
+    job.update(job_state="H" if after else "Q", **asked)
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     command = [sys.executable, "-IS", __file__, site, "serve", job.id, after]
     subprocess.Popen(command, env={"PATH": "/usr/bin:/bin"}, start_new_session=True, **quiet)

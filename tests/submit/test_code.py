@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from ezpz.plan.code import is_dirty
+from ezpz.plan.code_exclude import exclude_from_git
 from support import ezpz, run
 
 pytestmark = pytest.mark.needs("git")
@@ -71,3 +72,18 @@ def test_a_launch_does_not_wait_for_git(project, tmp_path):
         (tmp_path / "go").touch()
     (code,) = code_of(project)
     assert (code["commit"], code["dirty"]) == ("abc", None)
+
+
+@pytest.mark.parametrize("in_worktree", [False, True])
+def test_only_the_named_file_leaves_git_status(project, tmp_path_factory, in_worktree):
+    (project / ".git/info/exclude").write_text("mine")
+    if in_worktree:
+        git(project, "worktree", "add", "--detach", tree := tmp_path_factory.mktemp("tree"))
+        project = tree
+    for folder in ("a[1] *", "a1 b"):
+        (project / folder).mkdir()
+        for name in ("mine", "job-7.out", "job-77.out"):
+            (project / folder / name).touch()
+    exclude_from_git(str(project / "a[1] *"), "job-7.out")
+    shown = run(["git", "status", "-z", "-uall", "a*"], project).stdout.split("\0")[:-1]
+    assert shown == ["?? a1 b/job-7.out", "?? a1 b/job-77.out", "?? a[1] */job-77.out"]

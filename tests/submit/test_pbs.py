@@ -125,6 +125,7 @@ def test_a_job_that_cannot_start_is_not_followed_for_ever(fake, monkeypatch, cap
 
 def test_values_go_only_when_the_server_says_that_their_job_has(fake, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("EZPZ_KEEP_SUBMISSIONS", "0")
     for job in ("5[].login", "6.login"):
         values = Path(f"{submission(tmp_path, job, 'pbs')}.env")
         values.write_text(f"# From {os.uname().nodename}, for pbs job {job[0]}\n")
@@ -170,6 +171,7 @@ def test_a_job_that_pbs_accepts_and_will_not_run_is_said_so(
     done = ezpz("submit", "-q", "small", "true", cwd=tmp_path, check=False)
     assert done.returncode == status and words in done.stderr
     assert (tmp_path / "deleted").exists() == (state == "Q" and status == 1)
+    assert (tmp_path / "outputs").exists() == (status == 0)
 
 
 def test_the_scheduler_is_asked_seldom_and_not_while_the_log_grows(monkeypatch, tmp_path):

@@ -123,7 +123,7 @@ def test_a_job_that_can_never_start_is_withdrawn_and_an_array_names_its_logs(tmp
     assert "refused 1" in done.stdout and "(PartitionTimeLimit), so it was" in done.stderr
     assert "debug has 1 x (8 CPUs" in done.stderr and "debug allows 1 h 00 min" in done.stderr
     assert "too long 1" in done.stdout
-    assert not list(tmp_path.rglob("*.env"))
+    assert len({file.stem for file in tmp_path.glob("outputs/jobs/[!.]*")}) == 1
     assert "warning" not in (tmp_path / "array").read_text()
 
 
@@ -145,6 +145,7 @@ def test_neither_an_old_log_nor_a_variable_outranks_this_submission(tmp_path):
 def test_values_are_kept_while_slurm_could_run_their_job(tmp_path):
     done = lab(
         """
+        export EZPZ_KEEP_SUBMISSIONS=0
         held() { ezpz submit --hold -x KEY="$1" true >/dev/null; }
         held queued; held ended; held again; held forgotten; held elsewhere
         ids=($(squeue -h -o %A | sort -n))

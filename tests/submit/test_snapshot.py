@@ -16,6 +16,7 @@ from ezpz.cli import main
 from ezpz.plan import code_files
 from ezpz.scheduler.interface import JobId
 from ezpz.submit import snapshot, submission
+from store.saved import scheduler_says
 from support import ROOT, TOOLS, ezpz, lab, run
 
 TESTS = str(ROOT / "tests")  # pytest puts it on the import path, where it would count as code
@@ -304,19 +305,57 @@ def test_a_job_stops_only_for_an_edit_that_it_would_run(queue, monkeypatch, obst
     assert f"{name} changed after" in done.stderr and why in done.stderr
 
 
+def rerun(*flags, status=0):
+    """Repeat the latest submission, and return its script."""
+    before = set(Path().glob("outputs/jobs/*.sh"))
+    with pytest.raises(SystemExit) as ended:
+        main(["rerun", *flags])
+    assert (ended.value.code or 0) == status
+    return set(Path().glob("outputs/jobs/*.sh")) - before
+
+
+def test_a_rerun_has_the_first_submissions_files_after_that_is_gone(queue, monkeypatch):
+    scheduler_says(monkeypatch, {})
+    program = "import model; print(model.word(), open('c.yaml').read(), end='')"
+    write(Path(), {"train.py": program, "model.py": MODULE, "c.yaml": "old"})
+    write(Path(), {"run.sh": 'echo "old $WORD"; python train.py'})
+    queue("--no-launch", "-x", "WORD=it's", "bash", "run.sh")()
+    (first,) = Path().glob("outputs/jobs/*.code")
+    queue("--no-launch", "python", "-c", "open('c.yaml', 'w').write('new')")()
+    os.remove(max(Path().glob("outputs/jobs/*.json"), key=os.path.getmtime))
+    write(Path(), {"model.py": "", "run.sh": "echo new"})
+    (script,) = rerun()
+    shutil.rmtree(first)
+    done = run(["bash", script], Path.cwd(), env={"EZPZ_SCHEDULER": "none"})
+    assert done.stdout.startswith("old it's\nold old")
+
+
+@pytest.mark.parametrize("lost", ["*.code", "*.code/train.py", "*.env"])
+def test_a_rerun_that_lacks_a_file_is_refused(queue, monkeypatch, capsys, lost):
+    scheduler_says(monkeypatch, {})
+    write(Path(), {"train.py": ""})
+    queue("-x", "A=1", "python", "train.py")
+    run(["rm", "-r", *Path("outputs/jobs").glob(lost)], Path.cwd())
+    assert not rerun(status=1)
+    assert ("--live" in capsys.readouterr().err) == (lost != "*.env")
+    assert len(rerun("--live", status=int(lost == "*.env"))) == (lost != "*.env")
+
+
 @pytest.mark.lab
-def test_a_copy_goes_when_its_job_has_ended_unless_it_was_asked_for(tmp_path):
+def test_a_copy_goes_when_its_job_has_ended_unless_it_is_recent_or_was_asked_for(tmp_path):
     script = """
         touch train.py
         copies() { grep -h '"name"' $(ls -d outputs/jobs/*.code | sed s/code$/json/) | sort | xargs; }
         ezpz submit --job-name held --hold -- true >/dev/null
         ezpz submit --job-name kept --snapshot --follow -- true >/dev/null
         ezpz submit --job-name over --follow -- true >/dev/null
-        while [[ $(squeue -h -n over) ]]; do sleep 0.1; done
-        ezpz submit --job-name last --hold -- true >/dev/null
+        ezpz submit --job-name recent --follow -- true >/dev/null
+        while [[ $(squeue -h -n over,recent) ]]; do sleep 0.1; done
+        EZPZ_KEEP_SUBMISSIONS=2 ezpz submit --job-name last --hold -- true >/dev/null
         copies
+        stat -c %i outputs/jobs/*.code/train.py | uniq | wc -l
     """
-    assert lab(script, tmp_path).stdout == "name: held, name: kept, name: last,\n"
+    assert lab(script, tmp_path).stdout == "name: held, name: kept, name: last, name: recent,\n1\n"
 
 
 @pytest.mark.lab

@@ -16,6 +16,7 @@ MODULES = (
     "machines",
     "runs",
     "status",
+    "jobs",
     "plot",
     "stage",
 )

@@ -19,6 +19,7 @@ from ezpz.common import messages
 from ezpz.common.files import read_text, write_atomically
 from ezpz.common.python_command import PYTHON, SHELLS
 from ezpz.errors import EzpzError
+from ezpz.plan.code_exclude import exclude_from_git, literal
 from ezpz.protocol.config import SNAPSHOT
 
 # The snapshot holds the file ORIGIN, which is a CodeSnapshot as JSON.
@@ -83,6 +84,7 @@ class CodeSnapshot(NamedTuple):
         beside = os.path.join(folder, f".ezpz-{self.folder.rpartition('-')[2][:6]}-{name}")
         try:
             mode = os.stat(code.copy_of(path)).st_mode & 0o700
+            exclude_from_git(folder, literal(os.path.basename(beside)))
             write_atomically(beside, text.encode(errors="surrogateescape"), mode)
             with contextlib.suppress(FileExistsError):
                 os.symlink(beside, f"{self.folder}/{OWN}/{STAND_IN}{zlib.crc32(os.fsencode(path))}")

@@ -45,6 +45,16 @@ class ListedJob(NamedTuple):
     has_ended: bool = False  # Slurm can still requeue it
 
 
+class JobFiles(NamedTuple):
+    """What tells a job from another of its number. What the scheduler does not say is empty."""
+
+    script: str  # under PBS, all of qsub's arguments
+    log: str
+    host: str  # that runs its script
+    start: float
+    is_array: bool = False
+
+
 class NodeGpus(NamedTuple):
     host: str
     gpus: int  # 0 where the scheduler knows of none
@@ -92,6 +102,10 @@ class Scheduler(abc.ABC):
 
         The keys are the ids that people see. An array has an entry for each task.
         """
+
+    @abc.abstractmethod
+    def files(self, job: str) -> JobFiles | None:
+        """Ask for a job's script and log. Return None if it is unknown, or there is no answer."""
 
     @abc.abstractmethod
     def own_jobs(self) -> list[ListedJob] | None:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from ezpz.scheduler.interface import (
     Explanation,
+    JobFiles,
     ListedJob,
     NodeGpus,
     Scheduler,
@@ -59,6 +60,16 @@ class Pbs(Scheduler):
         shown = set(map(array_of, found))
         lagging = (without_server(job) for job in alive if array_of(job) not in shown)
         return dict.fromkeys(lagging, JobStatus(JobPhase.QUEUED)) | found
+
+    def files(self, job: str) -> JobFiles | None:
+        for fields in self._records([job], [], {**os.environ, "QSCACHE_BYPASS": "1"})[0].values():
+            return JobFiles(
+                script=fields.get("submit_arguments") or fields.get("submit_args", ""),
+                log=fields.get("output_path", "").partition(":")[2],
+                host=fields.get("exec_host", "").partition("/")[0],
+                start=_epoch(fields.get("stime") or fields.get("start_time", "")),
+            )
+        return None
 
     def own_jobs(self) -> list[ListedJob] | None:
         status, text = self.run("qselect", "-u", user_name(self.uid))

@@ -5,7 +5,15 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ezpz.scheduler import slurm_limits
-from ezpz.scheduler.interface import Explanation, ListedJob, NodeGpus, Reply, Scheduler, no_answer
+from ezpz.scheduler.interface import (
+    Explanation,
+    JobFiles,
+    ListedJob,
+    NodeGpus,
+    Reply,
+    Scheduler,
+    no_answer,
+)
 from ezpz.scheduler.jobs import FORGOTTEN, End, JobPhase, JobStatus, array_of, tasks_in
 
 _ENDS = {
@@ -66,6 +74,15 @@ class Slurm(Scheduler):
         ordered = [*sorted(ended.items(), key=lambda pair: "[" not in pair[0]), *records.items()]
         read = ((job, self._read(fields)) for job, fields in ordered)
         return {task: status for job, status in read for task in tasks_in(job)}
+
+    def files(self, job: str) -> JobFiles | None:
+        fields, text = self._show(job)
+        if "JobState" not in fields:
+            return None
+        paths = dict(re.findall(r"(?m)^ +(Command|StdOut)=(.*)", text))  # they may hold spaces
+        script, log = paths.get("Command", ""), paths.get("StdOut", "")
+        start, is_array = _epoch(fields.get("StartTime", "")), fields.get("ArrayJobId") == job
+        return JobFiles(script, log, fields.get("BatchHost", ""), start, is_array)
 
     def own_jobs(self) -> list[ListedJob] | None:
         if (listed := self._list("%i %T %o")) is None:

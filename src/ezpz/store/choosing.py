@@ -1,4 +1,4 @@
-"""The runs that a command's argument means: a run folder, a job's id, or nothing for the latest."""
+"""The runs that a command's argument means: a run folder, a job's id, or else the latest."""
 
 import os
 import time
@@ -24,6 +24,10 @@ class Chosen(NamedTuple):
 
 
 def choose(name: str, since: float = 0, with_metrics: bool = False) -> Chosen:
+    """A project's folder becomes the current one, and means its latest run."""
+    if is_project(name):
+        os.chdir(name)
+        name = ""
     roots = run_folder.run_roots()
     paths = [Path(name)] if os.sep in name or os.path.isdir(name) else []
     if name and (paths := paths or [p for root in roots if (p := Path(root, name)).is_dir()]):
@@ -67,6 +71,12 @@ def choose(name: str, since: float = 0, with_metrics: bool = False) -> Chosen:
 def running_here() -> list[Launch]:
     """Return the launches from this folder that are running, the latest first."""
     return [each for each in Found(time.time() - SILENCE).each_launch() if each.is_running()]
+
+
+def is_project(name: str) -> bool:
+    is_here = os.path.isdir(name) and os.path.samefile(name, os.curdir)
+    has_outputs = bool(name) and os.path.isdir(os.path.join(name, OUTPUTS))
+    return has_outputs or (is_here and not os.path.exists(run_folder.RUN))
 
 
 def _latest() -> Launch | SubmissionFiles:

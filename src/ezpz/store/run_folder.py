@@ -1,15 +1,20 @@
 """A run folder's files and their records. docs/failures.md describes them."""
 
 import os
+import zlib
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ezpz.common.files import OUTPUTS, cache_folder
+from ezpz.common.secrets import public
 from ezpz.diagnosis.verdict import Outcome
 
 RUN, VERDICT, HOSTS, REQUESTS, STACKS = "run.json", "verdict.json", "hosts", "requests", "stacks"
 RUNS = os.path.join(OUTPUTS, "runs")
 CODE = "code.json"
 SOURCES = "sources.json"  # of a trial
+TRIAL_LOG = "output.log"
+CANCELLED = "cancelled"  # `ezpz cancel` writes the cause there
 USAGE = "usage.json"
 JOB_END = "job-end.json"
 STARTED = "%Y-%m-%dT%H:%M:%S%z"
@@ -17,6 +22,7 @@ STARTED = "%Y-%m-%dT%H:%M:%S%z"
 TOUCH_INTERVAL = 10.0
 # Every job of `ezpz submit` has the path of its submission's files here, less their suffix.
 SUBMISSION = "EZPZ_SUBMISSION"
+DIGEST = " ***#"  # goes between a variable's redacted value and its digest
 
 
 class SweepLine(NamedTuple):
@@ -56,6 +62,9 @@ class RunInfo(NamedTuple):
     submission: str = ""
     until_done: str = ""  # the submission again, if that has several jobs
     sweep: SweepLine | None = None
+    variables: dict[str, str] | None = None  # of -x, as `public_variables` gives them
+    logs: list[str] | None = None  # the files that its output went to
+    is_batch: bool = False  # a job's script started it, and not a user at a terminal
 
 
 class SavedVerdict(NamedTuple):
@@ -73,6 +82,15 @@ class SavedVerdict(NamedTuple):
     final: bool | None = None
     seconds: float | None = None
     earlier: list["SavedVerdict"] | None = None
+
+
+def public_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    """Hide the secrets. Each gets 16 bits of a digest, which only tell it from another."""
+    shown = {name: public(text, f"_{name.upper()}") for name, text in variables.items()}
+    for name, text in variables.items():
+        if shown[name] != text:
+            shown[name] += f"{DIGEST}{zlib.crc32(os.fsencode(text)) & 0xFFFF:04x}"
+    return shown
 
 
 def evidence_name(attempt: int) -> str:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from ezpz.common.files import read_text
 from ezpz.common.processes import command_of
 from ezpz.common.secrets import show_command
 from ezpz.diagnosis.verdict import Outcome
@@ -14,7 +15,7 @@ from ezpz.scheduler.jobs import FORGOTTEN, NO_ANSWER, End, JobPhase, JobStatus, 
 from ezpz.scheduler.slurm import end_in_log
 from ezpz.store.launch import Launch, changed_at, is_live_process, was_seen_lately
 from ezpz.store.metrics import SavedMetrics
-from ezpz.store.run_folder import SavedVerdict
+from ezpz.store.run_folder import CANCELLED, SavedVerdict
 from ezpz.store.submission import SubmissionFiles
 
 # A job's end explains a launch's only if they were this close. Slurm is slow to give a node up.
@@ -71,6 +72,9 @@ def launch_state(launch: Launch) -> State:
                 return launch_state(again)
     if job.end:
         return _ended_by(job.end)
+    has_succeeded = launch.verdict and launch.verdict.kind is Outcome.SUCCESS
+    if not has_succeeded and (cause := read_text(launch.folder / CANCELLED)):
+        return State("stopped", cause)
     # Without the last word, it was killed while its ranks were saving.
     if launch.verdict and (launch.is_final or launch.verdict.kind is Outcome.STOPPED):
         return verdict_state(launch.verdict, bool(launch.info.sweep))

@@ -14,11 +14,12 @@ from typing import NamedTuple
 
 from ezpz.common.files import OUTPUTS, read_text, write_atomically
 from ezpz.errors import EzpzError
-from ezpz.scheduler.interface import JobId
-from ezpz.scheduler.jobs import array_of, without_server
+from ezpz.scheduler.interface import JobId, user_name
+from ezpz.scheduler.jobs import FORGOTTEN, JobPhase, array_of, without_server
 from ezpz.scheduler.named import scheduler_named
 from ezpz.store import records
 from ezpz.store.job_ends import JobEnds
+from ezpz.store.launch import changed_at
 
 JOBS = os.path.join(OUTPUTS, "jobs")
 STARTED_JOBS = ".jobs"
@@ -44,6 +45,23 @@ class Submission(NamedTuple):
     variables: dict[str, str] | None = None  # the submitter's, of those that Slurm sets in a job
     successors: tuple[str, ...] | None = ()  # that the submitter queued; None while it does
     nodes_can_submit: bool = True
+    given: dict[str, str] | None = None  # the variables of -x, as `public_variables` gives them
+    outputs: tuple[str, ...] = ()  # Slurm's patterns for the log, and for any file of errors
+    log_starts: dict[str, int] | None = None  # the sizes of logs that earlier jobs had left
+    code_time: float = 0  # of a rerun: when its code was first submitted
+
+    def log_names(self, job: str) -> list[str]:
+        """Return a job's or task's files of output. What only Slurm can fill in stays as it is."""
+        array, _, task = job.partition("_")
+        known = {"%": "%", "x": self.name, "u": user_name(os.getuid()), "A": array}
+        known |= {"a": task} if task else {"j": job}
+
+        def filled(field: re.Match[str]) -> str:
+            text = known.get(field[2], field[0])
+            return text.zfill(min(int(field[1] or 0), 10)) if text.isdecimal() else text
+
+        names = [re.sub(r"%(\d*)(.)", filled, pattern) for pattern in self.outputs]
+        return names or [f"{self.name}-{job}.log"]
 
 
 class Progress(NamedTuple):
@@ -117,7 +135,17 @@ class SubmissionFiles:
         return JobEnds(Path(f"{self.stem}.ends"), (JobId(self.scheduler, job) for job in jobs))
 
     def log(self, job: str) -> Path:
-        return Path(os.path.normpath(self.stem / "../../..")) / f"{self.record.name}-{job}.log"
+        return self.logs(job)[0]
+
+    def logs(self, job: str) -> list[Path]:
+        project = Path(os.path.normpath(self.stem / "../../.."))
+        return [project / name for name in self.record.log_names(job)]
+
+    def is_open(self, job: str) -> bool:
+        """Tell whether the job may yet write: neither it nor the scheduler has recorded its end."""
+        told = self.job_ends.statuses.get(job, FORGOTTEN)
+        waits_again = told.phase is JobPhase.QUEUED and told.asked > changed_at(self.job_file(job))
+        return not told.is_over and (waits_again or self.script_status(job) is None)
 
     def log_tail(self, job: str) -> str:
         with contextlib.suppress(OSError), open(self.log(job), "rb") as file:

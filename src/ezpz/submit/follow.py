@@ -26,13 +26,15 @@ _MAY_START_AGAIN = (End.PREEMPTED, End.REQUEUED, End.NODE)
 
 
 class Log:
-    def __init__(self, path: str, job: JobId, start: int) -> None:
+    def __init__(self, path: str, job: JobId | None = None, start: int = 0) -> None:
         self.path = path
         self.position, self.has_output = start, False
         self.status: int | None = None  # of the script, if that is the last that the log says
         self.end: End | None = None  # if Slurm has just written why it ends the job
         self._tail = ""
-        self._last_line = re.compile(last_line(re.escape(job.number), r"(\d+)\n\Z"))
+        self._last_line = re.compile(
+            last_line(re.escape(job.number) if job else r"\S+", r"(\d+)\n\Z")
+        )
 
     def show_more(self) -> bool:
         """Copy what is new in the log to stdout, and tell whether there was any."""

@@ -58,8 +58,9 @@ def begin(stem: str) -> None:
         changed = changed - own
     listed = code_files.list_code([command]).files
     uncopied = _search(snapshot.uncopied) if snapshot else listed
-    lost = {file for file in uncopied if _is_newer(file, submission.submitted)}
-    new = {file for file in {*listed} - {*files} if _is_newer(file, submission.submitted)} - lost
+    copied = submission.code_time or submission.submitted
+    lost = {file for file in uncopied if _is_newer(file, copied)}
+    new = {file for file in {*listed} - {*files} if _is_newer(file, copied)} - lost
     new = set(filter(_is_surely_code, new))
     if not (changed or lost or new):
         return

@@ -1,5 +1,6 @@
 """Handing a submission's script to the scheduler: its first job, and those that wait for it."""
 
+import contextlib
 import os
 import re
 import time
@@ -9,8 +10,11 @@ from ezpz.cluster import inherited, unfinished
 from ezpz.common import messages
 from ezpz.common.secrets import is_secret_name
 from ezpz.errors import EzpzError
+from ezpz.plan.code_exclude import exclude_from_git
 from ezpz.protocol.config import SNAPSHOT
 from ezpz.scheduler.interface import Explanation, JobId, Refused, Scheduler
+from ezpz.scheduler.jobs import array_of, is_task
+from ezpz.store import records
 from ezpz.store.submission import Submission
 
 # Slurm schedules within 3 s of a submission. These are the pauses between looks at a new job.
@@ -58,7 +62,21 @@ def send(
         names += ["mem", "mem-per-cpu", "mem-per-gpu"]
     unset = {f"SBATCH_{SBATCH_NAMES.get(name, name)}".upper().replace("-", "_") for name in names}
     unset |= {unfinished.VARIABLE, SNAPSHOT}  # a job that another queues is no part of its run
-    return scheduler.submit(f"{stem}.sh", {k: env[k] for k in env.keys() - unset}, after)
+    job, remarks = scheduler.submit(f"{stem}.sh", {k: env[k] for k in env.keys() - unset}, after)
+    with contextlib.suppress(EzpzError):
+        if record := records.read(f"{stem}.json", Submission):
+            exclude_from_git(record.directory, *_log_patterns(record, job.number))
+    return job, remarks
+
+
+def _log_patterns(record: Submission, job: str) -> list[str]:
+    """Name this job's own logs, since a pattern for all jobs would hide the user's run-2024.log."""
+    name, number = record.name, array_of(job)
+    if record.scheduler == "slurm":
+        return [f"{name}-{number}{'_[0-9]*' if record.array else ''}.log"]
+    if is_task(job):
+        return [rf"{name}-{number}\[*\].log", f"{name}.o{number}[.-][0-9]*"]
+    return [f"{name}-{number}.log", f"{name}.o{number}"]
 
 
 def queue_first_job(scheduler: Scheduler, stem: str, script: str, flags: list[str]) -> JobId:
@@ -66,7 +84,7 @@ def queue_first_job(scheduler: Scheduler, stem: str, script: str, flags: list[st
     try:
         job, remarks = send(scheduler, stem, flags, users_environment())
     except Refused as refusal:
-        raise _error(refusal.cause, scheduler.explain(refusal.said, script), stem) from None
+        raise _error(refusal.cause, scheduler.explain(refusal.said, script)) from None
     if remarks:
         messages.write_to_stderr(remarks)
     status = job.status()
@@ -78,10 +96,10 @@ def queue_first_job(scheduler: Scheduler, stem: str, script: str, flags: list[st
         return job
     explained = job.scheduler.explain(status.reason, script, job.id)
     if status.is_over:
-        raise _error(f"job {job.id} was dropped: {status.reason}", explained, stem)
+        raise _error(f"job {job.id} was dropped: {status.reason}", explained)
     if (status.never_starts or explained.is_final) and job.scheduler.cancel(job.id):
         cause = f"job {job.id} would wait for ever ({status.reason}), so it was cancelled"
-        raise _error(cause, explained, stem)
+        raise _error(cause, explained)
     messages.warn("; ".join(filter(None, (f"job {job.id} is {status}", explained.limit))))
     return job
 
@@ -108,8 +126,8 @@ def queue_successors(first: JobId, stem: str, script: str, record: Submission) -
     return tuple(job for job in jobs if job != first.id)
 
 
-def _error(cause: str, explained: Explanation, stem: str) -> EzpzError:
-    usual = f"see the directives in {stem}.sh, and change the flag behind the one at fault"
+def _error(cause: str, explained: Explanation) -> EzpzError:
+    usual = "ezpz submit --dry-run shows the directives; change the flag behind the one at fault"
     return EzpzError(
         "\n  limit: ".join(filter(None, (cause, explained.limit))), explained.fix or usual
     )

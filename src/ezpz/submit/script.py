@@ -24,6 +24,16 @@ def log_name(request: Request, job: str, task: str = "*") -> str:
     return f"{request.name}-{job}_{task}.log" if _is_array(request) else f"{request.name}-{job}.log"
 
 
+def chosen_outputs(request: Request) -> tuple[str, ...]:
+    """Return Slurm's patterns for the log and for the errors, if the user has chosen either."""
+    text, files = " ".join(request.options * (request.scheduler == "slurm")), {}
+    flag = r"""(?:^| )(?:-([oe]) ?|--(o|e)(?:utput|rror)[= ])('[^']*'|"[^"]*"|\S+)"""
+    for short, long, file in re.findall(flag, text):
+        files[short or long] = file.strip("'\"")
+    usual = log_name(request, "%A", "%a")
+    return tuple(filter(None, (files.get("o", usual), files.get("e")))) if files else ()
+
+
 def _is_array(request: Request) -> bool:
     return request.scheduler == "slurm" and _has(request, "-a|--array")
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import glob
 import os
 import re
 import shutil
@@ -9,12 +10,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ezpz.as_submitted.ezpz_snapshot.files import OWN, stamp
+from ezpz.as_submitted.ezpz_snapshot.files import CHANGED, INDEX, OWN, Submitted, stamp
 from ezpz.common import messages
-from ezpz.common.files import read_text
+from ezpz.common.files import read_text, read_whole, write_atomically
+from ezpz.errors import EzpzError
 from ezpz.plan import code_files
 from ezpz.plan.code import is_dirty, read_commit
 from ezpz.plan.code_snapshot import ORIGIN, STAND_IN, CodeSnapshot, is_shell_script, read_snapshot
+from ezpz.store.records import MALFORMED
+from ezpz.store.submission import JOBS
 from ezpz.submit.command import is_shell
 from ezpz.submit.request import Request
 
@@ -48,7 +52,9 @@ def write_snapshot(folder: str, request: Request, is_kept: bool) -> None:
         names = [_name_in_copy(file, root) for file in files]
         for inner in {os.path.dirname(name) for name in names}:
             os.makedirs(os.path.join(folder, inner), exist_ok=True)
-        stamps = list(pool.map(_copy, files, (os.path.join(folder, name) for name in names)))
+        before = max({*glob.glob(f"{JOBS}/*{SUFFIX}")} - {os.path.relpath(folder)}, default=folder)
+        copies, earlier = ([f"{each}/{name}" for name in names] for each in (folder, before))
+        stamps = list(pool.map(_copy, files, copies, earlier))
     uncopied += found.unsearched
     state = commit.result(), dirty.result() if commit.result() else None
     snapshot = CodeSnapshot(folder, root, *state, tuple(uncopied), is_kept)
@@ -94,7 +100,7 @@ def _name_in_copy(file: str, root: str) -> str:
     return file.removeprefix(inside) if file.startswith(inside) else f"{OWN}/outside{file}"
 
 
-def _copy(file: str, copy: str) -> str:
+def _copy(file: str, copy: str, earlier: str) -> str:
     """Copy a file, and return its stamp, which is empty if the file cannot be read."""
     try:
         with open(file, "rb") as source:
@@ -102,18 +108,63 @@ def _copy(file: str, copy: str) -> str:
     except OSError:
         return ""
     mode = status.st_mode & 0o700 | 0o400
-    with open(os.open(copy, os.O_WRONLY | os.O_CREAT, mode), "wb", buffering=0) as target:
-        target.write(content)
-        os.utime(target.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+    if not _share(earlier, copy, content, (os.getuid(), mode, status.st_mtime_ns)):
+        with open(os.open(copy, os.O_WRONLY | os.O_CREAT, mode), "wb", buffering=0) as target:
+            target.write(content)
+            os.utime(target.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
     return "young" if status.st_ctime_ns > time.time_ns() - YOUNG_NS else stamp(status)
+
+
+def _share(earlier: str, copy: str, content: bytes, about: tuple[int, int, int]) -> bool:
+    """Link to the last snapshot's copy, if its content, owner, mode and time are the same."""
+    with contextlib.suppress(OSError):
+        was = os.stat(earlier)
+        is_alike = (was.st_uid, was.st_mode & 0o777, was.st_mtime_ns) == about
+        if is_alike and Path(earlier).read_bytes() == content:
+            os.link(earlier, copy)
+            return True
+    return False
+
+
+def repeat_snapshot(earlier: str, folder: str) -> None:
+    """Give a rerun its own snapshot, of links to the earlier one's files."""
+
+    def link(file: str, copy: str) -> None:
+        try:
+            os.link(file, copy)
+        except OSError:  # AFS has no hard links between folders
+            shutil.copy2(file, copy)
+
+    def of_its_jobs(inside: str, names: list[str]) -> list[str]:
+        is_own = inside == os.path.join(earlier, OWN)
+        return [name for name in names if is_own and name.startswith((CHANGED, STAND_IN))]
+
+    try:
+        snapshot = read_snapshot(earlier)._replace(folder=folder, is_kept=False)
+        shutil.copytree(earlier, folder, copy_function=link, ignore=of_its_jobs)
+        for name, _ in Submitted(folder).files.values():
+            os.stat(f"{folder}/{name}")  # the job would run today's file in place of a lost one
+        # The index's time says from when on a file that a job writes is a result.
+        write_atomically(f"{folder}/{OWN}/{INDEX}", read_whole(f"{earlier}/{OWN}/{INDEX}"))
+        write_atomically(f"{folder}/{ORIGIN}", snapshot.as_text())
+    except (OSError, *MALFORMED) as error:
+        raise EzpzError(
+            f"cannot use the copy of the code in {earlier}: {error!s:.200}",
+            "add --live, to run the files as they are now",
+        ) from None
+
+
+def remove_stand_ins(folder: str) -> None:
+    """Remove the old scripts that its jobs have put beside edited ones."""
+    for record in Path(folder, OWN).glob(f"{STAND_IN}*"):
+        with contextlib.suppress(OSError):
+            Path(os.readlink(record)).unlink(missing_ok=True)
+            record.unlink()
 
 
 def remove_snapshot(folder: str) -> None:
     """Remove it, unless it was asked for by name, or is not one of ours."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        snapshot = read_snapshot(os.path.abspath(folder))
-        if snapshot.is_kept:
-            return
-        for record in Path(folder, OWN).glob(f"{STAND_IN}*"):
-            Path(os.readlink(record)).unlink(missing_ok=True)
-        shutil.rmtree(folder)
+        if not read_snapshot(os.path.abspath(folder)).is_kept:
+            remove_stand_ins(folder)
+            shutil.rmtree(folder)

@@ -1,15 +1,26 @@
 """What `ezpz report` and `ezpz status` say of a job, an array, a sweep or an `--until-done` run."""
 
+import contextlib
+import json
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
+from ezpz.common.files import read_whole
 from ezpz.common.text import count, duration, printable
+from ezpz.errors import EzpzError
+from ezpz.plan.code_snapshot import ORIGIN
 from ezpz.scheduler.jobs import is_task
 from ezpz.store.choosing import running_here
 from ezpz.store.launch import Launch
+from ezpz.store.records import MALFORMED
+from ezpz.store.run_folder import CODE
 from ezpz.store.runs import Run
 from ezpz.store.state import State, together
+from ezpz.store.submission import SubmissionFiles
+from ezpz.store.target import job_of, logs_of
+from ezpz.submit.snapshot import SUFFIX
 from ezpz.views.listing import RunLine, as_table, lines_of, tally
 
 MOST_LINES = 40
@@ -66,6 +77,30 @@ def also_running(shown: list[Launch]) -> list[str]:
     ]
 
 
+def sources(
+    submitted: SubmissionFiles | None, launch: Launch | None = None, job: str = ""
+) -> dict[str, str]:
+    """Return the log, the job script and the commit of a launch, or of a job that has none."""
+    logs, script, code = list[Path](), "", None
+    if submitted:
+        logs, script = submitted.logs(job) * (job in submitted.started_jobs), f"{submitted.stem}.sh"
+        code = Path(f"{submitted.stem}{SUFFIX}", ORIGIN)
+    if launch:
+        logs = [log for log in logs_of(launch) if not log.match("rank-*.log")]
+        code = launch.folder / CODE
+        if not script and launch.info.is_batch and (own := job_of(launch)):
+            script = own.script if os.path.isfile(own.script) else ""
+    commit = ""
+    with contextlib.suppress(OSError, EzpzError, *MALFORMED):
+        content = json.loads(read_whole(code or ""))
+        commit = content["commit"][:12] + ", with uncommitted changes" * bool(content["dirty"])
+    return {"log": ", ".join(map(_shown, logs)), "script": _shown(script), "commit": commit}
+
+
+def _shown(path: str | Path) -> str:
+    return str(path).removeprefix(os.getcwd() + os.sep)
+
+
 def _not_started(runs: list[Run]) -> Iterator[str]:
     """Count the trials that have no run folder yet, so that the others do not pass for all."""
     launches = sorted(
@@ -85,8 +120,10 @@ def _task_of(run: Run) -> str:
 def _of_one(part: RunLine, live: bool) -> list[str]:
     run = part.run
     if not run.launches:
-        facts = {"job": ", ".join(run.jobs()), "command": run.command(), "state": str(part.state)}
-        return [f"{name:9} {printable(text)}" for name, text in facts.items()]
+        facts = {"job": ", ".join(run.jobs()), "command": run.command()}
+        facts |= {} if live else sources(run.submitted, job=run.jobs()[-1] if run.jobs() else "")
+        facts["state"] = str(part.state)
+        return [f"{name:9} {printable(text)}" for name, text in facts.items() if text]
     if not run.submitted:
         return []
     took = f"{duration(run.seconds() or 0)} in {count(len(run.jobs()), 'job')}"

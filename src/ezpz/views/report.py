@@ -9,8 +9,9 @@ from ezpz.errors import EzpzError
 from ezpz.store.choosing import choose, running_here
 from ezpz.store.launch import Launch
 from ezpz.store.state import launch_state
+from ezpz.store.target import submission_of
 from ezpz.views import usage
-from ezpz.views.overview import also_running, overview
+from ezpz.views.overview import also_running, overview, sources
 
 MOST_HOSTS_SHOWN = 8
 
@@ -52,6 +53,7 @@ def describe(launch: Launch) -> list[str]:
         "ranks": f"{info.ranks:,} on {listing(info.hosts, MOST_HOSTS_SHOWN)}",
         "launcher": info.launcher_line or info.launcher,
         "versions": ", ".join(" ".join(pair) for pair in info.versions.items()),
+        **sources(submission_of(launch), launch),
         "logs": logs and f"{logs:,} files, {launch.folder}/rank-*.log",
         "state": _state(launch),
     }

@@ -171,9 +171,16 @@ class Submitted:
         """Warn of a module that no search for the project's code has found."""
         if is_installed(path) or "/." in path.replace("/..", "") or "cache" in path:
             return
-        is_edited = self.submitted < _changed_at(path) < self.start
+        is_edited = self._copied() < _changed_at(path) < self.start
         if is_edited and not self.files.keys() & self._beside(realpath(path)):
             self._say(path, "is newer than this job and not in its snapshot; it runs as it is now")
+
+    def _copied(self) -> int:
+        """Return when the code was copied. A rerun has a new index, and the old reader."""
+        try:
+            return stat(f"{self.folder}/{OWN}/sitecustomize.py").st_mtime_ns
+        except OSError:
+            return self.submitted
 
     def _beside(self, path: str) -> set[str]:
         return {f"{dirname(path)}/{name}" for name in self.folders.get(dirname(path), ())}
