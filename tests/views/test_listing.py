@@ -11,6 +11,7 @@ import sys
 import pytest
 
 from ezpz.store import finding
+from ezpz.store.run_folder import public_variables
 from ezpz.views.settings import read_command
 from store.saved import DONE, FAILED, FOR_TIME, SAMPLES, history, launch, submission
 from support import lab
@@ -299,4 +300,72 @@ def test_on_a_terminal_the_list_fits_and_loses_no_word(project, command, monkeyp
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     fitted = command("runs").out
     assert max(map(len, fitted.splitlines())) < width < max(map(len, plain.splitlines()))
-    assert fitted.split() == plain.split()
+    assert fitted.split() == plain.replace("cause", "", 1).split()
+    assert fitted.count("\n    rank 3 on node002: exit code 7\n") == 2
+
+
+def test_a_key_that_differs_is_not_hidden_by_a_flag_of_its_name(project, listed):
+    for seed in (1, 2):
+        history(launch(project, str(seed), "python t.py --seed any"), {}, config={"seed": seed})
+    assert listed("settings") == [{"seed": 1}, {"seed": 2}]
+
+
+def differing(command):
+    return [line.split(None, 4)[4] for line in command("runs").out.splitlines()[1:]]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "python t.py " + " ".join(f"--flag_number_{n} {{0}}{n}" for n in range(9)) + " --z <{0}>",
+        "python t.py --data /a/long/way/down/<{0}>/and/further/down/to/the/same/file.bin",
+        "python t.py --data " + "same/" * 20 + "<{0}>",
+        "torchrun --nproc-per-node 2 train.py '<{0}>.yaml'",
+        "accelerate launch --config_file '<{0}>.yaml' train.py --lr 1",
+        "'./<{0}>/go.sh'",
+    ],
+)
+def test_what_differs_is_never_cut(project, command, form):
+    for name in "ab":
+        launch(project, name, form.format(name))
+    first, second = differing(command)
+    assert "<a>" in first and "<b>" in second
+
+
+def test_behind_a_launcher_the_script_is_the_program():
+    own = {"lr": "1", "(launcher's argument 1)": "torchrun", "launcher.nnodes": "2"}
+    assert read_command("torchrun --nnodes 2 train.py --lr 1") == ("train.py", own)
+
+
+def test_variables_differ_and_secrets_only_by_a_number(project, command):
+    for name, key in zip("abc", ("hunter2", "hunter3", "hunter2"), strict=True):
+        given = public_variables({"SIZE": name, "api_key": key, "SAME": "1"})
+        assert "hunter" not in str(given)
+        launch(project, name, variables=given)
+    assert differing(command) == [
+        "SIZE=a api_key=***1",
+        "SIZE=b api_key=***2",
+        "SIZE=c api_key=***1",
+    ]
+
+
+def test_the_list_is_narrowed_by_state_and_then_by_age(project, listed, command):
+    for name, verdict in zip("abcd", (FAILED, FOR_TIME, FAILED, DONE), strict=True):
+        launch(project, name, f"python train.py --lr {name}", verdict)
+
+    def rates(*flags):
+        return "".join(each["lr"] for each in listed("settings", flags=flags))
+
+    assert rates("--last", 2) == "cd" and rates("--last", 9, "-r") == "dcba"
+    assert rates("--state", "failed", "--last", 1) == "c"
+    assert rates("--state", "done,stopped") == rates("--state=done", "--state=stopped") == "bd"
+    assert "no run is lost" in command("runs", "--state", "lost").err
+    assert "choose from running" in command("runs", "--state", "over", status=1).err
+
+
+@pytest.mark.parametrize("view", ["report", "status"])
+def test_a_projects_folder_means_its_latest_run(project, command, view):
+    for name in "ab":
+        launch(project / "mine", name, f"python {name}.py")
+    assert "b.py" in command(view, "mine").out
+    assert "b.py" in command(view, ".").out

@@ -14,7 +14,7 @@ from ezpz.errors import EzpzError
 RunArgument = Annotated[
     str,
     typer.Argument(
-        help="A run folder or a job id; by default the latest submitted or launched here.",
+        help="A run folder, a job id or a project's folder; by default the latest run here.",
         show_default=False,
     ),
 ]
@@ -31,13 +31,21 @@ def runs(
     reverse: Annotated[
         bool, typer.Option("--reverse", "-r", help="put the highest, or the latest, first")
     ] = False,
+    last: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="only the N that started last")
+    ] = None,
+    state: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="only running, queued, failed, lost, stopped or done"),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="print a list for scripts")] = False,
 ) -> None:
     """List the runs below this folder, and how they differ."""
     from ezpz.views.listing import list_runs
 
     print_any_character()
-    list_runs(folders or [], sort, reverse, as_json)
+    states = [name for names in state or () for name in names.lower().split(",")]
+    list_runs(folders or [], sort, reverse, as_json, states, last)
 
 
 def report(run: RunArgument = "") -> None:

@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from ezpz.common import messages
 from ezpz.common.text import columns, count, duration, listing, printable, shortened
@@ -18,10 +18,10 @@ from ezpz.errors import EzpzError
 from ezpz.store import run_folder
 from ezpz.store.finding import find_below
 from ezpz.store.runs import Run, join
-from ezpz.store.state import State
+from ezpz.store.state import State, StateName
 from ezpz.views import settings
 
-LONGEST_SETTINGS, LONGEST_CAUSE = 60, 110
+LONGEST_CAUSE, NARROWEST_COLUMN = 110, 28
 MOST_NAMES = 30
 
 
@@ -33,10 +33,21 @@ class RunLine(NamedTuple):
     value: float | None = None  # of the metric that orders the list
 
 
-def list_runs(folders: Sequence[Path], metric: str, reverse: bool, for_scripts: bool) -> None:
+def list_runs(
+    folders: Sequence[Path],
+    metric: str,
+    reverse: bool,
+    for_scripts: bool,
+    states: Sequence[str] = (),
+    last: int | None = None,
+) -> None:
+    if unknown := [name for name in states if name not in get_args(StateName)]:
+        choices = ", ".join(get_args(StateName))
+        raise EzpzError(f"there is no state {unknown[0]!r}", f"choose from {choices}")
     found = find_below(folders)
     found.warn_of_skipped()
-    lines = lines_of(join(found))
+    every = lines_of(join(found))
+    lines = [line for line in every if not states or line.state.name in states][-(last or 0) :]
     if metric:
         lines = sort_by(lines, metric, reverse)
     elif reverse:
@@ -45,7 +56,9 @@ def list_runs(folders: Sequence[Path], metric: str, reverse: bool, for_scripts: 
         print(as_json(lines, metric))
     elif lines:
         print(*as_table(lines, metric), sep="\n", flush=True)
-        messages.info(tally(lines))
+        messages.info(tally(lines) + f" (of {tally(every)})" * (len(lines) < len(every)))
+    elif every:
+        messages.say(f"no run is {' or '.join(states)} (of {tally(every)})")
     elif not found.skipped:
         messages.say(f"there are no runs below {listing([*map(str, folders)]) or os.getcwd()}")
 
@@ -80,15 +93,21 @@ def sort_by(lines: list[RunLine], metric: str, reverse: bool) -> list[RunLine]:
 def as_table(lines: Sequence[RunLine], metric: str = "", fold: bool = True) -> list[str]:
     """Lay the lines out, without the columns that would be empty."""
     headings = ["run", "job", "state", "time", "step", printable(metric), "differs in", "cause"]
-    rows = [_cells(line) for line in lines]
+    rows = list(map(_cells, lines, settings.describe_all([line.settings for line in lines])))
     shown = [at for at in range(len(headings)) if any(row[at] for row in rows)]
     cells = [[row[at] or ("-" if at < 6 else "") for at in shown] for row in [headings, *rows]]
     table = columns(cells, {shown.index(at) for at in (3, 4, 5) if at in shown})
-    if not (fold and sys.stdout.isatty()):  # grep needs a line for each run
-        return table
     width = shutil.get_terminal_size().columns - 1
-    wrapper = textwrap.TextWrapper(width, subsequent_indent="    ", break_on_hyphens=False)
-    return [part for line in table for part in wrapper.wrap(line)]
+    # grep needs a line for each run.
+    if not (fold and sys.stdout.isatty()) or max(map(len, table)) <= width:
+        return table
+    # The settings fold within their column, if there is room for one, and the cause goes below.
+    start = table[0].find("differs in")
+    end = table[0].rfind("cause") if any(row[-1] for row in rows) else sys.maxsize
+    indent = " " * (start if 0 < start <= width - NARROWEST_COLUMN else 4)
+    wrapper = textwrap.TextWrapper(width, subsequent_indent=indent, break_on_hyphens=False)
+    parts = (part for line in table[1:] for part in (line[:end], f"    {line[end:]}"))
+    return [line for part in (table[0][:end], *parts) for line in wrapper.wrap(part.rstrip())]
 
 
 def tally(lines: Sequence[RunLine], noun: str = "run") -> str:
@@ -98,7 +117,7 @@ def tally(lines: Sequence[RunLine], noun: str = "run") -> str:
     return f"{count(states.total(), noun)}: {', '.join(parts)}"
 
 
-def _cells(line: RunLine) -> list[str]:
+def _cells(line: RunLine, differs: str) -> list[str]:
     jobs, seconds = line.run.jobs(), line.run.seconds()
     return [
         printable(name_of(line.run.folder())),
@@ -107,7 +126,7 @@ def _cells(line: RunLine) -> list[str]:
         "" if seconds is None else duration(seconds),
         "" if line.step is None else f"{line.step:,}",
         "" if line.value is None else f"{line.value:.5g}",
-        settings.describe(line.settings, LONGEST_SETTINGS),
+        differs,
         shortened(printable(line.state.cause), LONGEST_CAUSE),
     ]
 

@@ -1,4 +1,4 @@
-"""What differs between runs: their programs, arguments, sizes and History's `config`."""
+"""What differs between runs: their programs, arguments, variables, sizes and History's `config`."""
 
 import contextlib
 import json
@@ -8,13 +8,15 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ezpz.common.python_command import read_python_command
+from ezpz.common.python_command import is_python, read_python_command
 from ezpz.common.text import printable, shortened
+from ezpz.plan import nested
+from ezpz.store.run_folder import DIGEST
 from ezpz.store.runs import Run
 
 Settings = dict[str, Any]
 PROGRAM, POSITIONAL = "(program)", "(argument {})"
-LONGEST_VALUE = 30
+LONGEST_VALUE, CONTEXT = 30, 8
 _FLAG = re.compile(r"--?[^\W\d][^\s=]*")
 _ASSIGNMENT = re.compile(r"(--?|\+*)([^\W\d][\w./@-]*)=(.*)", re.DOTALL)  # `+a.b=1` is Hydra's
 
@@ -22,7 +24,7 @@ _ASSIGNMENT = re.compile(r"(--?|\+*)([^\W\d][\w./@-]*)=(.*)", re.DOTALL)  # `+a.
 def differences(runs: Sequence[Run]) -> list[Settings]:
     """List for each run the settings that another run of its program lacks or has otherwise."""
     commands = [read_command(run.command()) for run in runs]
-    programs: dict[str, list[int]] = {}
+    programs, secrets = dict[str, list[int]](), dict[str, list[str]]()
     for index, (program, _) in enumerate(commands):
         programs.setdefault(program, []).append(index)
     found: list[Settings] = [{PROGRAM: name} if len(programs) > 1 else {} for name, _ in commands]
@@ -30,13 +32,17 @@ def differences(runs: Sequence[Run]) -> list[Settings]:
         # A run that has not reached its launch or its History says nothing of their settings.
         sources = [
             {index: commands[index][1] for index in group},
-            {index: _of_launch(runs[index]) for index in group if runs[index].launches},
+            {at: {"ranks": runs[at].launches[-1].info.ranks} for at in group if runs[at].launches},
+            {index: _variables(runs[index], secrets) for index in group},
             {index: config for index in group if (config := _config(runs[index]))},
         ]
-        names = dict.fromkeys(name for each in sources for name in _varying([*each.values()]))
+        varying = [_varying([*each.values()]) for each in sources]
+        names = dict.fromkeys(name for each in varying for name in each)
         for index in group:
-            arguments, launch, config = (source.get(index, {}) for source in sources)
-            own = config | launch | arguments
+            arguments, launch, variables, config = (source.get(index, {}) for source in sources)
+            own = config | launch | variables | arguments
+            for source, differing in zip(sources[::-1], varying[::-1], strict=True):
+                own |= {k: source[index][k] for k in differing if k in source.get(index, ())}
             # The config has the types, which the command line lacks.
             own |= {k: v for k, v in config.items() if _comparable(v) == _comparable(own[k])}
             found[index] |= {name: own[name] for name in names if name in own}
@@ -47,26 +53,70 @@ def describe(settings: Settings, length: int) -> str:
     """Return `train.py lr=0.1 amp`, with `...` for what exceeds about `length` characters."""
     words: list[str] = []
     for name, value in settings.items():
-        text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
-        text = shortened(text, LONGEST_VALUE)
-        word = text if name.startswith("(") else name if value is True else f"{name}={text}"
+        word = _word(name, value, shortened(_text(value), LONGEST_VALUE))
         if words and len(" ".join([*words, word])) > length:
             return printable(" ".join([*words, "..."]))
         words.append(word)
     return printable(" ".join(words))
 
 
+def describe_all(runs: Sequence[Settings]) -> list[str]:
+    """Return all of each run's settings. A long value is cut only if it stays distinct."""
+    names = {name for each in runs for name in each}
+    short = {name: _shorten({_text(it[name]) for it in runs if name in it}) for name in names}
+    return [
+        printable(" ".join(_word(k, v, short[k][_text(v)]) for k, v in each.items()))
+        for each in runs
+    ]
+
+
+def _shorten(texts: set[str]) -> dict[str, str]:
+    """Cut out the middles, or else the start that all share; failing that, nothing."""
+    shared = len(os.path.commonprefix([*texts]))  # noqa: RUF071
+    for start in (0, max(shared - CONTEXT, 0)):
+        cut = {it: shortened("..." * bool(start) + it[start:], LONGEST_VALUE) for it in texts}
+        if len(set(cut.values())) == len(texts):
+            return cut
+    return {text: text for text in texts}
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+
+def _word(name: str, value: Any, text: str) -> str:
+    return text if name.startswith("(") else name if value is True else f"{name}={text}"
+
+
 def read_command(command: str) -> tuple[str, Settings]:
-    """Return the program, and its arguments by name. A flag owns the words up to the next flag."""
-    try:
-        words = shlex.split(command) or [""]
-    except ValueError:
-        words = command.split()
-    program, args = os.path.basename(words[0]), words[1:]
+    """Return the program, and its arguments by name. Behind torchrun, the script is the program."""
+    words, launcher = _words(command), {}
+    # A command that runs no script has no program to be found.
+    if (inner := nested.find(words)) and is_python((own := _words(nested.program_of(inner)))[0]):
+        before = words[: len(words) - len(own) + 1]
+        launcher = {_of_launcher(name): value for name, value in _arguments(before).items()}
+        words = own
+    program, args = os.path.normpath(words[0]) if words[0] else "", words[1:]
     if python := read_python_command(words):
         is_code = python.mode == "-c"
         program = "python -c" if is_code else os.path.normpath(python.target)
         args = [python.target, *python.args] if is_code else python.args
+    return program, _arguments(args) | launcher
+
+
+def _of_launcher(name: str) -> str:
+    return f"(launcher's {name[1:]}" if name.startswith("(") else f"launcher.{name}"
+
+
+def _words(command: str) -> list[str]:
+    try:
+        return shlex.split(command) or [""]
+    except ValueError:
+        return command.split()
+
+
+def _arguments(args: list[str]) -> Settings:
+    """Return the arguments by name. A flag owns the words up to the next flag."""
     values: dict[str, list[str]] = {}
     flag, positionals = "", 0
     for word in args:
@@ -79,7 +129,7 @@ def read_command(command: str) -> tuple[str, Settings]:
             values[flag].append(word)
         else:
             values[POSITIONAL.format(positionals := positionals + 1)] = [word]
-    return program, {name: " ".join(each) if each else True for name, each in values.items()}
+    return {name: " ".join(each) if each else True for name, each in values.items()}
 
 
 def _name(flag: str) -> str:
@@ -87,9 +137,20 @@ def _name(flag: str) -> str:
     return flag.lstrip("-").replace("-", "_")
 
 
-def _of_launch(run: Run) -> Settings:
-    info = run.launches[-1].info
-    return {"ranks": info.ranks, **(info.sweep.variables if info.sweep else {})}
+def _variables(run: Run, secrets: dict[str, list[str]]) -> Settings:
+    """Return those of -x and of a sweep's line. A name's secrets are numbered, as in `***2`."""
+    given = run.submitted.record.given if run.submitted else None
+    if run.launches:
+        trial = run.trial()
+        given = (trial.variables if trial else {}) | (run.launches[-1].info.variables or {})
+    variables = {}
+    for name, text in (given or {}).items():
+        variables[name], is_secret, digest = text.partition(DIGEST)
+        if is_secret:
+            known = secrets.setdefault(name, [])
+            known += [digest] * (digest not in known)
+            variables[name] += str(known.index(digest) + 1)
+    return variables
 
 
 def _config(run: Run) -> Settings:
