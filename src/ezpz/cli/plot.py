@@ -15,7 +15,7 @@ def plot(
         typer.Argument(
             metavar="PATH...",
             readable=False,
-            help="logs, or folders that hold some (default: outputs)",
+            help="runs, logs, or folders that hold some (default: outputs)",
         ),
     ] = None,
     metric: Annotated[

@@ -28,6 +28,9 @@ def runs(
     sort: Annotated[
         str, typer.Option(metavar="METRIC", help="add its last value, and put the lowest first")
     ] = "",
+    best: Annotated[
+        str, typer.Option(metavar="METRIC", help="add its best value, and put the best first")
+    ] = "",
     reverse: Annotated[
         bool, typer.Option("--reverse", "-r", help="put the highest, or the latest, first")
     ] = False,
@@ -45,7 +48,9 @@ def runs(
 
     print_any_character()
     states = [name for names in state or () for name in names.lower().split(",")]
-    list_runs(folders or [], sort, reverse, as_json, states, last)
+    if sort and best:
+        raise EzpzError("--sort and --best each give an order", "leave one of them out")
+    list_runs(folders or [], sort or best, reverse, as_json, states, last, by_best=bool(best))
 
 
 def report(run: RunArgument = "") -> None:

@@ -5,10 +5,9 @@ import re
 TRAINING = r"train(?:ing)?"
 EVALUATION = r"val(?:id(?:ation|ating)?)?|eval(?:uation|uating)?|test(?:ing)?|dev"
 # These name a result whatever its value. The others also name settings, which are whole numbers.
-_RESULTS = (
-    "loss|acc|accuracy|ppl|perplexity|nll|elbo|bpb|bpc|f1|auc|auroc|auprc|mae|mse|rmse|r2|recall"
-    "|bleu|rouge|wer|cer|psnr|ssim|fid|m?iou|dice|map|top[-_]?[15]|reward"
-)
+_COSTS = "loss|ppl|perplexity|nll|bpb|bpc|mae|mse|rmse|wer|cer|fid"
+_GAINS = "acc|accuracy|f1|auc|auroc|auprc|r2|recall|bleu|rouge|psnr|ssim|m?iou|dice|map|reward"
+_RESULTS = f"{_COSTS}|{_GAINS}|elbo|top[-_]?[15]"
 _MAY_BE_RESULTS = "score|return|precision|objective|cost|metric"
 _QUALIFIER = rf"{TRAINING}|{EVALUATION}|final|best|avg|average|mean|total|epoch|step|running"
 _RESULT = rf"(?:{_RESULTS}|(?P<weak>{_MAY_BE_RESULTS}))(?:[@_]?\d+)?(?:[/_](?:{_QUALIFIER}))*"
@@ -44,6 +43,13 @@ def is_sure(name: str, value: float) -> bool:
     if result and not result["weak"]:
         return True
     return not is_whole and bool(result or OF_EVALUATION.match(name))
+
+
+def higher_is_better(name: str) -> bool:
+    words = re.split(r"[\W_]+", name.lower())
+    is_cost = any(re.fullmatch(rf"{_COSTS}|losses|err(or)?", word) for word in words)
+    gain = rf"({_GAINS}|top|precision|return|score)\d*"
+    return not is_cost and any(re.fullmatch(gain, word) for word in words)
 
 
 def with_phase(name: str, phase: str, joint: str = "_") -> str:

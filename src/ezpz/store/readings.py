@@ -80,6 +80,10 @@ def for_json(value: float | None) -> float | str | None:
     return value if value is None or math.isfinite(value) else json.dumps(value)
 
 
+def short_source(source: str) -> str:
+    return re.sub(r"[^,]*tfevents[^,]*", "TensorBoard", os.path.basename(source))
+
+
 def same_name(one: str, other: str) -> bool:
     """Tell whether two spellings, such as `Val Loss` and `val/loss`, name one metric."""
     return re.sub(r"[\W_]+", "_", one.lower()) == re.sub(r"[\W_]+", "_", other.lower())

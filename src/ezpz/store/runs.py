@@ -17,6 +17,8 @@ from ezpz.store.readings import Metric, Readings, same_name
 from ezpz.store.state import DONE, State, history_state, job_state, launch_state
 from ezpz.store.submission import Progress, SubmissionFiles
 
+HISTORY = "History"  # as the source of a metric
+
 
 @dataclass
 class Run:
@@ -99,7 +101,7 @@ class Run:
     def source_of(self, metric: str) -> str:
         is_historys = any(each.last_value(metric) is not None for each in self.metrics)
         return (
-            "History"
+            HISTORY
             if is_historys
             else next((each.source for each in self.read(metric)[::-1]), "")
         )

@@ -19,14 +19,13 @@ from ezpz.diagnosis.verdict import Outcome, Verdict
 from ezpz.errors import EzpzError
 from ezpz.plan.plan import Plan
 from ezpz.store.records import as_json
-from ezpz.store.run_folder import SOURCES
+from ezpz.store.run_folder import SOURCES, TRIAL_LOG
 from ezpz.supervisor.announce import announce
 from ezpz.supervisor.launcher_process import leave_terminal
 from ezpz.supervisor.residents import Residents
 from ezpz.supervisor.session import Session
 from ezpz.supervisor.supervise import supervise
 
-LOG = "output.log"
 LONGEST_CAUSE = 300  # so that a result always fits in a pipe
 
 
@@ -93,7 +92,7 @@ def _supervise(launch: TrialLaunch) -> Result:
     session = Session(launch.plan, launch.residents)
     folder = session.folder.shown
     try:
-        _redirect(session.folder.file(LOG), (1, 2))
+        _redirect(session.folder.file(TRIAL_LOG), (1, 2))
     except OSError as error:
         cause = f"cannot write its output: {error.strerror}"
         launch = launch._replace(refusal=launch.refusal or EzpzError(cause))

@@ -15,14 +15,16 @@ from typing import Any, NamedTuple, get_args
 from ezpz.common import messages
 from ezpz.common.text import columns, count, duration, listing, printable, shortened
 from ezpz.errors import EzpzError
+from ezpz.metrics.names import higher_is_better
 from ezpz.store import run_folder
 from ezpz.store.finding import find_below
-from ezpz.store.runs import Run, join
+from ezpz.store.readings import for_json, short_source
+from ezpz.store.runs import HISTORY, Run, join
 from ezpz.store.state import State, StateName
 from ezpz.views import settings
 
 LONGEST_CAUSE, NARROWEST_COLUMN = 110, 28
-MOST_NAMES = 30
+MOST_NAMES, MOST_SOURCES = 30, 2
 
 
 class RunLine(NamedTuple):
@@ -40,6 +42,7 @@ def list_runs(
     for_scripts: bool,
     states: Sequence[str] = (),
     last: int | None = None,
+    by_best: bool = False,
 ) -> None:
     if unknown := [name for name in states if name not in get_args(StateName)]:
         choices = ", ".join(get_args(StateName))
@@ -48,15 +51,21 @@ def list_runs(
     found.warn_of_skipped()
     every = lines_of(join(found))
     lines = [line for line in every if not states or line.state.name in states][-(last or 0) :]
+    heading = metric
+    if by_best:
+        reverse = reverse or higher_is_better(metric)
+        heading = f"{'highest' if reverse else 'lowest'} {metric}"
     if metric:
-        lines = sort_by(lines, metric, reverse)
+        lines = sort_by(lines, metric, reverse, by_best)
     elif reverse:
         lines.reverse()
     if for_scripts:
         print(as_json(lines, metric))
     elif lines:
-        print(*as_table(lines, metric), sep="\n", flush=True)
+        print(*as_table(lines, heading), sep="\n", flush=True)
         messages.info(tally(lines) + f" (of {tally(every)})" * (len(lines) < len(every)))
+        if sources := _sources(lines, metric) if metric else []:
+            messages.info(printable(f"{metric} is read from {listing(sources, MOST_SOURCES)}"))
     elif every:
         messages.say(f"no run is {' or '.join(states)} (of {tally(every)})")
     elif not found.skipped:
@@ -68,19 +77,27 @@ def lines_of(runs: Sequence[Run]) -> list[RunLine]:
     return [RunLine(run, run.state(), own, run.last_step()) for run, own in pairs]
 
 
-def sort_by(lines: list[RunLine], metric: str, reverse: bool) -> list[RunLine]:
-    """Sort by the last value. NaN comes after the numbers, and then the runs without one."""
-    lines = [line._replace(value=line.run.last_value(metric)) for line in lines]
+def _sources(lines: Sequence[RunLine], metric: str) -> list[str]:
+    """Return where its values came from. Files of one name count as one, and History as none."""
+    sources = (line.run.source_of(metric) for line in lines if line.run.read(metric))
+    names = map(short_source, sources)
+    return [name for name in dict.fromkeys(names) if name != HISTORY]
+
+
+def sort_by(lines: list[RunLine], metric: str, reverse: bool, by_best: bool) -> list[RunLine]:
+    """Sort by the metric. NaN comes after the numbers, and then the runs without a value."""
+
+    def value_of(run: Run) -> float | None:
+        return run.best_value(metric, highest=reverse) if by_best else run.last_value(metric)
+
+    lines = [line._replace(value=value_of(line.run)) for line in lines]
     if lines and all(line.value is None for line in lines):
-        names = {
-            name for line in lines for each in line.run.metrics for name in each.latest_names()
-        }
-        if names:
+        if names := {name for line in lines for name in line.run.metric_names()}:
             raise EzpzError(
                 f"no run has a number for {metric!r} near the end of its log",
                 printable(f"choose from {listing(sorted(names), MOST_NAMES)}"),
             )
-        messages.warn("these runs are not sorted, as no metrics of ezpz.History were found")
+        messages.warn("these runs are not sorted, as none has shown a metric")
 
     def place(line: RunLine) -> tuple[int, float]:
         if line.value is None or math.isnan(line.value):
@@ -163,6 +180,5 @@ def as_record(line: RunLine, metric: str = "") -> dict[str, Any]:
     }
     if not metric:
         return record
-    # JSON has no NaN or infinity, so they are text, as in History's log.
-    is_plain = line.value is None or math.isfinite(line.value)
-    return record | {"metrics": {metric: line.value if is_plain else json.dumps(line.value)}}
+    source = run.source_of(metric) or None
+    return record | {"metrics": {metric: for_json(line.value)}, "sources": {metric: source}}

@@ -11,6 +11,7 @@ from ezpz.errors import EzpzError
 from ezpz.history.render import plots, report
 from ezpz.history.storage.table import Series
 from ezpz.history.values import is_counter
+from ezpz.store.readings import same_name
 from ezpz.views.plot_runs import load_runs
 
 MARKER = ".ezpz-plots"  # holds a digest of each file that was saved
@@ -39,7 +40,8 @@ def plot(paths: Sequence[Path], metrics: Sequence[str], warmup: float, out: Path
     for label, run in runs.items():
         tables = [cells for cells in (report.summary(run), report.slowest(run, {})) if cells[1:]]
         heading = printable(saved[label].heading(label))
-        plots.emit(f"{heading}\n" + "\n".join(map(report.as_text, tables)))
+        origins = map(printable, saved[label].origins([each.name for each in run]))
+        plots.emit("\n".join([heading, *origins, *map(report.as_text, tables)]))
     if out:
         plots.emit(printable(f"Saved in {out}"))
 
@@ -68,4 +70,5 @@ def _digest(path: Path) -> bytes:
 
 
 def _matches(name: str, pattern: str) -> bool:
-    return name == pattern or fnmatch.fnmatchcase(name, pattern)
+    is_plain = not set(pattern) & set("*?[")
+    return name == pattern or (is_plain and same_name(name, pattern)) or fnmatch.fnmatchcase(name, pattern)

@@ -1,6 +1,5 @@
 """Draws a run's status so that it fits one screen: the odd nodes first, and the rest summed up."""
 
-import os
 import textwrap
 
 from rich.text import Text
@@ -16,6 +15,7 @@ from ezpz.common.text import (
     size,
 )
 from ezpz.metrics.names import RESULT
+from ezpz.store.readings import short_source
 from ezpz.views.status import NodeFigures, Status, middle
 from ezpz.views.usage import show_cores
 
@@ -93,7 +93,7 @@ def _metrics(status: Status) -> str:
         metric = status.metrics[name]
         sources.setdefault(metric.source, []).append(f"{name} {metric.last:.5g}")
     return "; ".join(
-        f"{listing(values, MOST_METRICS)} (from {shortened(os.path.basename(source), 24)})"
+        f"{listing(values, MOST_METRICS)} (from {short_source(source)})"
         for source, values in sources.items()
     )
 

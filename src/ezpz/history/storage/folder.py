@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ezpz.common.files import METRICS_INFO, OUTPUTS
+from ezpz.common.files import METRICS_INFO, OUTPUTS, hide_from_git
 from ezpz.history.rows import Row
 from ezpz.history.storage import sinks
 from ezpz.history.storage.table import Table
@@ -108,6 +108,7 @@ class MetricsFolder:
                 self._folder, self._outdir = target, outdir
                 self._claimed = {key: own for key, own in self._claimed.items() if own != source}
                 with contextlib.suppress(OSError):
+                    (source / ".gitignore").unlink(missing_ok=True)
                     source.rmdir()
                     source.parent.rmdir()
         return target
@@ -118,6 +119,8 @@ class MetricsFolder:
         if wanted not in self._claimed:
             taken_by = tuple(name for name in SIGNS_OF_USE if wanted / name != self._log_path)
             self._claimed[wanted] = _claim_free(wanted, self._label, taken_by, sibling=not outdir)
+            if not outdir:
+                hide_from_git(self._claimed[wanted])
         return self._claimed[wanted]
 
 
