@@ -155,5 +155,17 @@ _ezpz_answer_project() {
   if _ezpz_uv_would_strip "$1"; then _ezpz_say shared "${reply[@]}"; fi
 }
 
+# Usage: _ezpz_answer_program DIR
+# The folder of DIR's project, its files to install from, and what the machine puts before a command.
+_ezpz_answer_program() {
+  local REPLY=''
+  _ezpz_machine_load || return
+  _ezpz_machine_get wrapper
+  _ezpz_say wrapper "$REPLY"
+  _ezpz_project_dir "$1"
+  _ezpz_say folder "$REPLY"
+  if _ezpz_project_files "$REPLY"; then _ezpz_say files "$REPLY"; fi
+}
+
 # Loads the modules in this process alone, to see whether they would.
 _ezpz_answer_doctor_modules() { ezpz_load_modules >&2 && _ezpz_say loaded "${LOADEDMODULES-}"; }

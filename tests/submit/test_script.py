@@ -177,7 +177,6 @@ def test_sbatchs_flags_become_directives(submit):
         ("train.py", "did you mean python train.py?"),
         ("python\\ a.py", "without the quotes"),
         ("python3 trian.py", "there is no trian.py here"),
-        ("torchrun train.py", "every rank will run torchrun"),
     ],
 )
 def test_what_is_seldom_meant_draws_a_warning(submit, flags, warning):

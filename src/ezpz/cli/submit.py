@@ -4,15 +4,21 @@ import difflib
 import os
 import re
 import shlex
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 from ezpz.cli.launch import PREFIX, declare_flags
+from ezpz.common import messages
 from ezpz.errors import EzpzError
 from ezpz.plan.options import FLAGS, SPELLINGS
 
+if TYPE_CHECKING:
+    from ezpz.submit.request import Request
+    from ezpz.sweep.trials import Trial
+
+MOST_FINDINGS = 8
 # sbatch's own flags, which become directives: srun would take them too, and mean something else.
 SBATCH_SWITCHES = ("--exclusive", "--hold", "--no-requeue", "--requeue")
 SBATCH_VALUES = re.compile(
@@ -29,6 +35,16 @@ SBATCH_SHORT = {
     "-w": "--nodelist",
 }
 
+# Flags of srun and of the mpiexecs, less their dashes, that look like a slip for one of ours.
+LAUNCHERS_OWN = re.compile(
+    r"hosts?|hostfile|g?env|(cpu_|gpu-)bind|n?pernode|do-not-launch|launcher(-exec)?|timeout"
+    r"|tag-output|usage|[cg]pus-per-(rank|proc)"
+)
+COMMON = (
+    *("nodes", "time", "queue", "account", "job_name", "until_done", "sweep", "follow", "dry_run"),
+    *("launch_ranks_per_node", "launch_env"),
+)
+
 
 class SubmitCommand(TyperCommand):
     """Sorts the words before Click sees them.
@@ -44,7 +60,33 @@ class SubmitCommand(TyperCommand):
             for name in param.opts + param.secondary_opts
         }
         ours, ctx.meta["launch_flags"], ctx.meta["command"] = split_words(args, takes_value)
+        for name in (flag[0].partition("=")[0] for flag in ctx.meta["launch_flags"]):
+            if "--no-check" not in ours and (meant := meant_for(name, [*takes_value, *SPELLINGS])):
+                fix = f"did you mean {meant}? If it is the launcher's, add --no-check"
+                raise EzpzError(f"unknown flag {name}", fix)
         return super().parse_args(ctx, ours)
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """List the common flags first."""
+        sections: dict[str, list[tuple[str, str]]] = {"Common options": [], "Other options": []}
+        for param in self.get_params(ctx):
+            title = "Common options" if param.name in COMMON else "Other options"
+            sections[title] += filter(None, [param.get_help_record(ctx)])
+        for title, rows in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+
+def meant_for(name: str, ours: list[str]) -> str:
+    """Return the flag of ours that this word is a slip for, if any."""
+    bare = name.lstrip("-")
+    # A further word, as in --time-min, makes another flag.
+    if name in (*ours, bare) or name.rpartition("-")[0] in ours or LAUNCHERS_OWN.fullmatch(bare):
+        return ""
+    directives = "--gpus-per-node --cpus-per-task --ntasks-per-node --dependency --reservation"
+    known = [*ours, *SBATCH_SWITCHES, *SBATCH_SHORT.values(), *directives.split()]
+    long = [flag[2:] for flag in known if flag.startswith("--") and len(flag) > 4]
+    return "".join(f"--{near}" for near in difflib.get_close_matches(bare, long, n=1, cutoff=0.75))
 
 
 def split_words(
@@ -162,6 +204,9 @@ def submit(
     follow: Annotated[
         bool, typer.Option("--follow", help="show the output, and exit with the job's status")
     ] = False,
+    no_check: Annotated[
+        bool, typer.Option("--no-check", help="do not check the program's files and imports")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="only print the script")] = False,
     **_: object,
 ) -> None:
@@ -170,6 +215,7 @@ def submit(
     from ezpz.submit.request import SubmitArgs, make_request
     from ezpz.submit.site import find_site
 
+    trials = _read_sweep(sweep, context.meta["launch_flags"], if_changed) if sweep else []
     args = SubmitArgs(
         launch_flags=context.meta["launch_flags"],
         command=context.meta["command"],
@@ -185,17 +231,44 @@ def submit(
         until_done=until_done,
         max_jobs=max_jobs,
         sweep=sweep,
-        trials=_read_sweep(sweep, context.meta["launch_flags"], if_changed) if sweep else (),
+        trials=tuple(trial.command for trial in trials),
         if_changed=if_changed,
         at_once=at_once,
     )
     if live and snapshot:
         raise EzpzError("with --live there is no copy of the code to keep", "leave one flag out")
     request = make_request(args, find_site(scheduler))._replace(is_live=live)
+    if not (no_check or env):
+        _check(request, [["env", *trial.words()] for trial in trials] or [request.command], dry_run)
     raise typer.Exit(submission.submit(request, dry_run, follow, snapshot))
 
 
-def _read_sweep(path: str, launch_flags: list[list[str]], if_changed: str) -> tuple[list[str], ...]:
+def _check(request: "Request", commands: list[list[str]], dry_run: bool) -> None:
+    """Refuse what must fail. Only warn if the job may find other files than there are now."""
+    from ezpz.doctor.finding import ERROR
+    from ezpz.doctor.program import check_commands
+
+    flags = " ".join([*request.options, *(request.launch_flags or ())])
+    if re.search(r"(^| )(--(container|image|uenv|environment|chdir|wdir)|-D|-wdir)", flags):
+        return
+    may_differ = dry_run or request.is_live or re.search(r"--dependency|(^| )-d |depend=", flags)
+    venv = request.environment.venv
+    path = [os.path.join(venv, "bin")] * bool(venv) + os.get_exec_path()
+    env = os.environ | {"PATH": ":".join(path)} | request.variables
+    found = check_commands(commands, env)
+    errors = [] if may_differ else [each for each in found if each.status == ERROR]
+    for finding in (errors or found)[:MOST_FINDINGS]:
+        if errors:
+            messages.error(finding.message, finding.remedy)
+        else:
+            messages.warn(f"{finding.message}; fix: {finding.remedy}")
+    if errors:
+        more = f", with {len(errors)} mistakes in all" if errors[MOST_FINDINGS:] else ""
+        messages.say(f"nothing was queued{more}; --no-check submits it all the same")
+        raise typer.Exit(1)
+
+
+def _read_sweep(path: str, launch_flags: list[list[str]], if_changed: str) -> list["Trial"]:
     """The file's commands. What the sweep would refuse is refused before it waits in the queue."""
     from ezpz.sweep.command import parse_sweep_options
     from ezpz.sweep.ledger import Ledger
@@ -207,7 +280,7 @@ def _read_sweep(path: str, launch_flags: list[list[str]], if_changed: str) -> tu
     options, *_ = parse_sweep_options([*(word for flag in flags for word in flag), "--", path])
     trials = read_trials(path)
     Ledger(path, trials, options).left_to_run(if_changed)
-    return tuple(trial.command for trial in trials)
+    return trials
 
 
 def register(app: typer.Typer) -> None:

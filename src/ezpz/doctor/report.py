@@ -43,8 +43,8 @@ def _message(finding: Finding, hosts: Sequence[str], most_hosts: int) -> str:
     return f"{f'all {len(hosts):,} nodes' if everywhere else listing(named, most_hosts)}: {message}"
 
 
-def as_json(findings: Sequence[Finding], hosts: Sequence[str]) -> str:
-    absent = set(PROMISED) - {finding.name for finding in findings}
+def as_json(findings: Sequence[Finding], hosts: Sequence[str], is_whole: bool = True) -> str:
+    absent = set(PROMISED if is_whole else ()) - {finding.name for finding in findings}
     skipped = [Finding(n, WARNING, "not checked, after an error", "ezpz doctor") for n in absent]
     records = [
         {

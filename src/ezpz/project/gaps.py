@@ -2,17 +2,22 @@
 
 import contextlib
 import os
+import re
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 from ezpz.common import messages
+from ezpz.common.files import read_text
 from ezpz.common.text import listing
 from ezpz.errors import EzpzError
+from ezpz.installer import marker
 from ezpz.installer.builds import NO_MODULE
-from ezpz.installer.interpreter import Python
+from ezpz.installer.interpreter import Python, name_in
 from ezpz.installer.tools import ToolError, Tools
 from ezpz.project import names, trial
+from ezpz.project.flags import parse_flags
 from ezpz.project.folder import Project
 from ezpz.project.imports import Code
 from ezpz.project.releases import Releases
@@ -114,6 +119,67 @@ def _fix(project: Project, modules: list[str], command: str) -> str:
         ask = f"look up which package has {listing(unknown, 12)}, and add it with ezpz_install"
         return f"{install}; and {ask}" if install else ask
     return install
+
+
+def source_of(module: str, folder: Path, found: str, other_python: str | None) -> tuple[str, str]:
+    """Say where a missing module is to be had, and give the command if one is known.
+
+    `found` is the shell's list of the project's files. `other_python` is not the venv's.
+    """
+    package = names.package_of(module)
+    homes = (file.parent for file in Code(folder).files if file.stem in (module, "__init__"))
+    if not package and (home := next(filter(None, (_root_of(module, h) for h in homes)), None)):
+        path = shlex.quote(os.path.relpath(home))
+        return (
+            "it is the project's, but not on the path",
+            f"export PYTHONPATH={path}${{PYTHONPATH:+:$PYTHONPATH}}",
+        )
+    if other_python:
+        return "", shlex.join([other_python, "-m", "pip", "install", package]) if package else ""
+    with contextlib.suppress(EzpzError, OSError):  # a broken file is for ezpz_sync to report
+        last = marker.read(Path(sys.prefix), marker.SYNC)
+        command = last["command"] if last.get("folder") == str(folder) else "ezpz_sync"
+        project = Project(folder, found, parse_flags(()))
+        if lister := _lister(project, name_in(package or module), command):
+            return f"{lister[0]} lists it", lister[1]
+    if package or "." in module:
+        return "", shlex.join(["ezpz_install", package]) if package else ""
+    return "if it is a package, look up its name, and add it with ezpz_install", ""
+
+
+def _root_of(module: str, folder: Path) -> Path | None:
+    if (folder / f"{module}.py").is_file():
+        return folder
+    return folder.parent if folder.name == module else None
+
+
+def _lister(project: Project, name: str, command: str) -> tuple[str, str] | None:
+    """Return the part of the project that lists a package, and the command that installs that."""
+    pyproject = project.pyproject
+    parts = [(project.files, project.own + project.listed.wanted, command)]
+    parts += sorted(
+        [
+            (f"the extra {e}", pyproject.stated([e]), f"{command} --extra {e}")
+            for e in pyproject.extras
+        ]
+        + [
+            (f"the group {g}", pyproject.stated([], [g]), f"{command} --group {g}")
+            for g in pyproject.groups
+        ],
+        key=lambda part: len(part[1]),
+    )
+    for part, needs, install in parts:
+        if any(need.name == name for need in needs):
+            return part, install
+    # setup.py and the other lists are only searched: the first would have to run.
+    spelled = re.compile(rf"(?im)(^[\s-]*|['\"]){name.replace('-', '[-_.]')}\s*($|[][<>=!~;#'\"])")
+    for file in [*_other_lists(project), "setup.cfg", "setup.py"]:
+        if (path := project.folder / file).is_file() and spelled.search(read_text(path)):
+            is_list = file.endswith(".txt")
+            return file, shlex.join(
+                ["ezpz_install", *(["-r", os.path.relpath(path)] if is_list else [name])]
+            )
+    return None
 
 
 def _other_lists(project: Project) -> list[str]:

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from ezpz.project import names
+from ezpz.project import names, startup
 
 MOST_FOLDERS, MOST_SCRIPTS = 2000, 30
 MOST_BARE = 50  # a folder without code that has more folders than this holds data
@@ -85,7 +85,7 @@ class Code:
                     files += (new := set(_files_of(home, parts)) - seen)
                     seen |= new
                 elif not level:
-                    outside |= {module, names.SUBMODULES.get(module, module)}
+                    outside |= {module, startup.SUBMODULES.get(module, module)}
         return outside
 
     def _imports_of(self, file: Path) -> list[tuple[int, str]]:
@@ -114,15 +114,10 @@ def _tried(body: list[ast.stmt]) -> list[ast.stmt]:
 
 
 def _imports_in(body: list[ast.stmt]) -> Iterator[tuple[int, str]]:
-    """Yield the level and name of each import outside any function, `if` or `try`."""
-    for node in body:
-        if isinstance(node, ast.Import):
-            yield from ((0, alias.name) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            if node.module:
-                yield node.level, node.module
-            prefix = f"{node.module}." if node.module else ""
-            yield from ((node.level, prefix + alias.name) for alias in node.names)
+    """Yield the level and name of each module that these statements may import."""
+    for _, level, module, members in startup.imports_in(body):
+        dotted = (module, *(f"{module}.{member}".lstrip(".") for member in members))
+        yield from ((level, name) for name in dotted if name)
 
 
 @functools.cache

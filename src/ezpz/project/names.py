@@ -107,8 +107,6 @@ _ONLY_ON_PYPI = frozenset(
     vector-quantize-pytorch wget x-transformers xxhash
     """.split()  # noqa: SIM905
 )
-# torch's own modules that need a package which torch does not bring.
-SUBMODULES = {"torch.utils.tensorboard": "tensorboard"}
 
 
 def package_of(module: str) -> str:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from ezpz.installer.builds import WITH_PKG_RESOURCES
 from ezpz.installer.interpreter import Python
-from ezpz.project.names import SUBMODULES
 from ezpz.project.needs import Need, allows_python, parse
+from ezpz.project.startup import SUBMODULES
 
 TIME_LIMIT = 120
 NOT_TRIED = ("mpi4py", "horovod")  # these start MPI, which a login node may forbid

@@ -2,13 +2,10 @@
 
 import os
 import re
-import shutil
-from collections.abc import Iterator
 
 from ezpz.common.files import read_text
-from ezpz.common.python_command import SHELLS, read_python_command
+from ezpz.common.python_command import SHELLS
 from ezpz.errors import EzpzError
-from ezpz.plan import nested
 from ezpz.plan.code_snapshot import is_shell_script
 
 _LAUNCHES = r"ezpz(-env)?[ _-](launch|sweep|test|doctor)\b"
@@ -37,21 +34,3 @@ def is_shell(command: list[str]) -> bool:
 def _shell_text(path: str) -> str:
     """Return the start of a shell script; empty for any other file."""
     return read_text(path, 1 << 16) if is_shell_script(path) else ""
-
-
-def command_warnings(command: list[str], launched: bool, same_environment: bool) -> Iterator[str]:
-    """Yield likely mistakes. They are no errors, as the job may see other files than we do."""
-    program = os.path.basename(command[0])
-    python = read_python_command(command)
-    if launched and (inner := nested.find(command)):
-        yield (
-            f"every rank will run {inner.name}, which a launch of several ranks refuses; "
-            f"submit the program itself: {nested.program_of(inner)}"
-        )
-    elif python and python.mode == "script" and not os.path.exists(python.target):
-        yield f"there is no {python.target} here, so the job is likely to fail"
-    elif same_environment and not shutil.which(command[0]):
-        hint = f"; did you mean python {command[0]}?" if program.endswith(".py") else ""
-        if " " in command[0]:
-            hint = "; write it without the quotes, or after `bash -c`"
-        yield f"there is no command {command[0]} here, so the job is likely to fail{hint}"

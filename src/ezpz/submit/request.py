@@ -13,14 +13,13 @@ from ezpz.errors import EzpzError
 from ezpz.plan.options import Options, parse_options
 from ezpz.plan.stdin_program import reads_program
 from ezpz.scheduler.named import scheduler_named
-from ezpz.submit.command import command_warnings, refuse_second_launch
+from ezpz.submit.command import refuse_second_launch
 from ezpz.submit.environment import Environment, read_environment
 from ezpz.submit.site import Site
 
 USUAL_QUEUE, USUAL_FILESYSTEMS, USUAL_TIME = "debug", "home", "01:00:00"
 LONGEST_NAME = 64
 USUAL_MAX_JOBS = 10
-MOST_WARNINGS = 3  # about a sweep's commands
 # Each captures days, hours, minutes and seconds.
 _TIMES = (
     r"(\d+)-(\d+)(?::([0-5]?\d)(?::([0-5]?\d))?)?",
@@ -253,10 +252,7 @@ def _option(text: str, site: Site) -> str:
 
 
 def _warnings(args: SubmitArgs, site: Site, launch: Options) -> list[str]:
-    same_environment = not (args.env or launch.container)
-    commands = args.trials if args.sweep else [launch.command]
-    found = (command_warnings(each, args.launch, same_environment) for each in commands)
-    warnings = list(dict.fromkeys(text for texts in found for text in texts))[:MOST_WARNINGS]
+    warnings = []
     if names := [word.partition("=")[0] for word in launch.launcher_flags if word.startswith("-")]:
         warnings.append(
             f"{' and '.join(names)} will go to the launcher, inside the job; "
