@@ -1,4 +1,4 @@
-"""What copying the code adds to `ezpz submit`, with an sbatch that answers at once."""
+"""What copying and checking the code add to `ezpz submit`, with an sbatch that answers at once."""
 
 import os
 import subprocess
@@ -44,6 +44,28 @@ def measure() -> Iterator[Row]:
         what = f"Submitting a project of {FILES:,} files"
         yield Row(f"{what}, against `--live`", seconds["ours"], seconds["live"], "s", None)
         yield Row("what the snapshot adds", seconds["ours"] - seconds["live"], None, "s", 1, "<")
+    yield from measure_check()
+
+
+def measure_check() -> Iterator[Row]:
+    """Time a script that imports 500 modules of 200 lines, with no cached bytecode."""
+    function = "def f{}(x, y=1):\n    z = [x * n for n in range(y)]\n    return sum(z)\n\n"
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "train.py").write_text("".join(f"import m{n}\n" for n in range(500)))
+        for n in range(500):
+            text = "import torch\n" + "".join(map(function.format, range(50)))
+            Path(folder, f"m{n}.py").write_text(text)
+
+        def seconds() -> float:
+            command, began = (
+                [sys.executable, "-m", "ezpz", "doctor", "train.py"],
+                time.perf_counter(),
+            )
+            subprocess.run(command, cwd=folder, check=True, capture_output=True)
+            return time.perf_counter() - began
+
+        median = interleaved(ROUNDS, ours=seconds)["ours"]
+        yield Row("`ezpz doctor SCRIPT` on 500 modules", median, None, "s", 1, "<")
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ if __name__ == "__main__":
     sys.path[:] = [each for each in SEARCH if each.startswith(os.path.dirname(os.__file__))]
 
 import ast
+import functools
 import gc
 import importlib.machinery
 import importlib.util
@@ -98,7 +99,7 @@ class Ran:
 
 class Walk:
     def __init__(self, roots: list[str]) -> None:
-        self.roots = tuple(os.path.join(os.path.realpath(root), "") for root in roots)
+        self.roots = tuple(map(_real_folder, roots))
         self.problems: list[Problem] = []
         self.installed: dict[str, bool] = {}
         self.preloaded = {*sys.modules, "distutils"}  # a search for that imports setuptools
@@ -149,8 +150,9 @@ class Walk:
             self.load(SUBMODULES[name], at)
         if spec and spec.submodule_search_locations and names != ["*"]:
             text = "" if at and at[0] == spec.origin else self.texts.get(spec.origin or "", "")
+            words = {""} if re.search(_MAKES_NAMES, text) else set(re.findall(r"\w+", text))
             for name in names:
-                may_define = name[:2] == "__" or re.search(rf"\b{name}\b|{_MAKES_NAMES}", text)
+                may_define = name[:2] == "__" or name in words or "" in words
                 self.load(f"{module}.{name}", None if may_define else at)
 
     def load(self, name: str, at: Place) -> importlib.machinery.ModuleSpec | None:
@@ -188,7 +190,7 @@ class Walk:
     def is_own(self, spec: importlib.machinery.ModuleSpec) -> bool:
         file = spec.origin or ""
         is_installed = re.search(r"/(site|dist)-packages/|/lib(64)?/python3[.\d]*t?/", file)
-        is_inside = not is_installed and os.path.realpath(file).startswith(self.roots)
+        is_inside = not is_installed and _real_folder(os.path.dirname(file)).startswith(self.roots)
         return is_inside and file.endswith(".py")
 
     def note(self, at: Place, module: str = "", error: str = "") -> None:
@@ -196,6 +198,11 @@ class Walk:
             self.problems.append(
                 Problem(*at, module, error, not self.ran.has_trick(), {**self.installed})
             )
+
+
+@functools.lru_cache(maxsize=None)  # noqa: UP033
+def _real_folder(folder: str) -> str:
+    return os.path.join(os.path.realpath(folder), "")
 
 
 def _text_of(file: str) -> str:
