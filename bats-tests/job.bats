@@ -193,6 +193,8 @@ CASES
   shell EZPZ_MACHINE=m 'ezpz_setup_job'
   succeeded 'none yet on this slurm cluster'
   [[ $output != *mpiexec* ]]
+  shell EZPZ_MACHINE=m 'ezpz_setup_python() { :; }; ezpz_setup_env'
+  [[ $output == 'ezpz: machine  m' ]]
 }
 
 @test "a terminal escape in a file's name is not passed on" {

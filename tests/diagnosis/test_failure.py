@@ -5,7 +5,7 @@ import pytest
 from ezpz.diagnosis.failure import Error, describe
 from ezpz.diagnosis.known_errors import KNOWN_ERRORS
 from ezpz.diagnosis.stack import read_dump, user_place
-from ezpz.protocol.messages import Kind
+from ezpz.protocol.messages import Kind, Place
 from launch.made_up import C10D, IN_ALL_REDUCE, IN_BACKWARD, raised, stack
 
 TIMED_OUT = Error("RuntimeError", "[gloo/buffer.cc:7] Timed out waiting 10ms", IN_ALL_REDUCE)
@@ -121,7 +121,15 @@ def test_a_loader_workers_error_is_named_by_its_original():
             "set_device",
         ),
         (*["ModuleNotFoundError: No module named 'einops'"] * 2, "ezpz_install"),
-        ("bdb.BdbQuit", "bdb.BdbQuit", "--stdin-rank"),
+        ("bdb.BdbQuit", "bdb.BdbQuit", "launch with --stdin-rank"),
+        (
+            *[
+                "torch.distributed.DistNetworkError: The server socket has failed to listen on any local "
+                "network address. port: 29500, useIpv6: false, code: -98, name: EADDRINUSE"
+            ]
+            * 2,
+            "-ppn 1",
+        ),
         (
             "RuntimeError: Expected to have finished reduction in the prior iteration\nmore",
             "RuntimeError: Expected to have finished reduction in the prior iteration",
@@ -133,6 +141,14 @@ def test_the_cause_holds_the_line_with_the_reason_and_known_errors_get_a_hint(te
     failed = raised(0, text)
     assert failed.cause == cause
     assert hint in dict(failed.details)["hint"]
+
+
+@pytest.mark.parametrize(
+    ("files", "shown"),
+    [(("train.py", "<string>"), "train.py"), (("<string>", "/site-packages/a.py"), "<string>")],
+)
+def test_code_without_a_file_is_the_users_place_only_if_there_is_no_other(files, shown):
+    assert user_place(tuple(Place(file, 1, "f") for file in files)).file == shown
 
 
 def test_every_known_error_names_its_source_and_fits_a_line():

@@ -12,6 +12,7 @@ from ezpz.diagnosis import stored
 from ezpz.diagnosis.decision import decide
 from ezpz.diagnosis.evidence import Ending
 from ezpz.diagnosis.failure import describe
+from ezpz.diagnosis.hang import Hang
 from ezpz.protocol.messages import Aborted, AgentKilled, Ended, Kind, Started, TimedOut
 from launch.made_up import (
     C10D,
@@ -454,3 +455,10 @@ def test_a_failed_infiniband_connection_is_a_network_error():
 def test_a_collective_with_a_root_may_hang_for_different_roots(name, has_a_root):
     _, cause = blame(*(on_gpu(rank, call(7, name)) for rank in range(4)))
     assert ("different `src`" in cause) == has_a_root
+
+
+@pytest.mark.parametrize(("waited", "is_marked"), [(1, False), (60, True)])
+def test_the_stacks_point_at_a_rank_only_once_the_others_have_waited_for_it(waited, is_marked):
+    waiting = (at(rank, IN_ALL_REDUCE, still=waited) for rank in range(3))
+    lines = Hang(evidence_of(*waiting, at(3, COMPUTING))).stacks_report()
+    assert lines[0].startswith("  rank 3") and lines[0].endswith("look here") == is_marked

@@ -130,6 +130,8 @@ setuptools.setup(name="vole", version="1", packages=[], install_requires=["torch
     assert installed(plain) == {"vole": "1", "demo": "2.0", "extra": "1.0"}
     assert (plain.project / "built-with").read_text() == SITE
     assert "wants torch==1.4 (setup.py)" in said and "in step with setup.py" in said
+    untracked = plain.run("git init -q; git status --short").stdout
+    assert (plain.project / "vole.egg-info").is_dir() and "egg-info" not in untracked
 
 
 def test_a_lone_setup_cfg_is_installed_and_a_script_named_setup_py_is_not_run(plain):

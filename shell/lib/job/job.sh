@@ -24,6 +24,7 @@ ezpz_setup_job() {
     _ezpz_usage ezpz_setup_job "$@"
     return
   fi
+  local in_setup="${_EZPZ_DONE-}"
   local _EZPZ_DONE="${_EZPZ_DONE:-:}" job='none' gpus='no GPUs' hosts=''
   _ezpz_job_detect "${1-}" || return
   [[ -z $EZPZ_JOB_ID ]] || job="$EZPZ_JOB_SCHEDULER $EZPZ_JOB_ID"
@@ -35,7 +36,8 @@ ezpz_setup_job() {
   ((NGPU_PER_HOST == 0 || NHOSTS == 1)) || gpus+=' on each'
   [[ -z $EZPZ_JOB_MACHINE ]] || _ezpz_info machine "$EZPZ_JOB_MACHINE"
   if [[ $job == none && $EZPZ_JOB_SCHEDULER != none && $_EZPZ_HOSTS_FROM == local ]]; then
-    _ezpz_info job "none yet on this $EZPZ_JOB_SCHEDULER cluster: ezpz submit starts one, and ezpz_launch would run on $_EZPZ_HOST"
+    # On a login node that is no news, so only a call by itself says it.
+    [[ -n $in_setup ]] || _ezpz_info job "none yet on this $EZPZ_JOB_SCHEDULER cluster: ezpz submit starts one, and ezpz_launch would run on $_EZPZ_HOST"
   else
     _ezpz_info job "$job, $hosts, $gpus"
   fi

@@ -11,6 +11,7 @@ from ezpz.diagnosis.stack import is_at_rendezvous, user_place
 from ezpz.protocol.messages import SUFFERED, Collective, Failed, Stack
 
 MOST_GROUPS, MOST_FRAMES = 5, 12
+USUAL_WAIT = 5  # seconds; in a healthy job, some rank is always the last to arrive
 _HAVE_A_ROOT = ("broadcast", "reduce", "gather", "scatter")  # which torch does not record
 
 
@@ -98,7 +99,8 @@ class Hang:
         return lines
 
     def stacks_report(self, whole: bool = False) -> list[str]:
-        evidence, accused = self.evidence, self.find().ranks
+        is_held_up = whole or self.longest_wait() >= USUAL_WAIT
+        evidence, accused = self.evidence, self.find().ranks if is_held_up else []
         shown = self.groups if whole else self.groups[:MOST_GROUPS]
         lines = []
         for group in shown:

@@ -99,8 +99,14 @@ KNOWN_ERRORS = (
     KnownError(
         r"\bBdbQuit\b",
         "breakpoint() needs input, which only one rank gets: "
-        "use ezpz.breakpoint(rank=R) with --stdin-rank R",
+        "launch with --stdin-rank R, and stop only on rank R",
         "Python's bdb",
+    ),
+    KnownError(
+        r"server socket has failed to listen.*(?:EADDRINUSE|ddress already in use)",
+        "if the program starts its own ranks, as with mp.spawn, launch it once on each node: "
+        "-ppn 1. Otherwise another program holds that port",
+        "torch's c10d/socket.cpp",
     ),
     KnownError(
         r"\\r.?: (?:command not found|No such file)|\r.?: (?:not found|No such file)"

@@ -11,6 +11,7 @@ DEEPEST = 60
 _FRAME = r'File "(.+)", line (\d+)(?:,? in (.+))?'
 _NOT_THE_PROGRAMS = r"/ezpz/(?:launch/entry|preload/|probe/)|^<frozen import"
 _INSTALLED = r"/(?:site|dist)-packages/|/lib(?:64)?/python3[.\d]*/|^<frozen "
+_NO_FILE = r"^<.*>$"  # the code of exec, or of python -c
 _RUNTIME = r"/torch/|/lib(?:64)?/python3[.\d]*/(?!site-|dist-)|^<frozen "
 _OURS = rf"(?:-packages/ezpz|^{re.escape(PACKAGE)})/(?!examples/)"
 _IN_A_COLLECTIVE = (
@@ -50,7 +51,7 @@ def read_dump(text: str, crashed: bool) -> Stack:
 def user_place(stack: Stack) -> Place | None:
     """Return the innermost frame of the user's own code, else of a package that is not torch."""
     theirs = [place for place in stack if not re.search(_OURS, place.file)]
-    for foreign in (_INSTALLED, _RUNTIME):
+    for foreign in (f"{_INSTALLED}|{_NO_FILE}", _INSTALLED, _RUNTIME):
         for place in reversed(theirs):
             if not re.search(foreign, place.file):
                 return place

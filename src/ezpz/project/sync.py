@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ezpz.common import messages
+from ezpz.common.files import hide_from_git
 from ezpz.errors import EzpzError
 from ezpz.installer import behaviour, marker, origin, packages
 from ezpz.installer.conflicts import NAMESAKES
@@ -51,6 +52,7 @@ def sync(venv: Path, folder: str, found: str, *arguments: str) -> None:
         # Read the lock first, so that a wrong flag or a broken lock changes nothing.
         lock = _prepare(tools, project, before, command)
         tools.enter_context(_marked_unfinished(venv, had))
+        tools.callback(_hide_egg_info, project.folder)
         site = choose_torch(tools, before, flags)
         task = Installing(tools, project, site)
         try:
@@ -92,6 +94,13 @@ def sync(venv: Path, folder: str, found: str, *arguments: str) -> None:
         )
         gaps.report_imports(project, after, command)
         gaps.report_failures(tools, project, after, task.failures, command)
+
+
+def _hide_egg_info(folder: Path) -> None:
+    """Keep what setuptools leaves beside the code out of `git status`."""
+    for found in (*folder.glob("*.egg-info"), *folder.glob("*/*.egg-info")):
+        with contextlib.suppress(OSError):
+            hide_from_git(found)
 
 
 def _prepare(tools: Tools, project: Project, env: Python, command: str) -> LockedProject | None:

@@ -82,7 +82,8 @@ def _cpu(usage: UsageRecord, advise: bool) -> str:
     if advise:
         # Start-up lowers the mean, so the latest figures count too.
         busiest = max(used[host], sum(rank.cores for rank in ranks))
-        text += f"; next time ask for {max(math.ceil(busiest * MARGIN), len(ranks)):,} a node"
+        wanted = max(math.ceil(busiest * MARGIN), len(ranks))
+        text += f"; next time ask for {count(wanted, 'core')} a node" if wanted != asked else ""
     return text
 
 
@@ -104,7 +105,7 @@ def _gpu(usage: UsageRecord, advise: bool) -> str:
         total = f" of {size(fullest.total)}" if fullest.total > 0 else ""
         parts.append(f"peak memory {size(fullest.peak)}{total}")
     needed = max(sum(not findings.never_used(gpu) for gpu in node) for node in nodes)
-    wanted = "as many" if needed == seen else f"{needed} a node" if needed else "none"
+    wanted = "as many" if needed == seen else f"{count(needed, 'GPU')} a node" if needed else "none"
     advice = f"; next time ask for {wanted}" if advise and seen == usage.about.gpus else ""
     return ", ".join(parts) + advice
 
