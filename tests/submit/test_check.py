@@ -70,7 +70,7 @@ MUST_FAIL = [
     ({"train.py": f"import sys\n{LACKING}sys.path.append('lib')", **HIDDEN}, TRAIN, "pyrallis"),
     ({"train.py": "try: import a\nexcept ImportError: pass\nimport a", "a.py": LACKING}, TRAIN, "a.py:1"),
     ({"run/train.py": "import a", "a/__init__.py": ""}, "python run/train.py", r"export PYTHONPATH=\.\$"),
-    ({"a/__init__.py": "from .b import c", "a/b.py": LACKING, "a/d.py": ""}, "python -um a.d".replace("um", "u -m"), "a/b.py:1"),
+    ({"a/__init__.py": "from .b import c", "a/b.py": LACKING, "a/d.py": ""}, "python -u -m a.d", "a/b.py:1"),
     ({"a/__init__.py": ""}, "python -m a", "the command runs a.__main__"),
     ({"go": f"#!/usr/bin/env python3\n{LACKING}"}, "./go", "go:2"),
     ({"bin/go": f"#!{sys.executable}\nfrom a import main", "src/a.py": LACKING}, "env PYTHONPATH=src bin/go", "src/a.py:1"),
@@ -116,6 +116,20 @@ def test_what_can_run_is_no_error(write, files):
     command = f"env PYTHONPATH=site-packages {TRAIN}"
     assert not re.search("(?m)^error|no answer", check(command))
     subprocess.run(command.split(), check=True)
+
+
+@pytest.mark.parametrize(("command", "status"), [("python -m a", "warning"), (TRAIN, "error")])
+def test_a_main_block_counts_only_in_the_main_module(write, command, status):
+    block = "if __name__ == '__main__':\n sys.path.append('lib')\nelse:\n pass\n"
+    write({"train.py": "import a", "a.py": f"import sys\n{block}{LACKING}", **HIDDEN})
+    assert check(command).startswith(f"{status} a.py:6")
+
+
+def test_a_machines_wrapper_is_left_alone(write, monkeypatch):
+    write({"table.yaml": "machines: {m: {wrapper: [apptainer, run, a.sif]}}"})
+    monkeypatch.setenv("EZPZ_MACHINES", os.path.abspath("table.yaml"))
+    monkeypatch.setenv("EZPZ_MACHINE", "m")
+    assert check(TRAIN) == ""
 
 
 def test_none_of_the_program_runs_and_nothing_is_written(write):

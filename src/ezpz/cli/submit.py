@@ -40,6 +40,9 @@ LAUNCHERS_OWN = re.compile(
     r"hosts?|hostfile|g?env|(cpu_|gpu-)bind|n?pernode|do-not-launch|launcher(-exec)?|timeout"
     r"|tag-output|usage|[cg]pus-per-(rank|proc)"
 )
+# With the first flags a job runs in another folder or image; with the second it may find more.
+ELSEWHERE = re.compile(r"(^| )(--(container|image|uenv|environment|chdir)|-D|--?wd(ir)?\b)")
+MAY_BRING_FILES = re.compile(r"depend|prolog|stagein|PATH|(^| )(-d|--bbf?)\b")
 COMMON = (
     *("nodes", "time", "queue", "account", "job_name", "until_done", "sweep", "follow", "dry_run"),
     *("launch_ranks_per_node", "launch_env"),
@@ -249,9 +252,9 @@ def _check(request: "Request", commands: list[list[str]], dry_run: bool) -> None
     from ezpz.doctor.program import check_commands
 
     flags = " ".join([*request.options, *(request.launch_flags or ())])
-    if re.search(r"(^| )(--(container|image|uenv|environment|chdir|wdir)|-D|-wdir)", flags):
+    if ELSEWHERE.search(flags):
         return
-    may_differ = dry_run or request.is_live or re.search(r"--dependency|(^| )-d |depend=", flags)
+    may_differ = dry_run or request.is_live or MAY_BRING_FILES.search(flags)
     venv = request.environment.venv
     path = [os.path.join(venv, "bin")] * bool(venv) + os.get_exec_path()
     env = os.environ | {"PATH": ":".join(path)} | request.variables

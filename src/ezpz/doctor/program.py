@@ -13,6 +13,7 @@ from pathlib import Path
 from ezpz.cluster.library import Answer, ask
 from ezpz.common.files import read_text
 from ezpz.common.python_command import SHELLS, PythonCommand, is_python, read_python_command
+from ezpz.common.secrets import show_command
 from ezpz.doctor.finding import ERROR, OK, WARNING, Finding
 from ezpz.plan import nested
 from ezpz.plan.wrappers import MPI_LAUNCHERS
@@ -28,8 +29,9 @@ _WIDEN_THE_PATH = ("ray", "setuptools", "pkg_resources")
 
 def check_script(words: list[str]) -> list[Finding]:
     """`ezpz doctor SCRIPT`: the check of a command, or of a script under the venv's Python."""
-    command = [sys.executable, *words] if words[0].endswith(".py") else words
-    fine = Finding(NAME, OK, f"nothing was found that must stop {words[0]}")
+    python = "python" if os.environ.get("VIRTUAL_ENV") else sys.executable
+    command = [python, *words] if words[0].endswith(".py") else words
+    fine = Finding(NAME, OK, f"nothing was found that must stop {show_command(words)}")
     return check_commands([command], os.environ) or [fine]
 
 

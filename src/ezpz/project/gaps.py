@@ -156,7 +156,8 @@ def _root_of(module: str, folder: Path) -> Path | None:
 def _lister(project: Project, name: str, command: str) -> tuple[str, str] | None:
     """Return the part of the project that lists a package, and the command that installs that."""
     pyproject = project.pyproject
-    parts = [(project.files, project.own + project.listed.wanted, command)]
+    lists = " or ".join(file.name for file in project.listed.files) or project.files
+    parts = [("pyproject.toml", project.own, command), (lists, project.listed.wanted, command)]
     parts += sorted(
         [
             (f"the extra {e}", pyproject.stated([e]), f"{command} --extra {e}")

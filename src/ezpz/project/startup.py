@@ -98,7 +98,8 @@ class Ran:
 
 
 class Walk:
-    def __init__(self, roots: list[str]) -> None:
+    def __init__(self, roots: list[str], target: str) -> None:
+        self.mains = (target, f"{target}.__main__")
         self.roots = tuple(map(_real_folder, roots))
         self.problems: list[Problem] = []
         self.installed: dict[str, bool] = {}
@@ -108,7 +109,7 @@ class Walk:
         self.read: set[tuple[str, bool]] = set()
         self.ran = Ran()
 
-    def run(self, file: str, package: str, is_needed: bool, is_main: bool = False) -> None:
+    def run(self, file: str, package: str, is_needed: bool, is_main: bool) -> None:
         """Follow a file's imports. If the program can do without it, only its tricks count."""
         if {(file, True), (file, is_needed)} & self.read:
             return
@@ -120,9 +121,8 @@ class Walk:
         except (SyntaxError, ValueError) as error:
             at = (file, getattr(error, "lineno", 0) or 1) if is_needed else None
             return self.note(at, error=f"{type(error).__name__}: {getattr(error, 'msg', error)}")
-        if not is_main:
-            text = _MAIN_BLOCK.sub(lambda found: "\n" * found[0].count("\n"), text)
-        lines, done = text.split("\n"), 0
+        run = text if is_main else _MAIN_BLOCK.sub(lambda found: "\n" * found[0].count("\n"), text)
+        lines, done = run.split("\n"), 0
         for node in _head(text):
             self.ran.lines += lines[done : node.end_lineno]
             done = node.end_lineno or done
@@ -165,7 +165,7 @@ class Walk:
             self.note(at, module=name)
         elif self.is_own(spec):
             package = name if spec.submodule_search_locations else parent
-            self.run(spec.origin or "", package, bool(at))
+            self.run(spec.origin or "", package, bool(at), name in self.mains)
         elif spec.origin:  # it may make up its submodules, which a namespace package cannot
             if name not in self.installed:
                 is_source = spec.origin.endswith(".py") and os.path.isfile(spec.origin)
@@ -227,7 +227,7 @@ def main(mode: str, target: str, *roots: str) -> None:
     sys.setrecursionlimit(10_000)
     first = os.getcwd() if mode == "-m" else os.path.dirname(os.path.realpath(target))
     sys.path[:] = SEARCH if getattr(sys.flags, "safe_path", False) else [first, *SEARCH[1:]]
-    walk = Walk([first, *roots])
+    walk = Walk([first, *roots], target)
     if mode != "-m":
         walk.run(target, "", is_needed=True, is_main=True)
     elif (spec := walk.load(target, ("", 0))) and spec.submodule_search_locations:
