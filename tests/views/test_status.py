@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from ezpz.diagnosis.slow.findings import NodeMemory
 from ezpz.diagnosis.slow.record import UsageRecord
 from ezpz.protocol.messages import Activity, Gpu, Spot, Steps, Usage
 from ezpz.store.launch import Launch
@@ -124,3 +125,8 @@ def test_any_figures_can_be_judged_and_drawn(tmp_path):
         status = describe(run, made, some())
         assert sum(len(node.ranks) for node in status.nodes) == 4
         assert len(draw([], status, 60, 20).plain.splitlines()) <= 20
+
+
+@pytest.mark.parametrize(("used", "said"), [(950, "95% full"), (1730, "exceeded by 730 MiB")])
+def test_memory_is_never_more_than_full(used, said):
+    assert NodeMemory(used, 1000, 0, True).show_use() == said

@@ -101,9 +101,7 @@ class Run:
     def source_of(self, metric: str) -> str:
         is_historys = any(each.last_value(metric) is not None for each in self.metrics)
         return (
-            HISTORY
-            if is_historys
-            else next((each.source for each in self.read(metric)[::-1]), "")
+            HISTORY if is_historys else next((each.source for each in self.read(metric)[::-1]), "")
         )
 
     def metric_names(self) -> set[str]:

@@ -10,7 +10,9 @@ from typing import NamedTuple
 from ezpz.cluster.library import ask, library_path
 from ezpz.common.python_command import read_python_command
 from ezpz.errors import EzpzError
+from ezpz.plan import nested
 from ezpz.plan.options import Options, parse_options
+from ezpz.plan.own_launcher import read_line
 from ezpz.plan.stdin_program import reads_program
 from ezpz.scheduler.named import scheduler_named
 from ezpz.submit.command import refuse_second_launch
@@ -102,8 +104,19 @@ def make_request(args: SubmitArgs, site: Site) -> Request:
             "the command reads its program from standard input, and a job has none",
             "save the program in a file, and submit the command with that file's name",
         )
-    environment, nodes = read_environment(args.env), _count_nodes(args.nodes, launch)
+    is_launched = args.launch and not args.sweep
+    line = read_line(launch.command, os.environ | launch.env) if is_launched else None
+    nodes = _count_nodes(args.nodes, launch) or (line and line.nodes) or 1
+    environment = read_environment(args.env)
     fullest = math.ceil(launch.ranks / (launch.nodes or nodes)) if launch.ranks else None
+    if is_launched:
+        each = launch.ranks_per_node or fullest or 1
+        nested.refuse_mpi_launcher(launch.command, (launch.nodes or nodes) * each)
+        if (
+            line
+            and (own := line.fit(launch.nodes or nodes, each if each > 1 else 0, gpus=0).ranks) > 1
+        ):
+            fullest = own
     sbatch = os.environ if site.scheduler == "slurm" else {}
     queue_variable = "SBATCH_QOS" if site.queue_is_qos else "SBATCH_PARTITION"
     queue = args.queue or sbatch.get(queue_variable) or site.queue
@@ -191,11 +204,12 @@ def read_time(text: str) -> int:
 
 
 def _count_nodes(given: int | None, launch: Options) -> int:
+    """Return how many the flags ask for; 0 if they leave that open."""
     sizes = (str(size or "") for size in (launch.ranks, launch.ranks_per_node, launch.nodes))
     needed = int(ask("sizes", *sizes).text("nodes") or 0)
     if given and needed > given:
         raise EzpzError(f"the launch needs {needed} nodes, and -N asks for {given}", "raise -N")
-    return given or needed or 1
+    return given or needed
 
 
 def _job_name(given: str, command: list[str]) -> str:
@@ -253,6 +267,12 @@ def _option(text: str, site: Site) -> str:
 
 def _warnings(args: SubmitArgs, site: Site, launch: Options) -> list[str]:
     warnings = []
+    is_once = launch.ranks_per_node == 1 or launch.ranks == 1 or args.sweep or not args.launch
+    if not (is_once or nested.find(launch.command)) and (inner := nested.in_script(launch.command)):
+        warnings.append(
+            f"the command seems to start {inner[1]}, and will run once for each task or GPU; "
+            "for once on each node, add -ppn 1"
+        )
     if names := [word.partition("=")[0] for word in launch.launcher_flags if word.startswith("-")]:
         warnings.append(
             f"{' and '.join(names)} will go to the launcher, inside the job; "

@@ -99,7 +99,7 @@ class UsageKeeper:
         elif node.used >= NEARLY_FULL * node.limit and 4 * own >= node.used:
             most = max(ranks, key=lambda usage: usage.memory)
             text = (
-                f"{node.show_limit()} on {host} is {node.used / node.limit:.0%} full; "
+                f"{node.show_limit()} on {host} is {node.show_use()}; "
                 f"rank {most.rank} holds the most, {size(most.memory)}"
             )
         if text:

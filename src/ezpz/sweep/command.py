@@ -11,10 +11,11 @@ from ezpz.common.text import columns, count
 from ezpz.errors import EzpzError
 from ezpz.plan.code_snapshot import current_snapshot
 from ezpz.plan.options import FLAGS, NoCommand, Options, parse_options
+from ezpz.store.run_folder import TRIAL_LOG
 from ezpz.store.submission import UNFINISHED
 from ezpz.sweep.ledger import CHOICES, Ledger
 from ezpz.sweep.packing import Layout, Packer
-from ezpz.store.run_folder import TRIAL_LOG, Result
+from ezpz.sweep.trial_process import Result
 from ezpz.sweep.trials import Trial, chosen_gpus, read_trials
 
 USAGE = "ezpz sweep [--at-once N] [--if-changed rerun|keep] [LAUNCH FLAGS] FILE"
@@ -128,7 +129,9 @@ def _conclude(results: dict[int, Result], signal: int) -> int:
     if states["outdated"]:
         messages.error(f"{counted}; each run folder has its {TRIAL_LOG}", CHOICES)
     else:
-        messages.say(f"{counted}; each run folder has its {TRIAL_LOG}. The same command runs these again")
+        messages.say(
+            f"{counted}; each run folder has its {TRIAL_LOG}. The same command runs these again"
+        )
     if signal in ENDING:
         return 128 + signal
     return UNFINISHED if states["stopped"] or states["not run"] else 1

@@ -71,4 +71,8 @@ def _digest(path: Path) -> bytes:
 
 def _matches(name: str, pattern: str) -> bool:
     is_plain = not set(pattern) & set("*?[")
-    return name == pattern or (is_plain and same_name(name, pattern)) or fnmatch.fnmatchcase(name, pattern)
+    return (
+        name == pattern
+        or (is_plain and same_name(name, pattern))
+        or fnmatch.fnmatchcase(name, pattern)
+    )

@@ -161,8 +161,9 @@ def _nodes(
         elif any(usage.peak for usage in live):  # else they have not been read yet
             node = _with_figures(node, live, is_current)
             if is_current and node.memory_limit_mib:
-                used = findings.node_memory(live).used / node.memory_limit_mib
-                said += [f"memory is {used:.0%} full"] if used >= NEARLY_FULL else []
+                memory = findings.node_memory(live)
+                if memory.used >= NEARLY_FULL * memory.limit:
+                    said.append(f"memory is {memory.show_use()}")
         nodes.append(node._replace(notes=tuple(said)))
     return nodes
 

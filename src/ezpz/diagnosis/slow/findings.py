@@ -43,6 +43,11 @@ class NodeMemory(NamedTuple):
     def show_limit(self) -> str:
         return f"the {'job' if self.is_jobs_limit else 'node'}'s {size(self.limit)}"
 
+    def show_use(self) -> str:
+        """Say how full it is. Where Slurm does not enforce --mem, a job can use more than that."""
+        over = f"exceeded by {size(self.used - self.limit)}" if self.used > self.limit else ""
+        return over or f"{self.used / self.limit:.0%} full"
+
 
 def node_memory(ranks: list[Usage]) -> NodeMemory:
     """Sum the ranks up. Growth during loading counts only once half of the memory is taken."""
