@@ -24,8 +24,8 @@ class MetricsFile:
     def __init__(self, path: str, start: int, rank: int, metrics: Metrics) -> None:
         """The first `start` bytes are an earlier run's."""
         self.path, self._rank, self._metrics = path, rank, metrics
-        self._at = self._start = start
-        self._seen = b""  # the bytes before `_at`, which change if the file is written anew
+        self.position = self._start = start
+        self._seen = b""  # the bytes before `position`, which change if the file is written anew
         self._columns: list[str] = []
         self._delimiter = ","
         self._has_metrics = self.has_skipped = False
@@ -34,44 +34,49 @@ class MetricsFile:
 
     def read(self, only_the_end: bool = False) -> bool:
         """Read one more block, or the last, and tell whether there may be another."""
-        if not self._has_metrics and self._at > self._start + GIVEN_UP_AFTER and not self.is_events:
+        if (
+            not self._has_metrics
+            and self.position > self._start + GIVEN_UP_AFTER
+            and not self.is_events
+        ):
             return False
         # A pipe must not keep us waiting, and refuses to seek.
         with open(os.open(self.path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             if not (size := file.seek(0, os.SEEK_END)):  # it may be about to be written anew
                 return False
-            if size < self._at or (self._seen and self._before(file) != self._seen):
-                self._at = self._start = 0
+            if size < self.position or (self._seen and self._before(file) != self._seen):
+                self.position = self._start = 0
                 self._columns = []
                 self._metrics.forget(self.path)
-            before, first = self._at, max(size - BLOCK if only_the_end else 0, self._at)
+            before, first = self.position, max(size - BLOCK if only_the_end else 0, self.position)
             self.has_skipped |= first > before
             if self.is_events:
                 self._read_events(file, first, size)
             else:
                 if first > before:
-                    self._at = file.seek(first) + len(file.readline(BLOCK))
+                    self.position = file.seek(first) + len(file.readline(BLOCK))
                 self._read_lines(file)
             self._seen = self._before(file)
-        return before < self._at < size
+        return before < self.position < size
 
     def _before(self, file: BinaryIO) -> bytes:
-        return os.pread(file.fileno(), min(self._at, 256), max(self._at - 256, 0))
+        return os.pread(file.fileno(), min(self.position, 256), max(self.position - 256, 0))
 
     def _read_events(self, file: BinaryIO, first: int, size: int) -> None:
         """Read a block from the record at `first`. Only its forerunners tell where one begins."""
-        until, _ = first + BLOCK, file.seek(self._at)
+        until, _ = first + BLOCK, file.seek(self.position)
         while (
-            self._at < until and len(header := file.read(tensorboard.HEADER)) == tensorboard.HEADER
+            self.position < until
+            and len(header := file.read(tensorboard.HEADER)) == tensorboard.HEADER
         ):
-            if self._at + (length := tensorboard.record_size(header)) > size:
+            if self.position + (length := tensorboard.record_size(header)) > size:
                 return
-            if length <= BLOCK and self._at >= first:
+            if length <= BLOCK and self.position >= first:
                 with contextlib.suppress(ValueError, IndexError):
                     event = file.read(length - tensorboard.HEADER - tensorboard.FOOTER)
                     for step, tag, value in tensorboard.scalars(event):
                         self._add(tag, self._phase, None, step, value)
-            self._at = file.seek(self._at + length)
+            self.position = file.seek(self.position + length)
 
     def _read_lines(self, file: BinaryIO) -> None:
         is_csv = self._name.endswith((".csv", ".tsv"))
@@ -84,11 +89,11 @@ class MetricsFile:
             self._columns = [
                 name.strip() for name in next(csv.reader([text], delimiter=self._delimiter))
             ]
-        file.seek(self._at)
+        file.seek(self.position)
         block = file.read(BLOCK)
         # An unfinished line may end within a number.
         block = block[: block.rfind(b"\n") + 1] if b"\n" in block or len(block) < BLOCK else block
-        self._at += len(block)
+        self.position += len(block)
         for line in block.decode(errors="replace").split("\n")[:-1]:
             with contextlib.suppress(ValueError, RecursionError, OverflowError, csv.Error):
                 if is_csv:

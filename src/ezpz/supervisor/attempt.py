@@ -7,6 +7,7 @@ import time
 
 from ezpz.cluster.slurm import expand_counts
 from ezpz.common.processes import raise_open_files_limit, send_signal
+from ezpz.common.text import count
 from ezpz.diagnosis.decision import decide_with_workers
 from ezpz.diagnosis.evidence import KILLED_STATUS, Evidence
 from ezpz.diagnosis.verdict import Outcome, Verdict
@@ -36,7 +37,7 @@ OWN_FILES = 40
 
 class Attempt:
     def __init__(self, session: Session, plan: Plan, config: AgentConfig) -> None:
-        self.session, self.output = session, session.output
+        self.session, self.output, self._plan = session, session.output, plan
         self.evidence = Evidence(plan.hosts, expand_counts(plan.commands), session.directory)
         self.deciding = self.evidence  # or that of its workers, if the verdict is of them
         self.supervision = Supervision(self.evidence, plan.limits, config.heartbeat)
@@ -217,6 +218,7 @@ class Attempt:
         if has_lost_its_reader and not session.ending_signal:
             session.ending_signal = signal.SIGPIPE
             supervision.on_signal(signal.SIGPIPE)
+        self._compare_workers()
         self._apart.review(supervision.now)
         self._metrics.tend()
         self.usage.tend(self._metrics.step)
@@ -225,6 +227,14 @@ class Attempt:
             self._server.drop_strangers(supervision.now)
         while self._input.is_ready():
             self._input.pump()
+
+    def _compare_workers(self) -> None:
+        """Warn if a project's launcher starts other ranks than it was told to."""
+        own, world = self._plan.own_launcher, next(iter(self.evidence.worlds.values()), None)
+        if own and own.ranks and world and world.world_size != self._plan.world_size:
+            started = f"{own.name} has started a world of {count(world.world_size, 'rank')}"
+            fix = "check its configuration (on CPUs, accelerate starts one on each node)"
+            self.session.warn(f"{started}, and not {self._plan.world_size}; {fix}")
 
     def _have_all_ended(self) -> bool:
         """As far as can be known: a rank whose agent cannot connect never says so."""

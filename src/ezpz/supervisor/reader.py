@@ -100,9 +100,9 @@ class MetricsReader:
                 self._choose_owners({0, *metrics.printed.owners.values()})
                 while self._new_tables:
                     metrics.tables.add(self._new_tables.popleft())
-                files.spend_on(metrics.tables.read)
+                files.spend_on(functools.partial(metrics.tables.read, is_last))
                 if is_last:
-                    metrics.tables.read(only_the_end=True)
+                    metrics.tables.read(is_last, only_the_end=True)
                 metrics.review()
                 has_skipped = any(each.has_skipped for each in self._owners.values())
                 metrics.write(self._notes, has_skipped, is_last)

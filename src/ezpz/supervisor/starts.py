@@ -111,6 +111,9 @@ def _begins_again(now: Reach, earlier: Reach, is_table: bool) -> bool:
     # A program that resumes may still report step 0 first, so its second step must be early too.
     is_early = now.first <= earlier.first and now.second <= _with_slack(earlier.second, earlier)
     # One that loads its weights may count from 0 again, and its loss shows that.
-    goes_on = abs(now.first_value - earlier.last_value) < abs(now.first_value - earlier.first_value)
+    fall = earlier.first_value - earlier.last_value
+    goes_on = (
+        fall > SLACK * abs(earlier.first_value) and now.first_value < earlier.last_value + fall / 3
+    )
     has_history = is_table and now.first_value == earlier.first_value and now.last >= earlier.last
     return is_early and not goes_on and not has_history

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,7 +13,9 @@ from ezpz.metrics.tables import MetricsFile
 from ezpz.probe.ezpz_probe.files import CLAIMS
 from ezpz.protocol.messages import Wrote
 
-MOST_TABLES, CLAIMS_READ = 100, 256 << 10
+MOST_OF_OTHERS, CLAIMS_READ = 50, 256 << 10
+# A shared file system is asked less often about a file that rests: after this share of its rest.
+PATIENCE, LONGEST_PAUSE = 0.1, 30.0
 
 
 class Tables:
@@ -21,13 +24,12 @@ class Tables:
         self._metrics, self._on_shared = metrics, on_shared
         self._tables: dict[str, MetricsFile | None] = {}
         self._claims_size = 0
+        self._times: dict[str, tuple[float, float]] = {}  # when each grew, and was looked at
 
     def add(self, event: Wrote) -> None:
         folder = os.path.dirname(event.path)
         # Many ranks may each write one, and the first rank's may be announced last.
-        if event.path in self._tables or len(self._tables) >= MOST_TABLES * (
-            1 if event.rank else 10
-        ):
+        if event.path in self._tables or (event.rank and len(self._tables) >= MOST_OF_OTHERS):
             return
         with contextlib.suppress(OSError):
             is_historys = any(os.path.exists(f"{folder}/{up}{METRICS_INFO}") for up in ("", "../"))
@@ -38,12 +40,16 @@ class Tables:
                 )
                 self._claims_size = 0
 
-    def read(self, only_the_end: bool = False) -> bool:
+    def read(self, is_last: bool = False, only_the_end: bool = False) -> bool:
         """Read a block of each, and tell whether there is more."""
-        has_more = False
+        has_more, now = False, time.monotonic()
         for table in filter(None, self._tables.values()):
-            with contextlib.suppress(OSError):
-                has_more = table.read(only_the_end) or has_more
+            grew, looked = self._times.get(table.path, (now, 0.0))
+            if is_last or now - looked >= min(PATIENCE * (looked - grew), LONGEST_PAUSE):
+                before = table.position
+                with contextlib.suppress(OSError):
+                    has_more = table.read(only_the_end) or has_more
+                self._times[table.path] = grew if table.position == before else now, now
         with contextlib.suppress(OSError):  # afterwards, as a claim comes before its first row
             self._drop_shared()
         return has_more

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # Beside the run folders: which launch writes which table, so that none reads another's rows.
 CLAIMS = ".tables"
-MOST_FILES, MOST_TOLD = 1000, 40
+MOST_FILES, MOST_TOLD, MOST_TABLES, MOST_ALIKE = 1000, 40, 200, 10
 _MAY_HOLD_METRICS = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".txt", ".log")
 # One of these that is read and then written is being added to.
 _MAY_BE_ADDED_TO = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".yaml", ".md")
@@ -34,7 +34,7 @@ class Files:
         self.on_overwrite: list[Callable[[str], None]] = []
         self._here, self._run_folder = os.getcwd(), os.environ.get("EZPZ_RUN_DIR", "")
         self._is_first = os.environ.get("RANK") == "0"
-        self._tables: set[str] = set()
+        self._tables: dict[str, str] = {}
         self._overwritten: set[str] = set()
         self._read: set[str] = set()
         self._untold: list[tuple[str, dict[str, object]]] = []
@@ -85,10 +85,15 @@ class Files:
     def _on_write(self, given: Any, overwrites: bool) -> None:
         path = abspath(os.fsdecode(given))
         is_events = "tfevents" in os.path.basename(path)
-        is_table = is_events or path.endswith(_MAY_HOLD_METRICS)
-        if is_table and path not in self._tables and len(self._tables) < MOST_FILES:
-            self._tables.add(path)
-            guarded(self._note_table, path, overwrites, is_events)
+        if (is_events or path.endswith(_MAY_HOLD_METRICS)) and path not in self._tables:
+            # Many files of one kind in a folder are data, and must not crowd out the metrics.
+            kind = os.path.dirname(path) + os.path.splitext(path)[1]
+            if (
+                len(self._tables) < MOST_TABLES
+                and [*self._tables.values()].count(kind) < MOST_ALIKE
+            ):
+                self._tables[path] = kind
+                guarded(self._note_table, path, overwrites, is_events)
         if overwrites and not is_events:
             self.note_overwritten(path)
 
