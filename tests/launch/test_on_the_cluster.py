@@ -397,3 +397,19 @@ def test_stacks_do_not_harm_a_job_whose_other_node_has_finished(tmp_path, way):
         after="wait_for up; sleep 1; ezpz stacks; touch go; wait $!",
     )
     assert "ranks 1-3 on node001 and node002: ended early with status 0" in done.stdout
+
+
+def test_a_rank_gets_one_sigterm_though_slurms_comes_after_the_supervisors(tmp_path):
+    (tmp_path / "counts.py").write_text(
+        """import json, os, signal, time
+got = []
+signal.signal(signal.SIGTERM, lambda *_: got.append(1))
+os.kill(json.load(open(os.environ["EZPZ_RUN_DIR"] + "/run.json"))["supervisor"]["pid"], 15)
+time.sleep(0.2)
+os.kill(os.getppid(), 15), os.kill(os.getpid(), 15)  # as Slurm signals a whole step
+time.sleep(2)
+print("signals", len(got))
+"""
+    )
+    done = lab("salloc -Q -N1 srun -N1 ezpz launch -n 1 python counts.py", tmp_path, check=False)
+    assert "signals 1" in done.stdout, done.stderr

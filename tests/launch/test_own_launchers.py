@@ -140,7 +140,11 @@ open("config.yaml", "w").close()
 @pytest.mark.parametrize(
     ("code", "said"),
     [
-        ('torch.save({}, "last.pt")', "all 2 ranks overwrite last.pt, and share no process group"),
+        ('torch.save({}, "last.pt")', "all 2 ranks write last.pt, and share no process group"),
+        (
+            'torch.save({}, f"at-2026-01-02_03-04-0{rank}.ckpt")',
+            "all 2 ranks write at-*.ckpt, and share no process group",
+        ),
         (
             'dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)\n'
             "dist.destroy_process_group()",

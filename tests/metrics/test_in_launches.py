@@ -6,7 +6,7 @@ import re
 import pytest
 
 from launch.local_ranks import local, python, read_until, start
-from support import ezpz, launch
+from support import ezpz, launch, run
 
 TRAINS = """
 import os, sys
@@ -37,13 +37,15 @@ def shown(folder, *args):
     ("how", "name", "source"), [("print", "val_loss", "output"), ("csv", "val/loss", "log.csv")]
 )
 def test_runs_are_sorted_plotted_and_shown_by_what_they_log(tmp_path, how, name, source):
+    run(["git", "init", "-q"], tmp_path)
     for best, last in (2, 3), (1, "nan"), (4, 5):
         done = local("-n", 1, *python(TRAINS), best, last, how, cwd=tmp_path)
         assert (f"warning: {name} became NaN at step 2" in done.stderr) == (last == "nan")
+    assert "outputs" not in run(["git", "status", "--short"], tmp_path).stdout
     by_last = shown(tmp_path, "runs", "--sort", "val_loss")
-    assert [run["metrics"]["val_loss"] for run in by_last] == [3, 5, "NaN"]
+    assert [line["metrics"]["val_loss"] for line in by_last] == [3, 5, "NaN"]
     by_best = shown(tmp_path, "runs", "--best", "val_loss")
-    assert [run["metrics"]["val_loss"] for run in by_best] == [1, 2, 4]
+    assert [line["metrics"]["val_loss"] for line in by_best] == [1, 2, 4]
     assert (by_best[0]["cause"], by_best[0]["sources"]) == (
         f"{name} became NaN at step 2",
         {"val_loss": source},
@@ -67,7 +69,7 @@ def test_rows_of_a_table_that_two_launches_write_at_once_go_to_neither(tmp_path)
         second = local("-n", 1, *python(TRAINS), 3, 4, "csv", cwd=tmp_path)
         first.communicate("")
     assert "another launch writes log.csv too" in second.stderr
-    assert [run["metrics"] for run in shown(tmp_path, "runs", "--sort", "val/loss")] == [
+    assert [line["metrics"] for line in shown(tmp_path, "runs", "--sort", "val/loss")] == [
         {"val/loss": None}
     ] * 2
 

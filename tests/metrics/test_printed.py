@@ -52,7 +52,8 @@ def values(*lines):
         ("global_step={}, episodic_return=[{}] kl {}", "episodic_return kl"),
         ("step {} loss tensor({}, grad_fn=<MseLoss0>) acc np.float64({})", "loss acc"),
         ("node07 worker step {} policy loss={} value loss={}", "policy_loss value_loss"),
-        ("Test: [{}/10]  Loss: {} ( 2.1)  Acc@5: {}", "test_loss test_acc@5"),
+        ("Train: {} [  5/6 (100%)]  Loss: {} ( 2.1)  Acc@5: {}", "loss acc@5"),
+        ("Eval num_timesteps={}, episode_reward={} +/- 0.1, len: {}", "eval_episode_reward eval_len"),
         ("epoch {} val loss {} acc {}", "val_loss val_acc"),
         ("{}/10 [=====] - 2ms/step - loss: {} - accuracy: {}", "loss accuracy"),
         ("I1231 12:00:00.123 4567 train.py:88] it {} train/loss={} train/acc={}", "train/loss train/acc"),
@@ -73,6 +74,8 @@ def test_a_logs_metrics_are_read_and_nothing_else(form, names):
         "Overriding: loss = 0.{0}",
         "  (loss): L1Loss(loss_weight=0.{0})",
         "loss_weight: 0.{0}",
+        "Test: [{0}/10]  Loss: 0.{0} ( 2.1)",
+        '      "loss": 0.{0},',
         "wrote ckpt/epoch={0}-step={0}00-val_loss=0.{0}.ckpt",
         "see runs/step={0}/loss=0.{0}",
         "best model: best_loss_0.{0}.pt",
@@ -116,6 +119,8 @@ def test_one_name_in_two_kinds_of_line_is_never_one_curve():
         f"[{net}] step {n} loss {n * k}" for n in (1, 2) for net, k in (("gen", 1), ("disc", 5))
     ]
     assert values(*lines) == {"loss": [1, 2], "disc_loss": [5, 10]}
+    lines = [f"Epoch {n}: head: {h}, loss={n * k}" for n in (1, 2) for h, k in (("a", 1), ("b", 5))]
+    assert values(*lines) == {"loss": [1, 2], "b_loss": [5, 10]}
     assert values("step 1 time 950ms", "step 2 time 970ms", "step 3 time 1.2s") == {
         "time_ms": [950, 970]
     }
@@ -150,6 +155,7 @@ def test_a_bars_postfix_counts_once_for_each_value():
         bar("", 3, 13),
         "Eval iter 3/10",
         "max iter 9",
+        "Best score: 0.5 (step 3)",
     ],
 )
 def test_the_step_is_the_trainings(other):

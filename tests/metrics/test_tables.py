@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from ezpz.metrics.names import higher_is_better
 from ezpz.metrics.series import Metrics
 from ezpz.metrics.tables import MetricsFile
 
@@ -47,6 +48,7 @@ def test_json_lines_keep_training_and_evaluation_apart(tmp_path):
         {"config": {"loss": 7}, "step": 0},
         {"loss": 2.5, "mode": "opt", "step": 1, "ok": True},
         {"loss": 3.5, "mode": "eval", "step": 1, "per_class": [1, 2]},
+        {"loss": 4.5, "mode": "eval", "step": 1, "head": "b"},
         {"step": 2, "test": {"f1": 0.5}},
     ]
     (path := tmp_path / "results.txt").write_text(
@@ -55,6 +57,7 @@ def test_json_lines_keep_training_and_evaluation_apart(tmp_path):
     assert Follower(path).read() == {
         "loss": [(1, 2.5)],
         "eval/loss": [(1, 3.5)],
+        "eval/b/loss": [(1, 4.5)],
         "test/f1": [(2, 0.5)],
     }
 
@@ -92,3 +95,9 @@ def test_a_reader_that_is_far_behind_still_gets_the_last_row(tmp_path):
     points = follower.read()["loss"]
     assert follower.table.has_skipped and points[0][0] > 40_000 and points[-1][0] == 49_999
     assert all(value == step + 0.5 for step, value in points)
+
+
+def test_the_best_value_of_a_gain_is_its_highest():
+    gains = ["val/acc", "Acc@1", "eval_top5", "rollout/ep_rew_mean", "episodic_return", "mAP"]
+    costs = ["loss", "val/reward_loss", "top1_error", "rmse_f", "time_ms"]
+    assert list(filter(higher_is_better, gains + costs)) == gains

@@ -76,6 +76,9 @@ MUST_FAIL = [
     ({"bin/go": f"#!{sys.executable}\nfrom a import main", "src/a.py": LACKING}, "env PYTHONPATH=src bin/go", "src/a.py:1"),
     ({"go": "true"}, "env ./go", "chmod"),
     ({}, TRAIN, "there is no train.py here"),
+    ({"train.py": ""}, "python trian.py", "did you mean train.py"),
+    ({"train.py": ""}, "env pyhton train.py", "did you mean python"),
+    ({"train.py": ""}, "accelerate launch --config_file a.yaml train.py", "there is no a.yaml"),
     ({}, "bash go.sh", "there is no go.sh here"),
 ]  # fmt: skip
 CAN_RUN = [

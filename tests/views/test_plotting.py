@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ezpz.views import settings
 from ezpz.views.plot_runs import load_runs
 from store.saved import FAILED, FOR_TIME, history, launch, submission
 
@@ -54,3 +55,13 @@ def test_two_histories_of_one_program_stay_two_curves(project):
         history(run, {int(attempt): 1.0}, "train", attempt=attempt)
         history(run, {int(attempt): 2.0}, "eval", attempt=attempt)
     assert curves() == {"train/a-0": [(0, 1), (1, 1)], "eval/a-0": [(0, 2), (1, 2)]}
+
+
+def test_a_label_that_is_cut_keeps_what_tells_its_run_apart():
+    common = {"logger": "csv", "trainer.max_epochs": "4", "trainer.accelerator": "cpu"}
+    runs = [common | {"out_dir": f"out/lr-{lr}", "lr": lr} for lr in ("0.1", "0.2")]
+    assert settings.labels([*runs, {"logger": "none"}], 20) == [
+        "logger=csv lr=0.1 ...",
+        "logger=csv lr=0.2 ...",
+        "logger=none",
+    ]

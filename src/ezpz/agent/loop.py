@@ -25,6 +25,9 @@ from ezpz.protocol.messages import Message, Notice
 
 SIGNALS = (*ENDING, *WARNINGS, signal.SIGCHLD)
 LONGEST_SLEEP, DELIVERY_POLL, NOTE_EVERY = 1.0, 0.01, 2.0
+# Slurm signals the supervisor and the ranks at about the same time. Our SIGTERM waits this long
+# for its own, since a second one would break into the handler that saves.
+SLURM_TAKES = 1.0
 OVERSLEPT = 0.25  # then the node was stopped or starved, and its ranks with it
 
 
@@ -56,6 +59,7 @@ class Agent:
         self.launcher_is_gone = False
         self._signals = SignalPipe(SIGNALS)
         self._next_heartbeat = self._next_note = 0.0
+        self._late_stop = NEVER, 0.0  # when to pass SIGTERM on, and with what grace
         self.all_ended = False  # the job's ranks, on every node
 
     def run(self, early_commands: list[Message]) -> None:
@@ -104,6 +108,9 @@ class Agent:
                 rank.postpone()
         for number in self._signals.take():
             self._on_signal(number)
+        if began + elapsed >= self._late_stop[0]:
+            self._stop(signal.SIGTERM, self._late_stop[1], after_saves=False)
+            self._late_stop = NEVER, 0.0
         for link in (self.uplink.control, output.link):
             self._on_link(link, 0)
         if began >= self._next_heartbeat:
@@ -139,7 +146,12 @@ class Agent:
         output = self.uplink.output
         if not self.ranks and output.through_launcher:  # nothing tells when a pipe is empty
             return time.monotonic() + DELIVERY_POLL
-        deadlines = [output.due, self.stopper.due, *(rank.due for rank in self.ranks)]
+        deadlines = [
+            output.due,
+            self._late_stop[0],
+            self.stopper.due,
+            *(rank.due for rank in self.ranks),
+        ]
         return min(self._next_heartbeat, self.uplink.control.due, output.link.due, *deadlines)
 
     def _poll(self, timeout: float, read_output: bool) -> list[tuple[Callable[[int], object], int]]:
@@ -246,7 +258,11 @@ class Agent:
         match command:
             case messages.Stop(number, grace, after_saves):
                 self._reap()  # a rank that has already failed was not stopped
-                self._stop(number, grace, after_saves)
+                is_passed_on = number == signal.SIGTERM and not after_saves
+                if is_passed_on and LAUNCHERS[self.config.launcher].signals_all_processes:
+                    self._late_stop = min(self._late_stop, (time.monotonic() + SLURM_TAKES, grace))
+                else:
+                    self._stop(number, grace, after_saves)
             case messages.Hold(is_saving):
                 self.stopper.prepare()
                 self.stopper.is_saved_elsewhere = is_saving

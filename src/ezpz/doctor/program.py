@@ -1,5 +1,7 @@
 """The check of a command before it waits in the queue. An error is what must fail."""
 
+import difflib
+import glob
 import json
 import os
 import re
@@ -8,6 +10,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 
 from ezpz.cluster.library import Answer, ask
@@ -53,9 +56,15 @@ def _check(
             command, env = command[1:], {**env, name: value}
         if command[0].startswith("-"):  # which may change the folder, or the variables
             return
+    inner = nested.find(command)
+    config = (
+        inner.split()[0].get("config_file") if inner and inner.name == nested.ACCELERATE else ""
+    )
+    if config and not os.path.exists(config):
+        yield _no_file(config)
     program = shutil.which(command[0], path=env.get("PATH"))
     if not program:
-        yield _no_command(command[0])
+        yield _no_command(command[0], env.get("PATH", ""))
     elif os.path.basename(program) in SHELLS:
         yield from (_no_file(word) for word in command[1:2] if _is_no_script(word, env))
     elif python := read_python_command(_as_python([program, *command[1:]], env)):
@@ -104,10 +113,18 @@ def _no_file(file: str) -> Finding:
     # An absolute path may lie on the nodes' own disks.
     folder = next((each for each in Path(file).parents if os.path.isdir(each)), Path())
     status, where = (WARNING, "on this host") if os.path.isabs(file) else (ERROR, "here")
-    return Finding(NAME, status, f"there is no {file} {where}", shlex.join(["ls", str(folder)]))
+    siblings = [
+        str(each) for each in islice(folder.glob(f"*{glob.escape(Path(file).suffix)}"), 1000)
+    ]
+    guess = "".join(
+        f"; did you mean {each}?" for each in difflib.get_close_matches(file, siblings, 1, 0.8)
+    )
+    return Finding(
+        NAME, status, f"there is no {file} {where}{guess}", shlex.join(["ls", str(folder)])
+    )
 
 
-def _no_command(word: str) -> Finding:
+def _no_command(word: str, search: str) -> Finding:
     quoted = shlex.quote(word)
     if os.path.isfile(word) and word.endswith(".py") and "/" not in word:
         return Finding(NAME, ERROR, f"{word} is no command", f"ezpz submit -- python {quoted}")
@@ -117,8 +134,16 @@ def _no_command(word: str) -> Finding:
         return _no_file(word)
     hint = f"; did you mean python {word}?" if word.endswith(".py") else ""
     hint = "; write it without the quotes, or after `bash -c`" if " " in word else hint
+    own = [each.name for each in Path(search.partition(":")[0]).glob("*")]  # the venv's
+    for near in [] if hint else difflib.get_close_matches(word, own, 1, 0.8):
+        return Finding(
+            NAME,
+            ERROR,
+            f"there is no command {word}; did you mean {near}?",
+            f"command -v {shlex.quote(near)}",
+        )
     # The compute nodes may have commands that this host lacks.
-    return Finding(NAME, WARNING, f"there is no command {word} here{hint}", f"type {quoted}")
+    return Finding(NAME, WARNING, f"there is no command {word} here{hint}", f"command -v {quoted}")
 
 
 def _check_python(python: PythonCommand, env: Mapping[str, str], project: Answer) -> list[Finding]:

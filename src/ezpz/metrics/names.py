@@ -26,9 +26,13 @@ HAS_PHASE = re.compile(rf"(?<![a-z])(?:{TRAINING}|{EVALUATION})(?![a-z])")
 LOSS = re.compile(r"(?i)(?!best|min)(?:.*[\W_])?loss(?:/.*|_(?:step|epoch|train))?")
 
 _OF = r"(?:(?:global|train|trainer|current|cur|opt|optimizer)[/_.]?)*"
-STEP = re.compile(rf"_?{_OF}(?:step|iter|iteration|itr|it|update|num_updates|timestep)")
+STEP = re.compile(
+    rf"_?{_OF}(?:step|iter|iteration|itr|it|update|num_updates|(?:num_|total_)?timesteps?)"
+)
 EPOCH = re.compile(rf"{_OF}(?:epoch|ep)")
 BATCH = re.compile(r"batch(?:_idx)?")  # within an epoch
+# A text under one of these names says which of several things a line or a row measures.
+VARIANT = "head|task|dataset|domain|loader|lang|language|model|env|agent"
 # They may change, and yet measure nothing.
 NO_METRIC = re.compile(
     r"(?:.*[/_])?(?:rank|pid|gpu|node|seed|id|idx|index|fold|trial|layer|line|port|eta|v_num"
@@ -48,7 +52,7 @@ def is_sure(name: str, value: float) -> bool:
 def higher_is_better(name: str) -> bool:
     words = re.split(r"[\W_]+", name.lower())
     is_cost = any(re.fullmatch(rf"{_COSTS}|losses|err(or)?", word) for word in words)
-    gain = rf"({_GAINS}|top|precision|return|score)\d*"
+    gain = rf"({_GAINS}|top|rew|precision|return|score)\d*"
     return not is_cost and any(re.fullmatch(gain, word) for word in words)
 
 

@@ -34,7 +34,7 @@ class Printed:
         self.measured, self.counted = MetricSeries(), MetricSeries()
         self._bar_total: str | None = None
         self._bar_is_over = self._bar_has_metrics = self._bar_saw_metrics = False
-        self._has_begun = False
+        self._has_begun, self._first_variant = False, ""
 
     def read(self, line: str, rank: int) -> None:
         if len(line) > LONGEST_LINE:
@@ -60,8 +60,16 @@ class Printed:
                 return None, []
             if len(self._shapes) >= MOST_SHAPES:
                 self._shapes.clear()
-            self._shapes[key] = shape_of(parts[::2], is_bar)
+            self._shapes[key] = self._named_apart(shape_of(parts[::2], is_bar))
         return self._shapes[key], parts[1::2]
+
+    def _named_apart(self, shape: Shape | None) -> Shape | None:
+        """The first head or task that is printed keeps the plain names."""
+        if not shape or not shape.variant or not shape.fields:
+            return shape
+        self._first_variant = self._first_variant or shape.variant
+        prefix = "" if shape.variant == self._first_variant else f"{shape.variant}_"
+        return shape._replace(fields=[Field(at, prefix + name) for at, name in shape.fields])
 
     def _read_bar(self, title: str, bar: re.Match[str], rank: int) -> None:
         """Follow the training's bar. Those that load, save or evaluate count other things."""

@@ -66,6 +66,7 @@ class Shape(NamedTuple):
     is_evaluation: bool = False  # so its counters may be its own
     is_indented: bool = False
     kind: str = ""  # tells it from another line with the same names
+    variant: str = ""
 
 
 class _Label(NamedTuple):
@@ -88,6 +89,12 @@ def shape_of(texts: Sequence[str], is_bar: bool = False) -> Shape | None:
     whole = _WHOLE_LINES_PHASE.search("0".join(texts))
     line_phase = (whole[1] or whole[2]) if whole else ""
     line_phase = line_phase or "".join(re.findall(_PHASE, heading)[-1:])
+    # `Test: [3/10] loss 0.4` gives one batch's loss, and not the result.
+    is_batchs = re.search(rf"(?:{EVALUATION})\W*0\s*/\s*0", heading)
+    # `"loss": 0.4` on a line of its own is cut off from what says whose it is.
+    if is_batchs or (not counters and re.match(r"\s+['\"]", texts[0])):
+        return None
+    variant = re.search(rf"\b(?:{names.VARIANT})['\"]? ?[:=] ?['\"]?({_WORD})", " ".join(texts))
     found = {
         at: (words, unit)
         for at, label in labels.items()
@@ -117,6 +124,7 @@ def shape_of(texts: Sequence[str], is_bar: bool = False) -> Shape | None:
         is_evaluation=bool(re.fullmatch(EVALUATION, line_phase)),
         is_indented=texts[0][:1].isspace(),
         kind="".join(others[-1:]) or next(iter(fields), ""),
+        variant=variant[1] if variant else "",
     )
 
 
@@ -140,6 +148,10 @@ def _counters(labels: dict[int, _Label]) -> dict[str, int]:
         is_setting = (
             before and _SETS_A_COUNTER.fullmatch(before[-1]) and before[-2:] != ["end", "of"]
         )
+        if "best" in label.words and not found:
+            break  # `best loss 0.3 (epoch 2)` tells of an earlier epoch
+        if re.fullmatch(TRAINING, word) and re.fullmatch(r" +\[ *", label.after):
+            found.setdefault("epoch", at)  # `Train: 2 [ 4/6]`
         for kind, pattern in ("step", names.STEP), ("epoch", names.EPOCH), ("batch", names.BATCH):
             if pattern.fullmatch(word) and is_whole and not is_setting:
                 found.setdefault(kind, at)

@@ -17,6 +17,7 @@ BLOCK, GIVEN_UP_AFTER = 1 << 16, 1 << 20
 # Rows with no step or epoch may be one for each sample, unless the file has such a name.
 _NAMED_FOR_METRICS = re.compile(r"metric|log|hist|summary|progress|stats|loss|train|result|scalar")
 _PHASE_COLUMNS = ("mode", "split", "phase", "stage", "set")
+_VARIANTS = names.VARIANT.split("|")
 _WRAPPED = re.compile(r"(?:tensor|np\.\w+)\(([^,]*)(?:, \w+=.*)?\)")
 
 
@@ -28,6 +29,7 @@ class MetricsFile:
         self._seen = b""  # the bytes before `position`, which change if the file is written anew
         self._columns: list[str] = []
         self._delimiter = ","
+        self._first_variants: dict[str, str] = {}
         self._has_metrics = self.has_skipped = False
         self._name = os.path.basename(path).lower()
         self.is_events, self._phase = "tfevents" in self._name, _phase_of(path)
@@ -115,8 +117,17 @@ class MetricsFile:
         phase = next(
             (str(row[name]).lower() for name in _PHASE_COLUMNS if name in row), self._phase
         )
+        variant = "/".join(row[name] for name in _VARIANTS if isinstance(row.get(name), str))
+        # The first head or task of each phase keeps the plain names.
+        prefix = "" if self._first_variants.setdefault(phase, variant) == variant else f"{variant}/"
         for name, value in numbers.items():
-            self._add(name, phase, epoch, None if step is None else int(step), value)
+            self._add(
+                prefix + name if prefix and not _is_counter(name) else name,
+                phase,
+                epoch,
+                None if step is None else int(step),
+                value,
+            )
 
     def _add(
         self, name: str, phase: str, epoch: float | None, step: int | None, value: float
@@ -124,14 +135,17 @@ class MetricsFile:
         key = self.path, axis_of(epoch, step), names.with_phase(name, phase, "/") if phase else name
         if not (series := self._metrics.series.get(key)):
             plain = key[2].lower().replace(" ", "_")
-            is_counter = names.STEP.fullmatch(name.lower()) or names.EPOCH.fullmatch(name.lower())
-            if is_counter or names.NO_METRIC.fullmatch(plain):
+            if _is_counter(name) or names.NO_METRIC.fullmatch(plain):
                 return
             is_sure = self.is_events or names.is_sure(plain, value)
             series = self._metrics.admit(key, MetricSeries(is_sure, self._rank))
         if series:
             self._has_metrics = True
             series.add(epoch, step, value)
+
+
+def _is_counter(name: str) -> bool:
+    return bool(names.STEP.fullmatch(name.lower()) or names.EPOCH.fullmatch(name.lower()))
 
 
 def _phase_of(path: str) -> str:

@@ -122,10 +122,11 @@ class Line:
             faults += [spelling.port] if self._value(spelling.port) == "0" else []
         names = [name for each in faults for name in each.split() if name in self._flags]
         if flags := " ".join(f"--{name} {self._flags[name]}".strip() for name in names):
+            other = self.nodes or 1
             raise EzpzError(
                 f"{self.name} cannot make one world on {count(nodes, 'node')} with {flags}",
-                f"leave that out, as ezpz gives {self.name} the nodes and the address; "
-                f"or ask for {count(self.nodes or 1, 'node')}",
+                f"leave that out, as ezpz gives {self.name} the nodes and the address"
+                + f"; or ask for {count(other, 'node')}" * (other != nodes),
             )
 
     def _is_static(self) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ezpz.common.files import read_text
@@ -102,7 +103,10 @@ def job_state(submitted: SubmissionFiles, job: str) -> State:
     status, has_started = submitted.script_status(job), job in submitted.started_jobs
     if told.phase is JobPhase.SUSPENDED:
         return SUSPENDED
-    if told.phase is JobPhase.QUEUED and told.asked > changed_at(submitted.job_file(job)):
+    # The answer may be from before the job began, which --until-done notes in its progress.
+    is_in_progress = has_started and submitted.record.max_jobs
+    begun = Path(f"{submitted.stem}.progress") if is_in_progress else submitted.job_file(job)
+    if told.phase is JobPhase.QUEUED and told.asked > changed_at(begun):
         return State(
             "queued", "; ".join(filter(None, ("requeued" if has_started else "", told.details())))
         )

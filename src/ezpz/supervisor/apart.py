@@ -12,6 +12,8 @@ from ezpz.protocol.messages import Grouped, Wrote
 SURE_AFTER, PLAIN_FILE_SURE_AFTER = 5.0, 40.0
 MOST_FILES = 200
 _CHECKPOINT = re.compile(r"\.(pt|pth|ckpt|safetensors|model)\b")
+# What Hydra, Lightning and others add to a path to keep it from clashing.
+_STAMP = re.compile(r"\d{4}-?\d\d-?\d\d[-_/T]?\d\d[-:_]?\d\d[-:_]?\d\d|version_\d+|-v\d+(?=\.ckpt)")
 # Healthy ranks may all write the same settings, and open the same log.
 _HARMLESS = re.compile(r"(?i)\.(ya?ml|toml|log|out|err|py|so|pid)$|config|args|params|(^|[\W_])log")
 
@@ -32,7 +34,8 @@ class RanksApart:
             self._firsts |= {} if event.as_rank else {event.rank: now}
             return
         name, file = os.path.basename(event.path), (event.path, event.folder)
-        is_checkpoint = _CHECKPOINT.search(name)
+        if is_checkpoint := _CHECKPOINT.search(name):
+            file = _STAMP.sub("", event.path), 0
         has_room = file in self._writers or len(self._writers) < MOST_FILES
         if has_room and not self._has_world and (is_checkpoint or not _HARMLESS.search(name)):
             self._writers.setdefault(file, set()).add(event.rank)
@@ -66,11 +69,10 @@ class RanksApart:
 
     def _of_file(self, path: str) -> tuple[str, str]:
         shown = path.removeprefix(f"{self._evidence.directory}/")
-        fact = (
-            f"all {self._evidence.world_size} ranks overwrite {shown}, and share no process group"
-        )
+        shown = _STAMP.sub("*", shown)
+        fact = f"all {self._evidence.world_size} ranks write {shown}, and share no process group"
         fix = (
             "switch on the program's distributed training (for Lightning: strategy=ddp, devices "
-            "and num_nodes), launch it with -n 1, or give each rank a file of its own"
+            "and num_nodes), launch it with -n 1, or give each rank a file that names it"
         )
-        return fact, f"{fact}\n  fix: {fix}"
+        return fact, f"{fact}, so each works alone\n  fix: {fix}"

@@ -55,7 +55,7 @@ class Starts:
 
         # A table may be written anew with the rows of earlier starts, so the output comes first.
         losses = [name for name, (_, each) in named.items() if LOSS.fullmatch(name) and each.second]
-        losses.sort(key=lambda name: (bool(named[name][0]), -named[name][1].count))
+        losses.sort(key=lambda name: (bool(named[name][0]), -named[name][1].count, len(name)))
         earlier = self._earlier
         name = earlier.metric if earlier else "".join(losses[:1])
         source, series = named.get(name, ("", None)) if name else ("", counted)
@@ -111,9 +111,8 @@ def _begins_again(now: Reach, earlier: Reach, is_table: bool) -> bool:
     # A program that resumes may still report step 0 first, so its second step must be early too.
     is_early = now.first <= earlier.first and now.second <= _with_slack(earlier.second, earlier)
     # One that loads its weights may count from 0 again, and its loss shows that.
-    fall = earlier.first_value - earlier.last_value
-    goes_on = (
-        fall > SLACK * abs(earlier.first_value) and now.first_value < earlier.last_value + fall / 3
-    )
+    change = earlier.last_value - earlier.first_value
+    has_changed = abs(change) > SLACK * abs(earlier.first_value)
+    goes_on = has_changed and (now.first_value - earlier.first_value) / change > 1 / 2
     has_history = is_table and now.first_value == earlier.first_value and now.last >= earlier.last
     return is_early and not goes_on and not has_history

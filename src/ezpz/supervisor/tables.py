@@ -10,7 +10,7 @@ from ezpz.common.files import METRICS_INFO
 from ezpz.errors import EzpzError
 from ezpz.metrics.series import Metrics
 from ezpz.metrics.tables import MetricsFile
-from ezpz.probe.ezpz_probe.files import CLAIMS
+from ezpz.probe.ezpz_probe.files import claims_file
 from ezpz.protocol.messages import Wrote
 
 MOST_OF_OTHERS, CLAIMS_READ = 50, 256 << 10
@@ -61,7 +61,7 @@ class Tables:
     def _drop_shared(self) -> None:
         if not self._tables:
             return
-        with open(os.path.join(self._root, CLAIMS), "rb") as file:
+        with open(claims_file(os.path.join(self._root, self._name)), "rb") as file:
             if (size := file.seek(0, os.SEEK_END)) == self._claims_size:
                 return
             self._claims_size, _ = size, file.seek(max(size - CLAIMS_READ, 0))

@@ -51,6 +51,9 @@ def list_runs(
     found.warn_of_skipped()
     every = lines_of(join(found))
     lines = [line for line in every if not states or line.state.name in states][-(last or 0) :]
+    if 1 < len(lines) < len(every):  # what they all share is no difference
+        own = settings.differences([line.run for line in lines])
+        lines = [line._replace(settings=each) for line, each in zip(lines, own, strict=True)]
     heading = metric
     if by_best:
         reverse = reverse or higher_is_better(metric)

@@ -33,12 +33,19 @@ class Overview(NamedTuple):
     launch: Launch | None  # the one to show in full
 
 
-def overview(runs: list[Run], most_lines: int = MOST_LINES, live: bool = False) -> Overview:
-    """Sum up these runs. With `live`, one that is running is shown rather than one that failed."""
+def overview(
+    runs: list[Run], name: str, most_lines: int = MOST_LINES, live: bool = False
+) -> Overview:
+    """Sum up the runs that the user has named.
+
+    With `live`, one that is running is shown rather than one that failed."""
     # A trial that was run again counts as it ended last.
     latest = {(own.trial, _task_of(run)) if (own := run.trial()) else id(run): run for run in runs}
     parts = lines_of(list(latest.values()))
-    waiting = list(_not_started(runs))
+    is_one = len(runs) == 1 and any(
+        each.folder.name == Path(name).name for each in runs[0].launches
+    )
+    waiting = [] if is_one else list(_not_started(runs))
     state = together(part.state for part in parts)
     if waiting and state.name == "done":
         state = State("stopped", waiting[0])

@@ -22,7 +22,7 @@ from ezpz.views import settings
 from ezpz.views.read_curves import ReadCurves
 
 MAX_RUNS = 50
-LONGEST_LABEL = 48
+LONGEST_LABEL, LONGEST_CAUSE = 48, 24
 
 
 class SavedRun(NamedTuple):
@@ -77,11 +77,9 @@ def load_runs(paths: Sequence[Path]) -> dict[str, SavedRun]:
         raise EzpzError(f"that is {len(runs) + len(plain)} runs", f"name at most {MAX_RUNS}")
 
     labelled: list[tuple[str, SavedRun]] = []
-    for run, differing in zip(runs, settings.differences(runs), strict=True):
-        state, label = (
-            run.state() if run.launches else None,
-            settings.describe(differing, LONGEST_LABEL),
-        )
+    labels = settings.labels(settings.differences(runs), LONGEST_LABEL)
+    for run, label in zip(runs, labels, strict=True):
+        state = run.state() if run.launches else None
         for file, table in _curves(run):
             labelled.append((label, SavedRun(table, os.path.relpath(places[file], root), state)))
         if not run.metrics and (curves := ReadCurves(run)):
@@ -125,7 +123,8 @@ def _distinct(labelled: list[tuple[str, SavedRun]]) -> list[str]:
         if uses[label] > 1:
             labels[index] += f" ({seen[label]})"
         if run.state and run.state.name == "stopped":
-            labels[index] += f" ({run.state.cause.partition(':')[0]})"
+            cause = run.state.cause.partition(":")[0]
+            labels[index] += f" ({cause if len(cause) <= LONGEST_CAUSE else 'stopped'})"
     return labels
 
 

@@ -18,7 +18,7 @@ MOST_HOSTS_SHOWN = 8
 
 def show_report(name: str) -> None:
     runs = choose(name, with_metrics=True).runs
-    whole = overview(runs)
+    whole = overview(runs, name)
     lines = [] if name else also_running([each for run in runs for each in run.launches])
     lines += whole.lines
     if whole.launch:

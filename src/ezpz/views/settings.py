@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -49,15 +50,21 @@ def differences(runs: Sequence[Run]) -> list[Settings]:
     return found
 
 
-def describe(settings: Settings, length: int) -> str:
-    """Return `train.py lr=0.1 amp`, with `...` for what exceeds about `length` characters."""
-    words: list[str] = []
-    for name, value in settings.items():
-        word = _word(name, value, shortened(_text(value), LONGEST_VALUE))
-        if words and len(" ".join([*words, word])) > length:
-            return printable(" ".join([*words, "..."]))
-        words.append(word)
-    return printable(" ".join(words))
+def labels(runs: Sequence[Settings], length: int) -> list[str]:
+    """Return `train.py lr=0.1 amp` for each. Beyond about `length`, what most runs share is cut."""
+    every = [
+        [_word(name, value, shortened(_text(value), LONGEST_VALUE)) for name, value in each.items()]
+        for each in runs
+    ]
+    uses, found = Counter(word for words in every for word in words), []
+    for words in every:
+        kept: list[str] = []
+        # A folder may be named after the setting, and then says less.
+        for word in sorted(words, key=lambda word: (uses[word], "/" in word or "dir" in word)):
+            kept += [word] if not kept or len(" ".join([*kept, word])) <= length else []
+        shown = [*(word for word in words if word in kept), *["..."] * (len(kept) < len(words))]
+        found.append(printable(" ".join(shown)))
+    return found
 
 
 def describe_all(runs: Sequence[Settings]) -> list[str]:

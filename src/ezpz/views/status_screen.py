@@ -14,7 +14,7 @@ from ezpz.common.text import (
     shortened,
     size,
 )
-from ezpz.metrics.names import RESULT
+from ezpz.metrics.names import LOSS, RESULT
 from ezpz.store.readings import short_source
 from ezpz.views.status import NodeFigures, Status, middle
 from ezpz.views.usage import show_cores
@@ -86,10 +86,14 @@ def _heading(status: Status) -> list[Text]:
     ]
 
 
+def _importance(name: str) -> tuple[bool, bool]:
+    return not LOSS.fullmatch(name), not RESULT.fullmatch(name.lower())
+
+
 def _metrics(status: Status) -> str:
     """Return the last values by their source, results first, as the line's end may be cut off."""
     sources: dict[str, list[str]] = {}
-    for name in sorted(status.metrics, key=lambda name: not RESULT.fullmatch(name.lower())):
+    for name in sorted(status.metrics, key=_importance):
         metric = status.metrics[name]
         sources.setdefault(metric.source, []).append(f"{name} {metric.last:.5g}")
     return "; ".join(

@@ -21,16 +21,17 @@ FEWEST_RUNS_SHOWN = 4
 
 
 def show_status(name: str, watch: bool, as_json: bool) -> None:
+    given = name
     size = {} if sys.stdout.isatty() else {"width": 120, "height": 40}
     console = Console(force_terminal=wants_color(sys.stdout) or None, **size)  # type: ignore[arg-type]
-    live, is_named, since = Live(console=console, auto_refresh=False), bool(name), 0.0
+    live, since = Live(console=console, auto_refresh=False), 0.0
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         if redraws := watch and not as_json and sys.stdout.isatty():
             stack.enter_context(live)
         while True:
             began = time.process_time()
             runs, name, since = choose(name, since)
-            whole = overview(runs, max(console.height // 4, FEWEST_RUNS_SHOWN), live=True)
+            whole = overview(runs, given, max(console.height // 4, FEWEST_RUNS_SHOWN), live=True)
             launch = whole.launch
             status = describe(launch, launch.usage(), time.time()) if launch else of_a_job(runs[-1])
             if as_json:
@@ -39,7 +40,7 @@ def show_status(name: str, watch: bool, as_json: bool) -> None:
                 print(json.dumps(status.to_json() | state | parts), flush=True)
             else:
                 own = [each for run in runs for each in run.launches]
-                above = [*([] if is_named else also_running(own)[:FEWEST_RUNS_SHOWN]), *whole.lines]
+                above = [*([] if given else also_running(own)[:FEWEST_RUNS_SHOWN]), *whole.lines]
                 # One line is left for the prompt, and one column as a full line would wrap.
                 screen = draw(
                     above, status if launch else None, console.width - 1, console.height - 1

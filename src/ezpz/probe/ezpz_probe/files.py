@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 
     Wrap = Callable[[Any], Any]
 
-# Beside the run folders: which launch writes which table, so that none reads another's rows.
-CLAIMS = ".tables"
 MOST_FILES, MOST_TOLD, MOST_TABLES, MOST_ALIKE = 1000, 40, 200, 10
 _MAY_HOLD_METRICS = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".txt", ".log")
 # One of these that is read and then written is being added to.
@@ -132,8 +130,19 @@ class Files:
 
 def claim(run_folder: str, path: str) -> None:
     """Record that this launch is about to write a table; or with no `path`, that it has ended."""
-    root, name = os.path.split(run_folder)
-    append(os.path.join(root, CLAIMS), f"{name}/{path}")
+    file = claims_file(run_folder)
+    if not os.path.exists(file):
+        os.makedirs(os.path.dirname(file), exist_ok=True)
+        with open(os.path.join(os.path.dirname(file), ".gitignore"), "a") as ignored:
+            ignored.write("*\n")
+    append(file, f"{os.path.basename(run_folder)}/{path}")
+
+
+def claims_file(run_folder: str) -> str:
+    """Return the list of which launch writes which table, so that none reads another's rows."""
+    root = os.path.dirname(run_folder)
+    # Scripts take all that is in outputs/runs for a run.
+    return f"{os.path.dirname(root) if root.endswith('/outputs/runs') else root}/.ezpz/tables"
 
 
 def append(file: str, entry: str) -> None:
