@@ -155,6 +155,7 @@ def test_the_status_of_a_sweep_covers_its_trials(project, command, name):
     shown = command("status", *name).out
     assert shown.startswith("3 trials: 1 done, 1 failed, 1 running\n") and "exit code 7" in shown
     assert "not started: 2 more trials" in shown and "run     outputs/runs/c," in shown
+    assert "not started" not in command("status", "outputs/runs/b").out
     (project / "outputs/runs/c/verdict.json").write_text(
         (project / "outputs/runs/b/verdict.json").read_text()
     )
