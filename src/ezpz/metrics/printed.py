@@ -15,7 +15,7 @@ _ESCAPE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 # tqdm's, with a total or without one.
 _BAR = re.compile(
     r"(?: *\d+%\|[^|]*\| *(?P<done>[\d.]+\w?)/(?P<total>[\d.]+\w?)|(?<![\w.])(?P<count>\d+)[a-z]+)"
-    r" \[[\d:]+(?:<[\d:?]+)?, *[\d.?]+(?P<rate>[^,\]]*)(?P<postfix>(?:\[[^\]]*\]|[^\]])*)\]"
+    r" \[[\d:]+(?:<[\d:?]+)?(?P<rate>(?:, *[\d.?]+[^,\]]*)?)(?P<postfix>(?:\[[^\]]*\]|[^\]])*)\]"
 )
 _TRAINS = re.compile(r"\W*$|.*(?<![a-z])(?:train(?:ing)?|epochs?|steps?|iter\w*)(?![a-z])")
 _DOES_OTHER_WORK = re.compile(

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from ezpz.common.files import METRICS_INFO
 from ezpz.errors import EzpzError
 from ezpz.metrics.series import Metrics
 from ezpz.metrics.tables import MetricsFile
@@ -32,9 +31,8 @@ class Tables:
         if event.path in self._tables or (event.rank and len(self._tables) >= MOST_OF_OTHERS):
             return
         with contextlib.suppress(OSError):
-            is_historys = any(os.path.exists(f"{folder}/{up}{METRICS_INFO}") for up in ("", "../"))
             # Otherwise it is on that node's own disk.
-            if os.stat(folder).st_ino == event.folder and not is_historys:
+            if os.stat(folder).st_ino == event.folder:
                 self._tables[event.path] = MetricsFile(
                     event.path, event.start or 0, event.rank, self._metrics
                 )

@@ -10,6 +10,8 @@ import pytest
 
 from agent.test_meter import NVIDIA
 from ezpz.diagnosis.slow.record import About
+from ezpz.metrics.printed import Printed
+from ezpz.metrics.series import Metrics
 from ezpz.store.launch import Launch
 from ezpz.supervisor.usage import with_latest_output
 from launch.local_ranks import local, python, read_until, start, the_run
@@ -118,4 +120,8 @@ def test_one_agent_of_each_node_asks_for_the_figures_of_the_jobs_gpus(tmp_path):
 )
 def test_the_latest_line_and_step_are_taken_from_the_output(output, line, step):
     about = with_latest_output(About(0, 0, [], []), deque([(time.time(), 3, output)]))
-    assert (about.line, about.line_rank, about.step) == (line, 3, step)
+    printed = Printed(Metrics())
+    for each in output.decode(errors="replace").splitlines():
+        printed.read(each, 3)
+    steps = [each.last[2] for each in (printed.measured, printed.counted) if each.count]
+    assert (about.line, about.line_rank, steps) == (line, 3, [step] if step else [])

@@ -96,6 +96,8 @@ class Files:
             self.note_overwritten(path)
 
     def _note_table(self, path: str, overwrites: bool, has_own_name: bool) -> None:
+        if "ezpz.history.api" in sys.modules:  # which has the metrics at first hand
+            return
         if "cache" in path.rpartition(f"{self._here}/")[2] or "/wandb/" in path:
             return
         before = None if overwrites else guarded(stat, path)
