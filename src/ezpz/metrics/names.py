@@ -27,7 +27,7 @@ LOSS = re.compile(r"(?i)(?!best|min)(?:.*[\W_])?loss(?:/.*|_(?:step|epoch|train)
 
 _OF = r"(?:(?:global|train|trainer|current|cur|opt|optimizer)[/_.]?)*"
 STEP = re.compile(
-    rf"_?{_OF}(?:step|iter|iteration|itr|it|update|num_updates|(?:num_|total_)?timesteps?)"
+    rf"_?{_OF}(?:step|iter|iteration|itr|it|update|num_updates|(?:num|total)_timesteps)"
 )
 EPOCH = re.compile(rf"{_OF}(?:epoch|ep)")
 BATCH = re.compile(r"batch(?:_idx)?")  # within an epoch
