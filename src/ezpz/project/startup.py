@@ -28,6 +28,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Optional, Tuple  # noqa: UP035
 
 MARK = "ezpz-startup:"
+MOST_PROCESSES = 4
 # torch's own modules that need a package which torch does not bring.
 SUBMODULES = {"torch.utils.tensorboard": "tensorboard"}
 _EDITS_PATH = r"sys\.path|\.path\.(insert|append|extend)|meta_path|addsitedir|rootutils"
@@ -98,7 +99,8 @@ class Ran:
 
 
 class Walk:
-    def __init__(self, roots: list[str], target: str) -> None:
+    def __init__(self, roots: list[str], target: str, compiles: bool) -> None:
+        self.compiles = compiles
         self.mains = (target, f"{target}.__main__")
         self.roots = tuple(map(_real_folder, roots))
         self.problems: list[Problem] = []
@@ -109,14 +111,20 @@ class Walk:
         self.read: set[tuple[str, bool]] = set()
         self.ran = Ran()
 
+    def start(self, mode: str, target: str) -> None:
+        if mode != "-m":
+            self.run(target, "", is_needed=True, is_main=True)
+        elif (spec := self.load(target, ("", 0))) and spec.submodule_search_locations:
+            self.load(f"{target}.__main__", ("", 0))
+
     def run(self, file: str, package: str, is_needed: bool, is_main: bool) -> None:
         """Follow a file's imports. If the program can do without it, only its tricks count."""
         if {(file, True), (file, is_needed)} & self.read:
             return
         self.read.add((file, is_needed))
         try:
-            # This is quick if Python has cached the file's bytecode.
-            importlib.machinery.SourceFileLoader("", file).get_code("")
+            if self.compiles:
+                _compile(file)
             text = self.texts[file] = _text_of(file)
         except (SyntaxError, ValueError) as error:
             at = (file, getattr(error, "lineno", 0) or 1) if is_needed else None
@@ -205,6 +213,26 @@ def _real_folder(folder: str) -> str:
     return os.path.join(os.path.realpath(folder), "")
 
 
+def _compile(file: str) -> None:
+    """This is quick if Python has cached the file's bytecode."""
+    importlib.machinery.SourceFileLoader("", file).get_code("")
+
+
+def _all_compile(files: list[str]) -> bool:
+    """Compile them in several processes, since that takes most of the check's time."""
+    children, parts = [], min(os.cpu_count() or 1, MOST_PROCESSES, len(files))
+    for part in range(parts):
+        if not (child := os.fork()):
+            try:
+                for file in files[part::parts]:
+                    _compile(file)
+                os._exit(0)
+            finally:
+                os._exit(1)
+        children.append(child)
+    return not any(os.waitpid(child, 0)[1] for child in children)
+
+
 def _text_of(file: str) -> str:
     with tokenize.open(file) as stream:
         return stream.read()
@@ -227,11 +255,17 @@ def main(mode: str, target: str, *roots: str) -> None:
     sys.setrecursionlimit(10_000)
     first = os.getcwd() if mode == "-m" else os.path.dirname(os.path.realpath(target))
     sys.path[:] = SEARCH if getattr(sys.flags, "safe_path", False) else [first, *SEARCH[1:]]
-    walk = Walk([first, *roots], target)
-    if mode != "-m":
-        walk.run(target, "", is_needed=True, is_main=True)
-    elif (spec := walk.load(target, ("", 0))) and spec.submodule_search_locations:
-        walk.load(f"{target}.__main__", ("", 0))
+    modules, walk = dict(sys.modules), Walk([first, *roots], target, compiles=False)
+    try:
+        walk.start(mode, target)
+        is_whole = _all_compile([file for file, _ in walk.read])
+    except (OSError, SyntaxError, ValueError):
+        is_whole = False
+    if not is_whole:  # only a walk that compiles as it goes can tell whether that file is needed
+        for name in walk.specs.keys() - modules.keys():
+            sys.modules.pop(name, None)
+        walk = Walk([first, *roots], target, compiles=True)
+        walk.start(mode, target)
     print(f"\n{MARK}{json.dumps(walk.problems)}", flush=True)
     os._exit(0)
 
