@@ -58,7 +58,7 @@ def _joined(starts: list[Floats]) -> tuple[str, Floats, Floats]:
         is_ordered = all(
             (np.diff(each[row]) >= 0).all() and not np.isnan(each[row, 0]) for each in starts
         )
-        if is_ordered and not _would_lose_points(starts, row):
+        if is_ordered and not _restarts_with_epochs(starts, row):
             whole = starts[0]
             for later in starts[1:]:
                 whole = np.hstack([whole[:, whole[row] < later[row, 0]], later])
@@ -68,13 +68,9 @@ def _joined(starts: list[Floats]) -> tuple[str, Floats, Floats]:
     return "update", np.hstack(numbers), np.hstack([each[3] for each in starts])
 
 
-def _would_lose_points(starts: list[Floats], row: int) -> bool:
-    """Tell whether a start counts anew, in a later epoch or without coming as far as the last."""
-    return any(
-        (b[1, 0] > a[1, -1] and b[row, 0] < a[row, -1])
-        or (b[row, 0] <= a[row, 0] and b[row, -1] < a[row, -1])
-        for a, b in itertools.pairwise(starts)
-    )
+def _restarts_with_epochs(starts: list[Floats], row: int) -> bool:
+    pairs = itertools.pairwise(starts)
+    return any(b[1, 0] > a[1, -1] and b[row, 0] < a[row, -1] for a, b in pairs)
 
 
 def _spread(epochs: Floats) -> Floats:
