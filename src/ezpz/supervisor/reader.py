@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 # ranks whose metrics are kept, and for the others, which mostly repeat those.
 BUDGETS = (2.0, 0.02), (0.1, 0.002)
 OWNERS_BACKLOG, OTHERS_BACKLOG, MOST_OWNERS = 8 << 20, 1 << 20, 4
-INTERVAL, LONGEST_END, FILES_TAKE = 1.0, 2.0, 3.0
+INTERVAL = 1.0
+# After an attempt the reader catches up for the first, by the clock, as the node may be busy. It
+# then reads the last lines, and only a file system that stalls takes the second for that.
+LONGEST_END, GIVEN_UP_AFTER = 2.0, 10.0
 # The reader lets go of the GIL this often, or the output thread would wait 5 ms at each call.
 LINES_AT_ONCE = 32
 
@@ -30,11 +33,11 @@ class _Budget:
         self._most = self._left = most
         self._share, self._at = share, time.monotonic()
 
-    def spend_on(self, work: Callable[[], bool]) -> None:
-        """Call it for as long as it says that there is more, and the budget lasts."""
+    def spend_on(self, work: Callable[[], bool], has_time: Callable[[], bool]) -> None:
+        """Call it for as long as it says that there is more, and the budget and the time last."""
         now, began = time.monotonic(), time.thread_time()
         self._left, self._at = min(self._left + (now - self._at) * self._share, self._most), now
-        while time.thread_time() - began < self._left and work():
+        while time.thread_time() - began < self._left and work() and has_time():
             pass
         self._left -= time.thread_time() - began
 
@@ -48,6 +51,7 @@ class MetricsReader:
         self._new_tables: deque[Wrote] = deque()
         self._notes: dict[str, str] = {}
         self._is_over = threading.Event()
+        self._catches_up_until = float("inf")
         self._thread: threading.Thread | None = None
         self._watching = Watching("the metrics", session.warn)
         self.step: tuple[int, float] | None = None  # the latest, and when it was read
@@ -75,16 +79,16 @@ class MetricsReader:
                 self._thread.start()
 
     def finish(self) -> None:
+        self._catches_up_until = time.monotonic() + LONGEST_END
         self._is_over.set()
         self.tend()
         if self._thread and self._thread.is_alive():
-            self._thread.join(BUDGETS[0][0] + LONGEST_END + FILES_TAKE)
+            self._thread.join(GIVEN_UP_AFTER)
 
     def _run(self) -> None:
         with self._watching:
-            from ezpz.supervisor.metrics import (
-                AttemptMetrics,
-            )  # here, so that launches start sooner
+            # Here, so that launches start sooner.
+            from ezpz.supervisor.metrics import AttemptMetrics
 
             metrics = AttemptMetrics(self._session, self._attempt, self.note)
             ours, others, files = (_Budget(*each) for each in (*BUDGETS, BUDGETS[0]))
@@ -94,13 +98,15 @@ class MetricsReader:
                     ours, files = _Budget(LONGEST_END, 0), _Budget(LONGEST_END, 0)
                 for backlog in (*self._owners.values(), self._others):
                     budget = others if backlog is self._others else ours
-                    budget.spend_on(functools.partial(self._read, backlog, metrics.printed))
+                    budget.spend_on(
+                        functools.partial(self._read, backlog, metrics.printed), self._has_time
+                    )
                     if is_last:
                         self._read_the_end(backlog, metrics.printed)
                 self._choose_owners({0, *metrics.printed.owners.values()})
                 while self._new_tables:
                     metrics.tables.add(self._new_tables.popleft())
-                files.spend_on(functools.partial(metrics.tables.read, is_last))
+                files.spend_on(functools.partial(metrics.tables.read, is_last), self._has_time)
                 if is_last:
                     metrics.tables.read(is_last, only_the_end=True)
                 metrics.review()
@@ -108,6 +114,9 @@ class MetricsReader:
                 metrics.write(self._notes, has_skipped, is_last)
                 self.step = metrics.step
                 self._is_over.wait(INTERVAL)
+
+    def _has_time(self) -> bool:
+        return time.monotonic() < self._catches_up_until
 
     def _choose_owners(self, ranks: set[int]) -> None:
         chosen = sorted(ranks)[:MOST_OWNERS]
