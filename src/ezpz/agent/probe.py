@@ -23,11 +23,11 @@ ANSWER_TIMEOUT, DUMP_QUIET = 2.0, 0.2
 class ProbeSocket:
     """Reads notes, which are JSON between NULs. Text outside them is faulthandler's."""
 
-    def __init__(self, descriptor: int, ranks_end: int | None = None) -> None:
+    def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor  # -1 once it is closed
         self.pids: list[int] = []  # several, where a script runs one Python after another
         self.dump = b""
-        self._inode = 0 if ranks_end is None else os.fstat(ranks_end).st_ino
+        self._inode = 0  # of the probe's end
         self._thread = 0
         self._note: bytes | None = None
 
@@ -48,7 +48,7 @@ class ProbeSocket:
         return notes
 
     def on_python_started(self, note: Note, still_running: list[int]) -> None:
-        self._inode = self._inode or note["socket"]  # a worker has made its own
+        self._inode = note["socket"]
         self.pids, self._thread = [*still_running, note["pid"]], note["thread"]
 
     def is_alive(self) -> bool:

@@ -117,7 +117,7 @@ def _start_ranks(
         for descriptor in (stdout[0], stderr[0], *probe_ends):
             os.set_blocking(descriptor, False)
         theirs = Streams(feeder.add_rank(spec.number), stdout[1], stderr[1], probe_ends[1])
-        probe = ProbeSocket(*probe_ends)
+        probe = ProbeSocket(probe_ends[0])
         rank_meter = meter.add_rank(spec.number) if meter else None
         reporter = Reporter(spec.number, probe, config, host, uplink.send, rank_meter)
         workers = Workers(reporter, family, uplink.send)

@@ -107,15 +107,12 @@ def make_request(args: SubmitArgs, site: Site) -> Request:
     is_launched = args.launch and not args.sweep
     line = read_line(launch.command, os.environ | launch.env) if is_launched else None
     nodes = _count_nodes(args.nodes, launch) or (line and line.nodes) or 1
-    environment = read_environment(args.env)
-    fullest = math.ceil(launch.ranks / (launch.nodes or nodes)) if launch.ranks else None
+    environment, used = read_environment(args.env), launch.nodes or nodes
+    fullest = math.ceil(launch.ranks / used) if launch.ranks else None
     if is_launched:
         each = launch.ranks_per_node or fullest or 1
-        nested.refuse_mpi_launcher(launch.command, (launch.nodes or nodes) * each)
-        if (
-            line
-            and (own := line.fit(launch.nodes or nodes, each if each > 1 else 0, gpus=0).ranks) > 1
-        ):
+        nested.refuse_mpi_launcher(launch.command, used * each)
+        if line and (own := line.fit(used, each if each > 1 else 0, gpus=0).ranks) > 1:
             fullest = own
     sbatch = os.environ if site.scheduler == "slurm" else {}
     queue_variable = "SBATCH_QOS" if site.queue_is_qos else "SBATCH_PARTITION"

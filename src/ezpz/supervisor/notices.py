@@ -87,14 +87,9 @@ class Notices:
                 self._do(AnswerStacks(requests, Hang(self._evidence.innermost).stacks_report()))
 
     def _are_all_stuck(self) -> bool:
-        stills = [
-            each.still
-            for each in self._evidence.innermost.snapshots.values()
-            if each.still is not None
-        ]
-        return min(stills, default=0) >= STUCK_AFTER and bool(
-            Hang(self._evidence.innermost).waiting
-        )
+        world = self._evidence.innermost
+        stills = [each.still for each in world.snapshots.values() if each.still is not None]
+        return min(stills, default=0) >= STUCK_AFTER and bool(Hang(world).waiting)
 
     def _start_round(self, now: float, final: bool) -> None:
         self.round = SnapshotRound(self._evidence, now, final)

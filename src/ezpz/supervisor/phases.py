@@ -142,9 +142,7 @@ class Supervision:
             case messages.Usage():
                 self.actions.append(KeepUsage(event, world))
             case messages.Notice():
-                self.actions.append(
-                    Warn(event.text, world.name([event.rank]) if event.names_rank else "")
-                )
+                self._on_notice(event, world)
             case messages.Waiting() | messages.TimedOut() if self.phase is Phase.RUNNING:
                 self._on_waiting(event)
 
@@ -254,8 +252,8 @@ class Supervision:
         elif failed.kind is Kind.SHUTDOWN and self.phase is Phase.RUNNING:
             self._on_notice(messages.Notice(failed.rank, f"was {failed.cause}", names_rank=True))
 
-    def _on_notice(self, notice: messages.Notice) -> None:
-        subject = self.evidence.name([notice.rank]) if notice.names_rank else ""
+    def _on_notice(self, notice: messages.Notice, world: Evidence | None = None) -> None:
+        subject = (world or self.evidence).name([notice.rank]) if notice.names_rank else ""
         self.actions.append(Warn(notice.text, subject))
 
     def _on_waiting(self, event: messages.Waiting | messages.TimedOut) -> None:

@@ -58,8 +58,7 @@ class UsageKeeper:
 
     def _follows(self, world: Evidence) -> bool:
         """Tell whether the record is of this world. Workers take the place of their launchers."""
-        is_next = world is self._launched.innermost and world is not self._launched
-        if is_next and world is not self._evidence:
+        if world not in (self._evidence, self._launched) and world is self._launched.innermost:
             self._evidence, self._rows, self._nodes = world, {}, {}
             self._about = self._about._replace(hosts=world.hosts, counts=world.counts)
         return world is self._evidence
