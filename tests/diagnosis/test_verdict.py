@@ -212,6 +212,31 @@ def test_where_all_entered_alike_no_rank_is_blamed(name):
     assert cause.endswith("the fault is in a GPU or the network")
 
 
+def test_a_collective_that_is_only_queued_behind_another_does_not_accuse_the_hardware():
+    def queued(rank):
+        members = (("1", (0, 1)), ("3", (0, 2)), ("4", (1, 3)))
+        gather = call(4, "_all_gather_base", group=f"nccl:{3 + rank}")
+        return on_gpu(rank, gather, call(4, group="nccl:1"), members=members)
+
+    for elsewhere in (COMPUTING, IN_ALL_REDUCE):
+        absent = on_gpu(2, DONE, where=IN_LOADER), on_gpu(3, DONE, where=elsewhere)
+        blamed, cause = blame(queued(0), queued(1), *absent)
+        assert "GPU" not in cause
+        assert blamed == 2 or "all_gather #4" in cause
+
+
+@pytest.mark.parametrize(
+    ("last", "where", "culprit"), [(6, IN_LOADER, 2), (6, COMPUTING, None), (7, IN_LOADER, None)]
+)
+def test_without_the_ends_of_collectives_only_a_rank_behind_and_at_host_work_is_blamed(
+    last, where, culprit
+):
+    ahead = [on_gpu(rank, call(7, done=None, group="xccl:0")) for rank in (0, 1, 3)]
+    blamed, cause = blame(*ahead, on_gpu(2, call(last, done=None, group="xccl:0"), where=where))
+    assert blamed == culprit
+    assert ("all_reduce #7" in cause) == (last == 6)
+
+
 def test_a_rank_that_is_absent_because_it_waits_in_a_subgroup_is_not_the_culprit():
     pair = {"members": (("1", (2, 3)),)}
     events = [

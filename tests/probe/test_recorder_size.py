@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from ezpz.probe.ezpz_probe import torch_state
+from ezpz.probe.ezpz_probe import recorder
 from launch.local_ranks import local, python
 
 NEW, OLD = "TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"
@@ -34,7 +34,7 @@ def test_it_is_switched_on_only_where_it_is_off(tmp_path, monkeypatch, version, 
     with monkeypatch.context() as patch:
         patch.setattr(sys, "path", [str(tmp_path), first, hidden])
         patch.setattr(os, "environ", environ := dict(given))
-        torch_state.switch_recorder_on()
+        recorder.switch_on()
     assert environ == given | added
 
 

@@ -1,4 +1,4 @@
-"""`make slow`: many seeded DDP jobs with a slow rank, a slow loader, a leak, or nothing wrong."""
+"""`make slow`: many seeded jobs with a slow rank, a slow loader, a leak, or nothing wrong."""
 
 import itertools
 import random
@@ -22,11 +22,21 @@ STRENGTHS = {
     "evaluation": (0.1, 0.2, 0.2, 0.3, 0.3, 0.4),
     "slow-start": (0,) * 3,
     "cache": (0,) * 2,
+    "stalls": (0.6, 0.8),
+    "slow-teammate": (0.25, 0.4),
+    "slow-stage": (0.3, 0.5),
+    "gpu-slow-rank": (0.3, 0.4, 0.6),
+    "gpu-slow-loader": (0.3, 0.4, 0.6),
+    "accumulation": (0,) * 3,
+    "pipeline": (0,) * 3,
+    "teams": (0,) * 3,
+    "gpu-item": (0,) * 3,
+    "gpu-loader": (0.4, 0.6, 0.8),
 }
 
 
 def draw_case(chance, kind, strength):
-    world = chance.choice((2, 4, 4))
+    world = 4 if "team" in kind else chance.choice((2, 4, 4))
     one, everyone = (chance.randrange(world),), tuple(range(world))
     choices = {
         "slow-rank": [one, one, one, everyone[world // 2 :]],  # the last is a whole node
@@ -34,9 +44,10 @@ def draw_case(chance, kind, strength):
         "leak": [one, one, everyone],
         "evaluation": [(0,), (0,), everyone],
         "slow-start": [one],
-        "busy-rank": [one],
-    }
-    return Case(
+        "stalls": [everyone],
+        "gpu-slow-loader": [one, everyone],
+    } | dict.fromkeys(("busy-rank", "slow-teammate", "slow-stage", "gpu-slow-rank"), (one,))
+    case = Case(
         kind,
         strength,
         ranks=chance.choice(choices.get(kind, [()])),
@@ -51,6 +62,13 @@ def draw_case(chance, kind, strength):
         preload=world > 2,  # it halves the imports, which are most of the campaign's work
         seed=chance.randrange(1 << 30),
     )
+    if kind == "stalls":  # eight workers deliver together, every 8 or 16 s
+        return case._replace(step=0.4, workers=8, seconds=64, world=2, ranks=(0, 1))
+    if kind in ("accumulation", "gpu-item"):
+        case = case._replace(accumulation=chance.choice((2, 4, 8)))
+    if kind in ("pipeline", "slow-stage") or kind.startswith("gpu-"):
+        case = case._replace(step=chance.choice((0.25, 0.4)), workers=0)
+    return case._replace(launcher="local") if kind.startswith("gpu-") else case
 
 
 def draw_cases(kinds, count, seed):

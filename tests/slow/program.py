@@ -1,9 +1,10 @@
-"""A DDP job that never imports ezpz, with one way to be slow, or none. Its argument is JSON.
+"""A job that never imports ezpz, with one way to be slow, or none. Its argument is JSON.
 
 Most of a step's work is a sleep, so that many ranks fit on two cores. Each rank times its own
 delays, and writes the share of the time that they took to truth-RANK.
 """
 
+import contextlib
 import gc
 import json
 import os
@@ -20,7 +21,7 @@ KIND, STEP, STRENGTH, SECONDS = CASE["kind"], CASE["step"], CASE["strength"], CA
 RANK = int(os.environ["RANK"])
 IS_CHOSEN = RANK in CASE["ranks"]
 # So much more makes a step lose the share STRENGTH of its time.
-DELAY = STEP * STRENGTH / (1 - STRENGTH) if KIND != "leak" else 0
+DELAY = STEP * STRENGTH / (1 - STRENGTH) if KIND not in ("leak", "gpu-loader") else 0
 BATCH, BACKWARD = 2, CASE["backward"]
 chance = random.Random(CASE["seed"] + RANK)
 kept = []
@@ -50,9 +51,11 @@ class Images(torch.utils.data.Dataset):
 
 def make_loader():
     workers, seconds = CASE["workers"], 0
-    if KIND == "slow-loader" and IS_CHOSEN:
+    if KIND in ("slow-loader", "stalls", "gpu-slow-loader") and IS_CHOSEN:
         # Workers load side by side, and while the rank computes.
         seconds = (STEP + DELAY) * workers if workers else DELAY
+    elif KIND == "gpu-loader":  # in the time that the GPU needs for the batch before
+        seconds = STRENGTH * STEP
     elif workers:
         seconds = 0.4 * STEP * workers
     images = Images(100_000, seconds / BATCH)
@@ -89,7 +92,7 @@ def run_validation(model):
 def misbehave(step, model, began):
     """Returns the seconds that this lost."""
     before, is_due = time.monotonic(), step % CASE["every"] == CASE["every"] - 1
-    if KIND == "slow-rank" and IS_CHOSEN:
+    if KIND in ("slow-rank", "slow-teammate", "slow-stage", "gpu-slow-rank") and IS_CHOSEN:
         decode(DELAY)
     elif KIND == "busy-rank" and IS_CHOSEN:
         augment(DELAY)
@@ -120,23 +123,88 @@ def train():
     for step, batch in zip(range(steps), make_loader(), strict=False):
         if not step:
             began = time.monotonic()
-        elif KIND == "slow-loader":
+        elif KIND in ("slow-loader", "stalls"):
             lost += time.monotonic() - fetching
         lost += misbehave(step, model, began)
-        loss = compute(model, batch)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
+        is_partial = (step + 1) % CASE["accumulation"]
+        with model.no_sync() if is_partial else contextlib.nullcontext():
+            loss = compute(model, batch)
+            loss.backward()
+        if not is_partial:
+            optimizer.step()
+            optimizer.zero_grad()
         if RANK == 0 and step % 10 == 0:
             print(f"step {step} loss {loss.item():.4f}")
         fetching = time.monotonic()
-    Path(f"truth-{RANK}").write_text(str(lost / (time.monotonic() - began)))
+    return lost / (time.monotonic() - began)
 
+
+def steps_of(work):
+    began, lost = time.monotonic(), 0.0
+    for step in range(round(SECONDS / (STEP + DELAY))):
+        lost += misbehave(step, None, began)
+        work(step)
+    return lost / (time.monotonic() - began)
+
+
+def train_in_teams():
+    """In the first team the ranks take turns to be late. The teams may meet now and then."""
+    team = [dist.new_group([0, 1]), dist.new_group([2, 3])][RANK // 2]
+
+    def work(step):
+        is_light = KIND == "teams" and RANK < 2 and step % 2 == RANK
+        time.sleep(STEP / 10 if is_light else STEP)
+        dist.all_reduce(torch.ones(4), group=team)
+        if KIND == "teams" and CASE["seed"] % 2 and step % CASE["every"] == 0:
+            dist.all_reduce(torch.ones(1))
+
+    return steps_of(work)
+
+
+def train_a_pipeline():
+    """Each rank is a stage. Its micro-batches go forwards, and then backwards."""
+    world, parts, tensor = dist.get_world_size(), 4, torch.ones(4)
+
+    def work(_):
+        for way in (1, -1):
+            for _ in range(parts):
+                if 0 <= RANK - way < world:
+                    dist.recv(tensor, RANK - way)
+                time.sleep(STEP / 2 / (parts + world - 1))
+                if 0 <= RANK + way < world:
+                    dist.batch_isend_irecv([dist.P2POp(dist.isend, tensor, RANK + way)])[0].wait()
+        dist.all_reduce(tensor / 2)  # the gradient's norm
+
+    return steps_of(work)
+
+
+def train_on_a_simulated_gpu():
+    from gpu_queue import Gpu
+
+    kernels = 5
+    gpu, began = Gpu(depth=kernels + 1), time.monotonic()
+    for step, _ in zip(range(round(SECONDS / (STEP + DELAY))), make_loader(), strict=False):
+        if not step:
+            began, gpu.idle = time.monotonic(), 0
+        misbehave(step, None, began)
+        for kernel in range(kernels):
+            gpu.launch(STEP / kernels)
+            if kernel >= 2 and (step + 1) % CASE["accumulation"] == 0:
+                gpu.all_reduce()
+        if KIND in ("gpu-slow-rank", "gpu-slow-loader") or (KIND == "gpu-item" and RANK == 0):
+            gpu.synchronize()  # loss.item()
+    gpu.synchronize()
+    return gpu.idle / (time.monotonic() - began)
+
+
+LOOPS = dict.fromkeys(("teams", "slow-teammate"), train_in_teams)
+LOOPS |= dict.fromkeys(("pipeline", "slow-stage"), train_a_pipeline)
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
     dist.init_process_group("gloo")
-    train()
+    loop = train_on_a_simulated_gpu if KIND.startswith("gpu-") else LOOPS.get(KIND, train)
+    Path(f"truth-{RANK}").write_text(str(loop()))
     gc.collect()  # a DDP model that outlives its group can deadlock as torch frees it
     dist.barrier()
     dist.destroy_process_group()

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ezpz.diagnosis.slow.findings import find
 from ezpz.store.launch import Launch
+from slow import gpu_queue
 from support import lab
 
 PROGRAM = Path(__file__).with_name("program.py")
@@ -19,9 +20,15 @@ LINES = {
     "slow-rank": "slow line",
     "busy-rank": "busy line",
     "slow-loader": "loader's line",
+    "stalls": "loader's line",
+    "slow-teammate": "slow line",
+    "slow-stage": "slow line",
+    "gpu-slow-rank": "slow line",
+    "gpu-slow-loader": "loader's line",
 }
 FAULTY = (*LINES, "leak")
 HEALTHY = ("plain", "uneven", "checkpoint", "evaluation", "slow-start", "cache")
+HEALTHY += ("accumulation", "pipeline", "teams", "gpu-item", "gpu-loader")
 MUST_BE_NAMED = 0.2  # of the time
 JOB_MEMORY = 2000  # MiB on each node, for half an hour
 
@@ -40,6 +47,7 @@ class Case(NamedTuple):
     launcher: str = "srun"
     preload: bool = True
     seed: int = 0
+    accumulation: int = 1  # steps for each all-reduce of the gradients
 
     def __str__(self):
         ranks = f" on ranks {list(self.ranks)}" if self.ranks else ""
@@ -108,6 +116,11 @@ def run_job(folder, case):
     command = [sys.executable, "-m", "ezpz", "launch", *flags, "python", "train.py"]
     job = ["salloc", "-Q", f"-N{nodes}", "--exclusive", f"--mem={JOB_MEMORY}", "-t", "30"]
     script = shlex.join([*job, *command, json.dumps(case._asdict())])
+    if case.kind.startswith("gpu-"):
+        shutil.copy(gpu_queue.__file__, folder)
+        (folder / "nvidia-smi").write_text(gpu_queue.NVIDIA_SMI)
+        (folder / "nvidia-smi").chmod(0o755)
+        script = f'PATH="$PWD:$PATH" GPU_TYPE=NVIDIA NGPU_PER_HOST={case.world} {script}'
     done = lab(script, folder, nodes, env={"OMP_NUM_THREADS": 1}, timeout=600, check=False)
     (folder / "log").write_text(done.stderr)
     seconds = time.monotonic() - began

@@ -23,12 +23,16 @@ PHASES = {
     "data": (FOR_WORKERS, "S", ""),
     "save": (SAVING, "R", ""),
     "wait": (BACKWARD, "S", "f"),
+    "wait-in-world": (BACKWARD, "S", "fA"),  # of a rank with subgroups
+    "wait-in-team": (BACKWARD, "S", "fB"),
+    "data-ahead": (FOR_WORKERS, "S", "f"),  # on a GPU
+    "level-item": ("train.py\t10\tmain", "R", ""),
     "run-ahead": (FORWARD, "R", "f"),  # on a GPU
     "item": ("train.py\t10\tmain", "R", "f"),
 }
 
 
-def profile_of(step, seconds=60, device="cpu", seed=0):
+def profile_of(step, seconds=60, device="cpu", seed=0, groups=()):
     """Samples a rank whose step N is the (phase, seconds) pairs of `step(N)`, and a collective."""
     profile, chance = Profile(""), random.Random(seed)
     now, last, due, stacks, samples = 0, 0, 0.1, {}, []
@@ -41,14 +45,14 @@ def profile_of(step, seconds=60, device="cpu", seed=0):
                 samples.append(f"{due - last} {index} {state} {number + 1} {marks}{'b' * is_new}")
                 last, due, is_new = due, due + chance.uniform(0.05, 0.15), False
         if len(samples) >= 20:
-            profile.add_samples(list(stacks), ",".join(samples), device)
+            profile.add_samples(list(stacks), ",".join(samples), device, groups)
             stacks, samples = {}, []
         if now > seconds:
             return profile
 
 
-def usage_of(rank, step, seconds=60, device="cpu", **fields):
-    steps = profile_of(step, seconds, device, seed=rank).steps()
+def usage_of(rank, step, seconds=60, device="cpu", groups=(), **fields):
+    steps = profile_of(step, seconds, device, rank, groups).steps()
     return Usage(rank, seconds, on_gpu=device == "gpu", steps=steps, **fields)
 
 
@@ -84,11 +88,14 @@ def wide_job(nodes, per_node, seconds, slow_rank=-1):
         steps = steps._replace(
             spent=tuple(map(near, steps.spent)),
             regular=tuple(map(near, steps.regular)),
+            groups=tuple((label, near(waited)) for label, waited in steps.groups),
             spots=tuple(spot._replace(regular=near(spot.regular)) for spot in steps.spots),
         )
+        beside = range(0) if rank % per_node else range(rank, rank + per_node)
+        uses = (near(55 if each == slow_rank else 90) for each in beside)
+        readings = seconds // 10
         gpus = (
-            Gpu(int(near(91)), 61_000, seconds // 10, int(near(9 * seconds)), 63_000, 81_559)
-            for _ in range(0 if rank % per_node else per_node)
+            Gpu(int(use), 61_000, readings, int(use * readings), 63_000, 81_559) for use in uses
         )
         yield usual._replace(
             rank=rank,

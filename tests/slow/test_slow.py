@@ -8,12 +8,13 @@ CASES = [
     Case("slow-rank", 0.6, ranks=(0,), step=0.3, seconds=16, world=2, bucket=0.001, backward=0.6),
     Case("slow-loader", 0.6, (0, 1), step=0.25, seconds=22, world=2, workers=2, launcher="local"),
     Case("evaluation", 0.35, ranks=(0,), seconds=12, world=2, every=15, launcher="local"),
+    Case("slow-teammate", 0.5, ranks=(3,), step=0.15, seconds=14, launcher="local"),
 ]
 
 
 @pytest.mark.lab
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.kind)
-def test_a_ddp_job_draws_the_true_finding_or_none(tmp_path, case):
+def test_a_job_draws_the_true_finding_or_none(tmp_path, case):
     outcome = run_job(tmp_path, case)
     assert not outcome.problems
     assert bool(outcome.said) == (case.kind != "evaluation")

@@ -412,7 +412,7 @@ def test_a_long_wait_is_told_once_and_ends_the_job_only_at_the_stall_timeout():
     assert job.phase is Phase.COLLECTING
 
 
-@pytest.mark.parametrize(("still", "finals"), [(0, [False]), (600, [False, True])])
+@pytest.mark.parametrize(("still", "finals"), [(0, [False] * 3), (600, [False, True])])
 def test_the_watchdogs_words_end_nothing_and_disturb_only_ranks_that_are_stuck(still, finals):
     job = Job()
     job.on_event(messages.TimedOut(0, None))
@@ -421,6 +421,33 @@ def test_the_watchdogs_words_end_nothing_and_disturb_only_ranks_that_are_stuck(s
     job.wait(600)
     assert [each.final for each in job.done(messages.TakeSnapshot)] == finals
     assert job.phase is Phase.RUNNING
+
+
+def test_after_a_watchdogs_error_the_ranks_are_looked_at_again_once_they_have_come_to_a_stop():
+    job = Job()
+    job.on_event(messages.TimedOut(0, None))
+    for still, pause in ((0, 6.6), (6, 0.4), (7, 600)):
+        assert not job.said()
+        for rank in ALL:
+            job.on_event(at(rank, COMPUTING if rank == 3 else IN_ALL_REDUCE, still=still))
+        job.wait(pause)
+    assert [each.final for each in job.done(messages.TakeSnapshot)] == [False, False, True]
+    assert [text.splitlines()[1] for text in job.said()] == ["  for   rank 3 on n1"]
+
+
+@pytest.mark.parametrize(("last", "phase"), [(7, Phase.RUNNING), (6, Phase.COLLECTING)])
+def test_ranks_that_only_stand_still_have_stalled_if_one_is_a_collective_behind(last, phase):
+    job = Job(stall=300)
+    job.on_event(messages.Waiting(0, 60, sure=False))
+    job.wait(10)
+    assert not job.actions
+    job.on_event(messages.Waiting(0, 300, sure=False))
+    job.wait(0.4)
+    for rank in ALL:
+        entry = call(last if rank == 3 else 7, done=None, group="xccl:0")
+        job.on_event(at(rank, COMPUTING, "gpu", still=300, collectives=(entry,)))
+    job.wait(0.4)
+    assert job.phase is phase
 
 
 def test_a_bug_in_a_notice_costs_one_warning(monkeypatch):

@@ -170,7 +170,7 @@ class Reporter:
             case "saving":
                 self.is_saving = note["on"]
             case "waiting":
-                self._on_waiting(note["still"])
+                self._on_waiting(note["still"], note["sure"])
             case "doomed" | "failed" | "lingering" | "deadlocked" | "exiting":
                 self._on_error_note(note, rank)
             case "stack" | "collectives":
@@ -218,12 +218,12 @@ class Reporter:
         if not self._error and not failing:
             self._unprinted = note["handling"]
 
-    def _on_waiting(self, seconds: float) -> None:
+    def _on_waiting(self, seconds: float, sure: bool) -> None:
         before = self._waited if seconds >= self._waited else 0
-        self._waited, self._waited_at = seconds, time.monotonic()
+        self._waited, self._waited_at = seconds, time.monotonic() if sure else -NEVER
         for limit in self._config.report_waits:
             if before < limit <= seconds:
-                self._send(messages.Waiting(self.rank, limit))
+                self._send(messages.Waiting(self.rank, limit, sure))
 
     def _report_exit(self, status: int, rank: RankState) -> None:
         """Report the process's own status. The probe's error only explains it."""

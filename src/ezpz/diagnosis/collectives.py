@@ -2,6 +2,7 @@
 
 import graphlib
 import re
+import sys
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ class Stuck(NamedTuple):
     members: Sequence[int]
     waiting: list[int]
     history: dict[int, dict[int, Collective]]  # the group's calls up to it, by number and rank
+    is_queued: bool = False  # on a GPU, behind an unfinished collective of another group
 
     @property
     def calls(self) -> dict[int, Collective]:
@@ -34,7 +36,9 @@ class Stuck(NamedTuple):
         return [(ranks, self.calls[ranks[0]]) for ranks in _by_form(self.calls)]
 
     def all_entered_alike(self) -> bool:
-        return len(self.calls) == len(self.members) and len(self.forms()) == 1
+        """Tell whether nothing in the ranks' records keeps it from finishing."""
+        is_whole = len(self.calls) == len(self.members) and not self.is_queued
+        return is_whole and len(self.forms()) == 1
 
 
 class Mismatch(NamedTuple):
@@ -73,10 +77,11 @@ class FlightRecord:
             failures = evidence.failures.values()
             logged = evidence.timed_out | {f.rank: f.collective for f in failures if f.collective}
             self.entries = {rank: (entry,) for rank, entry in logged.items() if entry}
+        self._entered_by_all: dict[str, int] = {}
         self.unfinished = {rank: self._unfinished(rank) for rank in sorted(self.entries)}
 
     def stuck(self) -> list[Stuck]:
-        """Return each group's stuck collective, with the most waiters first."""
+        """Return each group's stuck collective, by most waiters. Those only queued come last."""
         by_group: dict[tuple[str, bool], dict[int, Collective]] = {}
         for rank, entries in self.unfinished.items():
             for entry in reversed(entries):  # so that the oldest stays
@@ -84,8 +89,17 @@ class FlightRecord:
         found = []
         for (group, _), calls in by_group.items():
             oldest = min(calls.values(), key=lambda entry: entry.number)
-            found.append(Stuck(oldest, self.members(group), [*calls], self._history(oldest)))
-        return sorted(found, key=lambda stuck: -len(stuck.waiting))
+            firsts = [self.unfinished[rank][0] for rank in calls]
+            is_queued = not group.startswith("gloo") and any(
+                (first.group, first.p2p) != (group, oldest.p2p) for first in firsts
+            )
+            history = self._history(oldest)
+            found.append(Stuck(oldest, self.members(group), [*calls], history, is_queued))
+        return sorted(found, key=lambda stuck: (stuck.is_queued, -len(stuck.waiting)))
+
+    def may_wait(self, rank: int) -> bool:
+        """Tell whether the rank's record leaves open if one of its collectives has finished."""
+        return any(entry.done is None for entry in self.entries[rank])
 
     def members(self, group: str) -> Sequence[int]:
         return self._members.get(group.partition(":")[2], range(self._evidence.world_size))
@@ -176,13 +190,27 @@ class FlightRecord:
 
     def _unfinished(self, rank: int) -> list[Collective]:
         entries, failure = self.entries[rank], self._evidence.failures.get(rank)
-        unfinished = [entry for entry in entries if not entry.done]
+        unfinished = list(filter(self._is_unfinished, entries))
         if not failure or failure.late or failure.kind not in SUFFERED:
             return unfinished
         # gloo marks a collective that failed as done. It is the last, if it was called there.
         place = user_place(failure.stack)
         failed = [entry for entry in entries[-1:] if entry.done and place and entry.place == place]
         return unfinished or failed
+
+    def _is_unfinished(self, entry: Collective) -> bool:
+        """Where its own record cannot tell, a member that has not entered it yet proves that."""
+        if entry.done is not None:
+            return not entry.done
+        if entry.p2p or not re.fullmatch(_NEEDS_ALL, plain_name(entry)):
+            return False
+        if (group := entry.group) not in self._entered_by_all:
+            records = [self.entries[rank] for rank in self.members(group) if rank in self.entries]
+            calls = [[each for each in record if each.group == group] for record in records]
+            is_mixed = any(each.p2p for own in calls for each in own)  # their numbers may differ
+            lowest = min(own[-1].number if own else 0 for own in calls)
+            self._entered_by_all[group] = sys.maxsize if is_mixed else lowest
+        return entry.number > self._entered_by_all[group]
 
 
 def _by_form(calls: dict[int, Collective]) -> list[list[int]]:

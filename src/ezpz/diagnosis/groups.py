@@ -81,8 +81,11 @@ def _place_of(
     elsewhere = Standing.UNKNOWN if snapshot and snapshot.may_wait else None
     if record.is_recorded and rank in record.entries:
         # Some waits are not recorded: for the store, and gloo's send and recv.
-        waits = record.unfinished[rank] or stacks.is_in_collective(stack)
-        return stack, "", Standing.WAITING if waits else elsewhere or Standing.BUSY
+        if record.unfinished[rank] or stacks.is_in_collective(stack):
+            return stack, "", Standing.WAITING
+        if record.may_wait(rank) and not stacks.is_host_work(stack):
+            return stack, "", Standing.UNKNOWN
+        return stack, "", elsewhere or Standing.BUSY
     return stack, "", None if stacks.is_waiting(stack) else elsewhere
 
 

@@ -71,7 +71,7 @@ class Hang:
                 return Culprits([], f"the ranks differ in collective #{number}: {'; '.join(calls)}")
         if self.deadlock:
             return Culprits([], f"{name_ranks(self.deadlock, 4)} wait for each other")
-        for stuck in self.stuck:
+        for stuck in () if self.ranks_that_are(Standing.BUSY) else self.stuck:
             if stuck.all_entered_alike():
                 on_cpu = stuck.collective.group.startswith("gloo")
                 fault = f"the fault is in {'the network' if on_cpu else 'a GPU or the network'}"

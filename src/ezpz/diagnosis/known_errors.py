@@ -50,10 +50,10 @@ KNOWN_ERRORS = (
         "cudaGetErrorString, hipGetErrorName, and torch's c10/cuda/CUDAFunctions.cpp and cuda/",
     ),
     KnownError(
-        r"Duplicate GPU detected",
+        r"Duplicate GPU detected|Multiple Ranks are using the same GPU",
         "two ranks chose one GPU: call torch.cuda.set_device(LOCAL_RANK) first, "
         "and start no more ranks on a node than it has GPUs",
-        "NCCL's init.cc",
+        "NCCL's init.cc, before and from 2.30.3",
     ),
     KnownError(
         r"invalid device ordinal",
@@ -73,7 +73,7 @@ KNOWN_ERRORS = (
     ),
     KnownError(
         r"[Nn]o socket interface found|Unable to find address for|connectFullMesh failed"
-        r"|socket(?:Start|Poll)Connect",
+        r"|[Ss]ocket(?:Start|Poll)Connect",
         "the ranks may be using the wrong network interface: name the right one in "
         "NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME; `ezpz doctor` checks them",
         "NCCL's bootstrap.cc and socket.cc, and gloo's device.cc",

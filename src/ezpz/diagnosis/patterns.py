@@ -78,7 +78,7 @@ class Meaning(enum.Enum):
         r"op\.preamble\.length <= op\.nbytes|Received data size doesn't",  # gloo
         r"Detected mismatch between collectives",  # TORCH_DISTRIBUTED_DEBUG
         r"DDP expects same model|appears not to match",  # torch's reducer.cpp
-        r"[Mm]essage truncated ?: received",  # NCCL's net_socket.cc
+        r"[Mm]essage truncated ?: receiv(?:ed|ing)",  # NCCL's net_socket.cc
     )
     NETWORK = (
         r"ncclRemoteError|remote process exit",  # torch's NCCLUtils.cpp

@@ -28,7 +28,7 @@ class Collective(NamedTuple):
     name: str
     size: int  # elements of input; -1 if unknown
     dtype: str = ""
-    done: bool = False
+    done: bool | None = False  # None if its own record cannot tell
     place: Place | None = None
     p2p: bool = False  # a send or a receive, which the group's other ranks do not enter
 
@@ -80,6 +80,7 @@ class Spot(NamedTuple):
     paused: float = 0  # in pauses: unusually long times without a collective
     pauses: int = 0
     visits: int = 0  # the regular stretches in which it was seen
+    longest: float = 0  # of the pauses; `paused` leaves it out
 
 
 class Steps(NamedTuple):
@@ -92,6 +93,9 @@ class Steps(NamedTuple):
     spots: tuple[Spot, ...]  # the largest
     worker: str = ""  # where its loader's first worker mostly is
     worker_busy: float = 0  # the seconds for which that worker was loading
+    # Each of its groups, with the seconds that it waited there. On a GPU that is all the time
+    # with a collective in flight. The world's label is empty.
+    groups: tuple[tuple[str, float], ...] = ()
 
 
 class Gpu(NamedTuple):
@@ -223,6 +227,7 @@ class Waiting(NamedTuple):
 
     rank: int
     seconds: float
+    sure: bool = True  # else it has stood still, and only the ranks' records together can tell
 
 
 class Usage(NamedTuple):
@@ -412,7 +417,8 @@ def as_collective(fields: Any) -> Collective:
 def as_steps(fields: Any) -> Steps:
     samples, stretches, spent, regular, spots, *rest = fields
     spots = tuple(Spot(Activity(activity), *more) for activity, *more in spots)
-    return Steps(samples, stretches, tuple(spent), tuple(regular), spots, *rest)
+    steps = Steps(samples, stretches, tuple(spent), tuple(regular), spots, *rest)
+    return steps._replace(groups=tuple((label, seconds) for label, seconds in steps.groups))
 
 
 # JSON has only lists; these fields get their types back.

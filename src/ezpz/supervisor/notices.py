@@ -1,6 +1,7 @@
 """What the supervisor says about a job that goes on: late ranks, silent nodes, long waits."""
 
 import enum
+import math
 from collections.abc import Callable
 
 from ezpz.common.text import listing
@@ -15,8 +16,9 @@ from ezpz.supervisor.snapshots import SnapshotRound
 
 # NCCL's watchdogs log one after another. Their ranks are looked at no more often than this.
 WATCHDOG_PAUSE = 30.0
-# Ranks that have all stood still for this long bear a watchdog's words out.
-STUCK_AFTER = 5.0
+# Ranks that have all stood still for this long bear a watchdog's words out. An error can come
+# before they have, so they are looked at again, so many seconds after the look before.
+STUCK_AFTER, LOOKS_AGAIN = 5.0, (6.0, 15.0)
 
 
 class Topic(enum.Enum):
@@ -46,6 +48,8 @@ class Notices:
         self._last_watchdog = -WATCHDOG_PAUSE
         self._silent_hosts: list[str] = []
         self._doubts_watchdog = False
+        self._pauses_left: list[float] = []
+        self._next_look = math.inf
         self._watching = Watching("warnings and stacks", lambda text: do(Warn(text)))
 
     def on_long_wait(self) -> None:
@@ -56,10 +60,13 @@ class Notices:
 
         The words may be from an old log, so this first look must not disturb the ranks.
         """
-        self._raise(Topic.WATCHDOG)
         if now >= self._last_watchdog + WATCHDOG_PAUSE:
-            self._last_watchdog, self._doubts_watchdog = now, True
-            self._start_round(now, final=False)
+            self._last_watchdog, self._pauses_left = now, [*LOOKS_AGAIN]
+            self._look_for_watchdog(now)
+
+    def _look_for_watchdog(self, now: float) -> None:
+        self._doubts_watchdog, self._next_look = True, math.inf
+        self._start_round(now, final=False)
 
     def review(self, now: float, silence: float) -> None:
         with self._watching:
@@ -74,9 +81,16 @@ class Notices:
             self.round = None
             doubted, self._doubts_watchdog = self._doubts_watchdog, False
             if doubted and self._are_all_stuck():
+                self._raise(Topic.WATCHDOG)
                 self._start_round(now, final=True)
-            else:
-                self._report(silence)
+                return
+            if doubted and self._pauses_left:
+                self._next_look = now + self._pauses_left.pop(0)
+            elif doubted:
+                self._raise(Topic.WATCHDOG)
+            self._report(silence)
+        elif not self.round and now >= self._next_look:
+            self._look_for_watchdog(now)
         elif not self.round and (self._due or self.requests):
             self._start_round(now, final=False)
 

@@ -27,6 +27,7 @@ from ezpz.supervisor.lingering import LingeringRanks
 from ezpz.supervisor.notices import Notices
 from ezpz.supervisor.saves import Saves
 from ezpz.supervisor.snapshots import SnapshotRound
+from ezpz.supervisor.stalls import StillRanks
 
 # After a failure, the others get `Limits.settle` to fail the same way, and each that does starts
 # that time again, up to this long in all.
@@ -68,6 +69,7 @@ class Supervision:
         self.notices = Notices(evidence, self.heartbeats, limits, self.actions.append)
         self.saves = Saves(evidence, limits.save, self.actions.append)
         self._lingering = LingeringRanks(evidence, self.actions.append)
+        self._still = StillRanks(evidence, limits.stall, self.actions.append)
         self._entered = self._deadline = 0.0  # of the phase
         self._time_to_stop = 0.0  # that the agents still get after a save
         self._last_output = self._last_start = self._next_notice = 0.0
@@ -104,7 +106,8 @@ class Supervision:
             case messages.Failed() if not event.pending:
                 self._on_failure(event)
             case messages.Snapshot() | messages.Ended():
-                for each in filter(None, (self._round, self.notices.round, self._lingering.round)):
+                rounds = self._round, self.notices.round, self._lingering.round, self._still.round
+                for each in filter(None, rounds):
                     each.on_answer(event.rank)
             case messages.Signalled():
                 self._on_agent_signalled(event)
@@ -259,11 +262,16 @@ class Supervision:
     def _on_waiting(self, event: messages.Waiting | messages.TimedOut) -> None:
         if isinstance(event, messages.TimedOut):
             self.notices.on_watchdog(self.now)
+        elif not event.sure:
+            self._still.is_due |= event.seconds == self.limits.stall
         elif event.seconds == self.limits.stall:
-            self.ending = self.ending._replace(stall_limit=self.limits.stall)
-            self._begin_collecting()
+            self._on_stall()
         else:
             self.notices.on_long_wait()
+
+    def _on_stall(self) -> None:
+        self.ending = self.ending._replace(stall_limit=self.limits.stall)
+        self._begin_collecting()
 
     def _on_agent_signalled(self, event: messages.Signalled) -> None:
         if event.signal in WARNINGS:
@@ -327,6 +335,8 @@ class Supervision:
         elif limits.idle and silence > limits.idle:
             self.ending = self.ending._replace(idle_limit=limits.idle)
             self._begin_collecting()
+        elif self._still.have_stalled(self.now):
+            self._on_stall()
         elif error := self._lingering.review(self.now):
             self.evidence.add(error._replace(pending=False), self.seconds)
             self._stop(signal.SIGTERM, limits.grace)

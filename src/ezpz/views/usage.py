@@ -111,13 +111,14 @@ def _gpu(usage: UsageRecord, advise: bool) -> str:
 
 
 def _time(usage: UsageRecord) -> str:
-    """Say where the time went. On a GPU, a collective in flight need not keep the rank waiting."""
+    """Say where the time went. A GPU may be at work while its rank seems to wait."""
     shares = [each for each in map(findings.shares, usage.ranks) if each]
     if not shares:
         return ""
     names = dict(ACTIVITIES)
     if any(rank.on_gpu for rank in usage.ranks):
         names[Activity.RANKS] = "with a collective in flight"
+        names[Activity.DATA] = "in the loader"
     means = {each: sum(rank[each] for rank in shares) / len(shares) for each in Activity}
     parts = [f"{mean:.0%} {names[each]}" for each, mean in means.items() if mean >= 0.005]
     return f"after start-up, {', '.join(parts)}"

@@ -1,6 +1,7 @@
 """From made-up samples, through the agent's sums, to the findings."""
 
 import json
+import re
 
 import pytest
 
@@ -87,19 +88,100 @@ def test_waiting_for_data_names_the_workers_line_only_if_they_are_busy():
     usages = job(bursts, bursts)
     (line,) = said([with_workers(each, 55) for each in usages])
     assert line.startswith("slow    all ranks wait for data for 5")
-    assert line.endswith("of the time; their workers are at data.py:12 in load")
+    assert re.search(r"of the time; their workers are at data.py:12 in load; 3\d s lost$", line)
     (line,) = said([with_workers(each, 5) for each in usages])
-    assert line.endswith("of the time, at train.py:3 in main")
+    assert "of the time, at train.py:3 in main;" in line
     assert said([with_workers(each, 5)._replace(starved=0.5) for each in usages]) == []
 
 
-def test_on_gpus_a_rank_that_enters_collectives_late_is_named():
-    usages = job(
-        lambda _: [("decode", 0.3), ("compute", 0.1), ("item", 0.3)],
-        lambda _: [("compute", 0.1), ("item", 0.6)],
-        device="gpu",
+def with_gpus(usages, *uses):
+    """Gives each node of two ranks its two GPUs."""
+    gpus = [Gpu(use, 9000, 10, 10 * use, 9000, 80_000) for use in uses]
+    return [
+        each._replace(gpus=tuple(gpus[each.rank :][: 2 * (each.rank % 2 == 0)])) for each in usages
+    ]
+
+
+def late_on_a_gpu(phase):
+    late = [(phase, 0.3), ("compute", 0.1), ("item", 0.3)]
+    return job(lambda _: late, lambda _: [("compute", 0.1), ("item", 0.6)], device="gpu")
+
+
+def test_on_gpus_a_late_rank_is_named_only_if_something_shows_that_its_gpu_idles():
+    usages = late_on_a_gpu("decode")
+    assert "at data.py:30 in decode" in said(with_gpus(usages, 99, 57, 99, 99))[0]
+    assert said(with_gpus(usages, 99, 98, 99, 99)) == []
+    assert said(usages) == []
+    spinning = [each._replace(running=0.57 if each.rank == 1 else 1) for each in usages]
+    assert "at data.py:30 in decode" in said(spinning)[0]
+    assert "rank 1 on node001 holds up" in said(late_on_a_gpu("data"))[0]
+
+
+def test_on_gpus_a_rank_that_reads_the_loss_or_loads_ahead_of_its_gpu_holds_nobody_up():
+    ahead = [("compute", 0.4), ("run-ahead", 0.6)]
+    for own in ([("level-item", 0.8), ("item", 0.2)], [("compute", 0.4), ("data-ahead", 0.6)]):
+        usages = job(lambda _: own, lambda _: ahead, device="gpu", running=1)  # noqa: B023
+        assert said(usages) == said(with_gpus(usages, 100, 100, 100, 100)) == []
+
+
+def teams(*steps):
+    """Ranks 0-1 and 2-3 each have a group beside the world."""
+    groups = [("", f"team {rank // 2}") for rank in range(4)]
+    return [usage_of(rank, steps[rank], groups=groups[rank]) for rank in range(4)]
+
+
+def test_only_a_rank_that_is_waited_for_in_a_shared_group_is_named():
+    def uneven(rank):
+        return lambda n: [("compute", 0.02), ("decode" if n % 2 == rank else "wait-in-team", 0.2)]
+
+    def step(phase):
+        return lambda _: [("compute", 0.1), (phase, 0.1)]
+
+    def named(*steps):
+        return [finding.ranks for finding in find(record_of(teams(*steps)))]
+
+    assert named(uneven(0), uneven(1), step("decode"), step("decode")) == []
+    assert named(step("decode"), step("wait-in-team"), step("compute"), step("compute")) == [(0,)]
+    assert named(*[step("wait-in-world")] * 2, step("wait-in-team"), step("decode")) == [(3,)]
+    assert named(*[step("wait-in-world")] * 2, *[step("decode")] * 2) == [(2, 3)]
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+@pytest.mark.parametrize("stall", [1, 8, 31, 300])
+def test_a_longer_stall_never_gets_less_help(stall, device):
+    odd, usual = delayed("decode", stall, step=stall / 30, every=30)
+    options = {"seconds": max(stall * 7, 60), "device": device}
+    gpus = (100, 50, 100, 100) if device == "gpu" and stall == 1 else ()
+    (line,) = said(with_gpus(job(odd, usual, **options), *gpus))
+    assert re.match(r"slow    rank 1 on node001 holds up the others for [45]\d%.*decode", line)
+    bursts, _ = delayed("data", stall, step=stall / 30, every=30)
+    (line,) = said(with_gpus(job(bursts, bursts, (), **options), *[50] * len(gpus)))
+    assert "wait for data" in line
+    assert "all ranks" in line or stall == 1
+
+
+def test_steps_so_slow_that_there_are_few_still_get_a_finding():
+    assert "rank 1 on node001" in said(job(*delayed("decode", 20, step=2), seconds=250))[0]
+    step, _ = delayed("data", 20, step=2)
+    assert "all ranks wait for data" in said(job(step, step, seconds=250))[0]
+
+
+def test_more_slow_ranks_never_get_less_help():
+    odd, usual = delayed("decode", 0.1)
+    assert [each.ranks for each in find(record_of(job(odd, usual, (1, 2, 3))))] == [(1, 2, 3)]
+    slow, _ = delayed("data", 0.1)
+    (line,) = said(job(slow, usual, (1, 2, 3)))
+    assert "ranks 1-3 on node001 and node002 wait for data" in line
+    worse, less = (
+        [("data", 0.2), ("compute", 0.1)],
+        [("data", 0.08), ("compute", 0.1), ("wait", 0.12)],
     )
-    assert said(usages)[0].endswith("at data.py:30 in decode")
+    assert "all ranks wait for data" in said(job(lambda _: worse, lambda _: less, size=2))[-1]
+
+
+def test_workers_do_not_hold_up_their_server():
+    serves = [("train.py\t20\tserve", 0.02), ("wait", 0.1)]
+    assert said(job(lambda _: serves, lambda _: [("compute", 0.12)], (0,))) == []
 
 
 def test_on_gpus_ranks_that_only_run_ahead_are_not_held_up():
@@ -107,11 +189,11 @@ def test_on_gpus_ranks_that_only_run_ahead_are_not_held_up():
     assert said(job(lambda _: logs, lambda _: runs_ahead, device="gpu")) == []
 
 
-@pytest.mark.parametrize(("use", "findings"), [(97, 0), (50, 1)])
-def test_waiting_for_data_is_no_loss_while_the_gpu_is_busy(use, findings):
+@pytest.mark.parametrize(("uses", "lost"), [((97,) * 4, None), ((), None), ((75,) * 4, "25%")])
+def test_on_gpus_only_the_time_that_they_are_known_to_idle_is_lost_to_data(uses, lost):
     step, _ = delayed("data", 0.1)
-    gpus = (Gpu(use, 9000, 10, 10 * use, 9000, 80_000),)
-    assert len(said(job(step, step, device="gpu", gpus=gpus))) == findings
+    found = said(with_gpus(job(step, step, device="gpu"), *uses))
+    assert [line.split()[7] for line in found] == ([lost] if lost else [])
 
 
 def test_one_slow_rank_is_found_among_thousands():

@@ -5,11 +5,19 @@ such as a checkpoint or an evaluation, and is kept apart from the regular time.
 """
 
 import re
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ezpz.diagnosis import stack as stacks
-from ezpz.probe.ezpz_probe.sampler import CALLS_WAIT, IN_FLIGHT, NEW_BATCH, SAME_BACKWARD
+from ezpz.probe.ezpz_probe.awaited import WORLD
+from ezpz.probe.ezpz_probe.sampler import (
+    CALLS_WAIT,
+    GROUP_MARKS,
+    IN_FLIGHT,
+    NEW_BATCH,
+    SAME_BACKWARD,
+)
 from ezpz.protocol.messages import Activity, Place, Spot, Stack, Steps
 
 # Start-up has ended when the rank has been seen to move on this often.
@@ -52,6 +60,7 @@ class Profile:
         self.collectives = -1  # until the rank has a process group
         self.recent = [0.0] * len(Activity)  # seconds, which fade
         self.pace = 0.0  # collectives a second, of late
+        self._has_fallen = False  # sends are numbered apart, and then the count has no pace
         self._worker_places: dict[str, float] = {}  # seconds
         self._last: Where | None = None
         self._at_stretch = 0  # collectives
@@ -61,7 +70,9 @@ class Profile:
     def is_training(self) -> bool:
         return self._stretches > START_UP_STRETCHES
 
-    def add_samples(self, outlines: list[str], samples: str, device: str) -> None:
+    def add_samples(
+        self, outlines: list[str], samples: str, device: str, groups: Sequence[str] = ()
+    ) -> None:
         self.on_gpu = device == "gpu"
         known, before, spent = list(map(self._read, outlines)), self.collectives, 0.0
         added = [0.0] * len(Activity)
@@ -72,12 +83,15 @@ class Profile:
             if self._has_moved(where, int(entered), marks):
                 self._end_stretch()
             self._add(activity, where, seconds, NEW_BATCH in marks)
+            waits = activity is Activity.RANKS or (self.on_gpu and IN_FLIGHT in marks)
+            for mark, label in zip(GROUP_MARKS, groups or [WORLD], strict=False):
+                self._stretch_waits[label] += seconds * (waits and (mark in marks or not groups))
             added[activity] += seconds
             spent += float(elapsed)
         kept = max(1 - spent / RECENT_SECONDS, 0)
         self.recent = [old * kept + new for old, new in zip(self.recent, added, strict=True)]
         if before >= 0 and spent:
-            latest = max(self.collectives - before, 0) / spent
+            latest = 0 if self._has_fallen else (self.collectives - before) / spent
             self.pace += (latest - self.pace) * min(spent / sum(self.recent), 1)
 
     def add_worker_sample(self, outline: str, seconds: float) -> None:
@@ -99,18 +113,24 @@ class Profile:
             spent=tuple(round(seconds, 1) for seconds in self._spent),
             regular=tuple(round(seconds, 1) for seconds in self._regular),
             spots=tuple(
-                spot._replace(regular=round(spot.regular, 1), paused=round(spot.paused, 1))
+                spot._replace(
+                    regular=round(spot.regular, 1),
+                    paused=round(spot.paused, 1),
+                    longest=round(spot.longest, 1),
+                )
                 for spot in largest
             ),
             worker=max(workers, key=workers.__getitem__, default=""),
             worker_busy=round(sum(workers.values()), 1),
+            groups=tuple((label, round(seconds, 1)) for label, seconds in self._waits.items()),
         )
 
     def _restart(self) -> None:
         self._samples = self._stretches = 0
         self._spent, self._regular = [0.0] * len(Activity), [0.0] * len(Activity)
         self._spots: dict[tuple[Activity, str], Spot] = {}
-        self._longest_pause: dict[tuple[Activity, str], float] = {}
+        self._waits: dict[str, float] = defaultdict(float)
+        self._stretch_waits: dict[str, float] = defaultdict(float)
         self._lengths: deque[float] = deque(maxlen=REMEMBERED)
         self._stretch: dict[tuple[Activity, str, bool], float] = {}
         self._stretch_samples = self._batches = 0
@@ -151,6 +171,7 @@ class Profile:
         if entered >= 0 > self.collectives:
             self._restart()  # what came before the process group was start-up
         if entered > 0 and not self._is_alone:
+            self._has_fallen |= entered < self.collectives
             self.collectives = entered
             if SAME_BACKWARD in marks:  # its many collectives would make the rest of a step a pause
                 return False
@@ -175,31 +196,33 @@ class Profile:
         if self.is_training:
             usual = sorted(self._lengths)[int(len(self._lengths) * USUAL_QUANTILE)]
             self._samples += self._stretch_samples
+            for label, seconds in self._stretch_waits.items():
+                self._waits[label] += seconds
             for (activity, place, for_workers), seconds in self._stretch.items():
                 self._spent[activity] += seconds
                 if place:
                     spot = Spot(activity, place, for_workers)
                     self._count(spot, seconds, is_pause=length > PAUSE_FACTOR * usual)
         self._stretches += 1
+        self._stretch_waits.clear()
         self._stretch, self._stretch_samples, self._batches = {}, 0, 0
 
     def _count(self, new: Spot, seconds: float, is_pause: bool) -> None:
         key = (new.activity, new.place)
         if key not in self._spots and len(self._spots) >= MOST_SPOTS:
-            smallest = min(self._spots.values(), key=_size)[:2]
-            del self._spots[smallest]
-            self._longest_pause.pop(smallest, None)
+            del self._spots[min(self._spots.values(), key=_size)[:2]]
         spot = self._spots.get(key, new)
         spot = spot._replace(for_workers=spot.for_workers or new.for_workers)
         if not is_pause:
             self._regular[new.activity] += seconds
             spot = spot._replace(regular=spot.regular + seconds, visits=spot.visits + 1)
         elif self._batches < BATCHES_OF_A_PASS:
-            # The longest is left out: it may be a compilation, or a restart of the loader.
-            shorter, self._longest_pause[key] = sorted((seconds, self._longest_pause.get(key, 0)))
-            spot = spot._replace(paused=spot.paused + shorter, pauses=spot.pauses + 1)
+            shorter, longest = sorted((seconds, spot.longest))
+            spot = spot._replace(
+                paused=spot.paused + shorter, pauses=spot.pauses + 1, longest=longest
+            )
         self._spots[key] = spot
 
 
 def _size(spot: Spot) -> float:
-    return spot.regular + spot.paused
+    return spot.regular + spot.paused + (spot.longest if spot.for_workers else 0)

@@ -58,7 +58,9 @@ class RankMeter:
         with self._node.watching, contextlib.suppress(IndexError):
             if note["note"] == "samples":
                 self._sampled_at = time.monotonic()
-                self.profile.add_samples(note["stacks"], note["samples"], note["device"])
+                self.profile.add_samples(
+                    *map(note.__getitem__, ("stacks", "samples", "device", "groups"))
+                )
             elif note["note"] == "worker":
                 self.profile.add_worker_sample(note["stack"], note["seconds"])
 

@@ -3,9 +3,10 @@
 from collections import Counter
 from typing import NamedTuple
 
-from ezpz.common.text import count, plural, rough_duration, size
+from ezpz.common.text import count, duration, plural, rough_duration, size
 from ezpz.diagnosis.slow import waiting
 from ezpz.diagnosis.slow.record import UsageRecord
+from ezpz.diagnosis.slow.timed import timed_ranks
 from ezpz.protocol.messages import Activity, Gpu, Usage
 
 MOST_OF_A_KIND = 3
@@ -58,11 +59,12 @@ def node_memory(ranks: list[Usage]) -> NodeMemory:
 
 
 def find(record: UsageRecord) -> list[UsageFinding]:
-    stragglers = waiting.stragglers(record.ranks)
+    ranks = timed_ranks(record.nodes.values())
+    stragglers = waiting.stragglers(ranks)
     named = {each.rank for each in stragglers}
     return [
         *_held_up(record, stragglers),
-        *_waits_for_data(record, named),
+        *_waits_for_data(record, waiting.waits_for_data(ranks, named)),
         *leaks(record),
         *_idle_gpus(record),
     ]
@@ -85,14 +87,12 @@ def _held_up(record: UsageRecord, stragglers: list[waiting.Loss]) -> list[UsageF
             text += f", waiting for data{_loader_place(worst, ranks)}"
         elif worst.place:
             text += f", at {worst.place}"
+        text += f"; {duration(worst.seconds)} lost"
         findings.append(UsageFinding("slow", text, tuple(ranks), worst.place, worst.for_data))
     return findings
 
 
-def _waits_for_data(record: UsageRecord, already_named: set[int]) -> list[UsageFinding]:
-    by_host = {host: _mean_use(ranks) for host, ranks in record.nodes.items()}
-    gpu_use = {rank: by_host[row.host] for rank, row in record.rows.items()}
-    losses = waiting.waits_for_data(record.ranks, already_named, gpu_use)
+def _waits_for_data(record: UsageRecord, losses: list[waiting.Loss]) -> list[UsageFinding]:
     if not losses:
         return []
     ranks = [loss.rank for loss in losses]
@@ -100,7 +100,8 @@ def _waits_for_data(record: UsageRecord, already_named: set[int]) -> list[UsageF
     usual = next(loss for loss in losses if loss.place == place)
     share = sum(loss.share for loss in losses) / len(losses)
     text = f"{record.name(ranks)} {_verb(ranks, 'wait')} for data for {share:.0%} of the time"
-    text += _loader_place(usual, ranks)
+    seconds = sum(loss.seconds for loss in losses) / len(losses)
+    text += f"{_loader_place(usual, ranks)}; {duration(seconds)} lost"
     return [UsageFinding("slow", text, tuple(ranks), usual.place, for_data=True)]
 
 
@@ -111,12 +112,6 @@ def _loader_place(loss: waiting.Loss, ranks: list[int]) -> str:
     if loss.loader is waiting.Loader.NO_WORKERS:
         return f"; {whose} loader has no workers, and is at {loss.place}"
     return f", at {loss.place}" if loss.place else ""
-
-
-def _mean_use(ranks: list[Usage]) -> float:
-    """Return the use of the node's busiest GPU, from 0 to 1; 0 if it is not known."""
-    gpus = [gpu for usage in ranks for gpu in usage.gpus if gpu.readings]
-    return max((gpu.summed_use / gpu.readings / 100 for gpu in gpus), default=0)
 
 
 def leaks(record: UsageRecord) -> list[UsageFinding]:

@@ -1,27 +1,23 @@
 """Which ranks hold up the others, and which wait for data, as far as the samples prove it.
 
-All ranks leave a collective together. So the one that waits least is the one that came last.
+A finding needs a victim and a loss. All members of a group leave a collective together, so the one
+that waits least is the one that came last. On a GPU, a CPU's time is lost only if its GPU idles.
 """
 
 import enum
 import math
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ezpz.protocol.messages import Activity, Spot, Steps, Usage
+from ezpz.diagnosis.slow.timed import Timed
+from ezpz.protocol.messages import Activity, Spot
 
 # Shares of the time. A smaller loss is no finding.
 SMALLEST_HOLD_UP, SMALLEST_DATA_WAIT = 0.13, 0.15
-FEWEST_SAMPLES, FEWEST_STRETCHES = 30, 8
-# Pauses count if there are so many, and if they are at most so many seconds apart.
-FEWEST_PAUSES, LONGEST_GAP = 6, 30.0
-# A line is rare in under this share of the stretches, and a visit long from so many samples.
-RARE_VISITS, LONG_VISIT = 0.2, 1.5
-# A brief checkpoint looks like a part of every step, and only its function's name tells.
-_OCCASIONAL = r"(?i)(?<![a-z])(?:save|checkpoint|ckpt|eval|validation)"
-# A loader's worker is busy, and a rank is short of CPU, from these shares of the time.
-BUSY_WORKER, STARVED = 0.6, 0.2
+# With fewer stretches, a rank may still be starting up. Then one line must recur so often, and for
+# so many seconds.
+FEWEST_STRETCHES, FEWEST_VISITS, FEWEST_SECONDS = 8, 3, 15.0
+STARVED = 0.2  # a rank is short of CPU from this share of the time
 # The ranks that stand for the rest are drawn evenly from all.
 MOST_COMPARED = 8
 
@@ -35,6 +31,7 @@ class Loader(enum.Enum):
 class Loss(NamedTuple):
     rank: int
     share: float
+    seconds: float
     place: str  # empty if no one line stands out
     loader: Loader | None = None
 
@@ -43,102 +40,99 @@ class Loss(NamedTuple):
         return self.loader is not None
 
 
-class Timed:
-    """One rank's time since start-up, in shares."""
-
-    def __init__(self, usage: Usage, steps: Steps) -> None:
-        self.usage, self.steps = usage, steps
-        self.seconds = sum(steps.spent)
-        self.waits = steps.spent[Activity.RANKS] / self.seconds
-
-    def counted(self, spot: Spot) -> float:
-        return (spot.regular + self._correction(spot)) / self.seconds
-
-    def share(self, *activities: Activity) -> float:
-        """Return their share of the time, without what happens only now and then."""
-        spots = [spot for spot in self.steps.spots if spot.activity in activities]
-        regular = sum(self.steps.regular[activity] for activity in activities)
-        return (regular + sum(map(self._correction, spots))) / self.seconds
-
-    def works(self) -> float:
-        return self.share(Activity.COMPUTE, Activity.DATA, Activity.FILES)
-
-    def at(self, place: str) -> float:
-        """Return its share at a line. A GPU's rank may run ahead, so its waits there count."""
-        spots = [spot for spot in self.steps.spots if spot.place == place]
-        own = [spot for spot in spots if self.usage.on_gpu or spot.activity != Activity.RANKS]
-        return sum(spot.regular + spot.paused for spot in own) / self.seconds
-
-    def has_busy_workers(self) -> bool:
-        return self.steps.worker_busy >= BUSY_WORKER * self.seconds
-
-    def lost_to_data(self, gpu_use: float) -> float:
-        share, spot = self.share(Activity.DATA), self.loader_spot()
-        if spot and spot.for_workers and not self.has_busy_workers():
-            share -= self.usage.starved  # on a busy node even a ready batch is slow to come
-        # A GPU that is busy meanwhile loses nothing.
-        return min(share, 1 - gpu_use) if self.usage.on_gpu else share
-
-    def loader_spot(self) -> Spot | None:
-        spots = [spot for spot in self.steps.spots if spot.activity == Activity.DATA]
-        return max(spots, key=self.counted, default=None)
-
-    def loss(self, share: float, spot: Spot | None) -> Loss:
-        rank = self.usage.rank
-        if not spot or spot.activity != Activity.DATA:
-            return Loss(rank, share, spot.place if spot else "")
-        if not spot.for_workers:
-            return Loss(rank, share, spot.place, Loader.NO_WORKERS)
-        if self.has_busy_workers():
-            return Loss(rank, share, self.steps.worker, Loader.WORKERS)
-        return Loss(rank, share, spot.place, Loader.UNSEEN_WORKERS)
-
-    def _correction(self, spot: Spot) -> float:
-        """Return the seconds to add to a spot's regular time, or to take from it.
-
-        What rank 0 does now and then is a checkpoint or an evaluation, unless it waits for
-        busy workers, which deliver in bursts.
-        """
-        if self.usage.rank or (spot.for_workers and self.has_busy_workers()):
-            is_frequent = spot.pauses >= max(FEWEST_PAUSES, self.seconds / LONGEST_GAP)
-            return spot.paused if is_frequent else 0
-        if re.search(_OCCASIONAL, spot.place.rpartition(" in ")[2]):
-            return -spot.regular
-        # A line that lasts several samples would be seen in every step, if it ran in every step.
-        samples = spot.regular * self.steps.samples / self.seconds
-        is_rare = spot.visits < RARE_VISITS * self.steps.stretches
-        return -spot.regular if is_rare and samples >= LONG_VISIT * spot.visits else 0
+def _loss(rank: Timed, share: float, spot: Spot | None) -> Loss:
+    loss = Loss(rank.usage.rank, share, share * rank.seconds, spot.place if spot else "")
+    if not spot or spot.activity != Activity.DATA:
+        return loss
+    if not spot.for_workers:
+        return loss._replace(loader=Loader.NO_WORKERS)
+    if rank.has_busy_workers():
+        return loss._replace(place=rank.steps.worker, loader=Loader.WORKERS)
+    return loss._replace(loader=Loader.UNSEEN_WORKERS)
 
 
-def stragglers(usages: list[Usage]) -> list[Loss]:
-    ranks = _timed(usages)
-    if len(ranks) < 2:
-        return []
-    # The half that waits more, so that up to half of the ranks can be slow.
-    others = sorted(ranks, key=lambda rank: rank.waits)[len(ranks) // 2 :]
-    others = others[:: math.ceil(len(others) / MOST_COMPARED)]
-    found = (_hold_up(rank, others, len(ranks)) for rank in ranks)
-    return [loss for loss in found if loss]
+def _is_in_its_steps(rank: Timed, spot: Spot | None) -> bool:
+    if rank.steps.stretches >= FEWEST_STRETCHES:
+        return True
+    if not spot or rank.counted(spot) * rank.seconds < FEWEST_SECONDS:
+        return False
+    return spot.visits >= FEWEST_VISITS or (spot.for_workers and rank.has_busy_workers())
+
+
+def stragglers(ranks: list[Timed]) -> list[Loss]:
+    groups: dict[str, list[Timed]] = {}
+    for rank in ranks:
+        for label in rank.waits:
+            groups.setdefault(label, []).append(rank)
+    worst: dict[int, Loss] = {}
+    for label, members in groups.items():
+        members.sort(key=lambda rank: rank.waits[label])
+        for loss in _in_group(label, members, len(ranks)):
+            worst[loss.rank] = max(loss, worst.get(loss.rank, loss), key=lambda each: each.share)
+    return list(worst.values())
+
+
+def _in_group(label: str, members: list[Timed], compared: int) -> Iterator[Loss]:
+    """Compare each member with the half that waits most, or else with the quarter."""
+
+    def victims(first: int) -> list[Timed]:
+        some = members[first :: math.ceil((len(members) - first) / MOST_COMPARED)]
+        return some if 2 * some[0].waits[label] >= SMALLEST_HOLD_UP else []
+
+    half, quarter = victims(len(members) // 2), victims(len(members) * 3 // 4)
+    for rank in members:
+        if half and (loss := _hold_up(rank, half, compared)):
+            yield loss
+        elif quarter and (loss := _hold_up(rank, quarter, compared**2)):
+            # A few that wait for most may be servers. Loaders that most wait for have a finding.
+            is_plain = loss.place and not loss.for_data
+            if is_plain and _does_the_work_of(rank, quarter[0]):
+                yield loss
+
+
+def _does_the_work_of(rank: Timed, other: Timed) -> bool:
+    theirs = {spot.place: other.at(spot.place) for spot in other.working_spots()}
+    common = sum(min(share, rank.at(place)) for place, share in theirs.items())
+    return 2 * common > sum(theirs.values())
 
 
 def _hold_up(rank: Timed, others: list[Timed], compared: int) -> Loss | None:
-    measure = others[0]  # the middle rank
-    share = measure.waits - rank.waits
+    own_wait, their_wait = rank.waits_with(others[0]), others[0].waits_with(rank)
+    share = their_wait - own_wait
     if share < SMALLEST_HOLD_UP:
         return None
     share = min(share, rank.works() - _median(other.works() for other in others))
-    spots = [spot for spot in rank.steps.spots if spot.activity != Activity.RANKS]
+    spots = rank.working_spots()
     usual = {spot: _median(other.at(spot.place) for other in others) for spot in spots}
     excess = {spot: rank.counted(spot) - usual[spot] for spot in spots}
     if rank.usage.on_gpu:
         share = min(share, max(excess.values(), default=0))
     # The more ranks there are, the further one of them strays by chance.
-    error = math.sqrt(_variance(rank) + _variance(measure) / 2)
-    chance = error * (2.3 + math.sqrt(math.log(compared)))
-    own_doing = share - _starved_excess(rank, others)
-    if share < max(SMALLEST_HOLD_UP, chance) or own_doing < max(SMALLEST_HOLD_UP, chance) * 0.75:
+    error = math.sqrt(_variance(own_wait, rank) + _variance(their_wait, others[0]) / 2)
+    least = max(SMALLEST_HOLD_UP, error * (2.3 + math.sqrt(math.log(compared))))
+    if share < least or share - _starved_excess(rank, others) < least * 0.75:
         return None
-    return rank.loss(share, _odd_spot(rank, excess, share))
+    spot = _odd_spot(rank, excess, share)
+    if rank.usage.on_gpu and not _lets_its_gpu_idle(rank, others, spot, share):
+        return None
+    return _loss(rank, share, spot) if _is_in_its_steps(rank, spot) else None
+
+
+def _lets_its_gpu_idle(rank: Timed, others: list[Timed], spot: Spot | None, share: float) -> bool:
+    """Tell a late rank from one in `.item()`, which only keeps level with its GPU."""
+    if spot and 2 * rank.stalled(spot) >= share * rank.seconds:
+        return True
+    # The GPUs of the ranks that wait count as busy, since a collective's kernel spins.
+    theirs = [other.gpu.usual for other in others if other.gpu]
+    if rank.gpu and theirs and not rank.gpu.is_shared:
+        return _median(theirs) - rank.gpu.least >= share / 2
+    # So does a thread that waits for a GPU. If theirs do, one that sleeps waits for something else.
+    sleeps = _median(map(_awake, others)) - _awake(rank) >= share / 2
+    return sleeps or bool(spot and spot.activity != Activity.COMPUTE)
+
+
+def _awake(rank: Timed) -> float:
+    return rank.usage.running + rank.usage.starved
 
 
 def _odd_spot(rank: Timed, excess: dict[Spot, float], share: float) -> Spot | None:
@@ -157,39 +151,39 @@ def _starved_excess(rank: Timed, others: list[Timed]) -> float:
     return max(rank.usage.starved * scale - _median(other.usage.starved for other in others), 0)
 
 
-def _variance(rank: Timed) -> float:
-    return rank.waits * (1 - rank.waits) / rank.steps.samples
+def _variance(share: float, rank: Timed) -> float:
+    return share * (1 - share) / rank.steps.samples
 
 
-def waits_for_data(usages: list[Usage], named: set[int], gpu_use: dict[int, float]) -> list[Loss]:
-    """Find the ranks that wait for data, apart from `named` stragglers. `gpu_use` is 0 to 1."""
-    ranks = _timed(usages)
-    lost = {rank: rank.lost_to_data(gpu_use[rank.usage.rank]) for rank in ranks}
-    usual = _median(lost.values()) if ranks else 0
-    samples = sum(rank.steps.samples for rank in ranks)
-    if _is_sure(usual, SMALLEST_DATA_WAIT, samples) and 2 * len(named) < len(ranks):
+def waits_for_data(ranks: list[Timed], named: set[int]) -> list[Loss]:
+    """Find the ranks that wait for data. If only a few do, the `named` stragglers are left out."""
+    lost = {rank: _lost_to_data(rank) for rank in ranks}
+    usual = sorted(lost.values())[(len(ranks) - 1) // 2] if ranks else 0
+    if _is_sure(usual, SMALLEST_DATA_WAIT, sum(rank.steps.samples for rank in ranks)):
         waiting = [rank for rank in ranks if 2 * lost[rank] >= usual]
     else:  # one rank's figure is less sure than the middle one's
         least = 2 * SMALLEST_DATA_WAIT
         waiting = [rank for rank in ranks if _is_sure(lost[rank], least, rank.steps.samples)]
         waiting = [rank for rank in waiting if rank.usage.rank not in named]
-    return [rank.loss(rank.share(Activity.DATA), rank.loader_spot()) for rank in waiting]
+    return [_loss(rank, lost[rank], rank.loader_spot()) for rank in waiting]
+
+
+def _lost_to_data(rank: Timed) -> float:
+    share, spot = rank.share(Activity.DATA), rank.loader_spot()
+    if not _is_in_its_steps(rank, spot):
+        return 0
+    if spot and spot.for_workers and not rank.has_busy_workers():
+        share -= rank.usage.starved  # on a busy node even a ready batch is slow to come
+    if not rank.usage.on_gpu:
+        return share
+    # A GPU that is busy meanwhile loses nothing. If its use is not known, only stalls are sure.
+    stalled = rank.stalled(spot) / rank.seconds if spot else 0
+    return min(share, max(1 - rank.gpu.mean if rank.gpu else 0, stalled))
 
 
 def _is_sure(share: float, least: float, samples: int) -> bool:
     """Tell whether it is large enough, and too large to be a chance reading of half of that."""
     return share >= least and share >= least / 2 + 3 * math.sqrt(least / 2 / samples)
-
-
-def _timed(usages: list[Usage]) -> list[Timed]:
-    return [
-        Timed(usage, steps)
-        for usage in usages
-        if (steps := usage.steps)
-        and steps.samples >= FEWEST_SAMPLES
-        and steps.stretches >= FEWEST_STRETCHES
-        and sum(steps.spent)
-    ]
 
 
 def _median(values: Iterable[float]) -> float:

@@ -20,7 +20,7 @@ import sys
 from os import getpid
 from time import monotonic
 
-from . import errors, exits, finalizers, frames, launchers, torch_state, trial
+from . import errors, exits, finalizers, frames, launchers, recorder, trial
 from .channel import Channel
 from .files import Files
 from .sampler import Sampler, watch_loader_worker
@@ -43,7 +43,7 @@ def install() -> None:
     if files and is_trial:
         trial.install(channel, files)
     if channel:
-        errors.guarded(torch_state.switch_recorder_on)
+        errors.guarded(recorder.switch_on)
         Probe(channel, files).start()
 
 

@@ -13,7 +13,7 @@ import sys
 from os import getpid, pread
 from time import monotonic, thread_time
 
-from . import finalizers, frames, torch_state
+from . import awaited, finalizers, frames, recorder, torch_state
 from .channel import Channel
 from .errors import guarded
 
@@ -24,6 +24,8 @@ IDLE_PAUSE = WORKERS_PAUSE = 0.5  # the first is for a program without torch
 # A sample's marks: a collective is unfinished; this fetch of a batch has not been seen before;
 # this backward pass has; the innermost function calls some `wait`, such as a collective's.
 IN_FLIGHT, NEW_BATCH, SAME_BACKWARD, CALLS_WAIT = "f", "b", "s", "w"
+# Capitals mark the groups that it waits in, in the order of the note's `groups`.
+GROUP_MARKS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 _AUTOGRAD = "/torch/autograd/__init__.py"
 _LOADER, _FETCHER = "/torch/utils/data/dataloader.py", "/torch/utils/data/_utils/fetch.py"
 
@@ -36,6 +38,8 @@ class Sampler:
         self._state_file: int | None = None
         self._stacks: dict[str, int] = {}
         self._samples: list[str] = []
+        self._groups: list[str] = []
+        self._awaited = awaited.AwaitedGroups()
         self._jitter, self._pause = _Jitter(), SHORTEST_PAUSE
         self._sampled_at = self._sent_at = monotonic()
         self._cpu = 0.0
@@ -48,11 +52,10 @@ class Sampler:
         elapsed, self._sampled_at = now - self._sampled_at, now
         # The frames come first, and at once what they allow, because the last call frees the GIL.
         stack, marks, threads_are = frames.read(_look, self._main_thread)
-        entered, in_flight = guarded(_collectives, threads_are) or (-1, False)
+        entered, more = guarded(self._collectives, threads_are) or (-1, "")
         state = guarded(self._state) if "torch" in sys.modules else None
-        marks += IN_FLIGHT if in_flight else ""
         index = self._stacks.setdefault(stack, len(self._stacks))
-        self._samples.append(f"{elapsed:.3f} {index} {state or '?'} {entered} {marks}")
+        self._samples.append(f"{elapsed:.3f} {index} {state or '?'} {entered} {marks}{more}")
         if now - self._sent_at >= SEND_EVERY:
             samples = len(self._samples)
             self.send()
@@ -63,9 +66,25 @@ class Sampler:
     def send(self) -> None:
         stacks, samples = list(self._stacks), ",".join(self._samples)
         self._stacks, self._samples, self._sent_at = {}, [], monotonic()
+        groups, self._groups = self._groups, guarded(awaited.labels) or []
         if samples:
             device = guarded(torch_state.device) or ""
-            self._channel.offer("samples", stacks=stacks, samples=samples, device=device)
+            self._channel.offer(
+                "samples", stacks=stacks, samples=samples, device=device, groups=groups
+            )
+
+    def _collectives(self, threads_are: int) -> tuple[int, str]:
+        """Return how many this rank has entered (-1 with no group), and the marks for them."""
+        counters = recorder.counters(threads_are)
+        if not counters and not torch_state.has_group():
+            return -1, ""
+        marks = IN_FLIGHT if any(recorder.is_in_flight(*pair) for pair in counters) else ""
+        if self._groups and (marks or threads_are or not counters):
+            found = self._awaited.find(counters, is_in_call=bool(threads_are))
+            marks += "".join(
+                GROUP_MARKS[self._groups.index(each)] for each in found & {*self._groups}
+            )
+        return sum(max(enqueued, 0) for enqueued, _ in counters), marks
 
     def _state(self) -> str | None:
         """Return the main thread's state letter. The file stays open: its number may be reused."""
@@ -105,16 +124,7 @@ def _sample_worker(channel: Channel, thread: int) -> None:
 
 
 def _look(threads: frames.Threads, thread: int) -> tuple[str, str, int]:
-    return (*_outline(threads, thread), torch_state.communicating(threads))
-
-
-def _collectives(threads_are: int) -> tuple[int, bool]:
-    """Return how many this rank has entered (-1 with no group), and if one is unfinished."""
-    counters = torch_state.counters(threads_are)
-    if not counters and not torch_state.has_group():
-        return -1, False
-    entered = sum(max(enqueued, 0) for enqueued, _ in counters)
-    return entered, any(enqueued > max(done, 0) for enqueued, done in counters)
+    return (*_outline(threads, thread), recorder.communicating(threads))
 
 
 def _outline(threads: frames.Threads, thread: int) -> tuple[str, str]:

@@ -8,7 +8,7 @@ import os
 import sys
 from time import monotonic
 
-from . import errors, frames, propagation, torch_state
+from . import errors, frames, propagation, recorder, torch_state
 from .channel import FINAL_SNAPSHOT, SNAPSHOT, Channel
 from .errors import guarded
 
@@ -34,7 +34,7 @@ class _Sight:
         self.is_blocked = frame is not None and frames.is_waiting_for_ranks(frame)
         # A loop may be at the same line at each look.
         self.is_new_call = frame is not None and self.is_blocked and frames.is_new_call(frame)
-        self.communicating = torch_state.communicating(threads)
+        self.communicating = recorder.communicating(threads)
         self.savers = {thread for thread, each in threads.items() if frames.is_saving(each)}
         self.never_ends = has_failed and guarded(frames.all_wait_for_ever, threads, main_thread)
 
@@ -70,8 +70,8 @@ class Watcher:
         if not sight.is_debugging:
             guarded(self._look_for_error, sight, still)
             self._tell_of_lingering(sight)
-            if waiting and still >= 1 and not self._failure:
-                self.channel.send("waiting", still=still)
+            if waiting is not False and still >= 1 and not self._failure:
+                self.channel.send("waiting", still=still, sure=bool(waiting))
         requests = self.channel.requests()
         if SNAPSHOT in requests or FINAL_SNAPSHOT in requests:
             with self._answering:
@@ -99,7 +99,7 @@ class Watcher:
         if error := errors.uncaught():
             self.report_exception(error)
         guarded(self._tell_news)
-        self.channel.send("exiting", entered=guarded(torch_state.entered))
+        self.channel.send("exiting", entered=guarded(recorder.entered))
 
     def _tell_news(self) -> None:
         rank = guarded(torch_state.rank_in_world)
@@ -112,28 +112,33 @@ class Watcher:
             self._has_told_build = True
             self.channel.send("torch", build=build)
 
-    def _track(self, sight: _Sight) -> bool:
-        """Note when the rank last moved, and return whether it waits for other ranks."""
+    def _track(self, sight: _Sight) -> bool | None:
+        """Note when the rank last moved. Return whether it waits for others; None if unknown."""
         if sight.position != self._position or sight.is_new_call:
             self._position, self._counters, self._moved_at = sight.position, None, monotonic()
             self._unfinished = None
             return sight.is_blocked
         # On a GPU a rank waits in any call, such as .item(), so the recorder must tell.
-        counters = guarded(torch_state.counters, sight.communicating)
+        counters = guarded(recorder.counters, sight.communicating)
         if self._counters is not None and counters != self._counters:
             self._moved_at, self._unfinished = monotonic(), None
         self._counters = counters
-        is_behind = any(enqueued > max(done, 0) for enqueued, done in counters or ())
-        return sight.is_blocked or (is_behind and self._has_unfinished_collective())
+        if sight.is_blocked or not counters:
+            return sight.is_blocked
+        is_behind = any(recorder.is_in_flight(*pair) for pair in counters)
+        still = monotonic() - self._moved_at
+        if guarded(torch_state.device) == "cpu":
+            return is_behind and still >= 1 and self._has_unfinished_collective()
+        if still < SAFELY_STILL:
+            return is_behind
+        # Equal counters may be those of a send and of a collective, so the entries decide.
+        return self._has_unfinished_collective() if recorder.can_tell_waits() else None
 
     def _has_unfinished_collective(self) -> bool:
-        """Check the entries on a CPU, as gloo's count may lag when all are done."""
-        if guarded(torch_state.device) != "cpu":
-            return True
-        if self._unfinished is None and monotonic() - self._moved_at >= 1:
-            entries = guarded(torch_state.collectives, False) or ()
-            self._unfinished = any(not entry["done"] for entry in entries)
-        return bool(self._unfinished)
+        if self._unfinished is None:
+            entries = guarded(recorder.collectives, False) or ()
+            self._unfinished = any(entry["done"] is False for entry in entries)
+        return self._unfinished
 
     def _tell_of_lingering(self, sight: _Sight) -> None:
         now = monotonic()
@@ -183,15 +188,15 @@ class Watcher:
             left_group=bool(guarded(torch_state.has_left_group)),
             failing=self._failure or self._failing,
             handling=handling,
-            entered=guarded(torch_state.entered),
+            entered=guarded(recorder.entered),
         )
         if worker:  # it was forked, and so has our handler, which writes its stack to the agent
             guarded(os.kill, worker, _signal.SIGURG)
         entries = None
         if not is_running:
-            entries = guarded(torch_state.collectives_at_failure)
+            entries = guarded(recorder.collectives_at_failure)
         elif final or still >= SAFELY_STILL:
-            entries = guarded(torch_state.collectives, final)
+            entries = guarded(recorder.collectives, final)
         subgroups = guarded(torch_state.subgroups) or {}
         self.channel.send("collectives", entries=entries, subgroups=subgroups, worker=bool(worker))
 
