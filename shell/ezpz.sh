@@ -11,6 +11,7 @@
 #   job/      the job's hosts and GPUs       answers.sh, compat.sh: for Python, and for old scripts
 #
 # A private function takes arguments, and answers in REPLY or in the array reply.
+# Under bash 3.2, the caller's IFS must not be empty.
 
 case ${BASH_VERSION-}${ZSH_VERSION-} in '') # in words that any sh can read
   printf 'ezpz: %s\n  fix: %s\n' 'this library needs bash or zsh, and this shell is neither' \

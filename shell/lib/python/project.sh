@@ -27,6 +27,8 @@ ezpz_sync() {
 
 # Usage: _ezpz_project_dir [DIR]
 # Sets REPLY to DIR (default: the working folder), or to a folder above it whose uv.lock covers it.
+# The search stops below the home folder, and below any folder that the user cannot write to.
+# In somebody else's folder, a lock covers only the members of its workspace.
 _ezpz_project_dir() {
   _ezpz_working_dir
   REPLY=${1:-$REPLY}

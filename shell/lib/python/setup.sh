@@ -128,7 +128,8 @@ _ezpz_prepare_python() {
 }
 
 # Usage: _ezpz_venv_is_anothers VENV [adding]    Has the user taken the active VENV along into another
-# project? If so, sets REPLY to that project's folder.
+# project? If so, sets REPLY to that project's folder. The answer is no for a venv that the user made
+# and activated by hand, or chose in this project; and if the venv or this folder lies in no project.
 _ezpz_venv_is_anothers() {
   local activated="${_EZPZ_ACTIVATED-}" here='' theirs=''
   _ezpz_venv_is_ours "$1" || [[ $activated == "$1":* ]] || return 1

@@ -18,7 +18,7 @@ from ezpz.distributed import parallel
 from ezpz.distributed.workers import prepare_for_workers
 from ezpz.extras import require
 
-LONGEST_DEFAULT_BLOCK = 1024
+LONGEST_DEFAULT_BLOCK = 1024  # a size that the user gives is kept, even past the tokenizer's limit
 
 
 class DataParallelIterableDataset(torch.utils.data.IterableDataset[Any]):

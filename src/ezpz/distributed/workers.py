@@ -9,7 +9,7 @@ from ezpz.common.files import LONGEST_TMPDIR
 from ezpz.common.processes import raise_open_files_limit
 from ezpz.distributed.ranks import get_world_size
 
-OPEN_FILES = 65_536
+OPEN_FILES = 65_536  # Slurm hands on the login shell's soft limit, which may be low
 STORE_FILES_PER_RANK = 2  # rank 0's store has a connection from each rank, and from its History
 
 

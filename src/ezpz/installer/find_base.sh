@@ -11,6 +11,7 @@
 # shellcheck disable=SC2086,SC2317 # a chain is a list of words; children are called by name
 set +eu +o pipefail -f
 
+# Seconds for a module to load. Listing modules, importing torch and the whole search get multiples.
 LIMIT=${EZPZ_MODULE_TIMEOUT:-20}
 MOST_OF_A_NAME=6 MOST_ROUTES=3 MOST_GATEWAYS=24 UV_PYTHON_VERSION=3.12
 IN_A_CONTAINER='runs Python in a container; for that, launch with --container IMAGE'

@@ -29,6 +29,7 @@ def main(context: CheckContext) -> None:
         if seconds > ENOUGH or (size >= MOST_ON_CPU and backend == "gloo"):
             break
     if ranks > 1:
+        # The bus bandwidth: in a ring, each rank sends 2 (n - 1) / n times the tensor's bytes.
         bus = 4 * size / seconds * 2 * (ranks - 1) / ranks
         message += f"; latency {latency * 1e6:,.0f} us, bus bandwidth {bus / 1e9:.3g} GB/s"
         message += f" at {4 * size // 2**20} MiB"
