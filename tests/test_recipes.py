@@ -160,6 +160,13 @@ def test_the_recipe_works_as_written(tmp_path, site, page):
         assert not missing_lines(block, printed[file]), printed[file]
 
 
+@pytest.mark.parametrize("name", ["long-run", "sweep"])
+def test_the_program_knows_nothing_of_ezpz(name):
+    steps = STEP.findall((ROOT / "docs" / "recipes" / f"{name}.md").read_text())
+    (program,) = (block for kind, _, block in steps if kind == "file")
+    assert "ezpz" not in program.lower()
+
+
 def test_output_that_differs_from_the_page_is_noticed():
     shown = "rank 3 failed, 3 s after the start\njob 841 ended"
     assert not missing_lines(shown, "rank 3 failed, 1.5 s after the start\n\njob 12345678 ended")
