@@ -1,6 +1,17 @@
 """All that Python knows about each launcher. shell/lib/launch/launchers.sh builds their lines.
 
 `RANK_VARIABLES` has every launcher that may start a rank. `LAUNCHERS` has those that ezpz drives.
+
+To add a launcher, give it a row in each; the defaults of a `Launcher` suit an `mpiexec`. Then, in
+launchers.sh:
+
+1. Add its name to `_EZPZ_LAUNCHERS`, and a case to `_ezpz_find_launcher` and to
+   `_ezpz_rank_variables`. If it is an `mpiexec`, teach `_ezpz_mpi_kind` to recognise it.
+2. Write `_ezpz_NAME_line`, like `_ezpz_srun_line`. `_ezpz_placement_file` serves uneven counts.
+3. If its rank variable is new, add that to `_ezpz_is_rank_variable` and `_ezpz_is_rank`.
+4. If it does not pass the environment on by itself, see `_ezpz_forward_flags`.
+
+Its own words for a lost node go into diagnosis/patterns.py.
 """
 
 import contextlib

@@ -2,6 +2,10 @@
 
 It imports when the first agent asks (`agent/hand_over.py`), in that agent's environment. For each
 request it forks a child, which does the rest of a fork server's work.
+
+The modules are imported afresh if a watched file has changed, or a variable or the arguments that
+they read. A trial with variables on its line, other interpreter flags or another script folder than
+the first also imports them for itself.
 """
 
 import contextlib

@@ -76,7 +76,7 @@ class Request(NamedTuple):
     sweep: bool = False  # then the command is the sweep's file
     trials: tuple[list[str], ...] = ()  # the commands in that file
     python: str = ""  # that runs ezpz's own steps in the job
-    is_live: bool = False  # the job runs the files as they are when it starts
+    is_live: bool = False  # the job runs the files as they are when it reads them
     whole_node: tuple[str, ...] = ()
     queue_is_qos: bool = False
     omitted: tuple[str, ...] = ()

@@ -5,6 +5,10 @@ so they are withdrawn as soon as the run is over. If this process is killed befo
 the next job asks the scheduler what happened.
 
 The scripts of release 0.1.0 run `python -m ezpz.submit.until_done STEM`, a stored format.
+
+Slurm says why it ended a job, and the script has --no-requeue, so a successor follows a preemption.
+PBS sends the same SIGTERM for qdel and for the wall time, so one within CLOCK_SLACK of the limit is
+taken for the wall time. A job that PBS requeues keeps its id, and counts once towards --max-jobs.
 """
 
 import contextlib

@@ -1,1 +1,1 @@
-"""The commands that look at runs from outside: runs, report, stacks and kill."""
+"""The commands that look at runs from outside: runs, report, status, plot, logs and the like."""
