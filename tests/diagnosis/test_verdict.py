@@ -212,6 +212,20 @@ def test_where_all_entered_alike_no_rank_is_blamed(name):
     assert cause.endswith("the fault is in a GPU or the network")
 
 
+@pytest.mark.parametrize(
+    ("where", "entered", "culprit"),
+    [
+        (stack(4, (f"{SITE}/torch/distributed/checkpoint/filesystem.py", "_write")), None, 2),
+        (IN_LOADER, 0, 2),
+        (IN_LOADER, None, None),  # with no group, nobody needs it
+        (COMPUTING, 0, None),
+    ],
+)
+def test_with_no_record_a_rank_at_host_work_holds_up_those_at_one_line(where, entered, culprit):
+    events = [at(r, where if r == 2 else IN_ITEM, "gpu", entered=entered) for r in range(4)]
+    assert blame(*events)[0] == culprit
+
+
 def test_a_collective_that_is_only_queued_behind_another_does_not_accuse_the_hardware():
     def queued(rank):
         members = (("1", (0, 1)), ("3", (0, 2)), ("4", (1, 3)))

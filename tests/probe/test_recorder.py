@@ -47,7 +47,7 @@ def torch(monkeypatch):
 
 def test_there_is_no_dump_before_a_group(torch):
     torch.groups.clear()
-    assert (recorder.entered(), recorder.collectives(False), torch.dumps) == (0, None, [])
+    assert (recorder.entered(), recorder.collectives(False), torch.dumps) == (None, None, [])
 
 
 def test_there_is_no_dump_while_a_group_may_get_its_status_or_a_communicator(torch):

@@ -56,7 +56,24 @@ def group_ranks(evidence: Evidence, record: FlightRecord) -> list[RankGroup]:
         standing = known or _judge_stack(stack, stack in waiting, stacks_tell)
         merged.setdefault((stack, state, standing), []).extend(ranks)
     groups = [RankGroup(sorted(ranks), *place) for place, ranks in merged.items()]
+    if not record.is_recorded and _wait_for_host_work(groups, evidence):
+        waits = {Standing.UNKNOWN: Standing.WAITING}
+        groups = [
+            each._replace(standing=waits.get(each.standing, each.standing)) for each in groups
+        ]
     return sorted(groups, key=lambda group: (len(group.ranks), group.standing is Standing.WAITING))
+
+
+def _wait_for_host_work(groups: list[RankGroup], evidence: Evidence) -> bool:
+    """Tell whether most ranks stand at one line, and need the few that load data or write files."""
+    if len(groups) != 2:
+        return False
+    few, most = sorted(groups, key=lambda group: len(group.ranks))
+    if len(few.ranks) == len(most.ranks) or most.standing is not Standing.UNKNOWN or not most.stack:
+        return False
+    is_together = any(each.entered is not None for each in evidence.snapshots.values())
+    is_together |= any("/torch/distributed/" in place.file for place in few.stack)
+    return is_together and stacks.is_host_work(few.stack)
 
 
 def _place_of(

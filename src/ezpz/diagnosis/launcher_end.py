@@ -39,6 +39,7 @@ def killed_by_launcher(evidence: Evidence, ending: Ending) -> Verdict | None:
         cause = "Slurm killed the step for PMIx, as it does when a rank aborts MPI"
         return Verdict(Outcome.LAUNCHER, status, cause, certain=False)
     # Open MPI 5 aborts in silence. The end of a job differs: it begins with a SIGTERM.
+    # A `scancel` of the step alone looks the same, and so is retried too.
     is_sudden = ending.cancelled and not ending.agents_signal and not ending.node_failed
     job_ended = evidence.launcher_said(Meaning.JOB_ENDED)
     if is_sudden and not job_ended and any(agent.pmix for agent in evidence.agents.values()):

@@ -106,7 +106,9 @@ def _is_our_link(link: str) -> bool:
 def _is_whole(task: Task) -> bool:
     """Tell whether the copy is as it was made. A cleaner or a program may have changed it."""
     made, now = _states(task)
-    return made is not None and made == now
+    if made and "/bin/python" in made:  # packages keep caches beside their code
+        now = {name: each for name, each in now.items() if name in made or name.endswith(CODE)}
+    return made == now
 
 
 def _states(task: Task) -> tuple[dict[str, str] | None, dict[str, str]]:
@@ -116,8 +118,6 @@ def _states(task: Task) -> tuple[dict[str, str] | None, dict[str, str]]:
             made, now = json.load(file), _state(task.copy)
     except (OSError, ValueError):
         return None, {}
-    if "/bin/python" in made:  # packages keep caches beside their code
-        now = {name: each for name, each in now.items() if name in made or name.endswith(CODE)}
     return made, now
 
 
@@ -130,9 +130,9 @@ def _state(tree: str) -> dict[str, str]:
 
 def _clear_the_place(task: Task) -> str:
     """Remove a copy that is not whole. If it has been written to, move it, and say where."""
-    made, now = _states(task)
-    if not os.path.exists(task.holder) or made == now:
+    if not os.path.exists(task.holder) or _is_whole(task):
         return ""
+    made, now = _states(task)
     if made is not None and now.items() <= made.items():
         discard(task.holder)
         return ""

@@ -143,7 +143,7 @@ def _refuse(files: set[str], why: str) -> None:
         raise EzpzError(
             f"{_names(files)} changed after this job was submitted, and the job cannot run "
             f"what was submitted: {why}",
-            "submit again; with --live, a job runs the files as they are when it starts",
+            "submit again; with --live, a job runs the files as they are when it reads them",
         )
 
 

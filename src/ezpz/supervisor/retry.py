@@ -1,4 +1,8 @@
-"""Whether to go on after a failed attempt, and on which hosts."""
+"""Whether to go on after a failed attempt, and on which hosts.
+
+Nodes that vanish together, or that cannot take a staged copy, are replaced in one swap. A hardware
+error has no signature, and so never counts as the same error coming back.
+"""
 
 from typing import NamedTuple
 

@@ -159,8 +159,8 @@ class Profile:
             return Activity.FILES
         if self.on_gpu:  # a thread that waits for a GPU spins, and in any call
             waits = IN_FLIGHT in marks
-        else:  # gloo finishes collectives out of order, so its counters prove nothing alone
-            calls_wait = IN_FLIGHT in marks and CALLS_WAIT in marks
+        else:  # gloo finishes collectives out of order, and records no sends
+            calls_wait = CALLS_WAIT in marks and self.collectives >= 0
             waits = state in "S?" and (where.may_wait or calls_wait)
         if waits or where.in_collective:
             return Activity.RANKS

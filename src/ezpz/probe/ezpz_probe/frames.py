@@ -110,7 +110,8 @@ def may_wait_in_native_code(frame: FrameType) -> bool:
         line = starts.get(each.offset) or line
         if line == frame.f_lineno:
             names.update(each.argrepr.replace(",", "").split())
-    return "wait" in names or ("get" in names and any("store" in name for name in names))
+    calls_wait = "wait" in names and "sleep" not in names
+    return calls_wait or ("get" in names and any("store" in name for name in names))
 
 
 def stack_of(frame: FrameType | None) -> list[Place]:

@@ -79,8 +79,10 @@ def is_in_flight(enqueued: int, completed: int) -> bool:
     return 0 < enqueued != completed
 
 
-def entered() -> int:
-    """Return how many collectives this rank has entered, in all groups."""
+def entered() -> int | None:
+    """Return how many collectives this rank has entered in all groups; None if it never had one."""
+    if not torch_state.has_had_group():
+        return None
     return sum(max(enqueued, 0) for enqueued, _ in counters(frames.read(communicating)))
 
 

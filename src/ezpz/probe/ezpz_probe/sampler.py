@@ -1,7 +1,8 @@
 """Samples of where the main thread is, ten times a second. The agent sums them up.
 
 A sample reads frames and counters, and calls none of the program's code. The pauses are uneven, so
-that they cannot keep time with the program's steps.
+that they cannot keep time with the program's steps. A sample needs the GIL, so pure Python that
+lasts under 10 ms may be seen at the line that follows it.
 """
 
 from __future__ import annotations
@@ -17,17 +18,23 @@ from . import awaited, finalizers, frames, recorder, torch_state
 from .channel import Channel
 from .errors import guarded
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
 SHORTEST_PAUSE, LONGEST_PAUSE, SEND_EVERY = 0.1, 0.3, 2.0
 # Where samples are dear, as in a very deep stack, they are taken less often.
 SHARE_OF_A_CORE = 0.0024
 IDLE_PAUSE = WORKERS_PAUSE = 0.5  # the first is for a program without torch
 # A sample's marks: a collective is unfinished; this fetch of a batch has not been seen before;
-# this backward pass has; the innermost function calls some `wait`, such as a collective's.
+# this backward pass has; the line calls some `wait`, such as that of an `irecv`.
 IN_FLIGHT, NEW_BATCH, SAME_BACKWARD, CALLS_WAIT = "f", "b", "s", "w"
 # Capitals mark the groups that it waits in, in the order of the note's `groups`.
 GROUP_MARKS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 _AUTOGRAD = "/torch/autograd/__init__.py"
 _LOADER, _FETCHER = "/torch/utils/data/dataloader.py", "/torch/utils/data/_utils/fetch.py"
+
+_waiting_lines: dict[object, bool] = {}
 
 
 class Sampler:
@@ -52,7 +59,7 @@ class Sampler:
         elapsed, self._sampled_at = now - self._sampled_at, now
         # The frames come first, and at once what they allow, because the last call frees the GIL.
         stack, marks, threads_are = frames.read(_look, self._main_thread)
-        entered, more = guarded(self._collectives, threads_are) or (-1, "")
+        entered, more = guarded(self._collectives, threads_are, marks) or (-1, "")
         state = guarded(self._state) if "torch" in sys.modules else None
         index = self._stacks.setdefault(stack, len(self._stacks))
         self._samples.append(f"{elapsed:.3f} {index} {state or '?'} {entered} {marks}{more}")
@@ -73,14 +80,15 @@ class Sampler:
                 "samples", stacks=stacks, samples=samples, device=device, groups=groups
             )
 
-    def _collectives(self, threads_are: int) -> tuple[int, str]:
+    def _collectives(self, threads_are: int, seen: str) -> tuple[int, str]:
         """Return how many this rank has entered (-1 with no group), and the marks for them."""
         counters = recorder.counters(threads_are)
         if not counters and not torch_state.has_group():
             return -1, ""
         marks = IN_FLIGHT if any(recorder.is_in_flight(*pair) for pair in counters) else ""
-        if self._groups and (marks or threads_are or not counters):
-            found = self._awaited.find(counters, is_in_call=bool(threads_are))
+        is_in_call = bool(threads_are) or CALLS_WAIT in seen
+        if self._groups and (marks or is_in_call or not counters):
+            found = self._awaited.find(counters, is_in_call)
             marks += "".join(
                 GROUP_MARKS[self._groups.index(each)] for each in found & {*self._groups}
             )
@@ -132,7 +140,7 @@ def _outline(threads: frames.Threads, thread: int) -> tuple[str, str]:
     # One frame for each file is short however deep the stack is, and still has the user's line.
     lines: dict[str, str] = {}
     frame = threads.get(thread)
-    marks = CALLS_WAIT if frame and "wait" in frame.f_code.co_names else ""
+    marks = CALLS_WAIT if frame and "wait" in frame.f_code.co_names and _calls_wait(frame) else ""
     while frame:
         code = frame.f_code
         if code.co_filename not in lines:
@@ -143,6 +151,13 @@ def _outline(threads: frames.Threads, thread: int) -> tuple[str, str]:
             marks += "" if frames.is_new_call(frame) else SAME_BACKWARD
         frame = frame.f_back
     return "\n".join(reversed(lines.values())), marks
+
+
+def _calls_wait(frame: FrameType) -> bool:
+    line = (frame.f_code.co_filename, frame.f_lineno)
+    if line not in _waiting_lines and "torch" in sys.modules:
+        _waiting_lines[line] = bool(guarded(frames.may_wait_in_native_code, frame))
+    return _waiting_lines.get(line, False)
 
 
 class _Jitter:

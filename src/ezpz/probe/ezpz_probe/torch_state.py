@@ -5,6 +5,7 @@ These are private calls. Callers guard them, so one that is absent or changed co
 
 from __future__ import annotations
 
+import os
 import sys
 
 from . import frames
@@ -47,8 +48,9 @@ def rank_in_world() -> int | None:
     """Return this rank's number in its default group, or in the last that it had."""
     if has_group():
         c10d = sys.modules[C10D]
-        group = c10d._world.default_pg
-        return int(group.rank()) if type(group) is c10d.ProcessGroup else None
+        group: Any = getattr(c10d._world, "default_pg", None)
+        is_native = type(group) is getattr(c10d, "ProcessGroup", None)  # else it is the program's
+        return int(group.rank() if is_native else os.environ["RANK"])
     # A group may come and go between two looks. The hook that torch made for it stays.
     for cell in getattr(sys.excepthook, "__closure__", None) or ():
         if type(prefix := cell.cell_contents) is str and prefix.startswith("[rank"):
