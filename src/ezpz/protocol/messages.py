@@ -103,10 +103,13 @@ class Gpu(NamedTuple):
 
     use: int = -1
     memory: int = -1
-    readings: int = 0  # of its use
+    readings: int = 0  # of its use; they begin again when the node's first rank leaves start-up
     summed_use: int = 0
     peak: int = -1
     total: int = -1
+    first: int = -1  # its memory at the first reading
+    early_readings: int = 0  # the two sums until they began again
+    early_use: int = 0
 
 
 # From an agent to the supervisor.
@@ -434,7 +437,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "addresses": tuple,
     "recent": tuple,
     "steps": as_steps,
-    "gpus": lambda gpus: tuple(map(Gpu._make, gpus)),
+    "gpus": lambda gpus: tuple(Gpu(*gpu) for gpu in gpus),  # older records have fewer fields
     "failing": lambda fields: from_json(fields),
     "handling": lambda fields: from_json(fields),
     "event": lambda fields: from_json(fields),

@@ -222,6 +222,7 @@ def test_growth_is_no_finding_if_its_end_is_far_away_or_the_rank_still_loads():
 
 
 BUSY, EMPTY = Gpu(90, 9000, 5, 400, 9000, 80_000), Gpu(0, 4, 5, 0, 4, 80_000)
+IDLE_MI300X = Gpu(0, 284, 5, 0, 284, 196_592, first=284)
 
 
 @pytest.mark.parametrize(
@@ -232,6 +233,16 @@ BUSY, EMPTY = Gpu(90, 9000, 5, 400, 9000, 80_000), Gpu(0, 4, 5, 0, 4, 80_000)
         ([EMPTY, EMPTY], [BUSY, EMPTY], "3 of the 4 GPUs of 2 nodes, from node001, were"),
         ([BUSY, EMPTY._replace(peak=900)], [], None),  # a process holds it
         ([BUSY, EMPTY._replace(readings=0)], [], None),  # the tool does not know its use
+        (
+            [BUSY, EMPTY._replace(readings=0, early_readings=3)],
+            [],
+            "1 of the 2 GPUs of node001 was",
+        ),
+        ([BUSY, EMPTY._replace(early_readings=3, early_use=40)], [], None),  # used in start-up
+        ([BUSY, IDLE_MI300X], [], "1 of the 2 GPUs of node001 was"),
+        ([BUSY, IDLE_MI300X._replace(first=900, peak=900)], [], None),  # held from the start
+        ([BUSY, EMPTY._replace(first=520, peak=520)], [], None),
+        ([BUSY, EMPTY._replace(first=4, peak=106)], [], None),  # a small process came
     ],
 )
 def test_gpus_that_were_never_used_are_counted(first, second, expected):

@@ -8,7 +8,7 @@ from collections import deque
 
 import pytest
 
-from agent.test_meter import NVIDIA
+from cluster.gpu_tables import NVIDIA
 from ezpz.diagnosis.slow.record import About
 from ezpz.metrics.printed import Printed
 from ezpz.metrics.series import Metrics

@@ -213,7 +213,7 @@ class Meter:
             if state in running:
                 meter.read(state, self._groups)
         if self.gpus:
-            self.gpus.poll()
+            self.gpus.poll(any(each._is_first and each.profile.is_training for each, _ in pairs))
 
 
 def _ended_children(ended: bool) -> tuple[float, float, float]:

@@ -12,8 +12,10 @@ from ezpz.protocol.messages import Activity, Gpu, Usage
 MOST_OF_A_KIND = 3
 # Growth is no finding if the memory would outlast both this many seconds and the job.
 FAR_AWAY = 24 * 3600
-# A GPU with less than this many MiB in use holds no process.
-EMPTY_GPU, FEWEST_READINGS = 256, 3
+# With no process, a GPU holds under so many MiB, or this share: an idle MI300X holds 284 MiB.
+EMPTY_GPU, EMPTY_SHARE = 256, 0.002
+# A process that opens a GPU adds at least so many MiB.
+SMALLEST_PROCESS, FEWEST_READINGS = 64, 3
 
 
 class UsageFinding(NamedTuple):
@@ -145,7 +147,11 @@ def leaks(record: UsageRecord) -> list[UsageFinding]:
 
 
 def never_used(gpu: Gpu) -> bool:
-    return gpu.readings >= FEWEST_READINGS and not gpu.summed_use and 0 <= gpu.peak < EMPTY_GPU
+    """Tell whether no reading since the launch has shown use, or a process's memory."""
+    if gpu.early_readings + gpu.readings < FEWEST_READINGS or gpu.early_use or gpu.summed_use:
+        return False
+    has_grown = gpu.first >= 0 and gpu.peak - gpu.first >= SMALLEST_PROCESS
+    return 0 <= gpu.peak < max(EMPTY_GPU, EMPTY_SHARE * gpu.total) and not has_grown
 
 
 def _idle_gpus(record: UsageRecord) -> list[UsageFinding]:

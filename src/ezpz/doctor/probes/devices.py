@@ -17,7 +17,7 @@ from ezpz.doctor.finding import ERROR, OK, WARNING, CheckContext, Finding
 from ezpz.installer import gpus, torch_builds
 
 OLDEST = (2, 5)
-TOOLS = {"NVIDIA": "nvidia-smi", "AMD": "rocm-smi", "INTEL": "xpu-smi discovery"}
+TOOLS = {"NVIDIA": "nvidia-smi", "AMD": "amd-smi list || rocm-smi", "INTEL": "xpu-smi discovery"}
 
 
 def main(context: CheckContext) -> None:
