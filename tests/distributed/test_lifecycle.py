@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 import types
+import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -39,6 +40,36 @@ def test_a_lone_process_gets_a_group_of_one_and_starts_no_process(environ, monke
     model = torch.nn.Linear(1, 1)
     assert ezpz.wrap_model(model) is model
     assert ezpz.wrap_model_for_ddp(model).module is model
+
+
+@pytest.mark.newer_torch
+def test_the_programs_own_barrier_does_not_warn_of_the_device_that_we_chose(environ, monkeypatch):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        filters = list(warnings.filters)
+        ezpz.setup_torch()
+        monkeypatch.setattr(torch._C, "_get_accelerator", lambda: torch.device("cuda"))
+        monkeypatch.setattr(dist.distributed_c10d, "_get_object_coll_device", lambda _: "cuda")
+        group = mock.Mock(bound_device_id=None, rank=lambda: 0)
+        dist.barrier(group)
+        assert not [each for each in caught if "barrier" in str(each.message)]
+        warnings.filters[:] = filters
+        with pytest.warns(UserWarning, match="barrier"):  # as it would without our filter
+            dist.barrier(group)
+
+
+def test_groups_are_made_while_the_local_rank_names_the_chosen_gpu(environ, monkeypatch):
+    seen, init = [], dist.init_process_group
+
+    def record(*args, **options):
+        seen.append(environ["LOCAL_RANK"])
+        init(*args, **options)
+
+    monkeypatch.setattr(dist, "init_process_group", record)
+    monkeypatch.setattr(lifecycle.devices, "get_device", lambda: torch.device("cuda", 3))
+    monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
+    ezpz.setup_torch()
+    assert (seen, environ["LOCAL_RANK"]) == (["3"], "0")
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,8 @@ import importlib
 import os
 import socket
 import sys
+import warnings
+from collections.abc import Iterator
 from datetime import timedelta
 
 import torch
@@ -32,6 +34,8 @@ LAZY_GLOO_RANKS = 256
 # 2**32 over the golden ratio. Torch and NumPy keep 32 bits of a seed, and this spreads the ranks
 # over those evenly, so that runs with nearby seeds share no stream either.
 SEED_STRIDE = 2_654_435_769
+# Torch's words, old and new, when `dist.barrier()` takes the current device.
+_BARRIER_WARNING = r"No device id is provided via|barrier\(\): using the device under current"
 
 # Each node's group, keyed by the default group: a program may replace that without telling us.
 _local_groups: dict[dist.ProcessGroup | None, dist.ProcessGroup | None] = {}
@@ -171,14 +175,33 @@ def _join(
     store, node = rendezvous(me, port, timeout)
     _export(me, node)
     devices.select_device(device_id)  # XPU hangs if the group comes first
-    dist.init_process_group(
-        backend, store=store, rank=me.rank, world_size=me.world_size, timeout=timeout
-    )
-    local = dist.group.WORLD
-    if len(node.ranks) < me.world_size:
-        local = dist.new_group(node.ranks, timeout, use_local_synchronization=True)
+    # No device_id: torch would then make every later group by splitting the whole world.
+    with _groups_on_our_gpu():
+        dist.init_process_group(
+            backend, store=store, rank=me.rank, world_size=me.world_size, timeout=timeout
+        )
+        local = dist.group.WORLD
+        if len(node.ranks) < me.world_size:
+            local = dist.new_group(node.ranks, timeout, use_local_synchronization=True)
     _local_groups[dist.group.WORLD] = local
+    # The current device is the right one, and the program cannot follow the warning's advice.
+    warnings.filterwarnings("ignore", _BARRIER_WARNING, UserWarning)
     barrier()  # rank 0 holds the store, so it must not end while others still connect
+
+
+@contextlib.contextmanager
+def _groups_on_our_gpu() -> Iterator[None]:
+    """Name this rank's GPU in LOCAL_RANK for a while, since it may be another than that.
+
+    From torch 2.15, a new NCCL group takes its GPU from there, whatever the current device is.
+    """
+    device, local_rank = devices.get_device(), os.environ["LOCAL_RANK"]
+    if device.type == "cuda":
+        os.environ["LOCAL_RANK"] = str(device.index)
+    try:
+        yield
+    finally:
+        os.environ["LOCAL_RANK"] = local_rank
 
 
 def _adopt() -> None:
@@ -191,7 +214,7 @@ def _adopt() -> None:
     _export(me, nodes[node_name(me)])
     local = dist.group.WORLD
     if len(nodes) > 1:
-        with devices.unbound_default_group():
+        with _groups_on_our_gpu(), devices.unbound_default_group():
             local, _ = dist.new_subgroups_by_enumeration([node.ranks for node in nodes.values()])
     _local_groups[dist.group.WORLD] = local
 

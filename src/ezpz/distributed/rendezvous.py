@@ -20,6 +20,7 @@ from ezpz.distributed import master
 from ezpz.distributed.logs import get_logger
 from ezpz.errors import EzpzError
 
+# Longer than torch's 600 s for NCCL, which ends healthy jobs while one rank prepares data or saves.
 DEFAULT_TIMEOUT = 3600
 SILENT_SECONDS = 60
 NAME_SERVER_SECONDS = 10  # retry look-ups this long: a busy name server drops some
