@@ -38,8 +38,11 @@ test-all: ## also on Slurm 26.05, and the oldest and newest Python and torch (ne
 	$(MAKE) test $(OLDEST) PYTEST_FLAGS="-m 'not newer_torch'"
 	$(MAKE) test $(NEWEST)
 
-test-gpu: ## what only a GPU can show, with PYTHON's own torch; installs nothing
-	PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m pytest -q -n 6 tests/gpu
+# The tests of usage measure the GPU, so they come last, and one at a time.
+test-gpu: ## what only a GPU can show, with PYTHON's own torch; TEST_GPU_RECORDS=DIR keeps the runs
+	export PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}"; \
+		$(PYTHON) -m pytest -q -n 6 tests/gpu --ignore=tests/gpu/test_usage.py; first=$$?; \
+		$(PYTHON) -m pytest -q tests/gpu/test_usage.py && exit $$first
 
 lint: ready ## ruff, mypy, import-linter, shellcheck and shfmt
 	$(IN_VENV) ruff check

@@ -1,4 +1,7 @@
-"""A plain PyTorch loop in which rank 1 does something wrong. Usage: fault.py NAME [TIMEOUT]"""
+"""A plain PyTorch loop in which rank 1 does something wrong. Usage: fault.py NAME [TIMEOUT]
+
+In "queued" rank 3 hangs too, so that ranks 0 and 2 share a collective that cannot start.
+"""
 
 import os
 import signal
@@ -8,14 +11,20 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
+from device import join, keep_busy
 
 CULPRIT, FAULTY_STEP = 1, 3
 fault = sys.argv[1]
 timeout = timedelta(seconds=float(sys.argv[2]) if sys.argv[2:] else 600)
+set_timeout = getattr(dist, "set_timeout", None) or dist.distributed_c10d._set_pg_timeout
 rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 
 
 def load_batch():
+    time.sleep(3600)
+
+
+def load_labels():
     time.sleep(3600)
 
 
@@ -24,7 +33,10 @@ def bad_index():
 
 
 def misbehave(loss):
-    if fault in ("absent", "subgroup", "send-recv"):
+    if fault in ("absent", "subgroup", "send-recv", "ring", "queued"):
+        load_batch()
+    elif fault == "after-sends":
+        pass_along(loss, times=5)
         load_batch()
     elif fault == "other-collective":
         dist.all_gather_into_tensor(loss.new_empty(size * len(loss)), loss)
@@ -39,7 +51,7 @@ def misbehave(loss):
     elif fault == "assert":
         bad_index().item()
     elif fault == "assert-in-watchdog":
-        torch.cuda._sleep(2**31)  # so that the collective is queued before the assertion fails
+        keep_busy(1)  # so that the collective is queued before the assertion fails
         torch.zeros(4, device=device)[loss[:1].long() + 7]
         dist.all_reduce(loss)
         load_batch()
@@ -51,14 +63,31 @@ def misbehave(loss):
         communicate(loss)
 
 
-def communicate(loss):
-    if fault == "send-recv":  # a pipeline, from rank 0 upwards
+def pass_along(loss, times):
+    """A pipeline, from rank 0 upwards."""
+    for _ in range(times):
         if rank > 0:
             dist.recv(loss, rank - 1)
         if rank < size - 1:
             dist.send(loss, rank + 1)
-    if pair:
-        dist.all_reduce(loss, group=pair)
+
+
+def pass_round(loss):
+    send = dist.P2POp(dist.isend, loss, (rank + 1) % size)
+    receive = dist.P2POp(dist.irecv, torch.empty_like(loss), (rank - 1) % size)
+    for work in dist.batch_isend_irecv([send, receive]):
+        work.wait()
+
+
+def communicate(loss):
+    if fault == "send-recv":
+        pass_along(loss, times=1)
+    elif fault == "after-sends":  # they are numbered apart, and outnumber the collectives
+        pass_along(loss, times=5)
+    elif fault == "ring":
+        pass_round(loss)
+    for group in filter(None, (pair, across)):
+        dist.all_reduce(loss, group=group)
     dist.all_reduce(loss)
 
 
@@ -67,23 +96,24 @@ def train():
         loss = torch.ones(1024, device=device)
         if step == FAULTY_STEP:
             # Only now, because NCCL's set-up may take longer than a test wants to wait.
-            for group in filter(None, (dist.group.WORLD, pair)):
-                dist.distributed_c10d._set_pg_timeout(timeout, group)
+            for group in filter(None, (dist.group.WORLD, pair, across)):
+                set_timeout(timeout, group)
             print("faulty step", flush=True)
         if step == FAULTY_STEP and rank == CULPRIT:
             misbehave(loss)
+        elif step == FAULTY_STEP and (fault, rank) == ("queued", 3):
+            load_labels()
         else:
             communicate(loss)
         total = loss.sum().item()
         print("step", step, total, flush=True)
 
 
-device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-torch.cuda.set_device(device)
-dist.init_process_group("nccl")
-pair = dist.new_subgroups(2)[0] if fault == "subgroup" else None
+device = join()
+pair = dist.new_subgroups(2)[0] if fault in ("subgroup", "queued") else None
+across = dist.new_subgroups_by_enumeration([[0, 2], [1, 3]])[0] if fault == "queued" else None
 # CUDA loads a kernel at its first use, and waits for the running ones to do so.
-torch.cuda._sleep(1)
+keep_busy(0)
 torch.zeros(4, device=device)[torch.ones(1, device=device).long() + 1]
 if fault in ("finally", "exit"):
     try:
