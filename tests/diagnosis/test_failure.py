@@ -27,6 +27,7 @@ def traceback(error, *files):
         ("RuntimeError: HIP error: the launch timed out", IN_BACKWARD, Kind.ERROR),
         ("torch.OutOfMemoryError: CUDA out of memory", IN_ALL_REDUCE, Kind.ERROR),
         ("RuntimeError: CUDA error: uncorrectable ECC error encountered", stack(1), Kind.HARDWARE),
+        ("RuntimeError: NCCL: message truncated : receiving 8 bytes", stack(1), Kind.MISMATCH),
         ("ezpz.distributed.PeerFailed: rank 2", IN_ALL_REDUCE, Kind.LOST),
         ("torch.distributed.DistBackendError: ncclRemoteError", IN_ALL_REDUCE, Kind.NETWORK),
         ("RuntimeError: NCCL communicator was aborted on rank 1.", stack(1), Kind.TIMEOUT),
@@ -120,6 +121,8 @@ def test_a_loader_workers_error_is_named_by_its_original():
             "RuntimeError: NCCL error, invalid usage: Duplicate GPU detected",
             "set_device",
         ),
+        (*["RuntimeError: Multiple Ranks are using the same GPU/Partition."] * 2, "set_device"),
+        (*["RuntimeError: ncclOsSocketPollConnect: connect failed"] * 2, "NCCL_SOCKET_IFNAME"),
         (*["ModuleNotFoundError: No module named 'einops'"] * 2, "ezpz_install"),
         ("bdb.BdbQuit", "bdb.BdbQuit", "launch with --stdin-rank"),
         (
@@ -161,3 +164,16 @@ def test_python_3_14s_c_stack_is_not_the_crashed_thread():
         'Current thread\'s C stack trace (most recent call first):\n  Binary file "x", at y\n'
     )
     assert read_dump(dump, crashed=True) == (("a.py", 2, "f"),)
+
+
+@pytest.mark.parametrize(
+    ("reason", "kind"),
+    [
+        ("timeout - timeout watchdog detected operation timeout", Kind.TIMEOUT),
+        ("error - timeout watchdog detected operation error", Kind.NETWORK),
+        ("error - nccl hit async error: remote process exited", Kind.NETWORK),
+    ],
+)
+def test_a_rank_that_nccl2_aborts_is_not_taken_for_the_culprit(reason, kind):
+    stderr = f"[E101 12:00:00.0 Work.cpp:1] Aborting process on rank 1 due to {reason}\n"
+    assert describe(1, -6, [], stderr, probed=True).kind is kind

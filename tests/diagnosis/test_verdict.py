@@ -226,6 +226,13 @@ def test_with_no_record_a_rank_at_host_work_holds_up_those_at_one_line(where, en
     assert blame(*events)[0] == culprit
 
 
+def test_a_record_of_gloo_alone_does_not_show_that_a_rank_on_a_gpu_is_busy():
+    done = call(6, done=True, group="gloo:0")
+    waiting = [on_gpu(rank, done, where=IN_ALL_REDUCE) for rank in (0, 1, 3)]
+    assert blame(*waiting, on_gpu(2, done))[0] is None
+    assert blame(*waiting, on_gpu(2, done, where=IN_LOADER))[0] == 2
+
+
 def test_a_collective_that_is_only_queued_behind_another_does_not_accuse_the_hardware():
     def queued(rank):
         members = (("1", (0, 1)), ("3", (0, 2)), ("4", (1, 3)))

@@ -66,6 +66,11 @@ def test_pack_and_copy_are_reused_until_the_environment_changes(env, site, stage
     repaired = stage(env, name="yeet-env")
     assert "packing" not in repaired.stderr and (first / "bin" / "tool").exists()
 
+    (first / "results.csv").write_text("1")
+    (first / "bin" / "tool").unlink()
+    kept = stage(env).stderr.partition("is now in ")[2].split()[0]
+    assert Path(kept, first.name, "results.csv").read_text() == "1"
+
     whole = (first / "bin" / "tool").read_text()
     os.truncate(first / "bin" / "tool", 5)
     stage(env)

@@ -99,7 +99,10 @@ class FlightRecord:
 
     def may_wait(self, rank: int) -> bool:
         """Tell whether the rank's record leaves open if one of its collectives has finished."""
-        return any(entry.done is None for entry in self.entries[rank])
+        entries, snapshot = self.entries[rank], self._evidence.snapshots[rank]
+        # The GPU's backend may keep no record, beside a group on gloo that does.
+        is_partial = snapshot.device == "gpu" and all(e.group.startswith("gloo") for e in entries)
+        return is_partial or any(entry.done is None for entry in entries)
 
     def members(self, group: str) -> Sequence[int]:
         return self._members.get(group.partition(":")[2], range(self._evidence.world_size))

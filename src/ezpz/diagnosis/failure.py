@@ -255,6 +255,8 @@ def _from_status(rank: int, status: int, stderr: str) -> Failed:
 def _from_abort(failed: Failed, stderr: str) -> Failed | None:
     """Read what C++ code, such as NCCL's watchdog, said before it aborted."""
     thrown = re.findall(r"(?s)what\(\): +(.*?)(?:\nException raised from|\nframe #|\Z)", stderr)
+    if gave_up := find(Meaning.GAVE_UP, stderr):
+        thrown.append(f"NCCL error: {gave_up['error']}")
     watchdog = find(Meaning.WATCHDOG, stderr)
     if thrown:
         error = Error("", thrown[-1], failed.stack)

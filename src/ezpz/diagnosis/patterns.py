@@ -65,11 +65,14 @@ class Meaning(enum.Enum):
     )
 
     # In a rank's error or stderr.
-    WATCHDOG = (  # torch's ProcessGroupNCCL.cpp
+    WATCHDOG = (
+        # torch's ProcessGroupNCCL.cpp
         r"Watchdog caught collective operation timeout|failure detected by watchdog"
         r"|watchdog got stuck|due to ProcessGroupNCCL watchdog hang"
-        r"|Terminating the process after attempting to dump debug info"
+        r"|Terminating the process after attempting to dump debug info",
+        r"Aborting process on rank \d+ due to timeout",  # torch's nccl2
     )
+    GAVE_UP = r"Aborting process on rank \d+ due to error - (?P<error>.*)"  # torch's nccl2
     TIMED_OUT_WORK = (  # torch's ProcessGroupNCCL.cpp
         r"timeout: WorkNCCL\(SeqNum=(?P<number>\d+), OpType=(?P<name>\w+)"
         r"(?:, NumelIn=(?P<size>\d+))?"
@@ -83,6 +86,7 @@ class Meaning(enum.Enum):
     NETWORK = (
         r"ncclRemoteError|remote process exit",  # torch's NCCLUtils.cpp
         r"(?s)ncclSystemError.*(?:NET/|[Ss]ocket\w*(?:Connect|Progress))",  # NCCL
+        r"watchdog detected operation error",  # torch's nccl2, for any error of a communicator
         r"ibv_\w+ failed.*timed out",  # NCCL's ibvwrap.cc
         r"No route to host|Network is unreachable",  # strerror
     )

@@ -31,7 +31,8 @@ GLOO = Backend("_dump_fr_trace")
 # A collective counts from when the CPU queues it (PG, workEnqueue). Sends and receives are numbered
 # apart from collectives, but share their status (PG, initWork). The parts of a batch are never
 # retired, nor is a send that a CUDA graph has captured (PG, pointToPoint). A graph's collectives
-# are not recorded, nor by default are those of 2.14's `nccl2`.
+# are not recorded. Nor does this recorder hold those of `nccl2`, which is an option in 2.14 and
+# stands in for `nccl` after it (pytorch/pytorch, pull request 192281).
 NCCL = Backend("_dump_nccl_trace")
 # Since late 2025, a dump makes each communicator log a warning, which replaces its last error.
 # (PG, dump_nccl_trace; RCCL's commDump.cc and debug.cc)
