@@ -79,7 +79,7 @@ def long_run(count: str) -> dict[str, float]:
 
 
 def crowd(name: str) -> dict[str, float]:
-    """Every rank but 0: ezpz's own senders, taking turns through each second."""
+    """Every rank but 0: ezpz's own senders, which take turns and send as often as a rank does."""
     from ezpz.history.sync.recorder import Recorder
     from ezpz.history.sync.sender import Sender
     from ezpz.history.sync.steps import ANYWHERE, Update
@@ -95,13 +95,15 @@ def crowd(name: str) -> dict[str, float]:
         link.rank = rank
         ranks.append((Sender(link), Recorder(name, None, shared=True)))
     print(flush=True)
-    start = time.monotonic()
+    start, interval = time.monotonic(), lines[0].interval
+    assert interval.is_integer()
     for second in range(SECONDS + 10):
         for index, (sender, recorder) in enumerate(ranks):
             time.sleep(max(0, start + second + index / RANKS - time.monotonic()))
             if second < SECONDS:
                 recorder.queue.append(Update(0, ANYWHERE, second, scalars()))
-            sender.send([recorder], ending=second >= SECONDS)
+            if (second + index) % interval == 0:
+                sender.send([recorder], ending=second >= SECONDS)
         if second == SECONDS - 1:
             print(flush=True)
         if all(sender.done for sender, _ in ranks):

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from ezpz.history.sync import messages, peers
+from ezpz.history.sync.store_channel import StoreChannel
 
 
 @pytest.fixture
@@ -44,3 +45,19 @@ def test_an_idle_rank_is_waited_for_once_until_somebody_updates(job):
 def test_a_rank_that_has_finalized_everything_is_not_waited_for_at_exit(job):
     update(job, 1)
     assert seconds_waited(job, None, finalized=["h", None]) == 1
+
+
+def test_a_rank_that_sends_seldom_counts_as_alive_between_its_messages(job):
+    update(job, 1)
+    job.now += peers.DEAD_AFTER + 3
+    assert job.peers.alive(slack=4) == [1]
+    assert job.peers.alive(slack=2) == []
+
+
+@pytest.mark.parametrize(
+    ("ranks", "seconds"), [(64, 0.25), (65, 1), (1024, 1), (1025, 2), (8192, 2), (40960, 10)]
+)
+def test_the_ranks_of_a_larger_job_send_less_often(ranks, seconds):
+    channel = StoreChannel()
+    channel.world_size = ranks
+    assert channel.interval == seconds

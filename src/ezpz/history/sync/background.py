@@ -161,7 +161,7 @@ class Background:
             warn(
                 f"rank 0 has no History like that of {', '.join(unmatched)}, which is not recorded"
             )
-        if alive := self._collector.peers.alive():
+        if alive := self._collector.peers.alive(2 * self.channel.interval):
             # Otherwise torch would log a stack trace on each of them, when the store goes.
             self.channel.put(alive, messages.CLOSED)
             time.sleep(1.5 * self.channel.interval)

@@ -45,8 +45,8 @@ class Peers(dict[int, Peer]):
         for rank in range(len(self) + 1, world_size):
             self[rank] = Peer(now)
 
-    def alive(self) -> list[int]:
-        recently = time.monotonic() - DEAD_AFTER
+    def alive(self, slack: float) -> list[int]:
+        recently = time.monotonic() - DEAD_AFTER - slack
         peers = self.items()
         return [rank for rank, p in peers if p.state not in ("", ENDED) and p.heard > recently]
 

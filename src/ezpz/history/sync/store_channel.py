@@ -34,8 +34,13 @@ class StoreChannel:
 
     @property
     def interval(self) -> float:
-        """Seconds between a rank's messages: rank 0 gets at most 4,096 a second."""
-        return 0.25 if self.world_size <= 64 else max(1.0, self.world_size / 4096)
+        """Seconds between a rank's messages: rank 0 gets at most 4,096 a second.
+
+        Rank 0 pays more for a message than for a record in it, so large jobs send less often.
+        """
+        if self.world_size <= 1024:
+            return 0.25 if self.world_size <= 64 else 1.0
+        return max(2.0, self.world_size / 4096)
 
     def look_for_group(self) -> None:
         if self._has_group or not (c10d := sys.modules.get("torch.distributed.distributed_c10d")):
