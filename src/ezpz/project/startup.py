@@ -24,11 +24,12 @@ import re
 import tokenize
 import types
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Optional, Tuple  # noqa: UP035
 
 MARK = "ezpz-startup:"
 MOST_PROCESSES = 4
+PIPE_BUF = 4096  # a pipe never splits a write of this size, and no path is longer
 # torch's own modules that need a package which torch does not bring.
 SUBMODULES = {"torch.utils.tensorboard": "tensorboard"}
 _EDITS_PATH = r"sys\.path|\.path\.(insert|append|extend)|meta_path|addsitedir|rootutils"
@@ -99,8 +100,8 @@ class Ran:
 
 
 class Walk:
-    def __init__(self, roots: list[str], target: str, compiles: bool) -> None:
-        self.compiles = compiles
+    def __init__(self, roots: list[str], target: str, compile_file: Callable[[str], None]) -> None:
+        self.compile_file = compile_file
         self.mains = (target, f"{target}.__main__")
         self.roots = tuple(map(_real_folder, roots))
         self.problems: list[Problem] = []
@@ -123,8 +124,7 @@ class Walk:
             return
         self.read.add((file, is_needed))
         try:
-            if self.compiles:
-                _compile(file)
+            self.compile_file(file)
             text = self.texts[file] = _text_of(file)
         except (SyntaxError, ValueError) as error:
             at = (file, getattr(error, "lineno", 0) or 1) if is_needed else None
@@ -218,19 +218,30 @@ def _compile(file: str) -> None:
     importlib.machinery.SourceFileLoader("", file).get_code("")
 
 
-def _all_compile(files: list[str]) -> bool:
-    """Compile them in several processes, since that takes most of the check's time."""
-    children, parts = [], min(os.cpu_count() or 1, MOST_PROCESSES, len(files))
-    for part in range(parts):
-        if not (child := os.fork()):
-            try:
-                for file in files[part::parts]:
-                    _compile(file)
-                os._exit(0)
-            finally:
-                os._exit(1)
-        children.append(child)
-    return not any(os.waitpid(child, 0)[1] for child in children)
+class Compilers:
+    """Processes that compile files while the walk goes on, since that takes most of the time."""
+
+    def __init__(self) -> None:
+        queue, self._queue = os.pipe()
+        self._children = []
+        for _ in range(min(os.cpu_count() or 1, MOST_PROCESSES)):
+            if not (child := os.fork()):
+                try:
+                    os.close(self._queue)
+                    while file := os.read(queue, PIPE_BUF):
+                        _compile(os.fsdecode(file.rstrip(b"\0")))
+                    os._exit(0)
+                finally:
+                    os._exit(1)
+            self._children.append(child)
+        os.close(queue)
+
+    def add(self, file: str) -> None:
+        os.write(self._queue, os.fsencode(file).ljust(PIPE_BUF, b"\0"))
+
+    def all_compiled(self) -> bool:
+        os.close(self._queue)
+        return not any(os.waitpid(child, 0)[1] for child in self._children)
 
 
 def _text_of(file: str) -> str:
@@ -255,16 +266,18 @@ def main(mode: str, target: str, *roots: str) -> None:
     sys.setrecursionlimit(10_000)
     first = os.getcwd() if mode == "-m" else os.path.dirname(os.path.realpath(target))
     sys.path[:] = SEARCH if getattr(sys.flags, "safe_path", False) else [first, *SEARCH[1:]]
-    modules, walk = dict(sys.modules), Walk([first, *roots], target, compiles=False)
+    modules = set(sys.modules)
     try:
+        compilers = Compilers()
+        walk = Walk([first, *roots], target, compilers.add)
         walk.start(mode, target)
-        is_whole = _all_compile([file for file, _ in walk.read])
+        is_whole = compilers.all_compiled()
     except (OSError, SyntaxError, ValueError):
         is_whole = False
     if not is_whole:  # only a walk that compiles as it goes can tell whether that file is needed
-        for name in walk.specs.keys() - modules.keys():
-            sys.modules.pop(name, None)
-        walk = Walk([first, *roots], target, compiles=True)
+        for name in sys.modules.keys() - modules:
+            del sys.modules[name]
+        walk = Walk([first, *roots], target, _compile)
         walk.start(mode, target)
     print(f"\n{MARK}{json.dumps(walk.problems)}", flush=True)
     os._exit(0)
