@@ -40,6 +40,20 @@ for _ in range(20):
     model(batch).square().mean().backward()
     model.weight.data -= float(sys.argv[1]) * model.weight.grad
 """
+# The least that any fork server costs: it imports torch, and each of its forks ends as Python does.
+BARE_FORKS = f"""
+import gc, os, sys, torch
+gc.freeze()
+rates = [n / 1000 for n in range(int(os.environ["SLURM_PROCID"]), {TRIALS}, 2)]
+for number in range(len(rates) + {SLOTS // 2}):
+    if number >= {SLOTS // 2}:
+        assert not os.wait()[1]
+    if number < len(rates) and not os.fork():
+        sys.argv[1:] = [str(rates[number])]
+        exec(open("trial.py").read())
+        sys.exit()
+os._exit(0)
+"""
 
 
 def restart_seconds(command: str) -> float:
@@ -74,18 +88,22 @@ def elapsed(command: str) -> float:
 def sweep() -> Iterator[Row]:
     Path("trial.py").write_text(TRIAL)
     Path("trials.txt").write_text("".join(f"python trial.py {n / 1000}\n" for n in range(TRIALS)))
+    Path("forks.py").write_text(BARE_FORKS)
     # xargs keeps the slots full. A step that has to wait for one backs off for seconds.
     loop = f"xargs -L1 -P{SLOTS} srun --exact -N1 -n1 <trials.txt"
     seconds = interleaved(
         ROUNDS,
         ours=lambda: elapsed("rm -rf outputs; ezpz sweep --preload trials.txt"),
         theirs=lambda: elapsed(loop),
+        forks=lambda: elapsed("srun -N2 -n2 python forks.py"),
     )
     what = (
         f"{TRIALS} short torch trials on 2 x 4 slots with `--preload`,"
         " against a loop of `srun --exact`"
     )
     yield Row(what, seconds["ours"], seconds["theirs"], "s", 0.2)
+    what = "those trials as bare forks of one Python on each node, with no ezpz, against that loop"
+    yield Row(what, seconds["forks"], seconds["theirs"], "s", None)
     for flags in ("--preload", ""):
         before = last_step()
         shell(f"rm -rf outputs; ezpz sweep {flags} trials.txt")

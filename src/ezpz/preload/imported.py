@@ -15,7 +15,8 @@ _OF_LIBRARIES = (
     r"|GLOG|CUDA|CUDNN|HIP|HSA|ROCM|MIOPEN|SYCL|ZE|ONEAPI|TF|XLA|JAX|ARROW|GRPC|POLARS|RAYON)_"
 )
 # Libraries hold these names, but read them only when the program uses a GPU, a group or a feature.
-_READ_ON_USE = (
+# It is compiled here, or each trial of a sweep would compile it.
+_READ_ON_USE = re.compile(
     r"(MASTER|(TORCH_)?NCCL|GLOO|TORCHELASTIC|EZPZ|SLURM|SLURMD|SRUN|PMIX?|OMPI|MPI|PALS)_.*"
     r"|(LOCAL_|GROUP_)?(RANK|WORLD_SIZE)|TORCH_(HOME|DEVICE|BACKEND)|TOKENIZERS_PARALLELISM"
     r"|CUDA_(LAUNCH_BLOCKING|DEVICE_ORDER)|CUBLAS_WORKSPACE_CONFIG|TMPDIR|" + "|".join(MASKS)
@@ -38,7 +39,7 @@ class Imported:
     def depends_on(self, variable: str) -> bool:
         if variable in self.read or variable.startswith(tuple(self.prefixes)):
             return True
-        if re.fullmatch(_READ_ON_USE, variable):
+        if _READ_ON_USE.fullmatch(variable):
             return False
         return any(_may_read(library, variable) for library in self.libraries)
 
