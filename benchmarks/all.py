@@ -1,35 +1,25 @@
-"""`make bench`: every benchmark in one table."""
+"""`make bench`: every benchmark, each in a process of its own.
 
-import collectives
-import first_setup
-import hostfile
-import loader
-import reading
-import run_list
-import shell_setup
-import snapshot
-import warm_start
-import watching
-from report import main
+So one that fails does not stop the rest, and none inherits another's peak of memory.
+"""
 
-import history
-import launch
-import stage
+import subprocess
+import sys
+from pathlib import Path
+
+NO_BENCHMARKS = ("all", "report", "simulated_agents")
+
+
+def main() -> None:
+    failed = []
+    for file in sorted(Path(__file__).resolve().parent.glob("*.py")):
+        if file.stem not in NO_BENCHMARKS:
+            print(f"\n## {file.name}\n", flush=True)
+            if subprocess.run([sys.executable, file], check=False).returncode:
+                failed.append(file.name)
+    if failed:
+        sys.exit(f"these did not run to their end: {', '.join(failed)}")
+
 
 if __name__ == "__main__":
-    modules = (
-        shell_setup,
-        first_setup,
-        hostfile,
-        launch,
-        warm_start,
-        run_list,
-        snapshot,
-        watching,
-        reading,
-        stage,
-        collectives,
-        loader,
-        history,
-    )
-    main(*(module.measure for module in modules))
+    main()

@@ -23,7 +23,7 @@ BY_HAND = """
     .venv/bin/python -m pip install -q dist/*.whl
 """
 # How this host reaches its package index.
-PASSED_ON = re.compile(r"(?i)PIP_\w+|\w+_proxy|SSL_CERT_\w+|REQUESTS_CA_BUNDLE")
+PASSED_ON = re.compile(r"(?i)PIP_(?!CACHE)\w+|\w+_proxy|SSL_CERT_\w+|REQUESTS_CA_BUNDLE")
 
 
 def make_base(folder: Path) -> Path:
@@ -48,13 +48,15 @@ def measure() -> Iterable[Row]:
         (folder / "base.pth").write_text(f"{make_base(folder / 'base')}\n")
         (folder / "uv").mkdir()
         (folder / "uv/uv").symlink_to(Path(sys.executable).with_name("uv"))
+        given = set(folder.iterdir())
 
         def seconds(script: str, *more_path: str) -> float:
-            for made in (".venv", ".cache"):  # a first set-up finds no cache
-                shutil.rmtree(folder / made, ignore_errors=True)
+            for made in set(folder.iterdir()) - given:  # a first set-up finds no cache
+                shutil.rmtree(made) if made.is_dir() else made.unlink()
+            (folder / "tmp").mkdir()
             path = ":".join([*more_path, f"{folder}/base/bin", "/usr/bin", "/bin"])
             env = {name: text for name, text in os.environ.items() if PASSED_ON.fullmatch(name)}
-            env |= {"PATH": path, "HOME": name}
+            env |= {"PATH": path, "HOME": name, "TMPDIR": f"{name}/tmp"}
             start = time.perf_counter()
             done = subprocess.run(["bash", "-euc", script], cwd=name, env=env, capture_output=True)
             if done.returncode:

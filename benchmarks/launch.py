@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
-from report import Row, interleaved, main
+from report import KIB_IN_MB, Row, interleaved, main
 
 from ezpz.diagnosis.decision import decide
 from ezpz.diagnosis.evidence import Ending, Evidence
@@ -38,7 +38,8 @@ import re, time
 os.write(1, f"reduced {time.time()}\\n".encode())
 if os.environ.get("WEIGH"):
     dist.barrier()
-    for name, pid in (("rank", os.getpid()), ("parent", os.getppid())):
+    above = open(f"/proc/{os.getppid()}/stat").read().rpartition(")")[2].split()[1]
+    for name, pid in (("rank", os.getpid()), ("parent", os.getppid()), ("above", above)):
         text = open(f"/proc/{pid}/smaps_rollup").read()
         sizes = dict(re.findall(r"(?m)^(Rss|Pss): +(\\d+)", text))
         os.write(1, f"{name} {pid} {sizes['Rss']} {sizes['Pss']}\\n".encode())
@@ -63,7 +64,8 @@ def start_up(per_node: int) -> Iterator[Row]:
     one_each = "srun -N2 -n2 sh -c"
     commands = {
         "bare": f"{MEET} srun -N2 --ntasks-per-node={per_node} -n{2 * per_node} python plain.py",
-        "`ezpz launch`": f"ezpz launch -nh 2 -ppn {per_node} python ours.py",
+        "`ezpz launch`": f"ezpz launch -nh 2 -ppn {per_node} python plain.py",
+        "`ezpz launch` and `setup_torch`": f"ezpz launch -nh 2 -ppn {per_node} python ours.py",
         "`srun torchrun`": f"{one_each} 'torchrun --nnodes 2 --node-rank $SLURM_NODEID"
         f" --nproc-per-node {per_node} --master-addr node001 plain.py'",
         # Accelerate starts several ranks on a node only as --multi_gpu, which needs no GPU here.
@@ -71,11 +73,11 @@ def start_up(per_node: int) -> Iterator[Row]:
         f" $SLURM_NODEID --num_processes {2 * per_node} --main_process_ip node001"
         " --main_process_port 29500 --same_network plain.py'",
     }
-    targets = {"`ezpz launch`": 1.10, "`ezpz launch --preload`": 0.35}
-    if per_node > 1:
-        commands["`ezpz launch --preload`"] = commands["`ezpz launch`"].replace(
-            "-nh", "--preload -nh"
-        )
+    targets = {name: 1.10 for name in commands if "ezpz" in name}
+    for name in list(targets) if per_node > 1 else ():
+        preloading = name.replace("launch", "launch --preload")
+        commands[preloading] = commands[name].replace("launch", "launch --preload")
+        targets[preloading] = 0.35
     takes = {name: lambda line=line: to_first_all_reduce(line) for name, line in commands.items()}
     seconds = interleaved(ROUNDS * (3 if per_node == 1 else 1), **takes)  # short runs are noisier
     bare = seconds.pop("bare")
@@ -84,20 +86,23 @@ def start_up(per_node: int) -> Iterator[Row]:
         yield Row(what, value, bare, "s", targets.get(name))
 
 
-def weigh(flags: str) -> tuple[dict[str, int], dict[str, tuple[int, int]]]:
-    """The ranks' PSS and their parents' RSS and PSS, in KiB, by process id."""
-    text = shell(f"WEIGH=1 ezpz launch -nh 1 -ppn 8 {flags} python ours.py")
-    rows = re.findall(r"(rank|parent) (\d+) (\d+) (\d+)", text)
-    ranks = {pid: int(pss) for name, pid, _, pss in rows if name == "rank"}
-    return ranks, {pid: (int(rss), int(pss)) for name, pid, rss, pss in rows if name == "parent"}
+def weigh(launcher: str, *whom: str) -> list[tuple[int, int]]:
+    """Return the RSS and PSS, in KiB, of the ranks, their parents, or the processes above those."""
+    text = shell(f"WEIGH=1 {launcher} -n 8 python plain.py")
+    rows = re.findall(rf"(?:{'|'.join(whom)}) (\d+) (\d+) (\d+)", text)
+    return list({pid: (int(rss), int(pss)) for pid, rss, pss in rows}.values())
 
 
 def memory() -> Iterator[Row]:
-    (fresh, agents), (forked, importer) = weigh(""), weigh("--preload")
-    yield Row("memory (RSS) of one agent", max(agents.values())[0] / 1024, None, "MB", 15)
-    ours = sum(forked.values()) + sum(pss for _, pss in importer.values())
+    agent = max(weigh("ezpz launch", "parent"))[0]
+    yield Row("memory (RSS) of one agent", agent / KIB_IN_MB, None, "MB", 15)
+    # A forked rank's parent is the fork server, and the agent is above that.
+    forked = weigh("ezpz launch --preload", "rank", "parent", "above")
+    fresh = weigh(f"{MEET} srun --overcommit", "rank")
+    assert (len(forked), len(fresh)) == (10, 8)
+    ours, bare = (sum(pss for _, pss in each) / KIB_IN_MB for each in (forked, fresh))
     what = "memory (PSS) of 8 ranks and their agent with `--preload`, against 8 fresh ranks"
-    yield Row(what, ours / 1024, sum(fresh.values()) / 1024, "MB", 0.5)
+    yield Row(what, ours, bare, "MB", 0.5)
 
 
 def file_calls() -> Iterator[Row]:
@@ -193,7 +198,7 @@ def gigabyte() -> Iterator[Row]:
         supervisor = "/proc/$(($(ps -o ppid= -p $PPID)))/status"
         rank = f"yes a line of a log | head -c {megabytes}M; grep VmHWM {supervisor} >peak"
         shell(f"ezpz launch --launcher local -n 1 sh -c '{rank}' >/dev/null")
-        return int(Path("peak").read_text().split()[1]) / 1024
+        return int(Path("peak").read_text().split()[1]) / KIB_IN_MB
 
     what = "memory of the supervisor when a rank prints 1 GB, against 1 MB"
     yield Row(what, peak(1024), peak(1), "MB", None)

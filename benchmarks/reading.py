@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from report import Row, main
+from report import KIB_IN_MB, Row, main
 
 PRINTS = """
 import sys
@@ -32,7 +32,7 @@ def cost(folder: str, *args: str) -> tuple[float, float]:
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = status
     assert not status, args
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / KIB_IN_MB
 
 
 def launch_and_plot(program: str, steps: int) -> tuple[float, float]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 COMPARISONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge}
+KIB_IN_MB = 1e6 / 1024  # the kernel counts memory in KiB
 
 
 class Row(NamedTuple):
@@ -40,8 +41,7 @@ def interleaved(rounds: int, **contenders: Callable[[], float]) -> dict[str, flo
     return {name: statistics.median(sample[name] for sample in samples) for name in contenders}
 
 
-def main(*measures: Callable[[], Iterable[Row]]) -> None:
+def main(measure: Callable[[], Iterable[Row]]) -> None:
     print("| | ezpz | baseline | ratio | target |\n|---|---|---|---|---|")
-    for measure in measures:
-        for row in measure():
-            print(row, flush=True)
+    for row in measure():
+        print(row, flush=True)

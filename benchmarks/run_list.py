@@ -42,15 +42,15 @@ def seconds_to_list(project: Path, number: int) -> float:
 
 
 def bytes_read_of(log: Path, project: Path) -> int:
-    trace = ["strace", "-P", str(log), "-e", "trace=read,pread64", *LIST]
+    trace = ["strace", "-f", "-P", str(log), "-e", "trace=read,pread64", *LIST]
     done = subprocess.run(trace, cwd=project, check=True, capture_output=True, text=True)
-    return sum(map(int, re.findall(r"(?m)^p?read.* = (\d+)$", done.stderr)))
+    return sum(map(int, re.findall(r"(?m)read.* = (\d+)$", done.stderr)))
 
 
 def files_opened(project: Path) -> int:
-    trace = ["strace", "-e", "trace=open,openat", *EZPZ, "report", "outputs/runs/7"]
+    trace = ["strace", "-f", "-e", "trace=open,openat", *EZPZ, "report", "outputs/runs/7"]
     done = subprocess.run(trace, cwd=project, check=True, capture_output=True, text=True)
-    return len(re.findall(r"(?m)^open", done.stderr))
+    return len(re.findall(r"\bopen(?:at)?\(", done.stderr))
 
 
 def measure() -> Iterator[Row]:

@@ -1,6 +1,7 @@
 """What copying and checking the code add to `ezpz submit`, with an sbatch that answers at once."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,12 @@ def seconds_to_submit(project: Path, *flags: str) -> float:
     return time.perf_counter() - began
 
 
+def seconds_to_submit_first(project: Path) -> float:
+    """Time a project's first snapshot. A later one links to the files that have not changed."""
+    shutil.rmtree(project / "outputs", ignore_errors=True)
+    return seconds_to_submit(project)
+
+
 def measure() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         project = Path(folder, "project")
@@ -37,13 +44,14 @@ def measure() -> Iterator[Row]:
         subprocess.run(git, shell=True, cwd=project, check=True)
         seconds = interleaved(
             ROUNDS,
-            ours=lambda: seconds_to_submit(project),
+            first=lambda: seconds_to_submit_first(project),
+            later=lambda: seconds_to_submit(project),
             live=lambda: seconds_to_submit(project, "--live"),
         )
-        assert len(list(project.glob("outputs/jobs/*.code/*/[0-9]*.py"))) == FILES * ROUNDS
-        what = f"Submitting a project of {FILES:,} files"
-        yield Row(f"{what}, against `--live`", seconds["ours"], seconds["live"], "s", None)
-        yield Row("what the snapshot adds", seconds["ours"] - seconds["live"], None, "s", 1, "<")
+        assert len(list(project.glob("outputs/jobs/*.code/*/[0-9]*.py"))) == FILES * 2
+        for which in ("first", "later"):
+            what = f"what a {which} snapshot of {FILES:,} files of 10 KB adds to `ezpz submit`"
+            yield Row(what, seconds[which] - seconds["live"], None, "s", 1, "<")
     yield from measure_check()
 
 
@@ -65,7 +73,7 @@ def measure_check() -> Iterator[Row]:
             return time.perf_counter() - began
 
         median = interleaved(ROUNDS, ours=seconds)["ours"]
-        yield Row("`ezpz doctor SCRIPT` on 500 modules", median, None, "s", 1, "<")
+        yield Row("`ezpz doctor SCRIPT` on 500 modules of 200 lines", median, None, "s", 1, "<")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from report import Row, main
+from report import KIB_IN_MB, Row, main
 
 from ezpz.diagnosis.evidence import Evidence
 from ezpz.plan.options import Options
@@ -24,7 +24,7 @@ from slow.simulated import wide_job  # noqa: E402
 
 SECONDS, NODES, PER_NODE, DAY = 30, 1000, 8, 86400
 # A transformer under DDP, with two loader workers. Each rank reads the kernel's count of CPU time
-# for its agent's threads, and for the probe's in itself and in its first worker.
+# for its agent's threads, and for the probe's in itself and in its workers.
 PROGRAM = f"""
 import glob, os, time, torch, torch.distributed as dist
 
@@ -50,7 +50,8 @@ def train(seconds):
         dist.all_reduce(done.fill_(time.monotonic() > end))
 
 train(5)
-ours = [threads(os.getpid())[1], threads(batches._workers[0].pid)[1]], threads(os.getppid())
+probed = [os.getpid(), *(worker.pid for worker in batches._workers)]
+ours = [threads(pid)[1] for pid in probed], threads(os.getppid())
 before, began = list(map(cpu, ours)), time.monotonic()
 train({SECONDS})
 shares = [(cpu(paths) - then) / (time.monotonic() - began) for paths, then in zip(ours, before)]
@@ -87,7 +88,7 @@ def cpu_time() -> Iterator[Row]:
     what = "CPU time of watching one rank, agent and probe together"
     yield Row(what, 100 * (probe + agent), None, "% of a core", 0.5, "<")
     yield Row("of that, the probe", 100 * probe, None, "% of a core", None)
-    yield Row("memory (RSS) of that agent", memory / 1024, None, "MB", 15)
+    yield Row("memory (RSS) of that agent", memory / KIB_IN_MB, None, "MB", 15)
 
 
 def record_size() -> Iterator[Row]:
