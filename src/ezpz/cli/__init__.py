@@ -1,4 +1,4 @@
-"""The `ezpz` command. Typer is slow to import, so a launch goes around it."""
+"""The `ezpz` command. Typer is slow to import, so what must be quick goes around it."""
 
 import sys
 
@@ -17,6 +17,10 @@ def main(argv: list[str] | None = None) -> None:
             from ezpz import sweep
 
             sys.exit(sweep.run(args[1:]))
+        if len(args) == 2 and args[0] == "doctor" and not args[1].startswith("-"):
+            from ezpz.doctor import command
+
+            sys.exit(command.run(args[1:]))
         if args[:1] == ["_job"] and args[1:]:  # saved job scripts call this, so it must stay
             from ezpz.submit import until_done
 

@@ -1,14 +1,8 @@
 """`ezpz doctor`."""
 
-import os
-import signal
-import sys
-from collections.abc import Sequence
 from typing import Annotated
 
 import typer
-
-COLORS = {"ok": "green", "warning": "yellow", "error": "red"}
 
 
 def register(app: typer.Typer) -> None:
@@ -30,26 +24,6 @@ def doctor(
     ] = 180,
 ) -> None:
     """Find what is wrong with this set-up, on every node of the job."""
-    from ezpz.doctor import report
+    from ezpz.doctor import command
 
-    signal.signal(
-        signal.SIGTERM, lambda number, _: sys.exit(128 + number)
-    )  # so that its children are stopped
-    hosts: Sequence[str] = ()
-    if script:
-        from ezpz.doctor.program import check_script
-
-        findings = check_script(script)
-    else:
-        from ezpz.doctor.run import run_doctor
-
-        findings, hosts = run_doctor(timeout)
-    lines = report.as_lines(findings, hosts, _paint)
-    typer.echo(
-        report.as_json(findings, hosts, is_whole=not script) if as_json else "\n".join(lines)
-    )
-    raise typer.Exit(int(any(finding.status == "error" for finding in findings)))
-
-
-def _paint(text: str, status: str) -> str:
-    return text if os.environ.get("NO_COLOR") else typer.style(text, fg=COLORS[status])
+    raise typer.Exit(command.run(script, as_json, timeout))
