@@ -24,7 +24,7 @@ from slow.simulated import wide_job  # noqa: E402
 
 SECONDS, NODES, PER_NODE, DAY = 30, 1000, 8, 86400
 # A transformer under DDP, with two loader workers. Each rank reads the kernel's count of CPU time
-# for its agent's threads, and for the probe's in itself and in its workers.
+# for its agent's threads, and for the probe's in itself and in its first worker.
 PROGRAM = f"""
 import glob, os, time, torch, torch.distributed as dist
 
@@ -50,7 +50,7 @@ def train(seconds):
         dist.all_reduce(done.fill_(time.monotonic() > end))
 
 train(5)
-probed = [os.getpid(), *(worker.pid for worker in batches._workers)]
+probed = [os.getpid(), batches._workers[0].pid]  # the other worker gets no thread of ezpz's
 ours = [threads(pid)[1] for pid in probed], threads(os.getppid())
 before, began = list(map(cpu, ours)), time.monotonic()
 train({SECONDS})
