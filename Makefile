@@ -92,5 +92,5 @@ $(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed: pyproject.toml requirements-dev.txt | $(VENV)/bin/pip
-	DS_BUILD_OPS=0 PYTHONDONTWRITEBYTECODE= $(VENV)/bin/python -m pip install -q '$(TORCH)' -e '.[$(EXTRAS)]' -r requirements-dev.txt
+	DS_BUILD_OPS=0 PYTHONDONTWRITEBYTECODE= $(VENV)/bin/python -m pip install -q --use-pep517 '$(TORCH)' -e '.[$(EXTRAS)]' -r requirements-dev.txt
 	touch $@

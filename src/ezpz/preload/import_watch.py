@@ -115,7 +115,7 @@ class ImportWatch:
                 stream.flush()
             return sum(os.lseek(file, 0, os.SEEK_CUR) for file in files[1:])
 
-        saved, files = list(map(os.dup, range(3))), [os.memfd_create("ezpz") for _ in range(3)]
+        saved, files = list(map(os.dup, range(3))), [_file_in_memory() for _ in range(3)]
         os.pwrite(files[0], b"\n", 0)
         for standard in range(3):
             os.dup2(files[1 if standard and one_stream else standard], standard)
@@ -266,3 +266,13 @@ def _holdings() -> tuple[set[str], set[str]]:
             elif mode[2] == "x" and path and path[0].startswith("/"):
                 libraries.add(path[0])
     return held, libraries
+
+
+def _file_in_memory() -> int:
+    """Open a file with no name. `tempfile` would be an import that the program had not made."""
+    if hasattr(os, "memfd_create"):  # many of conda's Pythons lack it
+        return os.memfd_create("ezpz")
+    path = f"/dev/shm/ezpz-{os.urandom(8).hex()}"
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    os.unlink(path)
+    return descriptor

@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import List, NamedTuple  # noqa: UP035
 
 from ezpz.common.files import OUTPUTS, cache_folder
 from ezpz.common.secrets import public
@@ -81,7 +81,7 @@ class SavedVerdict(NamedTuple):
     job_end: str | None = None  # the value of an `End`, if the scheduler stopped it
     final: bool | None = None
     seconds: float | None = None
-    earlier: list["SavedVerdict"] | None = None
+    earlier: List["SavedVerdict"] | None = None  # noqa: UP006 (3.10 resolves no name in a `list`)
 
 
 def public_variables(variables: Mapping[str, str]) -> dict[str, str]:
