@@ -87,6 +87,32 @@ def test_with_hydras_folder_and_no_flag_every_rank_resumes_after_each_requeue(tm
     assert log.endswith("ended with status 0\n")
 
 
+def test_under_until_done_it_leaves_after_the_save_and_the_next_job_resumes(tmp_path):
+    (tmp_path / "fit.py").write_text(
+        """
+import os, subprocess, time, lightning, torch
+
+class Model(lightning.LightningModule):
+    def training_step(self, batch):
+        print("step", self.global_step)
+        if self.global_step == 2 and not os.path.exists("hpc_ckpt_1.ckpt"):
+            subprocess.run(["scancel", "--batch", "--signal=USR1", os.environ["SLURM_JOB_ID"]])
+            time.sleep(20)
+        return self.weight.sum()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD([self.weight], lr=0.1)
+
+trainer = lightning.Trainer(accelerator="cpu", max_steps=5, logger=False, enable_progress_bar=False)
+model = Model()
+model.weight = torch.nn.Parameter(torch.ones(1))
+trainer.fit(model, torch.utils.data.DataLoader(torch.ones(10)))
+"""
+    )
+    log = lab("ezpz submit --until-done --follow -n 1 -- python fit.py", tmp_path, 1, timeout=400)
+    assert re.findall(r"(?m)^step (\d)", log.stdout) == list("012234")
+
+
 def test_a_trial_may_not_requeue_its_sweep_and_each_keeps_a_run_id_of_its_own(tmp_path):
     (tmp_path / "show.py").write_text(
         "import importlib.metadata as m, os\n"

@@ -146,6 +146,31 @@ def test_a_run_that_resumes_goes_on_and_one_that_does_not_is_stopped(slurm, tmp_
 
 
 @pytest.mark.lab
+def test_a_rerun_resumes_an_unfinished_run_and_repeats_a_finished_one(slurm, tmp_path):
+    (tmp_path / "once.sh").write_text('echo "start $*" >>starts; [ "$1" ]\n')
+    slurm(
+        """
+        ezpz submit --until-done -n 1 --resume-with resumed --follow -- sh once.sh || true
+        for _ in 1 2; do ezpz rerun; ezpz logs -f; done
+        """
+    )
+    assert (tmp_path / "starts").read_text().splitlines() == ["start ", "start resumed", "start "]
+
+
+@pytest.mark.lab
+def test_trials_that_slurm_refuses_at_the_time_limit_run_in_the_next_job(slurm, tmp_path):
+    # Slurm refuses steps as soon as the limit has passed, and ends the job at its next look.
+    (tmp_path / "trials.txt").write_text("".join(f"sh -c 'echo {n} >>ran'\n" for n in range(4)))
+    (tmp_path / "job.sh").write_text(
+        'mkdir once && scontrol update JobId="$SLURM_JOB_ID" EndTime=now+1 && sleep 2\n'
+        "exec ezpz sweep --at-once 1 --cpu-bind none trials.txt\n"
+    )
+    slurm("ezpz submit --until-done --follow --no-launch -- sh job.sh")
+    assert (tmp_path / "ran").read_text().split() == list("0123")
+    assert ending(tmp_path) == ("done", 2, "")
+
+
+@pytest.mark.lab
 def test_a_sweep_goes_on_with_the_trials_that_are_left(slurm, tmp_path):
     (tmp_path / "my trials.txt").write_text("sh -c 'echo >>first'\nsh acts.sh save done\nfalse\n")
     printed = slurm(

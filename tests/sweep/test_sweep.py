@@ -98,6 +98,32 @@ def test_trials_are_forked_from_one_import_where_that_is_the_same_to_them(tmp_pa
     assert not os.path.exists(f"/proc/{a}")
 
 
+def test_a_preloaded_trial_shows_its_own_error(tmp_path):
+    write(tmp_path, "python -c 'int(\"x\")'", "python -c 'open(\"gone\")'")
+    done = ezpz(*LOCAL, "--preload=once", "trials.txt", cwd=tmp_path, check=False)
+    assert "ValueError: invalid literal" in done.stdout and "FileNotFoundError" in done.stdout
+
+
+RESUMED = """
+import os, sys
+name, writes = sys.argv[1:3]
+if "--resume" in sys.argv:
+    open("missing.pt")
+if not os.path.exists(name):
+    os.mkdir(name)
+    open(f"{name}/{writes}", "w").close()
+    raise RuntimeError("once")
+"""
+
+
+def test_only_a_trial_that_has_saved_nothing_begins_anew_when_it_cannot_resume(tmp_path):
+    write(tmp_path, "python resumed.py a log.csv", "python resumed.py b last.pt")
+    (tmp_path / "resumed.py").write_text(RESUMED)
+    flags = ("--retries=1", "--resume-with=--resume")
+    done = ezpz(*LOCAL, *flags, "trials.txt", cwd=tmp_path, check=False)
+    assert re.findall(r"(?m)^\d +(done|failed)", done.stdout) == ["done", "failed"]
+
+
 def test_a_preloaded_module_that_parses_arguments_gets_each_trials_own(tmp_path):
     write(tmp_path, "python trial.py --name a", "python trial.py --name b")
     parse = "import argparse; WORDS = argparse.ArgumentParser().parse_known_args()[1]"

@@ -39,15 +39,18 @@ def main(descriptor: int) -> None:
     while (connection := receive_descriptor(door)) is not None:
         request = ForkRequest(socket.socket(fileno=connection))
         list(family.reap())  # the children that served earlier requests
+        is_child = False
         with contextlib.suppress(OSError, ValueError):
             request.read()
             if request.command.interpreter[1:] == OWN_FLAGS:
                 imports = imports or Imports(request)
                 if imports.are_out_of_date():
                     break  # the resident starts a new server for the next request
-                if imports.depend_on == request.imports_depend_on() and not fork_server.fork():
-                    door.close()
-                    return _run_ranks(request, imports)
+                is_alike = imports.depend_on == request.imports_depend_on()
+                is_child = is_alike and not fork_server.fork()
+        if is_child and imports:  # out here, where nothing catches the program's own errors
+            door.close()
+            return _run_ranks(request, imports)
         request.close()  # which refuses it, unless a child has it
     os._exit(0)
 

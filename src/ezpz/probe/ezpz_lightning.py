@@ -88,7 +88,13 @@ def _callbacks(package: str) -> list[Any]:
                 or threading.current_thread() is not threading.main_thread()
             ):
                 return
-            self._save = lambda *_: handler(trainer._signal_connector, signal.SIGUSR1, None)
+
+            def save(*_: object) -> None:
+                handler(trainer._signal_connector, signal.SIGUSR1, None)
+                if os.environ.get("EZPZ_UNTIL_DONE"):  # such a job cannot be requeued
+                    raise SystemExit(0)
+
+            self._save = save
             has_peers = trainer.world_size > 1 and sys.modules["torch.distributed"].is_initialized()
             self._vote = _RequeueVote() if has_peers else None
             signal.signal(signal.SIGUSR1, self._on_signal if self._vote else self._save)

@@ -23,6 +23,7 @@ class StartRecord(NamedTuple):
     job: str
     reach: Reach | None = None
     is_repeat: bool = False  # in that job it began again, and has got no further
+    folders: tuple[str, ...] = ()  # the run folders of all its starts
 
 
 def record_path(stem: str, launch: str) -> str:

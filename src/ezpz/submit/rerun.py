@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import time
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from ezpz.errors import EzpzError
 from ezpz.plan.code_snapshot import ORIGIN
 from ezpz.scheduler.jobs import array_of, is_task
 from ezpz.store.run_folder import SUBMISSION
+from ezpz.store.starts import record_path
 from ezpz.store.submission import JOBS, SubmissionFiles
 from ezpz.store.target import Target, find_target
 from ezpz.submit import leftovers
@@ -54,7 +56,14 @@ def rerun(name: str, is_live: bool) -> int:
     stem = file_stem()
     script = script.replace(old.name, os.path.basename(stem))
 
+    starts = record_path(str(old), "")
+    goes_on = earlier.progress.outcome != "done" and os.path.isdir(starts)
+    if goes_on and "--resume-with" in script:
+        messages.info("it had not finished, so it resumes, as its next job would have")
+
     def copy_code(folder: str) -> None:
+        if goes_on:  # without --resume-with's words, it would overwrite its checkpoint
+            shutil.copytree(starts, record_path(stem, ""))
         if not is_live:
             repeat_snapshot(f"{old}{SUFFIX}", folder)
 

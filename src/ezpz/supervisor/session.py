@@ -23,7 +23,7 @@ class Session:
     def __init__(self, plan: Plan, residents: Residents | None = None) -> None:
         self.directory, self.torch_version = os.getcwd(), installed_packages().get("torch", "")
         self.folder = FolderWriter()
-        self.starts = Starts(plan)
+        self.starts = Starts(plan, self.folder)
         self.ending_signal = 0
         self.job_end: str | None = None  # the `End` for which the scheduler has stopped it
         self.warned_of_the_end = False

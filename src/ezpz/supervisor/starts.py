@@ -3,21 +3,26 @@
 import contextlib
 import json
 import os
+import re
 import zlib
 from typing import TYPE_CHECKING
 
-from ezpz.common.files import write_atomically
+from ezpz.common.files import read_text, write_atomically
+from ezpz.diagnosis.verdict import Verdict
 from ezpz.errors import EzpzError
 from ezpz.plan.plan import Plan
+from ezpz.probe.ezpz_probe.trial import WRITTEN
 from ezpz.store import records
 from ezpz.store.readings import Point, position
 from ezpz.store.starts import Reach, StartRecord, record_path
+from ezpz.supervisor.recorder import FolderWriter
 
 if TYPE_CHECKING:
     from ezpz.metrics.series import MetricSeries
 
 # Two starts of the same length differ by this share of their steps, as nodes differ in speed.
 SLACK = 0.1
+_NO_CHECKPOINT = r"\.(?:log|out|err|csv|tsv|jsonl|ya?ml)$|tfevents"
 
 
 def name_of_work(plan: Plan) -> str:
@@ -29,21 +34,39 @@ def name_of_work(plan: Plan) -> str:
 class Starts:
     """`review` is for the thread that reads metrics."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, folder: FolderWriter) -> None:
         self._plan, stem = plan, plan.links.until_done
         self._path = stem and record_path(stem, name_of_work(plan))
         self._earlier: Reach | None = None
         self._record = StartRecord(plan.job.id)
-        self._began_again: bool | None = None
+        self.began_again: bool | None = None
         self.is_later = plan.env.get("SLURM_RESTART_COUNT", "0") != "0"
         with contextlib.suppress(EzpzError):
             if self._path and (before := records.read(self._path, StartRecord)):
                 self.is_later = True
                 self._earlier = before.reach
-        self._save(self._record._replace(reach=self._earlier), force=True)
+                self._record = self._record._replace(folders=before.folders)
+        folders = (*self._record.folders, os.path.abspath(folder.path))
+        self._save(self._record._replace(reach=self._earlier, folders=folders), force=True)
+
+    def lacks_checkpoint(self, verdict: Verdict) -> bool:
+        """Tell whether a trial could not resume because it never saved. If so, it is to begin anew.
+
+        A missing file alone may be a slip in --resume-with, and a new start would lose its work.
+        """
+        is_resumed = self.is_later and self._plan.trial and self._plan.asked.resume_with
+        if not is_resumed or not verdict.cause.startswith(FileNotFoundError.__name__):
+            return False
+        folders = self._record.folders
+        files = "".join(read_text(os.path.join(each, WRITTEN)) for each in folders).split("\0")
+        is_unsaved = all(re.search(_NO_CHECKPOINT, os.path.basename(file)) for file in files[:-1])
+        if not is_unsaved or not all(map(os.path.isdir, folders)):
+            return False
+        self.is_later, self._earlier = False, None
+        return True
 
     def on_retry(self) -> None:
-        self.is_later, self._began_again, self._earlier = True, None, self._record.reach
+        self.is_later, self.began_again, self._earlier = True, None, self._record.reach
 
     def on_success(self) -> None:
         """A script may rightly repeat in each job a launch that runs to its end."""
@@ -66,16 +89,17 @@ class Starts:
         if not earlier:
             self._save(self._record._replace(reach=now))
             return ""
-        if self._began_again is None:
-            self._began_again = _begins_again(now, earlier, is_table=bool(source))
-        is_repeat = self._began_again and last <= _with_slack(earlier.last, earlier)
+        if self.began_again is None:
+            self.began_again = _begins_again(now, earlier, is_table=bool(source))
+        is_repeat = self.began_again and last <= _with_slack(earlier.last, earlier)
         further = (
             earlier._replace(last=last, last_value=now.last_value)
             if last > earlier.last
             else earlier
         )
-        self._save(StartRecord(self._plan.job.id, further, is_repeat and not self._plan.trial))
-        return f"began again from {position(series.first)}" if self._began_again else ""
+        is_repeat = is_repeat and not self._plan.trial  # the sweep's others may be getting on
+        self._save(self._record._replace(reach=further, is_repeat=is_repeat))
+        return f"began again from {position(series.first)}" if self.began_again else ""
 
     def advice(self, line: str) -> str:
         assert self._earlier

@@ -76,7 +76,7 @@ def _why_unfinished(session: Session, verdict: Verdict) -> str:
     """Say why `ezpz submit --until-done` should run this launch again; empty if it should not."""
     if verdict.kind is Outcome.LOST:
         return unfinished.LOST
-    if verdict.kind is Outcome.STOPPED and not verdict.status:
+    if verdict.kind is Outcome.STOPPED and (not verdict.status or session.job_end == End.TIME):
         return unfinished.STOPPED
     return unfinished.WARNED if session.program_was_warned else ""
 
@@ -94,12 +94,14 @@ def _run_attempts(
     while True:
         plan = plan._replace(limits=plan.limits._replace(settle=retries.settle()))
         verdict = _staged_attempt(session, plan, stage) if stage else _attempt(session, plan)
-        at_limit = time.time() > float(plan.end or "inf") - CLOCK_SLACK
-        if at_limit and verdict.status:  # a suspension moves the end
-            at_limit = time.time() > ask_for_end() - CLOCK_SLACK
-        if at_limit and verdict.kind is Outcome.STOPPED and verdict.status:
+        at_limit = _is_at_limit(plan, verdict)
+        # Slurm refuses new steps at the limit, up to a minute before it ends the job.
+        if at_limit and verdict.kind in (Outcome.STOPPED, Outcome.LAUNCHER) and verdict.status:
             session.job_end = End.TIME
-            return verdict._replace(cause="stopped at the job's time limit")
+            return verdict._replace(kind=Outcome.STOPPED, cause="stopped at the job's time limit")
+        if session.starts.lacks_checkpoint(verdict) and not session.ending_signal:
+            session.warn("it had saved nothing to resume from, so it starts without --resume-with")
+            continue
         # A sweep's trials would all ask at once. Views ask for them, with one question.
         if verdict.kind is Outcome.STOPPED and plan.job.id and not plan.trial:
             return _with_the_schedulers_cause(session, plan, verdict)
@@ -126,6 +128,13 @@ def _run_attempts(
             if plan.hosts[0] != first_host and plan.preset("MASTER_ADDR"):
                 session.warn(f"rank 0 has moved, so MASTER_ADDR is now {plan.master}")
                 plan.env["MASTER_ADDR"] = plan.env[SET_PREFIX + "MASTER_ADDR"] = plan.master
+
+
+def _is_at_limit(plan: Plan, verdict: Verdict) -> bool:
+    is_late = time.time() > float(plan.end or "inf") - CLOCK_SLACK
+    if is_late and verdict.status:  # a suspension moves the end
+        return time.time() > ask_for_end() - CLOCK_SLACK
+    return is_late
 
 
 def _with_the_schedulers_cause(session: Session, plan: Plan, verdict: Verdict) -> Verdict:

@@ -37,7 +37,7 @@ def run(args: list[str]) -> int:
     options, at_once, if_changed = parse_sweep_options(args)
     if options.help:
         print(HELP)
-        for flag in (flag for flag in FLAGS if flag.field not in UNSUITED):
+        for flag in (flag for flag in FLAGS if flag.help and flag.field not in UNSUITED):
             print(f"  {f'{flag.spellings.split()[0]} {flag.value}':26}{flag.help}")
         return 0
     (path,) = options.command

@@ -238,6 +238,9 @@ class Packer:
                 f"no more trials go to {where}, and line {trial.line} runs again elsewhere"
             )
         self._layout.claims.give_back(claim)
+        if result.is_time_up and self._waiting and not self.signal:
+            messages.say("starting no more trials, as the job's time is up")
+            self._waiting.clear()
         if not self._layout.options.quiet:
             progress = f"[{len(self._finished)}/{self._total}] line {trial.line} {result.state}"
             messages.info(f"{progress}: {result.cause or trial.shown()}")

@@ -18,6 +18,7 @@ from ezpz.common.signals import ENDING, WARNINGS
 from ezpz.diagnosis.verdict import Outcome, Verdict
 from ezpz.errors import EzpzError
 from ezpz.plan.plan import Plan
+from ezpz.scheduler.jobs import End
 from ezpz.store.records import as_json
 from ezpz.store.run_folder import SOURCES, TRIAL_LOG
 from ezpz.supervisor.announce import announce
@@ -35,6 +36,7 @@ class Result(NamedTuple):
     cause: str = ""
     seconds: float | None = None
     broken_host: str = ""  # whose hardware failed it
+    is_time_up: bool = False  # the job's
 
 
 class TrialLaunch(NamedTuple):
@@ -111,7 +113,11 @@ def _supervise(launch: TrialLaunch) -> Result:
         return Result("done", folder)
     is_stopped = verdict.kind is Outcome.STOPPED or not verdict.status
     broken_host = verdict.host if verdict.is_hardware else ""
-    return Result("stopped" if is_stopped else "failed", folder, verdict.cause, None, broken_host)
+    cause = verdict.cause + "; it had begun again from its first step" * bool(
+        session.starts.began_again
+    )
+    state = "stopped" if is_stopped else "failed"
+    return Result(state, folder, cause, None, broken_host, session.job_end == End.TIME)
 
 
 def _refuse(session: Session, plan: Plan, error: EzpzError) -> NoReturn:
