@@ -39,6 +39,8 @@ def test_the_jobs_and_attempts_of_a_run_are_one_curve_with_each_step_once(projec
     (run,) = load_runs([Path("outputs")]).values()
     assert not run.series(0)["loss"].crash
     assert run.series(2)["loss"].x.tolist() == [2, 3, 4]
+    (by_job,) = load_runs([Path("7")]).values()
+    assert by_job.series(0)["loss"].x.tolist() == [0, 1, 2, 3, 4]
 
 
 def test_updates_without_steps_or_with_epochs_follow_each_other(project):

@@ -43,11 +43,16 @@ KNOWN_ERRORS = (
     ),
     KnownError(
         r"no kernel image is available|NVIDIA driver on your system is too old"
-        r"|hipErrorNoBinaryForGpu|driver version is insufficient"
-        r"|Torch not compiled with (?:CUDA|XPU) enabled",
+        r"|hipErrorNoBinaryForGpu|driver version is insufficient",
         f"this torch, or an extension of it, was not built for this GPU or its driver. Unless "
         f"it is a container's, {REFIT}",
-        "cudaGetErrorString, hipGetErrorName, and torch's c10/cuda/CUDAFunctions.cpp and cuda/",
+        "cudaGetErrorString, hipGetErrorName, and torch's c10/cuda/CUDAFunctions.cpp",
+    ),
+    KnownError(
+        r"Torch not compiled with (?:CUDA|XPU) enabled",
+        "this torch has no such GPU: without GPUs, make the program use the CPU; "
+        f"with them, outside a container, {REFIT}",
+        "torch's cuda/__init__.py and xpu/__init__.py",
     ),
     KnownError(
         r"Duplicate GPU detected|Multiple Ranks are using the same GPU",

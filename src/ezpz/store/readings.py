@@ -86,4 +86,4 @@ def short_source(source: str) -> str:
 
 def same_name(one: str, other: str) -> bool:
     """Tell whether two spellings, such as `Val Loss` and `val/loss`, name one metric."""
-    return re.sub(r"[\W_]+", "_", one.lower()) == re.sub(r"[\W_]+", "_", other.lower())
+    return re.sub(r"[\W_]+", "", one.lower()) == re.sub(r"[\W_]+", "", other.lower())

@@ -38,6 +38,11 @@ class State(NamedTuple):
     def __str__(self) -> str:
         return ": ".join(filter(None, self))
 
+    @property
+    def with_verb(self) -> str:
+        verb = {"failed": "has", "stopped": "was"}.get(self.name, "is")
+        return f"{verb} {self}"
+
 
 RUNNING, DONE, SUSPENDED = State("running"), State("done"), State("queued", "its job is suspended")
 

@@ -8,7 +8,7 @@ from ezpz.common import messages
 from ezpz.errors import EzpzError
 from ezpz.store.launch import changed_at
 from ezpz.store.run_folder import VERDICT
-from ezpz.store.state import together
+from ezpz.store.state import State, together
 from ezpz.store.target import Target, find_target
 from ezpz.submit.follow import LOG_DELAY, Log
 
@@ -17,7 +17,7 @@ TICK, SHARE_OF_A_CORE = 0.5, 0.1
 
 def show_logs(name: str, follows: bool) -> None:
     target, logs, shown = find_target(name), dict[Path, Log](), None
-    state, ends_at, began = "", 0.0, time.process_time()
+    state, ends_at, began = None, 0.0, time.process_time()
     while True:
         # Asked before the logs are read, so that their last lines are not missed.
         if follows and _goes_on(target):
@@ -34,13 +34,15 @@ def show_logs(name: str, follows: bool) -> None:
                 log.show_more()
         if time.monotonic() > ends_at:
             break
-        if (now := _state(target)) != state and now.startswith("queued"):
-            messages.info(f"{target} is {(state := now)}")
+        if (now := _state(target)) != state and now.name == "queued":
+            messages.info(f"{target} {(state := now).with_verb}")
         time.sleep(max(TICK, (time.process_time() - began) / SHARE_OF_A_CORE))
         began = time.process_time()
         target = find_target(target.chosen.name, target.chosen.since)
     if ends_at or not shown:
-        messages.say(f"{target} is {_state(target)}" + ("" if shown else "; it has no output"))
+        messages.say(
+            f"{target} {_state(target).with_verb}" + ("" if shown else "; it has no output")
+        )
     if shown and not target.submitted:
         ended = max(changed_at(each.folder / VERDICT) or time.time() for each in target.launches)
         if changed_at(shown) > ended + 2 * LOG_DELAY and not target.running():
@@ -51,8 +53,8 @@ def _goes_on(target: Target) -> bool:
     return bool(target.running() or (not target.is_trial() and target.open_jobs()))
 
 
-def _state(target: Target) -> str:
-    return str(together(run.state() for run in target.chosen.runs))
+def _state(target: Target) -> State:
+    return together(run.state() for run in target.chosen.runs)
 
 
 def _start(target: Target, file: Path) -> int:
@@ -72,8 +74,8 @@ def _size(file: Path) -> int:
 def _no_log(target: Target) -> EzpzError:
     see = f"ezpz report {target.chosen.name}".strip()
     if target.submitted or any(each.info.logs for each in target.launches):
-        cause = f"{target} has no log: it never began, or the file is gone. It is {_state(target)}"
-        return EzpzError(cause, f"{see} shows what is known")
+        cause = f"{target} has no log: it never began, or the file is gone"
+        return EzpzError(f"{cause}. It {_state(target).with_verb}", f"{see} shows what is known")
     return EzpzError(
         f"{target} has no log: its output went to a terminal or a pipe",
         f"next time, launch with --log-ranks or `>FILE`; {see} shows how it ended",

@@ -61,7 +61,9 @@ def overview(
     failed = [row for row in rows if row.state.name in ("failed", "lost")]
     running = [row for row in rows if row.state.name == "running"]
     shown = rows if len(rows) <= most_lines else [*failed, *running][:most_lines]
-    lines = [f"job {part.run.task} is {part.state}" for part in parts if trials and part.run.task]
+    lines = [
+        f"job {part.run.task} {part.state.with_verb}" for part in parts if trials and part.run.task
+    ]
     lines += [
         tally(rows, "trial" if trials else noun),
         *(as_table(shown, fold=not live) if shown else []),
@@ -115,8 +117,15 @@ def _not_started(runs: list[Run]) -> Iterator[str]:
     )
     trials = [launch.info.sweep for launch in launches if launch.info.sweep]
     for file, latest in {trial.file: trial for trial in trials}.items():
-        started = sum((trial.file, trial.start) == (file, latest.start) for trial in trials)
-        if (left := latest.to_run - started) > 0:
+        own = [trial for trial in trials if trial.file == file]
+        # Those that an earlier start has left unfinished have a line already.
+        started = {trial.trial for trial in own if trial.start == latest.start}
+        left_over = {
+            line.trial
+            for run in runs
+            if (line := run.trial()) and line.file == file and run.state().name != "done"
+        }
+        if (left := latest.to_run - len(started | left_over)) > 0:
             yield f"not started: {count(left, 'more trial')} of {os.path.basename(file)}"
 
 

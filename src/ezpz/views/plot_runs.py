@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +14,9 @@ from ezpz.history.storage import jsonl
 from ezpz.history.storage.sinks import LOG
 from ezpz.history.storage.table import Series, Table
 from ezpz.history.warn import warn
+from ezpz.store.choosing import choose
 from ezpz.store.finding import find_around, find_below
+from ezpz.store.launch import Launch
 from ezpz.store.run_folder import run_roots
 from ezpz.store.runs import Run, join
 from ezpz.store.state import DONE, State
@@ -48,12 +51,9 @@ class SavedRun(NamedTuple):
 
 def load_runs(paths: Sequence[Path]) -> dict[str, SavedRun]:
     """Return the runs by their labels."""
-    paths = [_as_path(path) for path in paths]
+    paths = [each for path in paths for each in _as_paths(path)]
     below = [find_below([path]).launches if path.is_dir() else [] for path in paths]
-    below = [
-        [launch for launch in each if any(r.metrics for r in launch.readings.values())]
-        for each in below
-    ]
+    below = [list(filter(_has_metrics, each)) for each in below]
     logs = (_logs(path, bool(launches)) for path, launches in zip(paths, below, strict=True))
     files = list(dict.fromkeys(file.absolute() for each in logs for file in each))
     places = {file: file.parent if file.name == LOG else file for file in files}
@@ -134,10 +134,25 @@ def _load(file: Path) -> list[Table]:
     return tables
 
 
-def _as_path(path: Path) -> Path:
-    """Take a run's name, as `ezpz runs` shows it, for its folder."""
-    folders = (Path(root, path) for root in run_roots())
-    return path if os.path.lexists(path) else next(filter(Path.exists, folders), path)
+def _as_paths(path: Path) -> list[Path]:
+    """Take a run's name or its job, as `ezpz runs` shows them, for its folders."""
+    if os.path.lexists(path):
+        return [path]
+    if folders := [each for root in run_roots() if (each := Path(root, path)).exists()]:
+        return folders[:1]
+    if not re.fullmatch(r"\d+(?:_\d+|\[\d*\])?", str(path)):
+        return [path]
+    runs = choose(str(path), with_metrics=True).runs
+    launches = [launch for run in runs for launch in run.launches]
+    histories = [each.folder for run in runs for each in run.metrics]
+    folders = histories or [each.folder for each in launches if _has_metrics(each)]
+    if not folders:
+        raise EzpzError(f"job {path} has shown no metric", f"ezpz report {path} says how it is")
+    return folders
+
+
+def _has_metrics(launch: Launch) -> bool:
+    return any(each.metrics for each in launch.readings.values())
 
 
 def _logs(path: Path, may_lack: bool) -> list[Path]:

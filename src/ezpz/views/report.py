@@ -35,7 +35,7 @@ def show_stacks(name: str) -> None:
             fix = (
                 "ezpz runs lists the others" if state.is_over else "try again once it has launched"
             )
-            raise EzpzError(f"job {runs[-1].jobs()[-1]} has no launch; it is {state}", fix)
+            raise EzpzError(f"job {runs[-1].jobs()[-1]} has no launch; it {state.with_verb}", fix)
     chosen = next(filter(Launch.is_running, launches), launches[0])
     show(*also_running([chosen]), f"{chosen.folder}: {chosen.info.command}")
     show(chosen.request_stacks())
