@@ -52,6 +52,7 @@ def stall(folder, code):
     ],
     ids=["another collective", "a subgroup", "a pipeline"],
 )
+@pytest.mark.newer_torch
 def test_the_stall_timeout_names_the_culprit_behind_a_progress_bar(tmp_path, code, culprit, cause):
     verdict, _ = stall(tmp_path, code)
     assert (verdict["rank"], verdict["certain"]) == (culprit, True)
@@ -73,6 +74,7 @@ def test_the_stall_timeout_names_the_culprit_behind_a_progress_bar(tmp_path, cod
     ],
     ids=["two receivers", "a skipped subgroup", "an irecv"],
 )
+@pytest.mark.newer_torch
 def test_a_bystander_is_not_blamed(tmp_path, code, cause):
     verdict, _ = stall(tmp_path, code)
     assert (verdict["rank"], verdict["certain"]) == (None, False)
@@ -93,6 +95,7 @@ MARKED_LATE = (
 
 
 @pytest.mark.parametrize("call", ["dist.all_reduce(one)", MARKED_LATE], ids=["plain", "late"])
+@pytest.mark.newer_torch
 def test_ranks_that_fail_in_silence_are_not_blamed_for_one_that_left(tmp_path, call):
     code = f"""
     if rank == 1: time.sleep(0.3); sys.exit()
@@ -182,8 +185,20 @@ def test_collectives_that_finished_out_of_order_and_many_short_waits_are_no_stal
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.newer_torch
 def test_a_wait_for_an_asynchronous_collective_is_a_stall(tmp_path):
     verdict, _ = stall(
         tmp_path, "if rank == 1: time.sleep(600)\ndist.all_reduce(one, async_op=True).wait()"
     )
     assert (verdict["rank"], verdict["certain"]) == (1, True)
+
+
+def test_requests_that_keep_finishing_are_no_stall_and_one_that_does_not_is(tmp_path):
+    code = """
+    for step in range(13):
+        if rank == 0: time.sleep(0.4 if step < 12 else 600); dist.send(one, 1)
+        if rank == 1: dist.irecv(one, 0).wait(); open(f"got-{step}", "w")
+    time.sleep(600)
+    """
+    stall(tmp_path, code)
+    assert (tmp_path / "got-11").exists()

@@ -233,6 +233,13 @@ def test_a_record_of_gloo_alone_does_not_show_that_a_rank_on_a_gpu_is_busy():
     assert blame(*waiting, on_gpu(2, done, where=IN_LOADER))[0] == 2
 
 
+def test_with_subgroups_and_no_record_the_busy_rank_may_be_a_bystander():
+    for members, culprit in (((), 0), ((("1", (2, 3)),), None)):
+        waiting = [at(rank, IN_ALL_REDUCE, members=members) for rank in (1, 2, 3)]
+        verdict = decide(evidence_of(at(0, COMPUTING), *waiting), IDLE)
+        assert (verdict.rank, verdict.certain) == (0, culprit == 0)
+
+
 def test_a_collective_that_is_only_queued_behind_another_does_not_accuse_the_hardware():
     def queued(rank):
         members = (("1", (0, 1)), ("3", (0, 2)), ("4", (1, 3)))

@@ -7,7 +7,7 @@ import types
 
 import pytest
 
-from ezpz.probe.ezpz_probe import recorder, torch_state, watcher
+from ezpz.probe.ezpz_probe import frames, recorder, torch_state, watcher
 from ezpz.probe.ezpz_probe.recorder import COLLECTIVE, CONNECTING, NOTHING
 
 
@@ -70,6 +70,23 @@ def test_any_threads_frames_tell_what_it_does_in_torch(torch, function, doing):
     exec(compile(code, "/v/torch/distributed/distributed_c10d.py", "exec"), scope)
     assert recorder.communicating({1: sys._getframe()}) == NOTHING
     assert recorder.communicating({1: sys._getframe(), 2: scope[function]()}) == doing
+
+
+@pytest.mark.parametrize(
+    ("line", "waits"),
+    [("work.wait()", True), ("work.start().wait()", False), ("work.start(work.wait)", False)],
+)
+def test_only_a_thread_in_the_wait_itself_has_recorded_its_collective(torch, line, waits):
+    seen = []
+
+    def look(*_):
+        frame = sys._getframe(1)
+        seen.append((frames.calls_wait(frame), recorder.communicating({1: frame})))
+        return work
+
+    work = types.SimpleNamespace(wait=look, start=look)
+    exec(compile(line, f"/{line}/distributed_c10d.py", "exec"), {"work": work})
+    assert seen[0] == (waits, NOTHING if waits else COLLECTIVE)
 
 
 def test_on_rocm_collectives_are_counted_without_a_dump(torch):

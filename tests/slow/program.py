@@ -150,12 +150,15 @@ def steps_of(work):
 def train_in_teams():
     """In the first team the ranks take turns to be late. The teams may meet now and then."""
     team = [dist.new_group([0, 1]), dist.new_group([2, 3])][RANK // 2]
+    across = [dist.new_group([0, 2]), dist.new_group([1, 3])][RANK % 2]
 
     def work(step):
         is_light = KIND == "teams" and RANK < 2 and step % 2 == RANK
         time.sleep(STEP / 10 if is_light else STEP)
         dist.all_reduce(torch.ones(4), group=team)
-        if KIND == "teams" and CASE["seed"] % 2 and step % CASE["every"] == 0:
+        if KIND == "slow-teammate":  # a mesh, whose world is never used
+            dist.all_reduce(torch.ones(4), group=across)
+        elif CASE["seed"] % 2 and step % CASE["every"] == 0:
             dist.all_reduce(torch.ones(1))
 
     return steps_of(work)
@@ -169,12 +172,14 @@ def train_a_pipeline():
         for way in (1, -1):
             for _ in range(parts):
                 if 0 <= RANK - way < world:
-                    dist.recv(tensor, RANK - way)
+                    dist.irecv(tensor, RANK - way).wait()
                 time.sleep(STEP / 2 / (parts + world - 1))
                 if 0 <= RANK + way < world:
                     dist.batch_isend_irecv([dist.P2POp(dist.isend, tensor, RANK + way)])[0].wait()
-        dist.all_reduce(tensor / 2)  # the gradient's norm
+        if CASE["seed"] % 2:
+            dist.all_reduce(tensor / 2)  # the gradient's norm
 
+    dist.barrier()
     return steps_of(work)
 
 

@@ -15,6 +15,7 @@ TORCH = "/v/site-packages/torch"
 BACKWARD = f"train.py\t9\tmain\n{TORCH}/autograd/graph.py\t1\t_engine_run_backward"
 FOR_WORKERS = f"train.py\t3\tmain\n{TORCH}/utils/data/dataloader.py\t1\t_try_get_data"
 SAVING = f"train.py\t12\tmain\n{TORCH}/serialization.py\t1\t_save"
+FUNCTIONAL = f"train.py\t5\tforward\n{TORCH}/distributed/_functional_collectives.py\t1\twait_tensor"
 FORWARD, DECODE = "train.py\t5\tforward", "train.py\t4\tmain\ndata.py\t30\tdecode"
 # What the probe would see in a phase: the stack, the thread's state, and the marks.
 PHASES = {
@@ -23,6 +24,7 @@ PHASES = {
     "data": (FOR_WORKERS, "S", ""),
     "save": (SAVING, "R", ""),
     "wait": (BACKWARD, "S", "f"),
+    "dtensor": (f"{FUNCTIONAL}\n{TORCH}/_ops.py\t1\t__call__", "S", "f"),
     "wait-in-world": (BACKWARD, "S", "fA"),  # of a rank with subgroups
     "wait-in-team": (BACKWARD, "S", "fB"),
     "data-ahead": (FOR_WORKERS, "S", "f"),  # on a GPU

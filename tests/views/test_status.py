@@ -71,7 +71,7 @@ def test_the_report_compares_use_with_what_the_job_asked_for(tmp_path):
     assert memory.startswith(
         "memory    peak 20 GiB (rank 5); 49 GiB on node002, of the job's 480 GiB"
     )
-    assert memory.endswith("next time ask for 61 GiB a node")
+    assert memory.endswith("next time ask for 62 GiB a node")
     assert re.search(r"of the job's 64; next time ask for 1\d cores a node$", cpu)
     assert (
         gpu.startswith("gpu       4 GPUs a node, 89% busy")

@@ -107,7 +107,7 @@ class PendingSnapshot:
         entries = None if note["entries"] is None else tuple(map(_collective, note["entries"]))
         used = {entry.group.partition(":")[2] for entry in entries or ()}
         groups = note["subgroups"]
-        members = tuple((name, tuple(groups[name])) for name in groups if name in used)
+        members = tuple((name, tuple(groups[name])) for name in groups if name in used or not used)
         self.snapshot = self.snapshot._replace(collectives=entries, members=members)
         self._awaits_dump = note["worker"]
         wait = DUMP_QUIET if probe.dump else ANSWER_TIMEOUT / 2

@@ -156,6 +156,9 @@ class Hang:
             others = name_ranks(self.waiting, 4)
             note = f"or {others} made a call too many, as under `if rank == 0:`"
             return Culprits(group.ranks, text, where, (*details, ("note", note)), certain=False)
+        if self.record.has_subgroups and not self.record.is_recorded:
+            note = "without torch's record, it is not known in which groups the others wait"
+            return Culprits(group.ranks, text, where, (*details, ("note", note)), certain=False)
         return Culprits(group.ranks, text, where, tuple(details))
 
     def _missed_by(self, rank: int) -> Stuck | None:

@@ -65,6 +65,8 @@ def show_place(place: Place, directory: str = "") -> str:
 
 
 def is_in_collective(stack: Stack) -> bool:
+    if len(stack) > 1 and stack[-2].function == "wait_tensor":  # DTensor's, which is an operator
+        stack = stack[:-1]
     return bool(stack and re.search(_IN_A_COLLECTIVE, stack[-1].file))
 
 

@@ -160,6 +160,20 @@ def test_a_longer_stall_never_gets_less_help(stall, device):
     assert "all ranks" in line or stall == 1
 
 
+def test_rare_stalls_of_workers_count_in_full_on_a_busy_node_and_name_their_line():
+    stalls, _ = delayed("data", 6, step=0.2, every=40)
+    usages = [
+        with_workers(each, 45)._replace(starved=0.25) for each in job(stalls, stalls, seconds=100)
+    ]
+    (line,) = said(usages)
+    assert re.search(r"all ranks wait for data for (39|4\d)% .* workers are at data.py:12", line)
+
+
+def test_a_wait_for_a_dtensor_is_a_wait():
+    odd, _ = delayed("decode", 0.1)
+    assert "rank 1 on node001 holds up" in said(job(odd, delayed("dtensor", 0.1)[0]))[0]
+
+
 def test_steps_so_slow_that_there_are_few_still_get_a_finding():
     assert "rank 1 on node001" in said(job(*delayed("decode", 20, step=2), seconds=250))[0]
     step, _ = delayed("data", 20, step=2)

@@ -70,7 +70,10 @@ class Timed:
         return sum(spot.regular + _recurring(spot) for spot in own) / self.seconds
 
     def has_busy_workers(self) -> bool:
-        return self.steps.worker_busy >= BUSY_WORKER * self.seconds
+        """Tell whether they work for most of the time, or of the time of its recurring stalls."""
+        spots = (spot for spot in self.steps.spots if spot.for_workers and _has_stalls(spot))
+        seconds = min(map(_recurring, spots), default=self.seconds)
+        return self.steps.worker_busy >= BUSY_WORKER * seconds
 
     def loader_spot(self) -> Spot | None:
         spots = [spot for spot in self.steps.spots if spot.activity == Activity.DATA]
@@ -82,7 +85,7 @@ class Timed:
             return 0
         if spot.for_workers and self.has_busy_workers():
             return spot.paused + spot.longest
-        return _recurring(spot) if spot.paused >= LONG_STALL else 0
+        return _recurring(spot) if _has_stalls(spot) else 0
 
     def _correction(self, spot: Spot) -> float:
         """Return the seconds to add to a spot's regular time, or to take from it.
@@ -102,6 +105,10 @@ class Timed:
         samples = spot.regular * self.steps.samples / self.seconds
         is_rare = spot.visits < RARE_VISITS * self.steps.stretches
         return -spot.regular if is_rare and samples >= LONG_VISIT * spot.visits else 0
+
+
+def _has_stalls(spot: Spot) -> bool:
+    return min(spot.longest, spot.paused) >= LONG_STALL
 
 
 def _recurring(spot: Spot) -> float:

@@ -172,12 +172,13 @@ def _lost_to_data(rank: Timed) -> float:
     share, spot = rank.share(Activity.DATA), rank.loader_spot()
     if not _is_in_its_steps(rank, spot):
         return 0
+    stalled = rank.stalled(spot) / rank.seconds if spot else 0
     if spot and spot.for_workers and not rank.has_busy_workers():
-        share -= rank.usage.starved  # on a busy node even a ready batch is slow to come
+        # On a busy node even a ready batch is slow to come.
+        share = max(share - rank.usage.starved, stalled)
     if not rank.usage.on_gpu:
         return share
     # A GPU that is busy meanwhile loses nothing. If its use is not known, only stalls are sure.
-    stalled = rank.stalled(spot) / rank.seconds if spot else 0
     return min(share, max(1 - rank.gpu.mean if rank.gpu else 0, stalled))
 
 

@@ -30,6 +30,8 @@ _WAITING_FILES = (
     "/ezpz/distributed/rendezvous.py",
 )
 
+_waits: dict[object, bool] = {}
+
 
 def read(function: Callable[..., Result], *args: object) -> Result:
     """Return `function(threads, *args)`. It must keep no frame, and do nothing that waits."""
@@ -100,6 +102,22 @@ def all_wait_for_ever(threads: Threads, main_thread: int) -> bool:
     return len(threads) > 1
 
 
+def calls_wait(frame: FrameType) -> bool:
+    """Tell whether the call that the frame is in is a native `.wait()`, as of torch's requests."""
+    dis = sys.modules.get("dis")
+    if not dis or "wait" not in frame.f_code.co_names:
+        return False
+    offset = frame.f_lasti
+    place = (frame.f_code.co_filename, frame.f_code.co_firstlineno, offset)
+    if place not in _waits:
+        done = [each for each in dis.get_instructions(frame.f_code) if each.offset <= offset]
+        calls = 0
+        while done and "CALL" in done[-1].opname and not done[-1].arg:
+            calls += bool(done.pop())
+        _waits[place] = bool(calls and done and done[-1].argval == "wait")
+    return _waits[place]
+
+
 def may_wait_in_native_code(frame: FrameType) -> bool:
     """Tell whether its line calls a `wait` or a store's `get`. Torch's own show no frame."""
     dis = sys.modules.get("dis")  # torch imports it; the probe imports nothing
@@ -110,8 +128,7 @@ def may_wait_in_native_code(frame: FrameType) -> bool:
         line = starts.get(each.offset) or line
         if line == frame.f_lineno:
             names.update(each.argrepr.replace(",", "").split())
-    calls_wait = "wait" in names and "sleep" not in names
-    return calls_wait or ("get" in names and any("store" in name for name in names))
+    return "wait" in names or ("get" in names and any("store" in name for name in names))
 
 
 def stack_of(frame: FrameType | None) -> list[Place]:

@@ -45,9 +45,13 @@ def communicating(threads: frames.Threads) -> int:
     """Return the most that any thread is doing in torch.distributed."""
     most = NOTHING
     for frame in threads.values() if torch_state.C10D in sys.modules else ():
-        for caller in islice(frames.outwards(frame), 4):
-            if caller.f_code.co_filename.endswith(_CALLING_FILES):
-                most = max(most, CONNECTING if caller.f_code.co_name in _CONNECTS else COLLECTIVE)
+        callers = (each.f_code for each in islice(frames.outwards(frame), 4))
+        names = {code.co_name for code in callers if code.co_filename.endswith(_CALLING_FILES)}
+        if names & _CONNECTS:
+            return CONNECTING
+        # A thread that waits for its collective has recorded it already.
+        if names and "wait_tensor" not in names and not frames.calls_wait(frame):
+            most = COLLECTIVE
     return most
 
 
@@ -63,7 +67,7 @@ def counters(threads_are: int) -> Counters:
     groups, known = torch_state.groups(), backends.of_this_torch()
     may_be_first = threads_are == COLLECTIVE and _groups_with_status < len(groups)
     if threads_are == CONNECTING or may_be_first or not all(each.may_poll for each in known):
-        return [(number, number) for number in map(torch_state.sequence_number, groups)]
+        return counts_with_sends()
     found = []
     for backend in known:
         completed = f"last_{'completed' if backend.shows_ends else 'enqueued'}_collective"
@@ -72,6 +76,11 @@ def counters(threads_are: int) -> Counters:
             found.append((int(status["last_enqueued_collective"]), max(int(status[completed]), 0)))
     _groups_with_status = len(found)
     return found
+
+
+def counts_with_sends() -> Counters:
+    """Return the groups' own counts. They need no record, and gloo's include sends and receives."""
+    return [(number, number) for number in map(torch_state.sequence_number, torch_state.groups())]
 
 
 def is_in_flight(enqueued: int, completed: int) -> bool:
@@ -83,7 +92,8 @@ def entered() -> int | None:
     """Return how many collectives this rank has entered in all groups; None if it never had one."""
     if not torch_state.has_had_group():
         return None
-    return sum(max(enqueued, 0) for enqueued, _ in counters(frames.read(communicating)))
+    found = counters(frames.read(communicating)) or counts_with_sends()
+    return sum(max(enqueued, 0) for enqueued, _ in found)
 
 
 def can_tell_waits() -> bool:
@@ -158,13 +168,13 @@ def _is_making_group(threads: frames.Threads) -> bool:
     return any(name in _MAKES_GROUP for name in names)
 
 
-def _dump(backend: backends.Backend, entries: bool, stacks: bool) -> Any:
+def _dump(backend: backends.TorchBackend, entries: bool, stacks: bool) -> Any:
     dump = getattr(sys.modules["torch._C"]._distributed_c10d, backend.dump)
     # Our own process made this pickle. XCCL has no JSON form.
     return sys.modules["pickle"].loads(dump(entries, stacks, False))
 
 
-def _dump_with_stacks(backend: backends.Backend) -> Any:
+def _dump_with_stacks(backend: backends.TorchBackend) -> Any:
     """Return the dump with its stacks. This is only for a rank that is about to end."""
     # To name compiled frames, torch would spend seconds importing its compiler. So fake it.
     namespace, name = vars(sys.modules["torch"]), "_inductor"

@@ -18,23 +18,17 @@ from . import awaited, finalizers, frames, recorder, torch_state
 from .channel import Channel
 from .errors import guarded
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import FrameType
-
 SHORTEST_PAUSE, LONGEST_PAUSE, SEND_EVERY = 0.1, 0.3, 2.0
 # Where samples are dear, as in a very deep stack, they are taken less often.
 SHARE_OF_A_CORE = 0.0024
 IDLE_PAUSE = WORKERS_PAUSE = 0.5  # the first is for a program without torch
 # A sample's marks: a collective is unfinished; this fetch of a batch has not been seen before;
-# this backward pass has; the line calls some `wait`, such as that of an `irecv`.
+# this backward pass has; it is in a native `wait`, such as that of an `irecv`.
 IN_FLIGHT, NEW_BATCH, SAME_BACKWARD, CALLS_WAIT = "f", "b", "s", "w"
 # Capitals mark the groups that it waits in, in the order of the note's `groups`.
 GROUP_MARKS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 _AUTOGRAD = "/torch/autograd/__init__.py"
 _LOADER, _FETCHER = "/torch/utils/data/dataloader.py", "/torch/utils/data/_utils/fetch.py"
-
-_waiting_lines: dict[object, bool] = {}
 
 
 class Sampler:
@@ -92,6 +86,8 @@ class Sampler:
             marks += "".join(
                 GROUP_MARKS[self._groups.index(each)] for each in found & {*self._groups}
             )
+        if not counters or (CALLS_WAIT in seen and not marks):
+            counters = recorder.counts_with_sends()
         return sum(max(enqueued, 0) for enqueued, _ in counters), marks
 
     def _state(self) -> str | None:
@@ -140,7 +136,7 @@ def _outline(threads: frames.Threads, thread: int) -> tuple[str, str]:
     # One frame for each file is short however deep the stack is, and still has the user's line.
     lines: dict[str, str] = {}
     frame = threads.get(thread)
-    marks = CALLS_WAIT if frame and "wait" in frame.f_code.co_names and _calls_wait(frame) else ""
+    marks = CALLS_WAIT if frame and guarded(frames.calls_wait, frame) else ""
     while frame:
         code = frame.f_code
         if code.co_filename not in lines:
@@ -151,13 +147,6 @@ def _outline(threads: frames.Threads, thread: int) -> tuple[str, str]:
             marks += "" if frames.is_new_call(frame) else SAME_BACKWARD
         frame = frame.f_back
     return "\n".join(reversed(lines.values())), marks
-
-
-def _calls_wait(frame: FrameType) -> bool:
-    line = (frame.f_code.co_filename, frame.f_lineno)
-    if line not in _waiting_lines and "torch" in sys.modules:
-        _waiting_lines[line] = bool(guarded(frames.may_wait_in_native_code, frame))
-    return _waiting_lines.get(line, False)
 
 
 class _Jitter:

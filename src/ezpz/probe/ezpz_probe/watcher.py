@@ -32,6 +32,7 @@ class _Sight:
         self.position = [(id(caller.f_code), caller.f_lasti) for caller in frames.outwards(frame)]
         self.runs_the_program, self.is_debugging = frames.is_main(frame), frames.is_debugging(frame)
         self.is_blocked = frame is not None and frames.is_waiting_for_ranks(frame)
+        self.calls_wait = frame is not None and guarded(frames.calls_wait, frame)
         # A loop may be at the same line at each look.
         self.is_new_call = frame is not None and self.is_blocked and frames.is_new_call(frame)
         self.communicating = recorder.communicating(threads)
@@ -120,14 +121,18 @@ class Watcher:
             return sight.is_blocked
         # On a GPU a rank waits in any call, such as .item(), so the recorder must tell.
         counters = guarded(recorder.counters, sight.communicating)
+        # gloo records no sends. It waits for one in the `wait` of its request.
+        is_on_cpu = guarded(torch_state.device) == "cpu"
+        in_wait = sight.calls_wait and is_on_cpu and guarded(torch_state.has_group)
+        counters = guarded(recorder.counts_with_sends) if in_wait else counters
         if self._counters is not None and counters != self._counters:
             self._moved_at, self._unfinished = monotonic(), None
         self._counters = counters
-        if sight.is_blocked or not counters:
-            return sight.is_blocked
+        if sight.is_blocked or in_wait or not counters:
+            return sight.is_blocked or any(number for number, _ in counters or ())
         is_behind = any(recorder.is_in_flight(*pair) for pair in counters)
         still = monotonic() - self._moved_at
-        if guarded(torch_state.device) == "cpu":
+        if is_on_cpu:
             return is_behind and still >= 1 and self._has_unfinished_collective()
         if still < SAFELY_STILL:
             return is_behind
