@@ -34,9 +34,11 @@ test-python: ready
 	$(IN_VENV) pytest -q -n 5 --dist loadfile --no-loadscope-reorder --durations=15 $(PYTEST_FLAGS)
 
 test-all: ## also on Slurm 26.05, and the oldest and newest Python and torch (needs root; about 15 GB)
-	TEST_DEBIANS='trixie sid' TEST_PYTHONS=3.10 $(MAKE) test
-	$(MAKE) test $(OLDEST) PYTEST_FLAGS="-m 'not newer_torch'"
-	$(MAKE) test $(NEWEST)
+	status=0; \
+		TEST_DEBIANS='trixie sid' TEST_PYTHONS=3.10 $(MAKE) test || status=1; \
+		$(MAKE) test $(OLDEST) PYTEST_FLAGS="$(PYTEST_FLAGS) -m 'not newer_torch'" || status=1; \
+		$(MAKE) test $(NEWEST) || status=1; \
+		exit $$status
 
 # The tests of usage measure the GPU, so they come last, and one at a time.
 test-gpu: ## what only a GPU can show, with PYTHON's own torch; TEST_GPU_RECORDS=DIR keeps the runs

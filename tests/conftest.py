@@ -33,6 +33,8 @@ LONG = (
 
 
 def pytest_configure():
+    if sys.version_info < (3, 11):  # torch 2.5's Triton needs it, and it fails once pip is imported
+        import setuptools  # noqa: F401
     # A shell's background job starts with SIGINT ignored, and every process of a test would inherit that.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)

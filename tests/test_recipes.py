@@ -122,6 +122,7 @@ MARKS = {
     "conda": pytest.mark.needs("micromamba"),
     "container": [pytest.mark.debian, pytest.mark.needs(str(images.APPTAINER))],
     "hugging-face": pytest.mark.newer_torch,
+    "hung-job": pytest.mark.newer_torch,
 }
 
 

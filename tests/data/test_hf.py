@@ -171,6 +171,7 @@ def test_constant_length_ends_without_text(tokenizer, rows):
     assert list(ConstantLengthDataset(tokenizer, rows)) == []
 
 
+@pytest.mark.newer_torch
 def test_llama_batches_are_padded_with_eos_or_cut(tmp_path, numerals):
     name = write(tmp_path / "a.txt", ["1", "1 2 3 4 5"])
     llama = LlamaDataLoader(name, numerals, max_length=3, shuffle=False)

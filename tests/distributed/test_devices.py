@@ -234,9 +234,11 @@ def test_in_a_job_with_gpus_set_up_fails_and_any_other_program_runs_with_a_warni
     (tmp_path / "job.sh").write_text(script)
     lab("salloc -Q -N1 --gpus-per-node=1 bash -e job.sh", tmp_path, gpus=1)
     said = {file.name: file.read_text() for file in tmp_path.iterdir() if file.is_file()}
-    assert re.search(r"first failure: .*1 GPU .*CPU build", said["ours"]), said["ours"]
+    why = "cannot start the GPUs" if torch.version.cuda else "CPU build"
+    assert re.search(rf"first failure: .*1 GPU .*{why}", said["ours"]), said["ours"]
     assert said["ours"].endswith("failed\n") and "\ntrained" in said["asked"]
-    assert "warning: the launch has GPUs, and torch is a CPU build" in said["theirs"]
+    is_warned = "warning: the launch has GPUs, and torch is a CPU build" in said["theirs"]
+    assert is_warned == (not torch.version.cuda)
     assert "torch cannot start them: The driver is too old;" in said["driver"]
-    assert "CPU build" in said["bare"]
+    assert why in said["bare"]
     assert "warning" not in said["asked"] + said["other"]

@@ -36,6 +36,7 @@ checkpoint.main()
 
 
 @pytest.mark.lab
+@pytest.mark.newer_torch
 def test_a_run_killed_in_mid_save_then_stopped_ends_with_the_same_weights(tmp_path):
     (tmp_path / "disturbed.py").write_text(DISTURBED)
     (tmp_path / "job.sh").write_text("""

@@ -135,9 +135,10 @@ def test_another_project_does_not_get_the_modules_of_the_first(user, site):
 
 def test_an_old_python_that_every_login_loads_is_replaced_once_that_is_asked_for(user, site):
     site.module("python/3.6", path=sites.OLD_PYTHON)
+    site.module(f"python/{HERE}", path=site.python("here"))
     site.more = "module load python/3.6"
     user.run(at(site, "ezpz_setup_python"), EZPZ_PYTHON=HERE, EZPZ_TORCH="torch==2.6.0")
-    assert user.run(at(site, SHOW)).stdout == "python/3.11 2.6.0\n"
+    assert user.run(at(site, SHOW)).stdout == f"python/{HERE} 2.6.0\n"
 
 
 def test_conflicts_and_wrappers_of_containers_are_passed_over_with_their_cause(user, site):
@@ -187,6 +188,9 @@ def test_python_3_6_fetches_uv_which_downloads_a_python(user, old_system, uv_ind
     with tarfile.open(mirror / "python.tar.gz", "w:gz", compresslevel=1, dereference=True) as tar:
         tar.add(os.path.realpath(sys.executable), f"python/bin/python{HERE}")
         tar.add(sysconfig.get_path("stdlib"), f"python/{dummies.LIB}", filter=_essential)
+        for name in ("ssl", "crypto", "z", "ffi"):  # conda's Python brings its own
+            for library in Path(sys.base_prefix).glob(f"lib/lib{name}.so.*"):
+                tar.add(library, f"python/lib/{library.name}")
     major, minor, patch = sys.version_info[:3]
     download = {"name": "cpython", "arch": {"family": platform.machine(), "variant": None}}
     download |= {"os": "linux", "libc": "gnu", "major": major, "minor": minor, "patch": patch}

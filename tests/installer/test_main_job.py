@@ -71,9 +71,9 @@ def test_the_two_line_script_trains_on_two_nodes_as_one_process_would(user):
         PIP_FIND_LINKS=None,
     )
 
-    alone = {}
-    exec(MODEL, alone)
-    expected = alone["train"](lambda model: model, 0, 1)
+    alone = "from model import *; torch.save(train(lambda model: model, 0, 1), 'alone.pt')"
+    run([sys.executable, "-c", alone], user.project)
+    expected = torch.load(user.project / "alone.pt")
     results = [torch.load(file) for file in sorted(user.project.glob("rank*.pt"))]
     assert [host for host, *_ in results] == ["node001", "node001", "node002", "node002"]
     for _, prefix, torch_file, weights in results:

@@ -259,6 +259,7 @@ checkpoint.main()
 """
 
 
+@pytest.mark.newer_torch
 def test_a_node_dies_and_the_job_ends_on_the_spare_with_the_same_weights(tmp_path):
     (tmp_path / "train.py").write_text(CALM_FIRST)
     (tmp_path / "scenario.sh").write_text(
@@ -290,6 +291,7 @@ def test_a_node_that_dies_is_named_under_mpi_too(tmp_path, way):
     assert done.stdout == "status 137\n"
 
 
+@pytest.mark.newer_torch
 def test_a_real_time_limit_ends_in_a_checkpoint_at_one_step(tmp_path):
     (tmp_path / "train.py").write_text(
         "import sys, ezpz, ezpz.examples.checkpoint as example\n"

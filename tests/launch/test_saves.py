@@ -1,6 +1,7 @@
 """What a launch waits for before it ends a job, and what it does not."""
 
 import signal
+import sys
 import textwrap
 
 import pytest
@@ -142,6 +143,7 @@ def test_a_failed_rank_whose_threads_can_never_end_is_ended(tmp_path):
 BLOCKS = "in_torch('distributed/distributed_c10d.py', '{}', 'time.sleep({})')"
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="the probe cannot see a pending error")
 def test_a_rank_that_is_deadlocked_in_its_clean_up_is_ended_and_its_error_printed(tmp_path):
     code = f"import dis\ntry: raise ValueError('nan')\nfinally: {BLOCKS.format('destroy_process_group', 600)}"
     done = local(*job(tmp_path, code, BLOCKS.format("all_reduce", 600)), cwd=tmp_path, timeout=60)

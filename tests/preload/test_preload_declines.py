@@ -72,6 +72,7 @@ def test_only_a_setting_that_the_imports_would_have_seen_is_an_obstacle(tmp_path
         assert words in why and bool(why) == bool(words), line
 
 
+@pytest.mark.newer_torch
 def test_torch_and_lightning_preload_unless_their_native_code_would_miss_a_setting(tmp_path):
     harmless = ["MASTER_PORT", "TOKENIZERS_PARALLELISM", "NCCL_DEBUG", "RUN_NAME"]
     names = [*harmless, "MKL_NUM_THREADS", "TORCH_DISTRIBUTED_DEBUG", "TQDM_DISABLE"]

@@ -2,7 +2,7 @@
 
 import json
 import site
-import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -82,9 +82,10 @@ def said():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         folder.chmod(0o755)
-        subprocess.run(
-            ["/usr/bin/python3", "-m", "venv", "--without-pip", folder / "venv"], check=True
-        )
+        run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], folder)
+        (folder / "venv/pyvenv.cfg").write_text(f"home = {folder}/base/bin\n")
+        (folder / "venv/bin/python").unlink()
+        (folder / "venv/bin/python").symlink_to(f"{folder}/base/bin/python3.{sys.version_info[1]}")
         (packages,) = folder.glob("venv/lib/*/site-packages")
         (packages / "ours.pth").write_text(f"{folder}/repository/src\n{folder}/packages\n")
         main = f"#!{folder}/venv/bin/python\nfrom ezpz.cli import main\nmain()\n"
@@ -97,10 +98,11 @@ def said():
             (folder / path).write_text(text)
             (folder / path).chmod(0o755)
         mounts = (
-            'mkdir repository packages; mount --bind "$1" repository; mount --bind "$2" packages'
+            'for at in repository packages base; do mkdir $at; mount --bind "$1" $at; shift; done'
         )
-        command = ["unshare", "--mount", "bash", "-ec", f'{mounts}; exec "${{@:3}}"', "-"]
-        command += [ROOT, site.getsitepackages()[0], LAB, "bash", "-euc", FUNCTIONS + SCENES]
+        command = ["unshare", "--mount", "bash", "-ec", f'{mounts}; exec "$@"', "-"]
+        command += [ROOT, site.getsitepackages()[0], sys.base_prefix]
+        command += [LAB, "bash", "-euc", FUNCTIONS + SCENES]
         env = {"LAB_ACCOUNTING": 1, "LAB_CONF": CONF.format(folder=folder), "VIRTUAL_ENV": None}
         env |= {"PATH": f"{folder}/venv/bin:/usr/sbin:/usr/bin:/sbin:/bin", "XDG_CACHE_HOME": None}
         run(command, folder, env | {"TMPDIR": None}, timeout=500)

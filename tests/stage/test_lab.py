@@ -158,7 +158,7 @@ def test_a_scratch_folder_that_nodes_share_is_filled_once_with_a_warning(cluster
 
 def test_a_fixed_seed_gives_the_same_weights_from_a_staged_torch(cluster, env, site, tmp_path):
     torch = Path(importlib.util.find_spec("torch").origin).parent
-    unused = shutil.ignore_patterns("include", "test", "test_*", "protoc*", "_inductor", "onnx")
+    unused = shutil.ignore_patterns("include", "test", "test_*", "protoc*", "onnx")
     shutil.copytree(torch, site / "torch", ignore=unused)
     packages = sysconfig.get_path("purelib")
     (site / "rest.pth").write_text(f"import site; site.addsitedir({packages!r})\n")
