@@ -92,7 +92,10 @@ def entered() -> int | None:
     """Return how many collectives this rank has entered in all groups; None if it never had one."""
     if not torch_state.has_had_group():
         return None
-    found = counters(frames.read(communicating)) or counts_with_sends()
+    return total(counters(frames.read(communicating)) or counts_with_sends())
+
+
+def total(found: Counters) -> int:
     return sum(max(enqueued, 0) for enqueued, _ in found)
 
 

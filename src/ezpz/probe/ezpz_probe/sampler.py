@@ -40,6 +40,7 @@ class Sampler:
         self._stacks: dict[str, int] = {}
         self._samples: list[str] = []
         self._groups: list[str] = []
+        self._on_gpu = False
         self._awaited = awaited.AwaitedGroups()
         self._jitter, self._pause = _Jitter(), SHORTEST_PAUSE
         self._sampled_at = self._sent_at = monotonic()
@@ -70,15 +71,17 @@ class Sampler:
         groups, self._groups = self._groups, guarded(awaited.labels) or []
         if samples:
             device = guarded(torch_state.device) or ""
+            self._on_gpu = device == "gpu"
             self._channel.offer(
                 "samples", stacks=stacks, samples=samples, device=device, groups=groups
             )
 
     def _collectives(self, threads_are: int, seen: str) -> tuple[int, str]:
         """Return how many this rank has entered (-1 with no group), and the marks for them."""
-        counters = recorder.counters(threads_are)
-        if not counters and not torch_state.has_group():
+        if not torch_state.has_group():
             return -1, ""
+        # On a CPU the stack shows a wait, and the record is needed only to tell in which group.
+        counters = recorder.counters(threads_are) if self._on_gpu or self._groups else []
         marks = IN_FLIGHT if any(recorder.is_in_flight(*pair) for pair in counters) else ""
         is_in_call = bool(threads_are) or CALLS_WAIT in seen
         if self._groups and (marks or is_in_call or not counters):
@@ -86,9 +89,9 @@ class Sampler:
             marks += "".join(
                 GROUP_MARKS[self._groups.index(each)] for each in found & {*self._groups}
             )
-        if not counters or (CALLS_WAIT in seen and not marks):
-            counters = recorder.counts_with_sends()
-        return sum(max(enqueued, 0) for enqueued, _ in counters), marks
+        # gloo's record lacks a pipeline's sends, and a GPU's may be off.
+        counters = counters if counters and self._on_gpu else recorder.counts_with_sends()
+        return recorder.total(counters), marks
 
     def _state(self) -> str | None:
         """Return the main thread's state letter. The file stays open: its number may be reused."""
