@@ -41,6 +41,7 @@ class Sampler:
         self._samples: list[str] = []
         self._groups: list[str] = []
         self._on_gpu = False
+        self._groups_count = False  # one with several backends may count another's collectives
         self._awaited = awaited.AwaitedGroups()
         self._jitter, self._pause = _Jitter(), SHORTEST_PAUSE
         self._sampled_at = self._sent_at = monotonic()
@@ -81,7 +82,8 @@ class Sampler:
         if not torch_state.has_group():
             return -1, ""
         # On a CPU the stack shows a wait, and the record is needed only to tell in which group.
-        counters = recorder.counters(threads_are) if self._on_gpu or self._groups else []
+        is_needed = self._on_gpu or self._groups or not self._groups_count
+        counters = recorder.counters(threads_are) if is_needed else []
         marks = IN_FLIGHT if any(recorder.is_in_flight(*pair) for pair in counters) else ""
         is_in_call = bool(threads_are) or CALLS_WAIT in seen
         if self._groups and (marks or is_in_call or not counters):
@@ -90,8 +92,9 @@ class Sampler:
                 GROUP_MARKS[self._groups.index(each)] for each in found & {*self._groups}
             )
         # gloo's record lacks a pipeline's sends, and a GPU's may be off.
-        counters = counters if counters and self._on_gpu else recorder.counts_with_sends()
-        return recorder.total(counters), marks
+        counted = 0 if counters and self._on_gpu else recorder.total(recorder.counts_with_sends())
+        self._groups_count = bool(counted)
+        return counted or recorder.total(counters), marks
 
     def _state(self) -> str | None:
         """Return the main thread's state letter. The file stays open: its number may be reused."""
