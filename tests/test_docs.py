@@ -41,3 +41,7 @@ def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     pages = [page.relative_to(ROOT) for page in PAGES[1:] + RECIPES]
     assert not [page for page in pages if f"({page})" not in readme]
+
+
+def test_the_manual_is_short_enough_to_finish():
+    assert sum(len(page.read_text().split()) for page in PAGES + RECIPES) <= 30_000
