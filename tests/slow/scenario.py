@@ -120,6 +120,8 @@ def run_job(folder, case):
         shutil.copy(gpu_queue.__file__, folder)
         (folder / "nvidia-smi").write_text(gpu_queue.NVIDIA_SMI)
         (folder / "nvidia-smi").chmod(0o755)
+        for rank in range(case.world):  # a real tool lists its GPUs before anything uses them
+            (folder / f"gpu-{rank}").write_text(f"{rank}, GPU-{rank}, 0 %, 0 MiB, 81559 MiB\n")
         script = f'PATH="$PWD:$PATH" GPU_TYPE=NVIDIA NGPU_PER_HOST={case.world} {script}'
     done = lab(script, folder, nodes, env={"OMP_NUM_THREADS": 1}, timeout=600, check=False)
     (folder / "log").write_text(done.stderr)
