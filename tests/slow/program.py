@@ -104,7 +104,8 @@ def misbehave(step, model, began):
         run_validation(model.module)
     elif (KIND == "leak" and IS_CHOSEN) or (KIND == "cache" and before - began < SECONDS / 3):
         mib = (STRENGTH if KIND == "leak" else 600) * (before - began) / 60
-        kept.append(torch.ones(max(int(mib * 2**18) - sum(map(len, kept)), 0)))
+        more = max(int(mib * 2**18) - sum(map(len, kept)), 0)
+        kept.append(torch.ones(more))  # the leaking line
     return time.monotonic() - before
 
 

@@ -74,8 +74,8 @@ class Outcome(NamedTuple):
 
 
 def true_place(kind):
-    lines = PROGRAM.read_text().splitlines()
-    (number,) = (n for n, line in enumerate(lines, 1) if f"# the {LINES[kind]}" in line)
+    lines, marks = PROGRAM.read_text().splitlines(), LINES | {"leak": "leaking line"}
+    (number,) = (n for n, line in enumerate(lines, 1) if f"# the {marks[kind]}" in line)
     return f"train.py:{number} in "
 
 
@@ -85,7 +85,7 @@ def is_true(finding, case):
         return False
     # On a busy machine a leak's allocations do hold up the others.
     kinds = ("slow", "memory") if case.kind == "leak" else ("slow",)
-    is_placed = not finding.place or (case.kind in LINES and true_place(case.kind) in finding.place)
+    is_placed = not finding.place or true_place(case.kind) in finding.place
     return finding.kind in kinds and is_placed
 
 
