@@ -18,7 +18,8 @@ CASES = [
     ("port", "hydra", False),
     ("crash", "srun", True),
     ("exit", "openmpi", True),
-    ("leave", "hydra", True),
+    # Even without ezpz, torch 2.5 can deadlock in `destroy_process_group` after a collective.
+    pytest.param("leave", "hydra", True, marks=pytest.mark.newer_torch),
     ("ignore-term", "local", True),
     ("hang-timeout", "srun", True),
     ("absent-timeout", "openmpi", True),

@@ -8,7 +8,10 @@ CASES = [
     Case("slow-rank", 0.6, ranks=(0,), step=0.3, seconds=16, world=2, bucket=0.001, backward=0.6),
     Case("slow-loader", 0.6, (0, 1), step=0.25, seconds=22, world=2, workers=2, launcher="local"),
     Case("evaluation", 0.35, ranks=(0,), seconds=12, world=2, every=15, launcher="local"),
-    Case("slow-teammate", 0.5, ranks=(3,), step=0.15, seconds=14, launcher="local"),
+    pytest.param(
+        Case("slow-teammate", 0.5, ranks=(3,), step=0.15, seconds=14, launcher="local"),
+        marks=pytest.mark.newer_torch,
+    ),
 ]
 
 
