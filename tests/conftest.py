@@ -73,6 +73,8 @@ def real_environ():
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("hydra") and sys.version_info >= (3, 14):
+        pytest.skip("Hydra's argument parser fails on Python 3.14")
     programs = [program for mark in item.iter_markers("needs") for program in mark.args]
     missing = []
     if item.get_closest_marker("lab"):

@@ -123,6 +123,7 @@ MARKS = {
     "container": [pytest.mark.debian, pytest.mark.needs(str(images.APPTAINER))],
     "hugging-face": pytest.mark.newer_torch,
     "hung-job": pytest.mark.newer_torch,
+    "hydra": pytest.mark.hydra,
     "slow-job": pytest.mark.newer_torch,  # torch 2.5 can deadlock in `destroy_process_group`
 }
 

@@ -149,7 +149,7 @@ def test_a_rank_that_waits_for_its_loader_shows_the_workers_line(tmp_path):
         def __len__(self): return 4
         def __getitem__(self, index): return time.sleep(600) if index == 2 else index
     time.sleep(0.5)
-    if rank == 2: list(torch.utils.data.DataLoader(Slow(), num_workers=1))
+    if rank == 2: list(torch.utils.data.DataLoader(Slow(), num_workers=1, multiprocessing_context="fork"))
     dist.all_reduce(one)
     """
     verdict, said = stall(tmp_path, code)

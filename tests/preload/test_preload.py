@@ -70,7 +70,7 @@ dist.init_process_group("gloo")
 rank = dist.get_rank()
 torch.manual_seed(rank)
 model = torch.nn.Linear(4, 1)
-for batch in torch.utils.data.DataLoader(torch.randn(8, 4), batch_size=4, num_workers=1):
+for batch in torch.utils.data.DataLoader(torch.randn(8, 4), 4, num_workers=1, multiprocessing_context="fork"):
     model(batch).square().mean().backward()
     dist.all_reduce(model.weight.grad)
     model.weight.data -= 0.1 * model.weight.grad

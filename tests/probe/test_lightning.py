@@ -65,6 +65,7 @@ main()
 """
 
 
+@pytest.mark.hydra
 def test_with_hydras_folder_and_no_flag_every_rank_resumes_after_each_requeue(tmp_path):
     recipe = (ROOT / "docs/recipes/hydra.md").read_text()
     (tmp_path / "config.yaml").write_text(re.search(r"```yaml\n(.*?)```", recipe, re.DOTALL)[1])

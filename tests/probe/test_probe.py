@@ -263,6 +263,7 @@ def test_it_hides_no_module_of_the_users(tmp_path):
     assert {name.partition(".")[0] for name in probed - plain} <= {
         "__future__",
         "ezpz_probe",
+        "io",  # on Python 3.14, where it is frozen, and so comes before the user's in any case
         "sitecustomize",
     }
 

@@ -59,7 +59,10 @@ def make_loader():
     elif workers:
         seconds = 0.4 * STEP * workers
     images = Images(100_000, seconds / BATCH)
-    return torch.utils.data.DataLoader(images, BATCH, num_workers=workers)
+    start = "fork" if workers else None  # Python's default until 3.14
+    return torch.utils.data.DataLoader(
+        images, BATCH, num_workers=workers, multiprocessing_context=start
+    )
 
 
 class SlowGradient(torch.nn.Module):

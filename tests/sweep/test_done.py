@@ -103,6 +103,7 @@ os.remove("gone")
 
 
 @pytest.mark.parametrize("flags", [["-n", "2"], ["--preload=hydra"]])
+@pytest.mark.hydra
 def test_trials_get_hydra_folders_of_their_own_which_their_ranks_share(tmp_path, flags):
     train = """
 import os, hydra
