@@ -129,7 +129,7 @@ def test_one_rank_downloads_for_all_and_its_failure_reaches_all(tmp_path, reques
         rank = ezpz.setup_torch(seed=5, tensor_parallel_size=2)
         with pytest.raises(RuntimeError, match="curl"):
             vision.get_mnist(outdir=f"disk{{rank}}", download=False)
-        loader = vision.get_mnist(outdir=f"disk{{rank}}")["train"]["loader"]
+        loader = vision.get_mnist(outdir=f"disk{{rank}}", num_workers=0)["train"]["loader"]
         seen = ezpz.all_gather_object(next(iter(loader))[1].tolist())
         assert seen[0] == seen[1] and seen[2] == seen[3], seen
         assert sorted(seen[0] + seen[2]) == list(range(10)), seen
