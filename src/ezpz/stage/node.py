@@ -105,7 +105,10 @@ def _is_our_link(link: str) -> bool:
 
 def _is_whole(task: Task) -> bool:
     """Tell whether the copy is as it was made. A cleaner or a program may have changed it."""
-    made, now = _states(task)
+    return _is_as_made(*_states(task))
+
+
+def _is_as_made(made: dict[str, str] | None, now: dict[str, str]) -> bool:
     if made and "/bin/python" in made:  # packages keep caches beside their code
         now = {name: each for name, each in now.items() if name in made or name.endswith(CODE)}
     return made == now
@@ -130,9 +133,9 @@ def _state(tree: str) -> dict[str, str]:
 
 def _clear_the_place(task: Task) -> str:
     """Remove a copy that is not whole. If it has been written to, move it, and say where."""
-    if not os.path.exists(task.holder) or _is_whole(task):
-        return ""
     made, now = _states(task)
+    if not os.path.exists(task.holder) or _is_as_made(made, now):
+        return ""
     if made is not None and now.items() <= made.items():
         discard(task.holder)
         return ""

@@ -46,7 +46,7 @@ class Starts:
                 self.is_later = True
                 self._earlier = before.reach
                 self._record = self._record._replace(folders=before.folders)
-        folders = (*self._record.folders, os.path.abspath(folder.path))
+        folders = (*self._record.folders, folder.path)
         self._save(self._record._replace(reach=self._earlier, folders=folders), force=True)
 
     def lacks_checkpoint(self, verdict: Verdict) -> bool:

@@ -59,7 +59,7 @@ class RankMeter:
             if note["note"] == "samples":
                 self._sampled_at = time.monotonic()
                 self.profile.add_samples(
-                    *map(note.__getitem__, ("stacks", "samples", "device", "groups"))
+                    note["stacks"], note["samples"], note["device"], note["groups"]
                 )
             elif note["note"] == "worker":
                 self.profile.add_worker_sample(note["stack"], note["seconds"])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ezpz.common.text import count, duration, plural, rough_duration, size
 from ezpz.diagnosis.slow import waiting
 from ezpz.diagnosis.slow.record import UsageRecord
-from ezpz.diagnosis.slow.timed import timed_ranks
+from ezpz.diagnosis.slow.timed import FEWEST_READINGS, timed_ranks
 from ezpz.protocol.messages import Activity, Gpu, Usage
 
 MOST_OF_A_KIND = 3
@@ -15,7 +15,7 @@ FAR_AWAY = 24 * 3600
 # With no process, a GPU holds under so many MiB, or this share: an idle MI300X holds 284 MiB.
 EMPTY_GPU, EMPTY_SHARE = 256, 0.002
 # A process that opens a GPU adds at least so many MiB.
-SMALLEST_PROCESS, FEWEST_READINGS = 64, 3
+SMALLEST_PROCESS = 64
 
 
 class UsageFinding(NamedTuple):

@@ -120,11 +120,13 @@ class Watcher:
             self._unfinished = None
             return sight.is_blocked
         # On a GPU a rank waits in any call, such as .item(), so the recorder must tell.
-        counters = guarded(recorder.counters, sight.communicating)
         # gloo records no sends. It waits for one in the `wait` of its request.
         is_on_cpu = guarded(torch_state.device) == "cpu"
         in_wait = sight.calls_wait and is_on_cpu and guarded(torch_state.has_group)
-        counters = guarded(recorder.counts_with_sends) if in_wait else counters
+        if in_wait:
+            counters = guarded(recorder.counts_with_sends)
+        else:
+            counters = guarded(recorder.counters, sight.communicating)
         if self._counters is not None and counters != self._counters:
             self._moved_at, self._unfinished = monotonic(), None
         self._counters = counters
