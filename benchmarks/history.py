@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from report import Row, main
+from report import KIB_IN_MB, Row, main
 
 RANKS, SECONDS = 4096, 8
 
@@ -75,7 +75,7 @@ def long_run(count: str) -> dict[str, float]:
         history.update({"loss": random.random()})
     assert len(history.finalize(plot=False, save=False)["loss/mean"]) == int(count)
     grown = peak_kib() - before
-    return {"seconds": time.perf_counter() - start, "MiB": grown / 1024}
+    return {"seconds": time.perf_counter() - start, "MB": grown / KIB_IN_MB}
 
 
 def crowd(name: str) -> dict[str, float]:
@@ -171,7 +171,7 @@ def measure() -> Iterable[Row]:
     yield Row(what, pair["longest"] * 1000, 5000, "ms", 0.01)
 
     before, long, after = (start("long_run", count) for count in ("100000", "1000000", "100000"))
-    for what, figure, unit in ("time", "seconds", "s"), ("memory", "MiB", "MiB"):
+    for what, figure, unit in ("time", "seconds", "s"), ("memory", "MB", "MB"):
         short = (before[figure] + after[figure]) / 2
         yield Row(f"{what} for a million updates / for 100,000", long[figure], short, unit, 12)
 

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 
 import pytest
 
@@ -30,6 +31,19 @@ def test_in_a_job_a_reader_that_goes_away_ends_nothing(tmp_path):
     script = "ezpz launch --launcher local sh -c 'seq 100000; sleep 1; echo more; touch finished' | head -n 1"
     assert run(["bash", "-o", "pipefail", "-c", script], tmp_path, env=IN_JOB).stdout == "1\n"
     assert (tmp_path / "finished").exists()
+
+
+def test_the_slower_loop_of_a_wide_job_loses_no_output_and_no_failure(tmp_path):
+    as_if_wide = (
+        "import sys, ezpz.launch, ezpz.supervisor.attempt as attempt\n"
+        "attempt.MANY_AGENTS = min(attempt.MANY_AGENTS, 3)\n"
+        "sys.exit(ezpz.launch.run(sys.argv[1:]))"
+    )
+    rank = "echo $RANK; touch $RANK; until [ -e 0 -a -e 1 ]; do sleep 0.1; done; [ $RANK = 2 ] && exit 7; sleep 60"
+    command = [sys.executable, "-c", as_if_wide, "--launcher", "local", "-n", "3", "sh", "-c", rank]
+    done = run(command, tmp_path, check=False)
+    assert (done.returncode, sorted(done.stdout.split())) == (7, ["0", "1", "2"])
+    assert "first failure: rank 2" in done.stderr
 
 
 def test_a_run_folder_that_stalls_does_not_keep_the_verdict_back(tmp_path):

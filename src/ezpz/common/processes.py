@@ -117,6 +117,11 @@ def read_proc(pid: int, name: str) -> str:
 
 def read_kernel_file(path: str) -> str:
     """Return the text of a file in /proc or /sys, or nothing if it cannot be read."""
-    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
-        return os.fsdecode(file.read())
+    # Each agent does this many times a second, and a file object would ask twice for the size.
+    with contextlib.suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return os.fsdecode(b"".join(iter(lambda: os.read(descriptor, 1 << 16), b"")))
+        finally:
+            os.close(descriptor)
     return ""

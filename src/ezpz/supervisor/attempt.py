@@ -27,6 +27,8 @@ from ezpz.supervisor.stdin import InputRelay
 from ezpz.supervisor.usage import UsageKeeper
 
 TICK, EXIT_POLL = 0.1, 0.002
+# With so many agents a round of the loop lasts this long, as waking for each heartbeat is dear.
+MANY_AGENTS, SHORTEST_ROUND = 1000, 0.02
 # After the launcher has ended, something that it started may hold its pipes open.
 PIPES_TAKE = 1.0
 # A resident that has not told of an agent's end by then is gone itself.
@@ -69,7 +71,10 @@ class Attempt:
     def run(self) -> Verdict:
         try:
             while self.supervision.phase is not Phase.DONE:
+                began = time.monotonic()
                 self._step()
+                if self._agents >= MANY_AGENTS and self.supervision.phase is Phase.RUNNING:
+                    time.sleep(max(began + SHORTEST_ROUND - time.monotonic(), 0))
         finally:
             self._launcher.close()
             self._close()

@@ -21,7 +21,6 @@ from ezpz.store.run_folder import HOSTS
 from ezpz.supervisor.agent_config import make_agent_config
 from ezpz.supervisor.announce import announce
 from ezpz.supervisor.attempt import Attempt
-from ezpz.supervisor.on_nodes import NodesFailed
 from ezpz.supervisor.retry import Retries
 from ezpz.supervisor.session import Session
 
@@ -150,6 +149,8 @@ def _with_the_schedulers_cause(session: Session, plan: Plan, verdict: Verdict) -
 
 
 def _staged_attempt(session: Session, plan: Plan, stage: Stage) -> Verdict:
+    from ezpz.supervisor.on_nodes import NodesFailed  # here, so that other launches start sooner
+
     session.wait_for_output()  # staging prints for itself
     try:
         plan = stage(plan)
